@@ -1,0 +1,1 @@
+"""claw trains language-model agents from what happened next."""

@@ -1,0 +1,104 @@
+"""Turns plain settings into a dataclass, or says in one line what is wrong with them."""
+
+import difflib
+import math
+import operator
+import pkgutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+from yaml import YAMLError
+
+from claw.errors import ClawError, first_line
+
+Settings = TypeVar("Settings")
+
+BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+
+
+def typed(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
+    for key, value in flatten(values):
+        if "${" in str(value):  # these may come from a request, which must not reach OmegaConf's resolvers
+            raise ClawError(f"{dotted(prefix, key)} may not hold '${{'.")
+    schema = OmegaConf.structured(kind)
+    try:
+        merged = OmegaConf.merge(schema, values)
+        _check_bounds(merged, prefix)
+        return cast(Settings, OmegaConf.to_object(merged))
+    except OmegaConfBaseException as error:
+        known = (key for key, _ in flatten(cast(Any, OmegaConf.to_container(schema))))
+        raise explain(error, (dotted(prefix, key) for key in known), prefix) from error
+
+
+def from_arguments(kind: type[Settings], arguments: list[str]) -> Settings:
+    for argument in arguments:
+        if "=" not in argument:
+            raise ClawError(f"Cannot read '{argument}'. Settings look like key=value; --help lists them.")
+    try:
+        values = OmegaConf.to_container(OmegaConf.from_dotlist(arguments))
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise ClawError(f"Cannot read the settings: {first_line(error)}.") from error
+    return typed(kind, cast(Any, values))
+
+
+def locate(target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ClawError(
+            f"Cannot import '{target}' ({first_line(error)}). Give a module and a class that Python can find."
+        ) from error
+
+
+def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
+    """A dataclass has its options checked against its fields' types and bounds."""
+    try:
+        return typed(kind, options, prefix) if is_dataclass(kind) else kind(**options)
+    except (TypeError, ValueError) as error:
+        raise ClawError(f"{kind.__name__} refuses its options: {error}") from error
+
+
+def instantiate(section: Mapping[str, Any], prefix: str) -> Any:
+    return construct(locate(section["_target_"]), {k: v for k, v in section.items() if k != "_target_"}, prefix)
+
+
+def explain(error: OmegaConfBaseException, known: Iterable[str], prefix: str = "") -> ClawError:
+    key = dotted(prefix, str(error.full_key or ""))
+    if isinstance(error, ConfigAttributeError | ConfigKeyError):
+        return unknown_key(key, known)
+    return ClawError(f"Bad value for {key or 'a setting'}: {first_line(error)}.")
+
+
+def unknown_key(key: str, known: Iterable[str]) -> ClawError:
+    names = list(known)
+    leaf = key.rpartition(".")[2]
+    close = difflib.get_close_matches(key, names, n=1, cutoff=0.7) or [n for n in names if n.endswith(f".{leaf}")]
+    remedy = f"Did you mean {close[0]}?" if close else "--help lists the settings."
+    return ClawError(f"There is no setting '{key}'. {remedy}")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, dotted(prefix, key))
+        else:
+            yield dotted(prefix, key), value
+
+
+def dotted(prefix: str, key: str) -> str:
+    return f"{prefix}.{key}" if prefix and key else prefix or str(key)
+
+
+def _check_bounds(settings: Any, prefix: str) -> None:
+    for field in fields(cast(Any, OmegaConf.get_type(settings))):
+        key, value = dotted(prefix, field.name), settings[field.name]
+        if OmegaConf.is_dict(value) and is_dataclass(OmegaConf.get_type(value)):
+            _check_bounds(value, key)
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise ClawError(f"Bad value for {key}: it must be a finite number, not {value}.")
+        for bound, limit in field.metadata.items():
+            if bound in BOUNDS and value is not None and not BOUNDS[bound](value, limit):
+                raise ClawError(f"Bad value for {key}: it must be {bound.replace('_', ' ')} {limit}, not {value}.")

@@ -1,0 +1,82 @@
+"""Hydra's side: where conf/ is, which schemas it knows, and from its result to a checked Config."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import DictConfig, OmegaConf
+
+from claw.config import schema
+from claw.config.checks import typed
+from claw.errors import ClawError
+
+PACKAGE = Path(__file__).parents[1]
+ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel carries conf/ inside the package
+CONF = ROOT / "conf"
+
+ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
+PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
+
+
+def has_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None:  # spares importing torch
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def register() -> None:
+    store = ConfigStore.instance()
+    store.store("schema", schema.Config)
+    store.store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
+    sections = {"method": schema.MethodConfig, "hardware": schema.HardwareConfig, "model": schema.ModelConfig}
+    for group, node in sections.items():
+        store.store(group, node, group="types", package=group)
+    for name, engine in ENGINES.items():
+        store.store(name, engine, group="types", package="engine")
+    playing = {name: value for name, value in asdict(schema.EnvConfig()).items() if name in PLAYING}
+    store.store("env", playing, group="types", package="env")
+
+
+def compose(overrides: Sequence[str] = ()) -> schema.Config:
+    """The config that these command-line arguments give."""
+    return checked(compose_raw(overrides))
+
+
+def compose_raw(overrides: Sequence[str] = ()) -> DictConfig:
+    register()
+    GlobalHydra.instance().clear()
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return hydra.compose("config", list(overrides))
+
+
+def checked(composed: DictConfig) -> schema.Config:
+    """Also takes a run's own config.yaml, which has lost its types."""
+    return from_plain(
+        cast(Any, OmegaConf.to_container(composed, resolve=True, enum_to_str=True, throw_on_missing=True))
+    )
+
+
+def from_plain(values: dict[str, Any]) -> schema.Config:
+    env, engine = values["env"], values["engine"]
+    config = typed(schema.Config, values | {"env": {}, "engine": {"_target_": "", "name": ""}})
+    config.engine = typed(ENGINES.get(engine["name"], schema.EngineConfig), engine, "engine")
+    config.env = typed(schema.EnvConfig, {key: value for key, value in env.items() if key in PLAYING}, "env")
+    config.env.options = {key: value for key, value in env.items() if key not in PLAYING}
+    method = config.method
+    if not (method.rl_weight or method.opd_weight):
+        raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
+    return config
+
+
+def to_plain(config: schema.Config) -> dict[str, Any]:
+    """The inverse of `from_plain`."""
+    values = cast(Any, OmegaConf.to_container(OmegaConf.structured(config), enum_to_str=True))
+    values["env"] |= values["env"].pop("options")
+    return values

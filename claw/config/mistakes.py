@@ -1,0 +1,44 @@
+"""Hydra's errors, reworded for someone who mistyped a command."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from claw.config.checks import explain, flatten, unknown_key
+from claw.config.compose import compose_raw
+from claw.errors import ClawError, first_line
+
+TRUNCATION = ("sampling.top_k", "sampling.top_p", "sampling.min_p")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _reworded(error) from error
+
+
+def _reworded(error: Exception) -> ClawError:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        other = " For any other model, set model.path." if group == "model" else ""
+        return ClawError(f"There is no {group} '{option}'. Choose from: {', '.join(error.options)}.{other}")
+    if unknown := re.match(r"Could not override '(.+?)'", str(error)):
+        if unknown[1] in TRUNCATION:
+            return ClawError(f"{unknown[1]} is not offered: the learner must see the whole distribution. Leave it out.")
+        return unknown_key(unknown[1], _known_keys())
+    cause = error.__cause__ or error
+    if isinstance(cause, OmegaConfBaseException):
+        return explain(cause, _known_keys())
+    return ClawError(f"{first_line(error)}. Arguments look like key=value; --help has examples.")
+
+
+def _known_keys() -> list[str]:
+    values = cast(Any, OmegaConf.to_container(compose_raw()))
+    return [*values, *(key for key, _ in flatten(values))]

@@ -1,0 +1,190 @@
+"""Every setting, with its type, default and bounds. The files in conf/ change a few of them each."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from omegaconf import MISSING
+
+
+def number(default: Any, **bounds: float) -> Any:
+    """A field that must be `at_least`, `above`, `at_most` or `below` something."""
+    return field(default=default, metadata=bounds)
+
+
+class Credit(StrEnum):
+    token = "token"  # every turn gets the episode's return
+    step = "step"  # every turn gets the discounted return from there on
+
+
+class Distillation(StrEnum):
+    top_k = "top_k"
+    sampled_token = "sampled_token"
+
+
+class Split(StrEnum):
+    test = "test"
+    validation = "validation"
+    train = "train"
+
+
+class Dtype(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+
+
+class WandbMode(StrEnum):
+    auto = "auto"
+    offline = "offline"
+    disabled = "disabled"
+
+
+@dataclass
+class MethodConfig:
+    name: str = MISSING
+    rl_weight: float = number(1.0, at_least=0)
+    opd_weight: float = number(1.0, at_least=0)
+    group_weight: float = number(1.0, at_least=0)
+    verdict_weight: float = number(1.0, at_least=0)
+    credit: Credit = Credit.token
+    discount: float = number(0.9, at_least=0, at_most=1)
+    divide_by_deviation: bool = False
+    keep_groups_share: float = number(1.0, above=0, at_most=1)
+    clip_low: float = number(0.2, at_least=0, at_most=1)
+    clip_high: float = number(0.28, at_least=0)
+    entropy_weight: float = number(0.0, at_least=0)
+    kl_weight: float = number(0.0, at_least=0)
+    distillation: Distillation = Distillation.top_k
+    top_k: int = number(50, at_least=1)
+    max_pull_nats: float = number(2.0, above=0)
+    hint_label: str = "Hint: "
+    teacher_path: str | None = None
+
+
+@dataclass
+class EnvConfig:
+    """How episodes are played. Any other key under `env` is an option of the environment's class."""
+
+    _target_: str = MISSING
+    name: str = MISSING
+    max_turns: int = number(1, at_least=1)
+    history_turns: int | None = number(None, at_least=0)
+    url: str | None = None
+    port: int = number(0, at_least=0, at_most=65535)
+    timeout_s: float = number(60.0, above=0)
+    retries: int = number(2, at_least=0)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class HardwareConfig:
+    name: str = MISSING
+    device: str = "cpu"
+    dtype: Dtype = Dtype.float32
+    threads: int | None = number(None, at_least=1)
+    micro_batch_tokens: int = number(1024, at_least=1)
+
+
+@dataclass
+class EngineConfig:
+    _target_: str = MISSING
+    name: str = MISSING
+    max_parallel_replies: int = number(64, at_least=1)
+
+
+@dataclass
+class EmbeddedConfig(EngineConfig):
+    cache_tokens: int = number(16384, at_least=1)
+
+
+@dataclass
+class VllmConfig(EngineConfig):
+    url: str | None = None
+    port: int = number(0, at_least=0, at_most=65535)
+    executable: str = "vllm"
+    gpu_memory_share: float = number(0.4, above=0, at_most=1)
+    start_timeout_s: float = number(900.0, above=0)
+    timeout_s: float = number(600.0, above=0)
+    extra_args: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ModelConfig:
+    path: str = MISSING
+    context_tokens: int = number(8192, at_least=32)
+    template_args: dict[str, Any] = field(default_factory=dict)
+    lora_rank: int = number(16, at_least=1)
+    lora_alpha: int = number(32, at_least=1)
+    lora_layers: list[str] = field(default_factory=list)
+
+
+@dataclass
+class SamplingConfig:
+    temperature: float = number(1.0, above=0)
+    max_tokens: int = number(64, at_least=1)
+    ignore_eos: bool = False
+
+
+@dataclass
+class TrainConfig:
+    lr: float = number(5e-4, at_least=0)
+    warmup_steps: int = number(0, at_least=0)
+    decay_steps: int | None = number(None, at_least=1)
+    beta1: float = number(0.9, at_least=0, below=1)
+    beta2: float = number(0.99, at_least=0, below=1)
+    weight_decay: float = number(0.0, at_least=0)
+    max_grad_norm: float = number(1.0, above=0)
+    tasks_per_step: int = number(8, at_least=1)
+    episodes_per_task: int = number(4, at_least=1)
+
+
+@dataclass
+class EvalConfig:
+    every: int = number(10, at_least=1)
+    episodes: int = number(64, at_least=1)
+    temperature: float = number(0.0, at_least=0)
+    split: Split = Split.test
+    held_out_share: float = number(0.2, at_least=0, below=0.5)
+
+
+@dataclass
+class CheckpointConfig:
+    every: int = number(10, at_least=1)
+    keep: int = number(2, at_least=1)
+
+
+@dataclass
+class WandbConfig:
+    mode: WandbMode = WandbMode.auto
+    project: str = "claw"
+    entity: str | None = None
+    group: str | None = None
+    name: str | None = None
+
+
+@dataclass
+class Config:
+    method: MethodConfig = MISSING
+    env: Any = MISSING  # becomes an EnvConfig once its options are set apart
+    reward: Any = MISSING  # a `_target_`, and that scorer's options
+    hardware: HardwareConfig = MISSING
+    engine: EngineConfig = MISSING
+    model: ModelConfig = MISSING
+    seed: int = number(0, at_least=0)
+    steps: int = number(90, at_least=0)
+    run_dir: str = MISSING
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+
+@dataclass
+class ServerConfig:
+    """The settings of `claw serve-env`."""
+
+    host: str = "127.0.0.1"
+    port: int = number(5000, at_least=0, at_most=65535)
+    timeout_s: float = number(60.0, above=0)
+    envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones

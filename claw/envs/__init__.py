@@ -1,0 +1,5 @@
+"""Environments, the batch server that hosts them, and its client. Nothing here imports torch."""
+
+from claw.envs.base import Environment, Observation, Transition
+
+__all__ = ["Environment", "Observation", "Transition"]

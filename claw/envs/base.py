@@ -1,0 +1,46 @@
+"""An environment is two methods."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    choices: tuple[str, ...] = ()  # if any, the reply is the prefill and one of these
+    prefill: str = ""  # how the reply begins
+    key: str | None = None  # names the content, where several texts can show the same; the default is the text
+    board: str = ""  # a picture in text, for people
+
+    @property
+    def content(self) -> str:
+        return self.text if self.key is None else self.key
+
+
+@dataclass(frozen=True)
+class Transition:
+    observation: Observation
+    reward: float
+    done: bool
+    success: bool = False
+    info: dict[str, Any] = field(default_factory=dict)  # reward=env reads `verdict` and `hint` here
+
+
+class Environment(ABC):
+    """The same seed and the same replies must give the same episode."""
+
+    system_prompt: str = ""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Observation: ...
+
+    @abstractmethod
+    def step(self, reply: str) -> Transition: ...
+
+    def final_reward(self) -> float:
+        """A bonus on top of the steps' rewards, asked for when the episode is over."""
+        return 0.0
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Releases whatever the environment holds."""

@@ -1,0 +1,110 @@
+"""Plays episodes on a batch server. An episode that is lost to a fault is replayed up to where it was."""
+
+import sys
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from claw.config.schema import EnvConfig
+from claw.envs import wire
+from claw.envs.base import Observation, Transition
+from claw.errors import ClawError
+from claw.records import Failure
+from claw.services import Child, Service, claim_port
+
+START_TIMEOUT_S = 60
+
+# operation -> its route, and the keys of its request and of its answer
+ROUTES = {
+    "reset": ("/batch/reset", "ids2seeds", "results"),
+    "step": ("/batch/step", "ids2actions", "results"),
+    "reward": ("/batch/reward", "env_ids", "rewards"),
+    "system_prompt": ("/batch/system_prompt", "env_ids", "system_prompts"),
+}
+
+
+@dataclass
+class Seat:
+    """One environment on the server, and the moves that led to its present state."""
+
+    name: str
+    moves: list[tuple[str, Any, Any]] = field(default_factory=list)  # (operation, argument, what it showed)
+
+
+class RemoteEnvs:
+    """Environments are addressed by seat number, and reused from one episode to the next."""
+
+    def __init__(self, config: EnvConfig, folder: Path) -> None:
+        self._config = config
+        self._seats: dict[int, Seat] = {}
+        url, child = config.url, None
+        if url is None:
+            port = claim_port(config.port, "env.port")
+            url = f"http://127.0.0.1:{port}"
+            settings = [f"port={port}", f"timeout_s={config.timeout_s}", f"envs.{config.name}={config._target_}"]
+            child = Child([sys.executable, "-m", "claw", "serve-env", *settings], folder / "logs" / "env.log", {})
+        self._service = Service("The environment server", url, child, config.timeout_s + 30, START_TIMEOUT_S, "env")
+
+    def reset(self, seeds: Sequence[int]) -> list[Observation | Failure]:
+        """Seat i starts the task `seeds[i]`."""
+        self._create(seat for seat in range(len(seeds)) if seat not in self._seats)
+        for seat in range(len(seeds)):
+            self._seats[seat].moves = []
+        results = self._call("reset", dict(enumerate(seeds))).values()
+        return [r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for r in results]
+
+    def step(self, replies: Mapping[int, str]) -> dict[int, Transition | Failure]:
+        results = self._call("step", replies)
+        return {seat: r if isinstance(r, Failure) else wire.unpack_step(r) for seat, r in results.items()}
+
+    def system_prompts(self, seats: Iterable[int]) -> dict[int, str | Failure]:
+        return self._call("system_prompt", dict.fromkeys(seats))
+
+    def final_rewards(self, seats: Iterable[int]) -> dict[int, float | Failure]:
+        return self._call("reward", dict.fromkeys(seats))
+
+    def close(self) -> None:
+        with suppress(ClawError):
+            self._service.post("/batch/close", {"env_ids": [seat.name for seat in self._seats.values()]})
+        self._service.close()
+
+    def _call(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
+        results = self._send(operation, arguments)
+        for _ in range(self._config.retries):
+            if failed := [seat for seat, result in results.items() if isinstance(result, Failure)]:
+                results |= self._send(operation, {seat: arguments[seat] for seat in self._replay(failed)})
+        for seat, result in results.items():
+            if isinstance(result, Failure):
+                self._create([seat])  # a late environment was dropped, and a broken one is not to be trusted
+            elif operation in ("reset", "step"):
+                self._seats[seat].moves.append((operation, arguments[seat], result[0]))
+        return results
+
+    def _replay(self, seats: list[int]) -> list[int]:
+        """Rebuilds the environments and repeats their moves. Gives those that showed the same as before."""
+        self._create(seats)
+        for index in range(max(len(self._seats[seat].moves) for seat in seats)):
+            due = {seat: self._seats[seat].moves[index] for seat in seats if index < len(self._seats[seat].moves)}
+            results = self._send("step" if index else "reset", {seat: move[1] for seat, move in due.items()})
+            astray = [seat for seat, r in results.items() if isinstance(r, Failure) or r[0] != due[seat][2]]
+            seats = [seat for seat in seats if seat not in astray]
+        return seats
+
+    def _create(self, seats: Iterable[int]) -> None:
+        names = [self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name for seat in seats]
+        if names:
+            config = {"env_name": self._config.name, "env_config": self._config.options}
+            self._service.post("/environments", {"ids2configs": dict.fromkeys(names, config)})
+
+    def _send(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
+        if not arguments:
+            return {}
+        route, asked, answered = ROUTES[operation]
+        names = {seat: self._seats[seat].name for seat in arguments}
+        content = list(names.values()) if asked == "env_ids" else {names[seat]: a for seat, a in arguments.items()}
+        answer = self._service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
+        failures = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
+        return {seat: failures.get(name) or answer[answered][name] for seat, name in names.items()}

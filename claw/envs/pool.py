@@ -1,0 +1,172 @@
+"""The live environments. Every operation is a batch, in which each environment succeeds or fails alone."""
+
+import json
+import logging
+import math
+import random
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from claw.config.checks import construct
+from claw.envs import registry, wire
+from claw.envs.base import Environment
+from claw.errors import ClawError
+from claw.seeds import SEED_LIMIT
+
+log = logging.getLogger(__name__)
+
+WORKERS = 64
+
+
+class EnvError(Exception):
+    """One environment's failure, with the HTTP status that it has when it stands alone."""
+
+    def __init__(self, cause: str, status: int, message: str) -> None:
+        super().__init__(message)
+        self.cause, self.status = cause, status
+
+
+@dataclass
+class Slot:
+    env: Environment
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    playing: bool = False
+    last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
+
+
+class Pool:
+    """Each method maps ids to results, or to an EnvError."""
+
+    def __init__(self, targets: Mapping[str, str], timeout_s: float) -> None:
+        self.kinds = {name: registry.find_class(target) for name, target in (registry.BUILT_IN | dict(targets)).items()}
+        self.slots: dict[str, Slot] = {}
+        self._timeout_s = timeout_s
+        self._workers = ThreadPoolExecutor(WORKERS)
+
+    def create(self, configs: Mapping[str, Any]) -> dict[str, Any]:
+        built = self._each(configs, lambda _, config: self._build(config))
+        fresh = {name: Slot(env) for name, env in built.items() if not isinstance(env, EnvError)}
+        self.close(dict.fromkeys(fresh))
+        self.slots.update(fresh)
+        return built
+
+    def reset(self, seeds: Mapping[str, Any]) -> dict[str, Any]:
+        return self._each_slot(seeds, _reset)
+
+    def step(self, replies: Mapping[str, Any], key: str | None) -> dict[str, Any]:
+        return self._each_slot(replies, lambda slot, reply: _step_once(slot, reply, key))
+
+    def reward(self, ids: Mapping[str, None]) -> dict[str, Any]:
+        return self._each_slot(ids, lambda slot, _: _finite(slot.env.final_reward()))
+
+    def system_prompt(self, ids: Mapping[str, None]) -> dict[str, Any]:
+        return self._each_slot(ids, lambda slot, _: str(slot.env.system_prompt))
+
+    def close(self, ids: Mapping[str, None]) -> dict[str, Any]:
+        """Closing what is already closed is no error."""
+        leaving = {name: slot for name in ids if (slot := self.slots.pop(name, None))}
+        return dict.fromkeys(ids) | self._each(leaving, lambda _, slot: _close(slot))
+
+    def _build(self, config: Any) -> Environment:
+        name, options = (config.get("env_name"), config.get("env_config") or {}) if isinstance(config, dict) else (0, 0)
+        if not isinstance(name, str) or name not in self.kinds or not isinstance(options, dict):
+            raise EnvError(
+                "bad_request", 400, f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object."
+            )
+        try:
+            return construct(self.kinds[name], options, "env_config")
+        except ClawError as error:
+            raise EnvError("bad_request", 400, str(error)) from error
+
+    def _each_slot(self, arguments: Mapping[str, Any], act: Callable[[Slot, Any], Any]) -> dict[str, Any]:
+        def locked(name: str, argument: Any) -> Any:
+            if (slot := self.slots.get(name)) is None:
+                raise EnvError(
+                    "unknown_id", 404, f"There is no environment '{name}'. Create it with POST /environments."
+                )
+            with slot.lock:
+                return act(slot, argument)
+
+        results = self._each(arguments, locked)
+        for name, result in results.items():
+            # Nobody knows what state a late environment ends up in, so it is dropped.
+            if isinstance(result, EnvError) and result.cause == "timeout" and (slot := self.slots.pop(name, None)):
+                threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
+        return results
+
+    def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
+        futures = {name: self._workers.submit(_guarded, act, name, argument) for name, argument in arguments.items()}
+        _, late = wait(futures.values(), self._timeout_s)
+        for future in late:
+            future.cancel()
+        timeout = EnvError("timeout", 504, f"The environment took over {self._timeout_s:g} s, and was dropped.")
+        return {name: timeout if future in late else future.result() for name, future in futures.items()}
+
+
+def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return act(*arguments)
+    except EnvError as error:
+        return error
+    except (Exception, SystemExit) as error:
+        log.exception("An environment raised")
+        return EnvError("env_error", 500, f"{type(error).__name__}: {error}")
+
+
+def _reset(slot: Slot, seed: Any) -> list[Any]:
+    if seed is not None and type(seed) is not int:
+        raise EnvError("bad_request", 400, "A seed must be an integer or null.")
+    slot.playing = False
+    observation = wire.pack_observation(slot.env.reset(random.randrange(SEED_LIMIT) if seed is None else seed))
+    slot.playing, slot.last_step = True, (None, None)
+    return [_plain(observation), {}]
+
+
+def _step_once(slot: Slot, reply: Any, key: str | None) -> Any:
+    if key is None or key != slot.last_step[0]:
+        slot.last_step = key, _guarded(_step, slot, reply)
+    return slot.last_step[1]
+
+
+def _step(slot: Slot, reply: Any) -> list[Any]:
+    if not isinstance(reply, str):
+        raise EnvError("bad_request", 400, "An action must be a string: the model's whole reply.")
+    if not slot.playing:
+        raise EnvError("not_playing", 409, "No episode is under way here. Reset the environment first.")
+    slot.playing = False  # and stays so, should the step raise half-way
+    step = slot.env.step(reply)
+    _finite(step.reward)
+    packed = _plain(wire.pack_step(step, reply))
+    slot.playing = not step.done
+    return packed
+
+
+def _close(slot: Slot) -> None:
+    with slot.lock:
+        slot.env.close()
+
+
+def _close_quietly(slot: Slot) -> None:
+    with suppress(Exception):
+        _close(slot)
+
+
+def _finite(reward: Any) -> float:
+    if not math.isfinite(reward):
+        raise EnvError("bad_reward", 500, f"The environment gave the reward {reward}.")
+    return float(reward)
+
+
+def _plain(result: Any) -> Any:
+    """A copy in JSON's own types, made here so that an odd value fails only its own environment."""
+    return json.loads(json.dumps(result, allow_nan=False, default=_as_list))
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A {type(value).__name__} cannot be sent as JSON.")
+    return value.tolist()

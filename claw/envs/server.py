@@ -1,0 +1,161 @@
+"""The batch environment server. A route for one environment is a batch of one."""
+
+import ipaddress
+import logging
+from typing import Any
+
+import waitress
+from flask import Flask, Response, abort, jsonify, request
+from werkzeug.exceptions import HTTPException
+
+from claw.config.schema import ServerConfig
+from claw.envs import wire
+from claw.envs.base import Observation, Transition
+from claw.envs.pool import EnvError, Pool
+from claw.services import listen
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 64 * 2**20
+
+
+def create_app(pool: Pool) -> Flask:
+    app = Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    _add_batch_routes(app, pool)
+    _add_single_routes(app, pool)
+
+    @app.get("/health")
+    def health() -> dict[str, Any]:
+        live = [type(slot.env) for slot in list(pool.slots.values())]
+        return {
+            "status": "ok",
+            "message": "claw's environment server is running",
+            "registered_envs": sorted(pool.kinds),
+            "active_services": sorted(name for name, kind in pool.kinds.items() if kind in live),
+            "active_environments": len(live),
+        }
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> tuple[Response, int]:
+        return jsonify(error=error.description), error.code or 500
+
+    @app.errorhandler(EnvError)
+    def fail(error: EnvError) -> tuple[Response, int]:
+        return jsonify(_describe(error)), error.status
+
+    return app
+
+
+def _add_batch_routes(app: Flask, pool: Pool) -> None:
+    @app.post("/environments")
+    def create() -> dict[str, Any]:
+        results = pool.create(_field("ids2configs", dict))
+        errors = _errors(results)
+        if errors and len(errors["errors"]) == len(results):
+            raise next(iter(results.values()))
+        return {"success": not errors} | errors
+
+    @app.post("/batch/reset")
+    def batch_reset() -> dict[str, Any]:
+        results = pool.reset(_field("ids2seeds", dict))
+        return _batch("results", results, lambda _, error: [{"obs_str": ""}, _describe(error)])
+
+    @app.post("/batch/step")
+    def batch_step() -> dict[str, Any]:
+        replies = _field("ids2actions", dict)
+
+        def ended(name: str, error: EnvError) -> list[Any]:
+            return wire.pack_step(Transition(Observation(""), 0.0, True, info=_describe(error)), replies[name])
+
+        return _batch("results", pool.step(replies, request.headers.get("Idempotency-Key")), ended)
+
+    @app.post("/batch/reward")
+    def batch_reward() -> dict[str, Any]:
+        return _batch("rewards", pool.reward(_ids()), lambda *_: 0.0)
+
+    @app.post("/batch/system_prompt")
+    def batch_system_prompt() -> dict[str, Any]:
+        return _batch("system_prompts", pool.system_prompt(_ids()), lambda *_: "")
+
+    @app.post("/batch/close")
+    def batch_close() -> dict[str, Any]:
+        return {"status": "success"} | _errors(pool.close(_ids()))
+
+
+def _add_single_routes(app: Flask, pool: Pool) -> None:
+    @app.post("/reset/<name>")
+    def reset(name: str) -> dict[str, Any]:
+        seed = _body().get("seed") if request.get_data() else None
+        return dict(zip(("observation", "info"), _only(pool.reset({name: seed})), strict=True))
+
+    @app.post("/step/<name>")
+    def step(name: str) -> dict[str, Any]:
+        result = _only(pool.step({name: _field("action", str)}, request.headers.get("Idempotency-Key")))
+        return dict(zip(("observation", "reward", "done", "info"), result, strict=True))
+
+    @app.get("/reward/<name>")
+    def reward(name: str) -> dict[str, Any]:
+        return {"reward": _only(pool.reward({name: None}))}
+
+    @app.get("/system_prompt/<name>")
+    def system_prompt(name: str) -> dict[str, Any]:
+        return {"system_prompt": _only(pool.system_prompt({name: None}))}
+
+    @app.delete("/close/<name>")
+    def close(name: str) -> dict[str, Any]:
+        _only(pool.close({name: None}))
+        return {"status": "success"}
+
+
+def _body() -> dict[str, Any]:
+    try:
+        body = request.get_json(force=True, silent=True)
+    except RecursionError:
+        body = None
+    return body if isinstance(body, dict) else abort(400, "The body must be a JSON object.")
+
+
+def _field(name: str, kind: type) -> Any:
+    value = _body().get(name)
+    wanted = {dict: "an object", list: "a list", str: "a string"}[kind]
+    return value if isinstance(value, kind) else abort(400, f"The body needs '{name}', {wanted}.")
+
+
+def _ids() -> dict[str, None]:
+    ids = _field("env_ids", list)
+    if not all(isinstance(name, str | int) for name in ids):
+        abort(400, "'env_ids' must hold strings.")
+    return dict.fromkeys(map(str, ids))
+
+
+def _only(results: dict[str, Any]) -> Any:
+    (result,) = results.values()
+    if isinstance(result, EnvError):
+        raise result
+    return result
+
+
+def _batch(key: str, results: dict[str, Any], stand_in: Any) -> dict[str, Any]:
+    """A failed environment gets a well-formed stand-in, for clients that do not read `errors`."""
+    filled = {name: stand_in(name, r) if isinstance(r, EnvError) else r for name, r in results.items()}
+    return {key: filled} | _errors(results)
+
+
+def _errors(results: dict[str, Any]) -> dict[str, Any]:
+    errors = {name: _describe(result) for name, result in results.items() if isinstance(result, EnvError)}
+    return {"errors": errors} if errors else {}
+
+
+def _describe(error: EnvError) -> dict[str, Any]:
+    return {"error": str(error), "cause": error.cause}
+
+
+def serve(config: ServerConfig) -> None:
+    pool = Pool(config.envs, config.timeout_s)
+    listener = listen(config.host, config.port, "port")
+    host, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(host).is_loopback:
+        log.warning("The server has no authentication: anyone who reaches %s can use it.", host)
+    log.info("Serving %s at http://%s:%d", ", ".join(sorted(pool.kinds)), f"[{host}]" if ":" in host else host, port)
+    waitress.create_server(create_app(pool), sockets=[listener], threads=8).run()

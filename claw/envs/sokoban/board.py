@@ -1,0 +1,49 @@
+"""The rules."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+Cell = tuple[int, int]  # row, column
+
+MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+
+
+def beside(cell: Cell, move: str, steps: int = 1) -> Cell:
+    return cell[0] + steps * MOVES[move][0], cell[1] + steps * MOVES[move][1]
+
+
+class Board(NamedTuple):
+    size: int  # with the outer walls
+    floor: frozenset[Cell]
+    targets: frozenset[Cell]
+    boxes: frozenset[Cell]
+    player: Cell
+
+    @property
+    def solved(self) -> bool:
+        return self.boxes == self.targets
+
+    @property
+    def placed(self) -> int:
+        return len(self.boxes & self.targets)
+
+    def after(self, move: str) -> "Board":
+        """A move into a wall, or into a box that cannot give way, changes nothing."""
+        ahead, beyond = beside(self.player, move), beside(self.player, move, 2)
+        if ahead not in self.boxes:
+            return self._replace(player=ahead) if ahead in self.floor else self
+        if not self._free(beyond):
+            return self
+        return self._replace(player=ahead, boxes=self.boxes - {ahead} | {beyond})
+
+    def predecessors(self) -> Iterator["Board"]:
+        """The boards that one move turns into this one."""
+        for move in MOVES:
+            behind, ahead = beside(self.player, move, -1), beside(self.player, move)
+            if self._free(behind):
+                yield self._replace(player=behind)
+                if ahead in self.boxes:
+                    yield self._replace(player=behind, boxes=self.boxes - {ahead} | {self.player})
+
+    def _free(self, cell: Cell) -> bool:
+        return cell in self.floor and cell not in self.boxes

@@ -1,0 +1,57 @@
+"""Shortest solutions, by A*."""
+
+import heapq
+from collections import deque
+from functools import lru_cache
+from itertools import count
+
+from claw.envs.sokoban.board import MOVES, Board, Cell, beside
+
+MAX_BOARDS = 100_000  # about three seconds of search
+
+
+class TooHardError(Exception):
+    """The search gave up, so it is not known whether there is a solution."""
+
+
+@lru_cache(maxsize=16_384)
+def solve(start: Board) -> tuple[str, ...] | None:
+    """The moves of a shortest solution, or None where there is none."""
+    pushes = _pushes_to_a_target(start.floor, start.targets)
+    order = count()
+    frontier: list[tuple[int, int, Board, tuple[str, ...]]] = [(0, next(order), start, ())]
+    shortest = {start: 0}
+    while frontier:
+        _, _, board, moves = heapq.heappop(frontier)
+        if board.solved:
+            return moves
+        if len(shortest) > MAX_BOARDS:
+            raise TooHardError
+        for move in MOVES:
+            after, length = board.after(move), len(moves) + 1
+            if length < shortest.get(after, length + 1) and after.boxes <= pushes.keys():
+                shortest[after] = length
+                heapq.heappush(frontier, (length + _at_least(after, pushes), next(order), after, (*moves, move)))
+    return None
+
+
+def _at_least(board: Board, pushes: dict[Cell, int]) -> int:
+    """A lower bound on the moves left: the walk to the nearest box, and every box's pushes."""
+    if board.solved:
+        return 0
+    walk = min(abs(row - board.player[0]) + abs(column - board.player[1]) for row, column in board.boxes) - 1
+    return walk + sum(pushes[box] for box in board.boxes)
+
+
+@lru_cache(maxsize=1024)
+def _pushes_to_a_target(floor: frozenset[Cell], targets: frozenset[Cell]) -> dict[Cell, int]:
+    """For a box alone on the board. A box on any cell that is missing here is lost."""
+    pushes, queue = dict.fromkeys(targets, 0), deque(targets)
+    while queue:
+        cell = queue.popleft()
+        for move in MOVES:
+            source = beside(cell, move)
+            if source not in pushes and source in floor and beside(cell, move, 2) in floor:
+                pushes[source] = pushes[cell] + 1
+                queue.append(source)
+    return pushes

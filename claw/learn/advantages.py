@@ -1,0 +1,44 @@
+"""A turn's advantage: its return against its group's, plus its own verdict."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+
+from claw.config.schema import Credit, MethodConfig
+from claw.records import Episode, Group, turns_of
+
+
+def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
+    by_spread = sorted((group for group in groups if group.scored), key=_spread, reverse=True)
+    kept = math.ceil(method.keep_groups_share * len(by_spread))
+    for turn in turns_of(by_spread[kept:]):
+        turn.skipped = turn.skipped or "low_spread"
+    for group in by_spread[:kept]:
+        for episode, relative in zip(group.scored, _relative_returns(group, method), strict=True):
+            for turn, value in zip(episode.turns, relative, strict=True):
+                turn.advantage = method.group_weight * value + method.verdict_weight * (turn.verdict or 0)
+
+
+def _spread(group: Group) -> float:
+    return pstdev(episode.outcome or 0.0 for episode in group.scored)
+
+
+def _relative_returns(group: Group, method: MethodConfig) -> list[list[float]]:
+    if group.flat:
+        return [[0.0] * len(episode.turns) for episode in group.scored]
+    returns = [_returns(episode, method) for episode in group.scored]
+    # Means of means: an episode counts once, however many turns it has.
+    baseline = fmean(map(fmean, returns))
+    deviation = math.sqrt(fmean(fmean((value - baseline) ** 2 for value in values) for values in returns))
+    scale = deviation + 1e-6 if method.divide_by_deviation else 1.0
+    return [[(value - baseline) / scale for value in values] for values in returns]
+
+
+def _returns(episode: Episode, method: MethodConfig) -> list[float]:
+    if method.credit is Credit.token:
+        return [episode.outcome or 0.0] * len(episode.turns)
+    returns, ahead = [], 0.0
+    for turn in reversed(episode.turns):
+        ahead = (turn.reward or 0.0) + method.discount * ahead
+        returns.append(ahead)
+    return returns[::-1]

@@ -1,0 +1,51 @@
+"""A frozen model that reads the sampled ids, after a prompt with a hint or without."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from claw.model.network import Network, Reply, Targets, span_of
+from claw.model.trunk import Span
+from claw.records import Message
+
+MAX_REMEMBERED = 4096
+
+
+def with_hint(messages: list[Message], hint: str) -> list[Message]:
+    """The hint joins the last user message."""
+    last = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=-1)
+    hinted = list(messages)
+    hinted[last] = messages[last] | {"content": f"{messages[last]['content']}\n{hint}"}
+    return hinted
+
+
+class Teacher:
+    """It never changes, so it remembers its states for choices, which come up again and again."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._remembered: dict[Span, Tensor] = {}
+
+    def read(self, replies: Sequence[Reply]) -> list[Tensor]:
+        """For each reply, the [ids, hidden] states that predict its ids."""
+        spans = [span_of(reply) for reply in replies]
+        known = dict(self._remembered)
+        if new := [span for span in dict.fromkeys(spans) if span not in known]:
+            with self.network.without_adapter():
+                known.update(zip(new, self.network.states(new), strict=True))
+        for span, (_, completion) in zip(spans, replies, strict=True):
+            if completion.allowed and span not in self._remembered and len(self._remembered) < MAX_REMEMBERED:
+                self._remembered[span] = known[span].clone()
+        return [known[span] for span in spans]
+
+    @torch.no_grad()
+    def logprobs(self, states: Tensor, targets: Targets) -> Tensor:
+        return self.network.logprobs(states, targets.temperature, targets.allowed)
+
+    def state_dict(self) -> list[tuple[tuple[int, ...], Tensor]]:
+        """Checkpointed, since states computed anew in another batch differ in their last bits."""
+        return [(span.ids, states) for span, states in self._remembered.items()]
+
+    def load_state_dict(self, stored: list[tuple[tuple[int, ...], Tensor]]) -> None:
+        self._remembered = {Span(ids, len(states)): states.to(self.network.device) for ids, states in stored}

@@ -1,0 +1,1 @@
+"""The language model as sampler, teacher and learner all use it: each distinct prefix is computed once."""

@@ -1,0 +1,121 @@
+"""A model with its adapter. Sampler, teacher and learner get their log-probs here, so they cannot disagree."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file
+from torch import Tensor
+
+from claw.errors import ClawError
+from claw.model.trunk import Span, Trunk
+from claw.records import Completion, Ids
+
+HEAD_ROWS = 128  # positions that pass the output head at once
+
+Reply = tuple[Ids, Completion]  # a prompt, and what was sampled after it
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Some sampled positions that share a temperature and a set of allowed tokens."""
+
+    indices: list[int]  # into all positions of all replies, in order
+    columns: Tensor  # where each sampled id stands among the allowed tokens
+    temperature: float
+    allowed: Ids | None
+
+    def sampled(self, logprobs: Tensor) -> Tensor:
+        return logprobs.gather(1, self.columns[:, None])[:, 0]
+
+
+class Network:
+    def __init__(self, model: Any, trunk: Trunk, context_tokens: int) -> None:
+        self.model = model
+        self.trunk = trunk
+        self.context_tokens = context_tokens
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+
+    def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
+        """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
+        logits = self.trunk.logits(states, allowed).float()
+        return (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
+
+    @torch.no_grad()
+    def states(self, spans: Sequence[Span]) -> list[Tensor]:
+        """For each span, [wanted, hidden]."""
+        order: list[int] = []
+        parts = []
+
+        def keep(indices: list[int], states: Tensor) -> None:
+            order.extend(indices)
+            parts.append(states)
+
+        self.trunk.sweep(spans, keep)
+        return list(torch.cat(parts)[torch.tensor(order).argsort()].split([span.wanted for span in spans]))
+
+    def score(self, replies: Sequence[Reply], loss: Callable[[Targets, Tensor], Tensor | None]) -> int:
+        """Shows `loss` the log-probs at every sampled position, a few at a time, and backpropagates what it returns.
+
+        Gives the number of tokens computed.
+        """
+        positions = [(completion, index) for _, completion in replies for index in range(len(completion.ids))]
+
+        def visit(indices: list[int], states: Tensor) -> Tensor | None:
+            gradient = torch.zeros_like(states) if torch.is_grad_enabled() else None
+            for rows, targets in self._batches(indices, positions):
+                some = states[rows].requires_grad_()
+                value = loss(targets, self.logprobs(some, targets.temperature, targets.allowed))
+                if gradient is not None and value is not None:
+                    gradient[rows] = torch.autograd.grad(value, some)[0]
+            return gradient
+
+        return self.trunk.sweep([span_of(reply) for reply in replies], visit)
+
+    def _batches(
+        self, indices: list[int], positions: list[tuple[Completion, int]]
+    ) -> Iterator[tuple[list[int], Targets]]:
+        alike = defaultdict(list)
+        for row, index in enumerate(indices):
+            completion, at = positions[index]
+            allowed = completion.allowed[at] if completion.allowed else None
+            column = allowed.index(completion.ids[at]) if allowed else completion.ids[at]
+            alike[completion.temperature, allowed].append((row, index, column))
+        for (temperature, allowed), members in alike.items():
+            for start in range(0, len(members), HEAD_ROWS):
+                rows, some, columns = map(list, zip(*members[start : start + HEAD_ROWS], strict=True))
+                yield rows, Targets(some, torch.tensor(columns, device=self.device), temperature, allowed)
+
+    def trainable(self) -> list[torch.nn.Parameter]:
+        return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+
+    def without_adapter(self) -> AbstractContextManager[Any]:
+        return self.model.disable_adapter() if isinstance(self.model, PeftModel) else nullcontext()
+
+    def save_adapter(self, folder: Path) -> None:
+        self.model.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+
+    def load_adapter(self, folder: Path) -> None:
+        stored = load_file(folder / "adapter_model.safetensors")
+        expected = get_peft_model_state_dict(self.model, save_embedding_layers=False)
+        odd = [name for name in stored | expected if name not in stored or name not in expected]
+        odd = odd or [name for name in stored if stored[name].shape != expected[name].shape]
+        if odd:
+            raise ClawError(
+                f"The adapter in {folder} does not fit this model: {len(odd)} weights differ, such as {odd[0]}. "
+                "Use the model and the lora settings that it was trained with."
+            )
+        set_peft_model_state_dict(self.model, stored)
+
+
+def span_of(reply: Reply) -> Span:
+    """The state that predicts a reply's first id is the prompt's last, and its last id is never read."""
+    prompt_ids, completion = reply
+    return Span(prompt_ids + completion.ids[:-1], len(completion.ids))

@@ -1,0 +1,81 @@
+"""Conversations in, turns out: free-form replies, choices and prefill, over any engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from claw.config.schema import SamplingConfig
+from claw.errors import ClawError
+from claw.model.template import Template, written_ids
+from claw.policy.engine import Engine, Request
+from claw.records import Completion, Failure, Ids, Message, Turn
+from claw.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Call:
+    messages: list[Message]
+    seed: int
+    prefill: str = ""
+    choices: tuple[str, ...] = ()  # if any, the reply is the prefill and one of these
+    previous: Turn | None = None
+
+
+class Policy:
+    def __init__(self, engine: Engine, template: Template, context_tokens: int) -> None:
+        self.engine, self.template, self.context_tokens = engine, template, context_tokens
+
+    def reply(self, calls: Sequence[Call], sampling: SamplingConfig) -> list[Turn | Failure]:
+        writers = [Writer(call, sampling, self.template, self.context_tokens) for call in calls]
+        while busy := [writer for writer in writers if writer.result is None]:
+            for writer, completion in zip(busy, self.engine.generate([w.request() for w in busy]), strict=True):
+                writer.take(completion)
+        return [writer.result for writer in writers if writer.result is not None]
+
+
+class Writer:
+    """One reply. Free text is one request; a choice is a request a token, until only one choice is left."""
+
+    def __init__(self, call: Call, sampling: SamplingConfig, template: Template, context_tokens: int) -> None:
+        self._call, self._sampling, self._template = call, sampling, template
+        # Tokenizers join a space to the word after it, so the prefill's last spaces belong to the reply.
+        self._prefill = call.prefill.rstrip(" ")
+        self._prompt_ids = template.prompt_ids(call.messages, self._prefill, call.previous)
+        self._room = context_tokens - len(self._prompt_ids)
+        spaces, end = call.prefill[len(self._prefill) :], template.stop_ids[:1]
+        self._candidates = {template.encode(spaces + choice) + end: choice for choice in call.choices}
+        if call.choices and not end:
+            raise ClawError("Choices need a tokenizer with an end token. Use another model, or free-form replies.")
+        self._drawn: list[Completion] = []
+        self.result: Turn | Failure | None = None
+        if self._room < max(map(len, self._candidates), default=1):
+            detail = f"A prompt of {len(self._prompt_ids)} tokens leaves no room in a context of {context_tokens}."
+            self.result = Failure("context_overflow", detail)
+
+    def request(self) -> Request:
+        temperature, seed = self._sampling.temperature, derive_seed(self._call.seed, len(self._drawn))
+        if self._candidates:
+            allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
+            return Request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed)
+        stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
+        return Request(self._prompt_ids, temperature, min(self._sampling.max_tokens, self._room), seed, stop_ids)
+
+    def take(self, completion: Completion) -> None:
+        if not self._candidates:
+            self.result = turn = self._turn(completion, self._prefill)
+            turn.reply += self._template.decode(written_ids(turn))
+            return
+        self._drawn.append(completion)
+        drawn = self._ids
+        self._candidates = {ids: choice for ids, choice in self._candidates.items() if ids[: len(drawn)] == drawn}
+        if len(self._candidates) == 1:  # the rest of the choice is claw's text, and carries no loss
+            logprobs = tuple(part.logprobs[0] for part in self._drawn)
+            allowed = tuple(allowed for part in self._drawn for allowed in part.allowed or ())
+            whole = Completion(drawn, logprobs, completion.temperature, completion.version, "stop", allowed)
+            self.result = self._turn(whole, self._call.prefill + next(iter(self._candidates.values())))
+
+    @property
+    def _ids(self) -> Ids:
+        return tuple(part.ids[0] for part in self._drawn)
+
+    def _turn(self, completion: Completion, reply: str) -> Turn:
+        return Turn(self._call.messages, self._prompt_ids, completion, reply, self._prefill)

@@ -1,0 +1,54 @@
+"""Publishes each version of the weights, and checks that the engine really serves it."""
+
+import torch
+from torch import Tensor
+
+from claw.errors import ClawError
+from claw.model.network import Network, Targets
+from claw.policy.engine import Engine, Request
+from claw.records import Completion, Ids
+
+PROBE_TEMPERATURE = 0.7  # not 1, so that an engine whose log-probs ignore temperature is caught
+# The mean gap that rounding explains, and the mean change that it cannot hide.
+MAX_GAP = {torch.float32: 2e-3, torch.bfloat16: 0.25}
+VISIBLE_CHANGE = {torch.float32: 2e-4, torch.bfloat16: 0.05}
+
+
+class Publisher:
+    """A changed adapter often leaves the tokens alone, so the check is on log-probs."""
+
+    def __init__(self, engine: Engine, network: Network, probe_ids: Ids) -> None:
+        self._engine, self._network = engine, network
+        self._probes = [Request(probe_ids[: n + 1], PROBE_TEMPERATURE, 1, seed=n) for n in range(len(probe_ids))]
+        self._last: tuple[int, list[Completion], Tensor] | None = None
+
+    def publish(self, version: int) -> None:
+        self._engine.publish(version)
+        completions = self._engine.generate(self._probes)
+        served, expected = torch.tensor([c.logprobs[0] for c in completions]), self._score(completions)
+        gap = (served - expected).abs().mean().item()
+        if not gap <= MAX_GAP[self._network.dtype] or self._stood_still(completions, expected):
+            before = f"It may still serve version {self._last[0]}. " if self._last else ""
+            raise ClawError(
+                f"The engine accepted version {version}, but its log-probs are {gap:.2g} from the learner's. {before}"
+                "A server of your own needs the same model and dtype, and --logprobs-mode processed_logprobs."
+            )
+        self._last = version, completions, expected
+
+    def _stood_still(self, completions: list[Completion], expected: Tensor) -> bool:
+        """In bf16 one update can hide inside the tolerance, but not from a comparison with the last answers."""
+        if self._last is None:
+            return False
+        _, last, last_expected = self._last
+        same = all((a.ids, a.logprobs) == (b.ids, b.logprobs) for a, b in zip(last, completions, strict=True))
+        return same and (expected - last_expected).abs().mean().item() > VISIBLE_CHANGE[self._network.dtype]
+
+    @torch.no_grad()
+    def _score(self, completions: list[Completion]) -> Tensor:
+        scores = torch.empty(len(completions))
+
+        def keep(targets: Targets, logprobs: Tensor) -> None:
+            scores[targets.indices] = targets.sampled(logprobs).cpu()
+
+        self._network.score([(probe.prompt_ids, c) for probe, c in zip(self._probes, completions, strict=True)], keep)
+        return scores

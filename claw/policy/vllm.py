@@ -1,0 +1,129 @@
+"""The vLLM engine: a stock `vllm serve`, started by the run or attached by URL."""
+
+import os
+import shutil
+import sysconfig
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from claw.config.schema import Config, VllmConfig
+from claw.errors import ClawError
+from claw.model.network import Network
+from claw.policy.engine import Request
+from claw.records import Completion
+from claw.services import Child, Service, claim_port
+
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve
+CPU_CACHE_BYTES = 2**30
+
+ENVIRONMENT = {
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+class VllmEngine:
+    def __init__(self, config: Config, network: Network, folder: Path) -> None:
+        assert isinstance(config.engine, VllmConfig)
+        settings, self._network = config.engine, network
+        self._adapters = folder.resolve() / "published"
+        self._served: str | None = None
+        self._version = 0
+        self._threads = ThreadPoolExecutor(settings.max_parallel_replies)
+        url, child = settings.url, None
+        if url is None:
+            port = claim_port(settings.port, "engine.port")
+            url = f"http://127.0.0.1:{port}"
+            command, environment = serve_command(config, settings, network.context_tokens, port)
+            child = Child(command, folder / "logs" / "vllm.log", environment)
+        self._service = Service("vLLM", url, child, settings.timeout_s, settings.start_timeout_s, "engine")
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return list(self._threads.map(self._complete, requests))
+
+    def _complete(self, request: Request) -> Completion:
+        body = {
+            "model": self._served,
+            "prompt": request.prompt_ids,
+            "temperature": request.temperature,
+            "max_tokens": request.max_tokens,
+            "seed": request.seed,
+            "allowed_token_ids": request.allowed,
+            "stop_token_ids": request.stop_ids,
+            "ignore_eos": True,
+            "logprobs": 0,
+            "return_token_ids": True,
+        }
+        # A server's defaults for these would change the distribution behind the learner's back.
+        untruncated = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+        choice = self._service.post("/v1/completions", body | untruncated).json()["choices"][0]
+        return request.completion(choice["token_ids"], choice["logprobs"]["token_logprobs"], self._version)
+
+    def publish(self, version: int) -> None:
+        # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
+        name = f"claw-{version}-{uuid.uuid4().hex[:8]}"
+        self._network.save_adapter(self._adapters / name)
+        self._service.post(
+            "/v1/load_lora_adapter",
+            {"lora_name": name, "lora_path": str(self._adapters / name)},
+            remedy="A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir.",
+        )
+        self._unload()
+        self._served, self._version = name, version
+
+    def forget(self) -> None:
+        """vLLM batches by timing, so its last bits never repeat anyway."""
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._service.child is None:
+            with suppress(ClawError):
+                self._unload()
+        self._service.close()
+        shutil.rmtree(self._adapters, ignore_errors=True)
+
+    def _unload(self) -> None:
+        if self._served is not None:
+            self._service.post("/v1/unload_lora_adapter", {"lora_name": self._served})
+            shutil.rmtree(self._adapters / self._served)
+
+
+def serve_command(config: Config, settings: VllmConfig, context: int, port: int) -> tuple[list[str], dict[str, str]]:
+    search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    executable = shutil.which(settings.executable, path=search)
+    if executable is None:
+        raise ClawError(
+            f"engine=vllm cannot find '{settings.executable}'. With a GPU, install it: pip install -e '.[vllm]'. "
+            "Without one, use engine=transformers, or start the run with scripts/run, which builds it for the CPU."
+        )
+    options: dict[str, object] = {
+        "host": "127.0.0.1",
+        "port": port,
+        "dtype": config.hardware.dtype,
+        "max-model-len": context,
+        "max-num-seqs": settings.max_parallel_replies,
+        "gpu-memory-utilization": settings.gpu_memory_share,
+        "generation-config": "vllm",
+        "logprobs-mode": "processed_logprobs",
+        "max-lora-rank": next((rank for rank in LORA_RANKS if rank >= config.model.lora_rank), LORA_RANKS[-1]),
+        "max-loras": 2,
+    }
+    flags, environment = ["--enable-lora", "--enable-prefix-caching"], dict(ENVIRONMENT)
+    if config.hardware.device == "cpu":
+        options |= {"kv-cache-memory-bytes": CPU_CACHE_BYTES, "max-num-batched-tokens": 512, "block-size": 32}
+        flags.append("--enforce-eager")
+        environment |= {
+            "VLLM_TARGET_DEVICE": "cpu",
+            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "OMP_NUM_THREADS": str(torch.get_num_threads()),
+        }
+    arguments = [f"--{name}={value}" for name, value in options.items()]
+    return [executable, "serve", config.model.path, *arguments, *flags, *settings.extra_args], environment

@@ -1,0 +1,100 @@
+"""The vocabulary. Everything claw learns from is a model call, and what happened next."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+Ids = tuple[int, ...]
+Message = dict[str, str]
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What the sampler drew, and the distribution that it drew from."""
+
+    ids: Ids
+    logprobs: tuple[float, ...]
+    temperature: float  # 0 is greedy; its log-probs are those at temperature 1
+    version: int
+    stop_reason: Literal["stop", "length"]
+    allowed: tuple[Ids, ...] | None = None  # the tokens offered at each position; None is the whole vocabulary
+
+    def __post_init__(self) -> None:
+        if len(self.logprobs) != len(self.ids) or (self.allowed is not None and len(self.allowed) != len(self.ids)):
+            raise ValueError(f"A completion of {len(self.ids)} ids needs a log-prob and an allowed set for each.")
+
+
+@dataclass
+class Turn:
+    messages: list[Message]
+    prompt_ids: Ids
+    completion: Completion
+    reply: str  # starts with the prefill
+    prefill: str = ""
+    board: str = ""  # the state as a person would draw it; the policy never sees this
+
+    next_state: str | None = None
+    next_board: str = ""
+    info: dict[str, Any] = field(default_factory=dict)
+    reward: float | None = None
+    verdict: int | None = None  # -1, 0 or +1
+    hint: str | None = None
+
+    advantage: float | None = None
+    pull: list[float] | None = None  # the teacher's log-prob less the student's, for each id
+    skipped: str | None = None  # why this turn is not trained on
+
+
+class Ending(StrEnum):
+    DONE = "done"
+    OUT_OF_TURNS = "out_of_turns"
+    OUT_OF_TOKENS = "out_of_tokens"
+    TIMED_OUT = "timed_out"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str  # a short name to count by
+    detail: str
+
+
+@dataclass
+class Episode:
+    task: int
+    turns: list[Turn] = field(default_factory=list)
+    ending: Ending | None = None
+    success: bool = False
+    outcome: float | None = None  # None until scored, and for good after a failure
+    failure: Failure | None = None
+
+    def fail(self, failure: Failure, ending: Ending = Ending.FAILED) -> None:
+        """A failure is not a reward: the episode leaves the baseline and the loss."""
+        self.failure, self.ending, self.outcome, self.success = failure, ending, None, False
+        for turn in self.turns:
+            turn.skipped = failure.cause
+
+
+@dataclass
+class Group:
+    """The episodes that are compared with each other, perhaps only one."""
+
+    episodes: list[Episode]
+
+    @property
+    def scored(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.outcome is not None]
+
+    @property
+    def flat(self) -> bool:
+        return len({episode.outcome for episode in self.scored}) < 2
+
+
+def episodes_of(groups: Iterable[Group]) -> Iterator[Episode]:
+    return (episode for group in groups for episode in group.episodes)
+
+
+def turns_of(groups: Iterable[Group]) -> Iterator[Turn]:
+    return (turn for episode in episodes_of(groups) for turn in episode.turns)

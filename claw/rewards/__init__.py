@@ -1,0 +1,1 @@
+"""Scorers: they turn what happened next into outcomes, verdicts and hints."""

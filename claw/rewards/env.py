@@ -1,0 +1,33 @@
+"""`reward=env`: the environment's own rewards, verdicts and hints."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from claw.records import Episode, Failure, Group, episodes_of
+
+
+@dataclass
+class EnvScorer:
+    verdicts: bool = True
+    hints: bool = True
+
+    def score(self, groups: Sequence[Group]) -> None:
+        for episode in episodes_of(groups):
+            if episode.failure is None and (failure := self._score(episode)):
+                episode.fail(failure)
+
+    def _score(self, episode: Episode) -> Failure | None:
+        for turn in episode.turns:
+            verdict = turn.info.get("verdict") if self.verdicts else None
+            hint = turn.info.get("hint") if self.hints else None
+            if verdict not in (-1, 0, 1, None) or not isinstance(hint, str | None):
+                return Failure(
+                    "bad_feedback", f"A verdict is -1, 0 or 1 and a hint is text, not {verdict!r}, {hint!r}."
+                )
+            turn.verdict, turn.hint = verdict, hint or None
+        rewards = [math.nan if turn.reward is None else turn.reward for turn in episode.turns]
+        if not math.isfinite(outcome := sum(rewards)):
+            return Failure("bad_reward", f"The rewards were {rewards}.")
+        episode.outcome = outcome
+        return None

@@ -1,0 +1,1 @@
+"""Where groups of episodes come from."""

@@ -1,0 +1,79 @@
+"""What a run shows: a live display on a terminal, plain lines elsewhere."""
+
+import logging
+import re
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from rich.columns import Columns
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
+
+console = Console(markup=False, highlight=False, emoji=False)
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str, style: str | None = None) -> None:
+    console.print(CONTROL.sub("", text), style=style, soft_wrap=True)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        say(("Warning: " if warning else "") + self.format(record), "yellow" if warning else None)
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("claw")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+
+
+class Display:
+    def __init__(self, steps: int, split: str) -> None:
+        self._steps = steps
+        self._label = {"test": "held-out", "train": "training-task"}.get(split, split)
+        columns = TextColumn("step"), MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}")
+        self._progress = Progress(*columns, console=console, transient=True, refresh_per_second=1)
+        self._task = self._progress.add_task("", total=steps)
+        if console.is_terminal:
+            self._progress.start()
+
+    def update(self, history: Sequence[dict[str, Any]]) -> None:
+        row, recent = history[-1], [row for row in history[-10:] if row["step"]]
+        parts = []
+        if recent:
+            seconds_left = max(0, self._steps - row["step"]) * fmean(r["time/step"] for r in recent)
+            parts = [f"success {row['rollout/success']:.2f}", f"loss {row['train/loss']:6.3f}"]
+            parts += [f"{row['time/step']:4.1f} s", f"{duration(seconds_left)} left"]
+        self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
+        if "eval/success" in row:
+            solved = round(row["eval/success"] * row["eval/episodes"])
+            parts.append(f"{self._label} success {row['eval/success']:.2f} ({solved} of {row['eval/episodes']})")
+        if "eval/success" in row or not console.is_terminal:
+            say("  ".join([f"step {row['step']:>{len(str(self._steps))}}/{self._steps}", *parts]))
+
+    def close(self) -> None:
+        if console.is_terminal:
+            self._progress.stop()
+
+    def compare(self, first: Sequence[dict[str, Any]], last: Sequence[dict[str, Any]]) -> None:
+        """Replays one evaluation task before and after training, one that improved if there is any."""
+        pairs = list(zip(first, last, strict=False))
+        before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
+        for when, episode in (("before", before), ("after", after)):
+            result = "solved" if episode["success"] else "not solved"
+            say(f"\nOne {self._label} task {when} training (step {episode['step']}): {result}", "bold")
+            frames = [
+                f"{turn['board'] or turn['messages'][-1]['content']}\n{turn['reply']}" for turn in episode["turns"]
+            ]
+            frames += [turn["next_board"] for turn in episode["turns"][-1:]]
+            console.print(Columns([Text(CONTROL.sub("", frame)[-400:]) for frame in frames], padding=(1, 3)))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes}:{rest:02}"

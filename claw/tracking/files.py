@@ -1,0 +1,64 @@
+"""Writing that a crash cannot leave half done."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a place to write a file or a folder, which takes the place of `path` once it is whole and on disk."""
+    draft = path.with_name(f".{path.name}.partial")
+    remove(draft)
+    try:
+        yield draft
+        for file in (file for file in [draft, *draft.rglob("*")] if file.is_file()):
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+        if draft.is_dir():
+            remove(path)
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """A line that a crash cut short is passed over."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
+
+
+def cut_rows(path: Path, last_step: int) -> None:
+    """Drops the rows after `last_step`, and a last line that is not whole."""
+    with suppress(FileNotFoundError), path.open("rb+") as file:
+        kept = 0
+        for line in file:
+            with suppress(ValueError):
+                if not line.endswith(b"\n") or json.loads(line)["step"] > last_step:
+                    break
+            kept += len(line)
+        file.truncate(kept)

@@ -1,0 +1,96 @@
+"""The run folder: the record of a run, and the judge of whether a command continues it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from claw.config.checks import flatten
+from claw.errors import ClawError
+from claw.tracking.checkpoints import Checkpoints
+from claw.tracking.files import read_rows, write_text
+
+FORMAT_VERSION = 1
+
+# These say how long, where and how fast a run goes. Any other key makes it a different run.
+FREE_KEYS = (
+    *("steps", "run_dir", "eval.every", "checkpoint.*", "wandb.*", "hardware.threads", "hardware.micro_batch_tokens"),
+    *("env.url", "env.port", "env.timeout_s", "env.retries", "engine.[!n]*"),
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.episodes_file = path / "episodes.jsonl"
+        self.summary_file = path / "summary.json"
+        self.adapter = path / "adapter"
+        self.checkpoints = Checkpoints(path)
+
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(yaml.safe_load(self.config_file.read_text(encoding="utf-8")))
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            raise ClawError(f"{self.path} has no readable config.yaml. Give the folder of a claw run.") from error
+
+    def summary(self) -> dict[str, Any]:
+        try:
+            summary = dict(json.loads(self.summary_file.read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError):
+            return {}
+        if summary.get("format_version", 0) > FORMAT_VERSION:
+            raise ClawError(f"{self.path} has format {summary['format_version']}, from a newer claw. Upgrade claw.")
+        return summary
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return list(read_rows(self.metrics_file))
+
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        return read_rows(self.episodes_file)
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
+
+    @contextmanager
+    def claim(self, config: dict[str, Any]) -> Iterator[None]:
+        """Holds the folder for a run with this config."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise ClawError(f"Another run is using {self.path}. Stop it, or choose another run_dir.") from error
+        except OSError as error:
+            raise ClawError(f"Cannot write to {self.path}: {error.strerror}. Choose another run_dir.") from error
+        try:
+            self._refuse_another_run(config)
+            yield
+        finally:
+            lock.release()
+
+    def _refuse_another_run(self, config: dict[str, Any]) -> None:
+        if not self.summary() and not self.config_file.exists():
+            if foreign := [path for path in (self.metrics_file, self.episodes_file, self.adapter) if path.exists()]:
+                raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
+            return
+        before, now = dict(flatten(self.config())), dict(flatten(config))
+        changed = [
+            f"{key} ({before.get(key)} there, {now.get(key)} here)"
+            for key in before | now
+            if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in FREE_KEYS)
+        ]
+        if changed:
+            raise ClawError(
+                f"{self.path} holds a different run: {', '.join(changed)}. "
+                "Give the same settings to resume it, or another run_dir to start afresh."
+            )

@@ -1,0 +1,45 @@
+"""Says in plain words when a run goes on without learning."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+WINDOW = 5  # steps
+MAX_GAP = {"float32": 1e-3, "bfloat16": 0.1}
+
+
+def diagnose(history: Sequence[dict[str, Any]], config: dict[str, Any]) -> dict[str, str]:
+    """What is wrong with the last few steps, by name."""
+    steps = [row for row in history if row["step"] > 0]
+    recent, findings = steps[-WINDOW:], {}
+
+    def mean(key: str, rows: Sequence[dict[str, Any]] = recent) -> float:
+        return fmean([row[key] for row in rows if key in row] or [0.0])
+
+    for key, count in history[-1].items():
+        if "/failed/" in key:
+            kind, _, cause = key.split("/")
+            findings[key] = f"{count} of {history[-1][f'{kind}/episodes']} {kind} episodes failed with {cause}."
+    if not recent:
+        return findings
+    struggling = mean("rollout/success") < 0.9
+    if struggling and mean("turns/trained") == 0:
+        findings["no_signal"] = (
+            "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
+            "or turns need verdicts or hints that the method uses."
+        )
+    if mean("train/logprob_gap") > MAX_GAP[config["hardware"]["dtype"]]:
+        findings["gap"] = (
+            f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
+            "Check that the engine has the same model and dtype."
+        )
+    if mean("rollout/truncated_share") > 0.5 and not config["sampling"]["ignore_eos"]:
+        findings["truncation"] = (
+            f"{mean('rollout/truncated_share'):.0%} of replies are cut off. Raise sampling.max_tokens."
+        )
+    if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", steps[:1]):
+        findings["collapse"] = (
+            "Entropy has collapsed before the task is solved, so the policy no longer explores. "
+            "Lower train.lr, or raise method.entropy_weight."
+        )
+    return findings

@@ -1,0 +1,88 @@
+"""Episodes as rows for the record, and as numbers for the curves."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from claw.model.template import Template
+from claw.records import Group, Metrics, Turn, episodes_of, turns_of
+
+TURN_FIELDS = (
+    "messages",
+    "reply",
+    "board",
+    "next_state",
+    "next_board",
+    "reward",
+    "verdict",
+    "hint",
+    "advantage",
+    "pull",
+)
+
+
+def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Template) -> list[dict[str, Any]]:
+    return [
+        {
+            "step": step,
+            "kind": kind,
+            "group": index,
+            "task": episode.task,
+            "policy_version": episode.turns[0].completion.version if episode.turns else None,
+            "ending": episode.ending,
+            "success": episode.success,
+            "outcome": episode.outcome,
+            "failure": episode.failure and asdict(episode.failure),
+            "turns": [_turn_row(turn, kind, template) for turn in episode.turns],
+        }
+        for index, group in enumerate(groups)
+        for episode in group.episodes
+    ]
+
+
+def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
+    return {name: getattr(turn, name) for name in TURN_FIELDS} | {
+        "skipped": turn.skipped if kind == "train" else "evaluation",
+        "prompt_tokens": len(turn.prompt_ids),
+        "ids": turn.completion.ids,
+        "tokens": [template.tokenizer.decode([token]) for token in turn.completion.ids],
+        "logprobs": turn.completion.logprobs,
+        "stop_reason": turn.completion.stop_reason,
+    }
+
+
+def evaluation_metrics(groups: Sequence[Group]) -> Metrics:
+    return _episode_metrics(groups, "eval")
+
+
+def rollout_metrics(groups: Sequence[Group]) -> Metrics:
+    turns = list(turns_of(groups))
+    fates = Counter(f"turns/skipped/{turn.skipped}" if turn.skipped else "turns/trained" for turn in turns)
+    means = {
+        "rollout/flat_groups_share": [group.flat for group in groups],
+        "rollout/verdict": [turn.verdict for turn in turns if turn.verdict is not None],
+        "rollout/entropy": [-logprob for turn in turns for logprob in turn.completion.logprobs],
+        "rollout/reply_tokens": [len(turn.completion.ids) for turn in turns],
+        "rollout/truncated_share": [turn.completion.stop_reason == "length" for turn in turns],
+    }
+    return (
+        _episode_metrics(groups, "rollout") | _means(means) | {"turns/received": len(turns), "turns/trained": 0} | fates
+    )
+
+
+def _episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
+    """A failed episode counts against success, and stays out of the mean outcome."""
+    episodes = list(episodes_of(groups))
+    means = {
+        f"{prefix}/success": [episode.success for episode in episodes],
+        f"{prefix}/outcome": [episode.outcome for episode in episodes if episode.outcome is not None],
+        f"{prefix}/turns": [len(episode.turns) for episode in episodes],
+    }
+    failures = Counter(f"{prefix}/failed/{episode.failure.cause}" for episode in episodes if episode.failure)
+    return _means(means) | {f"{prefix}/episodes": len(episodes)} | failures
+
+
+def _means(series: dict[str, Any]) -> Metrics:
+    return {name: fmean(values) for name, values in series.items() if values}

@@ -1,0 +1,156 @@
+"""Gives the loop one call to log a step and one to save it."""
+
+import logging
+import platform
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Protocol
+
+from claw.errors import first_line
+from claw.model.template import Template
+from claw.records import Group, Metrics, episodes_of
+from claw.tracking import measures
+from claw.tracking.console import Display, duration, say
+from claw.tracking.files import append_rows, cut_rows, replacing
+from claw.tracking.folder import RunFolder
+from claw.tracking.health import diagnose
+from claw.tracking.mirror import WandbMirror
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
+
+
+class Saved(Protocol):
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> None: ...
+
+
+class Tracker:
+    def __init__(
+        self, folder: RunFolder, config: dict[str, Any], template: Template, hardware: dict[str, Any], started: float
+    ) -> None:
+        self._folder, self._config, self._template, self._hardware = folder, config, template, hardware
+        self._started = started
+        self._timings: Metrics = {}
+        self._warned: set[str] = set()
+        self.history: list[dict[str, Any]] = []
+
+    def resume(self, learner: Saved) -> int | None:
+        """Goes back to the newest whole checkpoint, and gives its step."""
+        step = self._folder.checkpoints.latest()
+        if step is not None:
+            learner.load(self._folder.checkpoints.path(step))
+            log.info("Resuming from step %d.", step)
+        for file in (self._folder.metrics_file, self._folder.episodes_file):
+            cut_rows(file, -1 if step is None else step)
+        self.history = self._folder.metrics()
+        self._started -= self.history[-1]["time/total"] if self.history else 0
+        return step
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._folder.write_config(self._config)
+        self._summarise("running")
+        self._mirror = WandbMirror(self._folder.path, self._config)
+        self._display = Display(self._config["steps"], self._config["eval"]["split"])
+        status, error = "failed", None
+        try:
+            yield
+            status = "finished" if self.history[-1]["step"] >= self._config["steps"] else "interrupted"
+        except KeyboardInterrupt:
+            status = "interrupted"
+            raise
+        except Exception as raised:
+            error = first_line(raised)
+            raise
+        finally:
+            self._display.close()
+            self._mirror.close(self._summarise(status, error))
+        self._conclude(status)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._timings[f"time/{phase}"] = time.perf_counter() - started
+
+    def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
+        row: dict[str, Any] = {"step": step} | learned
+        episodes = []
+        for kind, some, measure in (
+            ("train", groups, measures.rollout_metrics),
+            ("eval", evaluated, measures.evaluation_metrics),
+        ):
+            row |= measure(some) if some else {}
+            episodes += measures.episode_rows(some, step, kind, self._template)
+        row |= self._timings | {"time/total": time.monotonic() - self._started}
+        self._timings = {}
+        append_rows(self._folder.episodes_file, episodes)
+        append_rows(self._folder.metrics_file, [row])
+        self.history.append(row)
+        self._mirror.log(row, episodes)
+        self._display.update(self.history)
+        self._warn([*groups, *evaluated])
+
+    def save(self, step: int, learner: Saved) -> None:
+        checkpoints = self._folder.checkpoints
+        checkpoints.save(step, learner.save)
+        with replacing(self._folder.adapter) as draft:
+            shutil.copytree(checkpoints.path(step) / "adapter", draft)
+        checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores())
+        self._summarise("running")
+
+    def _warn(self, groups: Sequence[Group]) -> None:
+        details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}
+        for name, finding in diagnose(self.history, self._config).items():
+            if name not in self._warned:
+                self._warned.add(name)
+                log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
+
+    def _scores(self) -> dict[int, float]:
+        return {row["step"]: row["eval/success"] for row in self.history if "eval/success" in row}
+
+    def _summarise(self, status: str, error: str | None = None) -> dict[str, Any]:
+        scores = self._scores()
+        marks = (
+            {"first": min(scores), "final": max(scores), "best": max(scores, key=scores.__getitem__)} if scores else {}
+        )
+        summary = {
+            "status": status,
+            "error": error,
+            "step": self.history[-1]["step"] if self.history else None,
+            "evaluation": {name: {"step": step, "success": scores[step]} for name, step in marks.items()},
+            "wall_time_s": round(time.monotonic() - self._started, 1),
+            "hardware": self._hardware,
+            "versions": versions(),
+        }
+        self._folder.write_summary(summary)
+        return summary
+
+    def _conclude(self, status: str) -> None:
+        scores, path = self._scores(), self._folder.path
+        if status == "interrupted":
+            say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
+            return
+        first, last = min(scores), max(scores)
+        if first != last:
+            evaluated = [
+                row for row in self._folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)
+            ]
+            self._display.compare(*([row for row in evaluated if row["step"] == step] for step in (first, last)))
+        took = duration(time.monotonic() - self._started)
+        say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}. The run is in {path}", "bold")
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,20 @@
+# Types, defaults and bounds are in claw/config/schema.py; docs/configuration.md explains every key.
+defaults:
+  - schema
+  - _self_
+  - method: combine
+  - reward: env
+  - engine: transformers
+  - model: smollm2_135m
+  - detected  # hardware=gpu where there is one, else hardware=cpu
+  - env: sokoban
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - override hydra/help: claw
+
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${env.name}_${method.name}
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .

@@ -1,0 +1,20 @@
+defaults:
+  - /types/env@_here_
+
+_target_: claw.envs.sokoban.Sokoban
+name: sokoban
+max_turns: 6
+history_turns: 0  # the board is the whole state
+
+size: 6  # cells a side, with the outer walls
+boxes: 1
+inner_walls: 0
+min_moves: 1  # the shortest solution's length
+max_moves: 4
+view: relative  # or grid
+choices: true  # false: free-form replies, whose last direction counts
+solved_reward: 1.0
+box_reward: 0.0  # for a box onto a target, and taken back for one off it
+move_reward: 0.0
+format_penalty: 0.1  # for a reply that names no move
+end_when_stuck: true  # once the board can no longer be solved

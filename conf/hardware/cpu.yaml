@@ -1,0 +1,6 @@
+defaults:
+  - /types/hardware@_here_
+
+name: cpu
+device: cpu
+dtype: float32

@@ -1,0 +1,7 @@
+# On-policy distillation from a teacher that saw a hint written in hindsight.
+defaults:
+  - /types/method@_here_
+
+name: opd
+rl_weight: 0.0
+opd_weight: 1.0

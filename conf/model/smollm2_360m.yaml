@@ -1,0 +1,4 @@
+defaults:
+  - /types/model@_here_
+
+path: HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,0 +1,88 @@
+"""Times whole steps of TRL's GRPOTrainer on one workload."""
+
+import tempfile
+import time
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, Workload, reward
+
+
+class Stopwatch(TrainerCallback):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+        self.tokens: list[int] = []
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.started = time.perf_counter()
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.seconds.append(time.perf_counter() - self.started)
+        self.tokens.append(state.num_input_tokens_seen - sum(self.tokens))
+
+
+def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str, Any]:
+    """One merged sequence an episode, each turn generated as TRL's own tool loop does it."""
+    tokenizer = trainer.processing_class
+    starts = [tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"] for prompt in prompts]
+    merged: list[list[int]] = [[] for _ in prompts]
+    written: list[list[int]] = [[] for _ in prompts]
+    for turn in range(1, workload.turns + 1):
+        contexts = [start + rest for start, rest in zip(starts, merged, strict=True)]
+        replies, *_ = trainer._generate_single_turn(contexts, None, {}, 1)
+        for ids, mask, reply in zip(merged, written, replies, strict=True):
+            text = workload.observation(0, turn, tokenizer.decode(reply))
+            framed = f"<|im_end|>\n<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n"
+            observed = tokenizer.encode(framed) if turn < workload.turns else []
+            ids += reply + observed
+            mask += [1] * len(reply) + [0] * len(observed)
+    return {"prompt_ids": starts, "completion_ids": merged, "logprobs": None, "env_mask": written}
+
+
+def measure(workload: Workload, steps: int, micro_batch: int) -> dict[str, Any]:
+    prompts = [
+        [
+            {"role": "system", "content": workload.system(task)},
+            {"role": "user", "content": workload.observation(task, 0)},
+        ]
+        for task in range(steps * workload.tasks)
+    ]
+    on_gpu, stopwatch = torch.cuda.is_available(), Stopwatch()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = GRPOConfig(
+            output_dir=folder,
+            max_steps=steps,
+            learning_rate=LEARNING_RATE,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=workload.tasks * workload.group_size // micro_batch,
+            num_generations=workload.group_size,
+            max_completion_length=workload.reply_tokens,
+            generation_kwargs={"min_new_tokens": workload.reply_tokens},
+            model_init_kwargs={"dtype": torch.bfloat16 if on_gpu else torch.float32},
+            bf16=on_gpu,
+            use_cpu=not on_gpu,
+            beta=0.0,
+            gradient_checkpointing=False,
+            pad_to_multiple_of=None,
+            shuffle_dataset=False,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        GRPOTrainer(
+            model=MODEL,
+            args=settings,
+            train_dataset=Dataset.from_dict({"prompt": prompts}),
+            reward_funcs=lambda completion_ids, **_: [reward(str(ids)) for ids in completion_ids],
+            peft_config=LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear"),
+            rollout_func=(lambda *given: play_turns(workload, *given)) if workload.turns > 1 else None,
+            callbacks=[stopwatch],
+        ).train()
+    return {"seconds": stopwatch.seconds, "tokens": stopwatch.tokens}

@@ -1,0 +1,58 @@
+"""The benchmark's shapes, and conversations of exactly those token counts."""
+
+import random
+from dataclasses import dataclass
+from functools import cache
+
+from transformers import AutoTokenizer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LORA_RANK, LORA_ALPHA, LEARNING_RATE = 16, 32, 1e-5
+
+# What the model's chat template adds around each piece of text, in tokens.
+SYSTEM_FRAME, USER_FRAME, REPLY_FRAME = 5, 9, 2
+
+
+@dataclass(frozen=True)
+class Workload:
+    system_tokens: int
+    observed_tokens: tuple[int, ...]  # one entry a task
+    reply_tokens: int
+    group_size: int
+    turns: int = 1
+    shared_system: bool = True
+
+    @property
+    def tasks(self) -> int:
+        return len(self.observed_tokens)
+
+    def system(self, task: int) -> str:
+        return words(self.system_tokens - SYSTEM_FRAME, "system" if self.shared_system else f"system {task}")
+
+    def observation(self, task: int, turn: int, history: str = "") -> str:
+        frame = USER_FRAME + (REPLY_FRAME if turn else 0)
+        return words(self.observed_tokens[task % self.tasks] - frame, f"{task} {turn} {history}")
+
+
+WORKLOADS = {
+    "group": Workload(128, (128, 128), reply_tokens=32, group_size=8),
+    "multi_turn": Workload(1024, (32,), reply_tokens=16, group_size=8, turns=4),
+    "unshared": Workload(16, (16, 30, 43, 57, 71, 85, 98, 112), reply_tokens=32, group_size=2, shared_system=False),
+}
+
+
+def reward(reply: str) -> float:
+    """Differs between any two replies, so that no group is flat."""
+    return random.Random(reply).random()
+
+
+def words(count: int, seed: str) -> str:
+    """Random text of exactly `count` tokens."""
+    return "The" + "".join(random.Random(seed).choices(_single_token_words(), k=count - 1))
+
+
+@cache
+def _single_token_words() -> list[str]:
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    pieces = (tokenizer.decode([token]) for token in range(1000, 6000))
+    return [text for text in pieces if text[0] == " " and text[1:].isalpha() and len(tokenizer.encode(text)) == 1]
