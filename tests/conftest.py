@@ -1,0 +1,86 @@
+import os
+import subprocess
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from werkzeug.serving import make_server
+
+import tiny
+from claw.build import build
+from claw.config.compose import compose
+from claw.envs.pool import Pool
+from claw.envs.server import create_app
+from claw.tracking.console import show_logs
+from toys import TOYS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+torch.set_num_threads(1)
+os.environ.pop("WANDB_API_KEY", None)
+os.environ.pop("WANDB_MODE", None)
+os.environ |= {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_BASE_URL": "http://127.0.0.1:9",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYTHONPATH": str(Path(__file__).parent),  # child processes import the toy environments
+}
+
+
+@pytest.fixture(scope="session")
+def model_path(tmp_path_factory):
+    return tiny.make_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def env_url():
+    """One server in this process, so that most tests need not start their own, and can reach into its toys."""
+    server = make_server("127.0.0.1", 0, create_app(Pool(TOYS, timeout_s=30)), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
+
+
+@pytest.fixture
+def arguments(model_path, tmp_path):
+    """The command line of a small, quick run."""
+    return [
+        *("hardware=cpu", "hardware.threads=1", f"model.path={model_path}", f"run_dir={tmp_path / 'run'}", "steps=2"),
+        *("train.tasks_per_step=3", "train.episodes_per_task=3", "eval.episodes=4", "wandb.mode=disabled"),
+    ]
+
+
+@pytest.fixture
+def open_loop(arguments, env_url):
+    with ExitStack() as stack:
+        yield lambda *more: stack.enter_context(build(compose([*arguments, f"env.url={env_url}", *more])))
+
+
+@pytest.fixture
+def train(arguments, env_url):
+    def run(*more):
+        config = compose([*arguments, f"env.url={env_url}", *more])
+        with build(config) as loop:
+            loop.run(stop_requested=lambda: False)
+        return Path(config.run_dir)
+
+    return run
+
+
+@pytest.fixture
+def said(capsys):
+    """Gives what the console has shown since the last call."""
+    show_logs()
+    return lambda: capsys.readouterr().out
+
+
+@pytest.fixture(scope="session")
+def vllm_on_path():
+    """The tests' own build for the CPU, which the script keeps between runs."""
+    script = Path(__file__).parents[1] / "scripts" / "vllm-cpu-env"
+    executable = subprocess.run([script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    os.environ["PATH"] = f"{os.environ['PATH']}{os.pathsep}{Path(executable).parent}"

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+from claw.config import compose as composing
+from claw.config.checks import flatten
+from claw.config.compose import CONF, compose, from_plain, to_plain
+
+OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_composes_and_survives_being_stored(option):
+    config = compose([option])
+    assert from_plain(to_plain(config)) == config
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"), [(False, ("cpu", "transformers", "SmolLM2")), (True, ("gpu", "vllm", "Qwen3"))]
+)
+def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, found, expected):
+    monkeypatch.setattr(composing, "has_gpu", lambda: found)
+    config = compose()
+    assert (config.hardware.name, config.engine.name) == expected[:2]
+    assert expected[2] in config.model.path
+    assert compose(["hardware=cpu"]).engine.name == compose(["engine=transformers"]).engine.name == "transformers"
+
+
+def test_every_key_is_in_the_manual():
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
+    keys = {
+        key
+        for engine in ("transformers", "vllm")
+        for key, _ in flatten(to_plain(compose(["hardware=cpu", f"engine={engine}"])))
+    }
+    assert sorted(key for key in keys if f"`{key}`" not in manual and not key.endswith(("._target_", ".name"))) == []

@@ -1,0 +1,146 @@
+"""What every engine must do, checked on the embedded one and on real vLLM."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+import torch
+
+import tiny
+from claw.config.checks import locate
+from claw.config.compose import compose
+from claw.config.schema import SamplingConfig
+from claw.errors import ClawError
+from claw.model.loading import load_template
+from claw.policy.engine import Request
+from claw.policy.policy import Call, Policy
+from claw.policy.publisher import Publisher
+
+HELLO = [{"role": "user", "content": "hello"}]
+PROBE = (5, 6, 7, 8, 9, 10)
+
+
+class Rig:
+    def __init__(self, folder, engine):
+        self.folder = folder
+        self.path = tiny.make_model(
+            folder / "model", head_dim=64
+        )  # the head size that vLLM's CPU kernels are built for
+        self.settings = ["hardware=cpu", f"engine={engine}", f"model.path={self.path}", "model.context_tokens=512"]
+        config = compose(self.settings)
+        self.network, self.template = tiny.network_of(self.path, context_tokens=512), load_template(config.model)
+        self.engine = locate(config.engine._target_)(config, self.network, folder)
+        self.policy = Policy(self.engine, self.template, 512)
+
+    def assert_ratio_is_one(self, *replies):
+        stock = tiny.stock_copy(self.network, self.path, self.folder / "stock")
+        for prompt_ids, completion in replies:
+            assert completion.logprobs == pytest.approx(
+                tiny.stock_sampled(stock, prompt_ids, completion).tolist(), abs=2e-4
+            )
+
+
+@pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def started_rig(request, tmp_path_factory):
+    if request.param == "vllm":
+        request.getfixturevalue("vllm_on_path")
+    rig = Rig(tmp_path_factory.mktemp(request.param), request.param)
+    with closing(rig.engine):
+        yield rig
+
+
+@pytest.fixture
+def rig(started_rig):
+    started_rig.engine.publish(1)
+    return started_rig
+
+
+@pytest.mark.parametrize("temperature", [0, 0.6, 1, 1.3])
+@pytest.mark.parametrize("allowed", [None, (4, 9, 30)])
+def test_sampler_and_learner_use_one_distribution(rig, temperature, allowed):
+    requests = [Request((5, 6, 7 + seed % 2), temperature, 6, seed, allowed=allowed) for seed in range(4)]
+    completions = rig.engine.generate(requests)
+    assert [(len(c.ids), c.stop_reason, c.version) for c in completions] == [(6, "length", 1)] * 4
+    assert (completions[0].ids == completions[2].ids) == (temperature == 0)
+    rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, completions, strict=True)))
+
+
+def test_tokens_are_drawn_as_often_as_their_logprobs_say(rig):
+    completions = rig.engine.generate([Request((5, 6), 0.7, 1, seed, allowed=(4, 9, 30)) for seed in range(400)])
+    counts = Counter(completion.ids for completion in completions)
+    for completion in completions:
+        assert counts[completion.ids] / 400 == pytest.approx(torch.tensor(completion.logprobs).exp().item(), abs=0.08)
+
+
+def test_a_sampled_end_token_is_kept_with_its_logprob(rig):
+    requests = [Request((5, 6), 1.0, 40, seed, stop_ids=(0,), allowed=tuple(range(8))) for seed in range(8)]
+    stopped = [completion for completion in rig.engine.generate(requests) if completion.stop_reason == "stop"]
+    assert stopped
+    assert all(completion.ids.index(0) == len(completion.ids) - 1 for completion in stopped)
+    rig.assert_ratio_is_one(*(((5, 6), completion) for completion in stopped))
+
+
+def test_a_new_version_does_not_use_the_old_ones_cache(rig):
+    request = Request(tuple(range(2, 302)), 1.0, 3, seed=0)
+    (before,) = rig.engine.generate([request])
+    tiny.disturb(rig.network, seed=2)
+    rig.engine.publish(2)
+    (after,) = rig.engine.generate([request])
+    assert after.version == 2
+    assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2)
+    rig.assert_ratio_is_one((request.prompt_ids, after))
+
+
+def test_choices_that_share_tokens_or_contain_each_other(rig):
+    choices = ("left", "left or right", "left or up", "down")
+    turns = rig.policy.reply(
+        [Call(HELLO, seed, "I move ", choices) for seed in range(64)], SamplingConfig(temperature=3)
+    )
+    assert {turn.reply for turn in turns} == {f"I move {choice}" for choice in choices}
+    assert {len(turn.completion.ids) for turn in turns} == {1, 2, 3}
+    chances = {turn.reply: torch.tensor(turn.completion.logprobs).sum().exp() for turn in turns}
+    assert sum(chances.values()) == pytest.approx(1, abs=1e-4)
+    assert rig.template.tokenizer.decode(turns[0].prompt_ids).endswith("assistant\nI move")
+    rig.assert_ratio_is_one(*((turn.prompt_ids, turn.completion) for turn in turns[:8]))
+
+
+def test_a_reply_is_cut_to_the_context_and_a_prompt_beyond_it_fails_alone(rig):
+    calls = [Call([{"role": "user", "content": "z" * length}], 0) for length in (495, 600)]
+    fits, overflows = rig.policy.reply(calls, SamplingConfig(max_tokens=64, ignore_eos=True))
+    assert len(fits.prompt_ids) + len(fits.completion.ids) == 512
+    assert overflows.cause == "context_overflow"
+
+
+def test_an_engine_that_keeps_its_old_weights_stops_the_run(rig, monkeypatch):
+    publisher = Publisher(rig.engine, rig.network, PROBE)
+    for version in (6, 7):
+        tiny.disturb(rig.network, 0.01, seed=version)
+        publisher.publish(version)
+    monkeypatch.setattr(rig.engine, "publish", lambda version: None)
+    tiny.disturb(rig.network, 0.01, seed=8)
+    with pytest.raises(ClawError, match=r"version 8.*version 7"):
+        publisher.publish(8)
+
+
+def test_old_weights_are_noticed_even_within_the_tolerance(rig, monkeypatch):
+    monkeypatch.setattr("claw.policy.publisher.MAX_GAP", {torch.float32: 10.0})
+    publisher = Publisher(rig.engine, rig.network, PROBE)
+    answers = rig.engine.generate(publisher._probes)
+    monkeypatch.setattr(rig.engine, "generate", lambda requests: answers)
+    publisher.publish(1)
+    publisher.publish(2)  # unchanged weights may give unchanged answers
+    tiny.disturb(rig.network, 0.01, seed=9)
+    with pytest.raises(ClawError, match=r"version 3.*version 2"):
+        publisher.publish(3)
+
+
+def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
+    rig = Rig(tmp_path, "transformers")
+    requests = [Request((5, 6, seed), 1.0, 2 + seed, seed) for seed in range(12)]
+    roomy = rig.engine.generate(requests)
+    config = compose(rig.settings)
+    config.engine = replace(config.engine, max_parallel_replies=3, cache_tokens=20)
+    cramped = type(rig.engine)(config, rig.network, tmp_path).generate(requests)
+    assert [completion.ids for completion in cramped] == [completion.ids for completion in roomy]
+    rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, cramped, strict=True)))

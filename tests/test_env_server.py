@@ -1,0 +1,124 @@
+import pytest
+
+import toys
+from claw.envs.pool import Pool
+from claw.envs.server import create_app
+
+
+@pytest.fixture
+def http():
+    return create_app(Pool(toys.TOYS, timeout_s=30)).test_client()
+
+
+def start(http, *names, kind="Counter"):
+    configs = {name: {"env_name": kind, "env_config": {}, "seed": 3} for name in names}
+    assert http.post("/environments", json={"ids2configs": configs}).json == {"success": True}
+    return http.post("/batch/reset", json={"ids2seeds": dict.fromkeys(names, 7)}).json["results"]
+
+
+def test_all_twelve_routes(http):
+    first, info = start(http, "a", "b", kind="sokoban")["a"]
+    assert (first["obs_str"][:3], first["choices"], info) == ("Box", ["up", "down", "left", "right"], {})
+    assert http.post("/reset/b", json={"seed": 7}).json == {"observation": first, "info": {}}
+
+    batched = http.post("/batch/step", json={"ids2actions": {"a": "I move up"}}).json["results"]["a"]
+    single = http.post("/step/b", json={"action": "I move up"}).json
+    assert batched == [single[key] for key in ("observation", "reward", "done", "info")]
+    assert (type(single["reward"]), type(single["done"]), single["info"]["llm_raw_response"]) == (
+        float,
+        bool,
+        "I move up",
+    )
+    assert set(single["info"]["metrics"]["turn_metrics"]) == {"action_is_valid", "action_is_effective"}
+    assert set(single["info"]["metrics"]["traj_metrics"]) == {"success"}
+
+    assert http.post("/batch/reward", json={"env_ids": ["a"]}).json == {"rewards": {"a": 0.0}}
+    assert http.get("/reward/b").json == {"reward": 0.0}
+    prompt = http.get("/system_prompt/b").json["system_prompt"]
+    assert "Sokoban" in prompt
+    assert http.post("/batch/system_prompt", json={"env_ids": ["a"]}).json == {"system_prompts": {"a": prompt}}
+
+    health = http.get("/health").json
+    assert (health["status"], health["active_services"], health["active_environments"]) == ("ok", ["sokoban"], 2)
+    assert http.delete("/close/b").json == {"status": "success"}
+    assert http.post("/batch/close", json={"env_ids": ["b", "a"]}).json == {"status": "success"}
+    assert http.get("/health").json["active_environments"] == 0
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/environments", {"ids2configs": {}}),
+        ("/batch/reset", {"ids2seeds": {}}),
+        ("/batch/step", {"ids2actions": {}}),
+        *((f"/batch/{name}", {"env_ids": []}) for name in ("reward", "system_prompt", "close")),
+    ],
+)
+def test_an_empty_batch_succeeds_and_a_malformed_one_is_a_400(http, route, body):
+    assert http.post(route, json=body).status_code == 200
+    (key,) = body
+    for data in ("{}", "[1]", "not json", "[" * 100_000, f'{{"{key}": 5}}'):
+        response = http.post(route, data=data)
+        assert (response.status_code, set(response.json)) == (400, {"error"})
+
+
+def test_single_routes_give_json_errors_with_the_right_status(http):
+    start(http, "a", "b")
+    http.post("/step/a", json={"action": "end"})
+    for response, status in [
+        (http.get("/nowhere"), 404),
+        (http.get("/batch/step"), 405),
+        (http.get("/reward/nobody"), 404),
+        (http.post("/reset/b", json={"seed": "x"}), 400),
+        (http.post("/step/b", json={"action": 3}), 400),
+        (http.post("/step/a", json={"action": "more"}), 409),
+        (http.post("/step/b", json={"action": "raise"}), 500),
+    ]:
+        assert response.status_code == status
+        assert response.json["error"]
+    assert http.post("/reset/a").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"env_name": "os.system"}, "one of"),
+        ("sokoban", "env_name"),
+        ({"env_name": "sokoban", "env_config": {"sise": 7}}, "Did you mean env_config.size"),
+        ({"env_name": "sokoban", "env_config": {"size": 10**6}}, "at most 64"),
+        ({"env_name": "sokoban", "env_config": {"size": "${oc.env:HOME}"}}, "may not hold"),
+        ({"env_name": "sokoban", "env_config": {"min_moves": 9}}, "max_moves"),
+    ],
+)
+def test_a_bad_config_is_explained_and_spares_its_batch(http, config, words):
+    alone = http.post("/environments", json={"ids2configs": {"bad": config}})
+    assert alone.status_code == 400
+    assert words in alone.json["error"]
+    mixed = http.post("/environments", json={"ids2configs": {"bad": config, "good": {"env_name": "sokoban"}}}).json
+    assert (mixed["success"], list(mixed["errors"])) == (False, ["bad"])
+    assert http.get("/health").json["active_environments"] == 1
+
+
+def test_six_of_eight_survive_when_one_raises_and_one_is_late():
+    http = create_app(Pool(toys.TOYS, timeout_s=2)).test_client()
+    start(http, *"abcdefgh")
+    answer = http.post(
+        "/batch/step", json={"ids2actions": dict.fromkeys("abcdef", "go") | {"g": "raise", "h": "hang"}}
+    ).json
+    toys.RELEASE.set()
+    assert {name: error["cause"] for name, error in answer["errors"].items()} == {"g": "env_error", "h": "timeout"}
+    assert [result[1:3] for result in answer["results"].values()] == [[1.0, False]] * 6 + [[0.0, True]] * 2
+    assert answer["results"]["g"][3]["metrics"]["traj_metrics"] == {"success": False}
+
+
+def test_odd_values_and_unknown_ids_fail_alone(http):
+    start(http, *"abc")
+    answer = http.post("/batch/step", json={"ids2actions": {"a": "go", "b": "nan", "c": "odd", "z": "go"}}).json
+    assert [error["cause"] for error in answer["errors"].values()] == ["bad_reward", "env_error", "unknown_id"]
+    assert answer["results"]["a"][0] == {"obs_str": "1"}
+
+
+def test_a_retried_step_never_moves_twice(http):
+    start(http, "a")
+    answers = [http.post("/step/a", json={"action": "go"}, headers={"Idempotency-Key": key}).json for key in "xxy"]
+    assert [answer["observation"]["obs_str"] for answer in answers] == ["1", "1", "2"]

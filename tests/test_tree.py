@@ -1,0 +1,129 @@
+"""The token tree against stock transformers, one unpacked sequence at a time."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny
+from claw.model import attention
+from claw.model.network import HEAD_ROWS
+from claw.model.row_trunk import RowTrunk
+from claw.model.tree import TokenTree
+from claw.model.tree_trunk import TreeTrunk
+from claw.records import Completion
+
+
+def ids(longest):
+    return st.lists(st.integers(2, 4), min_size=1, max_size=longest).map(tuple)  # few tokens, so that prefixes meet
+
+
+@st.composite
+def replies(draw):
+    stems = draw(st.lists(ids(20), min_size=1, max_size=3))
+    return [
+        reply(
+            draw(st.sampled_from(stems)) + draw(ids(4)),
+            draw(ids(6)),
+            draw(st.sampled_from([0.0, 0.6, 1.0])),
+            draw(st.sampled_from([None, (2, 3, 4, 9)])),
+        )
+        for _ in range(draw(st.integers(1, 8)))
+    ]
+
+
+def reply(prompt_ids, sampled, temperature=1.0, allowed=None):
+    return prompt_ids, Completion(
+        sampled, (0.0,) * len(sampled), temperature, 0, "stop", allowed and (allowed,) * len(sampled)
+    )
+
+
+def assert_agrees(network, stock, batch, tolerance=1e-4):
+    expected = torch.cat([tiny.stock_sampled(stock, *one) for one in batch])
+    weights = torch.linspace(0.5, 2, len(expected))
+    (weights * expected).sum().backward()
+    found = torch.full_like(expected, torch.nan)
+
+    def loss(targets, logprobs):
+        sampled = targets.sampled(logprobs).cpu()
+        found[targets.indices] = sampled.detach()
+        return (weights[targets.indices] * sampled).sum()
+
+    network.score(batch, loss)
+    assert torch.allclose(found, expected, atol=tolerance)
+    tiny.assert_same_gradient(tiny.take_gradient(network.model), tiny.take_gradient(stock), tolerance)
+
+
+def pair(folder, architecture, **options):
+    path = tiny.make_model(folder, architecture)
+    network = tiny.network_of(path, **options)
+    return network, tiny.stock_copy(network, path, folder / "adapter")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("chunk_tokens", [5, 1024])
+def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, architecture, chunk_tokens):
+    monkeypatch.setitem(attention.CALL_COST, "cpu", 8)  # several blocks, even in a small tree
+    monkeypatch.setattr(attention, "GATHER_COST", 1)
+    network, stock = pair(tmp_path, architecture, chunk_tokens=chunk_tokens)
+    assert isinstance(network.trunk, TreeTrunk)
+    given(replies())(lambda batch: assert_agrees(network, stock, batch))()
+
+
+FORKED = [
+    reply(tuple(range(2, 14)), (5, 6, 7)),
+    reply(tuple(range(2, 14)), (5, 8)),
+    reply((2, 3, 9), (4,), 0.7, (4, 5)),
+]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "gemma2", "granite", "lfm2", "mamba", "bloom"])
+def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, architecture):
+    layers = {"lora_layers": ["in_proj"]} if architecture == "mamba" else {}
+    network, stock = pair(tmp_path, architecture, **layers)
+    assert isinstance(network.trunk, RowTrunk) == ("own row" in said()) == (architecture != "gpt2")
+    assert_agrees(network, stock, FORKED)
+
+    prompt_ids, completion = FORKED[0]
+    cache = network.trunk.new_cache()
+    cursor = cache.add(prompt_ids)
+    for token, expected in zip(completion.ids, tiny.stock_logprobs(stock, *FORKED[0]), strict=True):
+        assert torch.allclose(network.logprobs(cache.states([cursor]), 1.0, None)[0], expected, atol=1e-4)
+        cursor = cache.add([token], cursor)
+
+
+@given(st.lists(ids(8), min_size=1, max_size=8))
+def test_a_tree_holds_each_distinct_prefix_once_and_a_node_sees_its_ancestors(sequences):
+    tree = TokenTree()
+    for sequence in sequences:
+        last = tree.add(sequence)[-1]
+        assert tuple(tree.tokens[node] for node in [*tree.ancestors(last), last]) == sequence
+    assert len(tree) == len({sequence[: n + 1] for sequence in sequences for n in range(len(sequence))})
+    for queries, keys in attention.cut_blocks(tree.parents, tree.depths, range(len(tree)), call_cost=0):
+        for query, row in zip(queries, attention.ancestry(tree.parents, queries, keys), strict=True):
+            assert [key for key, seen in zip(keys, row, strict=True) if seen] == [*tree.ancestors(query), query]
+
+
+def test_the_head_sees_only_reply_positions_and_the_model_one_chunk(model_path):
+    network = tiny.network_of(model_path, chunk_tokens=512)
+    head_rows, model_rows = [], []
+    network.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: model_rows.append(inputs[0].numel())
+    )
+
+    def loss(targets, logprobs):
+        head_rows.append(len(logprobs))
+        return targets.sampled(logprobs).sum()
+
+    computed = network.score([reply((7,) * 3000, (first,) * 50) for first in (2, 3, 4, 5)], loss)
+    assert computed == 3000 + 4 * 49
+    assert sum(head_rows) == 200
+    assert max(head_rows) <= HEAD_ROWS
+    assert max(model_rows) <= 512
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
+def test_the_tree_agrees_on_a_gpu(tmp_path, dtype, tolerance):
+    assert_agrees(*pair(tmp_path, "qwen3", chunk_tokens=5, device="cuda", dtype=dtype), FORKED, tolerance)

@@ -1,0 +1,108 @@
+"""Tiny models, made on the spot, and plain references to check claw against."""
+
+import torch
+import transformers
+from peft import PeftModel
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from claw.config.schema import HardwareConfig, ModelConfig
+from claw.model.loading import load_network
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+CORPUS = [
+    "hello he llo You play Sokoban. Push each box onto a target. Move up, down, left or right. system user assistant",
+    "Box 1 up 2 left. Target 1 down of box. I move right Hint: I should move left.",
+]
+SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    "llama": SHAPE | HEADS,
+    "qwen2": SHAPE | HEADS,
+    "qwen3": SHAPE | HEADS,
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
+    "mistral": SHAPE | HEADS | {"sliding_window": 6},
+    "gemma2": SHAPE | HEADS | {"sliding_window": 6, "final_logit_softcapping": 2.0},
+    "granite": SHAPE | HEADS | {"logits_scaling": 3.0},
+    "lfm2": SHAPE | HEADS | {"layer_types": ["conv", "full_attention"]},
+    "mamba": SHAPE | {"state_size": 4},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+}
+
+
+def make_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<|end|>", "<|start|>"], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def make_model(folder, architecture="llama", seed=0, **changes):
+    tokenizer = make_tokenizer()
+    tokenizer.save_pretrained(folder)
+    special = {"eos_token_id": 0, "bos_token_id": 1, "pad_token_id": None}
+    settings = (
+        {"vocab_size": len(tokenizer), "initializer_range": 0.15} | special | ARCHITECTURES[architecture] | changes
+    )
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(architecture, **settings)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def network_of(path, chunk_tokens=1024, trained=True, device="cpu", dtype="float32", **model):
+    hardware = HardwareConfig("test", device, dtype, micro_batch_tokens=chunk_tokens)
+    network = load_network(ModelConfig(path, **{"lora_rank": 4, "lora_alpha": 8} | model), hardware, adapter_seed=0)
+    if trained:
+        disturb(network)
+    return network
+
+
+@torch.no_grad()
+def disturb(network, scale=0.05, seed=1):
+    """Stands in for training: a fresh adapter changes nothing."""
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in network.trainable():
+        parameter += scale * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+
+
+def stock_copy(network, path, folder):
+    """The same weights in unmodified transformers and PEFT."""
+    network.save_adapter(folder)
+    base = transformers.AutoModelForCausalLM.from_pretrained(path, attn_implementation="eager")
+    return PeftModel.from_pretrained(base, folder, is_trainable=True).eval()
+
+
+def stock_logprobs(model, prompt_ids, completion):
+    """[ids, vocabulary], from one unpacked sequence. Tokens that were not allowed are at -inf."""
+    logits = model(input_ids=torch.tensor([prompt_ids + completion.ids])).logits[0, len(prompt_ids) - 1 : -1]
+    mask = torch.full_like(logits, -torch.inf if completion.allowed else 0.0)
+    for position, allowed in enumerate(completion.allowed or ()):
+        mask[position, list(allowed)] = 0
+    return (logits / (completion.temperature or 1) + mask).log_softmax(-1)
+
+
+def stock_sampled(model, prompt_ids, completion):
+    return stock_logprobs(model, prompt_ids, completion)[range(len(completion.ids)), list(completion.ids)]
+
+
+def take_gradient(model):
+    """As one vector. It is then cleared."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    gradient = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+    model.zero_grad()
+    return gradient.cpu()
+
+
+def assert_same_gradient(found, expected, tolerance=1e-4):
+    assert expected.norm() > 0
+    assert (found - expected).norm() <= tolerance * expected.norm()

@@ -1,0 +1,84 @@
+"""Small environments, most of them with a fault to inject."""
+
+import threading
+from dataclasses import dataclass
+from typing import ClassVar
+
+from claw.envs import Environment, Observation, Transition
+from claw.envs.sokoban import Sokoban
+
+RELEASE = threading.Event()
+
+
+class Counter(Environment):
+    """Counts its steps, and misbehaves when the reply says so."""
+
+    system_prompt = "Count."
+
+    def reset(self, seed):
+        self.count = 0
+        return Observation(f"task {seed}")
+
+    def step(self, reply):
+        self.count += 1
+        if reply == "raise":
+            raise RuntimeError("broken")
+        if reply == "hang":
+            RELEASE.wait(20)
+        info = {"odd": object()} if reply == "odd" else {}
+        return Transition(
+            Observation(str(self.count)), float("nan") if reply == "nan" else 1.0, reply == "end", info=info
+        )
+
+
+@dataclass
+class Flaky(Sokoban):
+    """Raises after it has moved, at the steps that a test lists."""
+
+    steps: ClassVar = []
+    fail_at: ClassVar = set()
+
+    def step(self, reply):
+        result = super().step(reply)
+        self.steps.append(reply)
+        if len(self.steps) in self.fail_at:
+            raise RuntimeError("a passing fault")
+        return result
+
+
+@dataclass
+class Constant(Sokoban):
+    def step(self, reply):
+        return Transition(self._observe(), 0.5, done=True)
+
+
+@dataclass
+class Exam(Sokoban):
+    """Ten tasks: four are solved by any reply, and two are too long to read."""
+
+    def reset(self, seed):
+        self.task = seed % 10
+        return Observation(f"task {self.task}" + " z" * 500 * (self.task >= 8))
+
+    def step(self, reply):
+        return Transition(Observation("over"), float(self.task < 4), done=True, success=self.task < 4)
+
+
+@dataclass
+class Copy(Sokoban):
+    """Name the direction shown. No constant reply gets over a quarter."""
+
+    def reset(self, seed):
+        self.answer = ("up", "down", "left", "right")[seed % 4]
+        return Observation(self.answer, ("up", "down", "left", "right"), "I move ")
+
+    def step(self, reply):
+        right = reply.endswith(self.answer)
+        return Transition(Observation("over"), float(right), done=True, success=right)
+
+
+TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Constant, Exam, Copy)}
+
+
+def playing(name):
+    return f"env._target_={TOYS[name]}", f"env.name={name}"
