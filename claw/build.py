@@ -33,7 +33,7 @@ PROBE_TEXT = "Tell me what happens next, please."
 
 
 @contextmanager
-def build(config: Config, started: float | None = None, make_tasks: type[Tasks] = Tasks) -> Iterator[Loop]:
+def build(config: Config, make_tasks: type[Tasks] = Tasks, started: float | None = None) -> Iterator[Loop]:
     started = started or time.monotonic()
     registry.check(config.env._target_, config.env.options)
     scorer = instantiate(config.reward, "reward")
@@ -48,10 +48,11 @@ def build(config: Config, started: float | None = None, make_tasks: type[Tasks] 
             *(config.method.name, config.env.name, config.hardware.name, config.engine.name, config.model.path),
             folder.path,
         )
+        tasks = make_tasks(envs, config)
         network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"))
         learner = Learner(network, template, config.method, config.train, _load_teacher(config, template))
         engine = stack.enter_context(closing(locate(config.engine._target_)(config, network, folder.path)))
-        source = Rollouts(config, Policy(engine, template, network.context_tokens), envs, make_tasks(envs, config))
+        source = Rollouts(config, Policy(engine, template, network.context_tokens), envs, tasks)
         publisher = Publisher(engine, network, template.encode(PROBE_TEXT)[:8])
         yield Loop(config, source, scorer, learner, publisher, Tracker(folder, plain, template, hardware, started))
 

@@ -18,7 +18,7 @@ def run(composed: DictConfig) -> None:
     started, config = time.monotonic(), checked(composed)
     from claw.build import build  # torch takes seconds to import, so a mistake is reported first
 
-    with build(config, started) as loop, polite_interrupts() as stop_requested:
+    with build(config, started=started) as loop, polite_interrupts() as stop_requested:
         loop.run(stop_requested)
         if stop_requested():
             sys.exit(INTERRUPTED)

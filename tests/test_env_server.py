@@ -18,7 +18,7 @@ def start(http, *names, kind="Counter"):
 
 def test_all_twelve_routes(http):
     first, info = start(http, "a", "b", kind="sokoban")["a"]
-    assert (first["obs_str"][:3], first["choices"], info) == ("Box", ["up", "down", "left", "right"], {})
+    assert (first["obs_str"][:3], first["choices"], info) == ("Tar", ["up", "down", "left", "right"], {})
     assert http.post("/reset/b", json={"seed": 7}).json == {"observation": first, "info": {}}
 
     batched = http.post("/batch/step", json={"ids2actions": {"a": "I move up"}}).json["results"]["a"]

@@ -8,7 +8,8 @@ import torch
 import tiny
 from claw.config.schema import Distillation, MethodConfig, ModelConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.learner import Learner, learning_rate
+from claw.learn.learner import Learner
+from claw.learn.optimizers import Muon, learning_rate
 from claw.model.loading import load_template
 from claw.records import Completion, Turn
 
@@ -157,6 +158,21 @@ def test_a_gradient_that_is_not_finite_is_not_applied(make_learner, make_turn):
     with pytest.raises(ClawError, match="not finite"):
         learner.update([make_turn((5,), -float("inf"))], 1)
     assert all(parameter.isfinite().all() for parameter in learner.parameters)
+
+
+def test_muon_matches_torchs_own():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.zeros(shape)) for shape in ((4, 32), (4, 32), (48, 4))]
+    theirs = [torch.nn.Parameter(parameter.detach().clone()) for parameter in ours]
+    settings = {"lr": 0.1, "momentum": 0.8, "weight_decay": 0.5}
+    optimizers = Muon(ours, dict(settings)), torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **settings)
+    for _ in range(4):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn(one.shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one - other).norm() < 0.04 * other.norm()  # torch's works in bf16
 
 
 def test_the_schedule_has_its_own_horizon():

@@ -26,7 +26,7 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     tasks, envs = source._tasks, source._envs
     trained = {start.text for step in range(4) for start in envs.reset(tasks.training(step))}
     tested = [start.text for start in envs.reset(tasks.evaluation)]
-    assert len(tested) == len(set(tested)) > 15
+    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 67}[view]  # a fifth
     assert len(trained) > 70
     assert not trained & set(tested)
 
@@ -66,7 +66,7 @@ def test_overflows_stay_in_the_denominator(open_loop):
 
 def test_an_environment_with_nothing_to_hold_out_says_what_to_do(open_loop):
     with pytest.raises(ClawError, match=r"eval\.split=train"):
-        open_loop(*toys.playing("Copy"), "eval.held_out_share=0").evaluate()
+        open_loop(*toys.playing("Copy"), "eval.held_out_share=0")
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def locate(target: str) -> Any:
 def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
     """A dataclass has its options checked against its fields' types and bounds."""
     try:
-        return typed(kind, options, prefix) if is_dataclass(kind) else kind(**options)
+        return typed(cast(Any, kind), options, prefix) if is_dataclass(kind) else kind(**options)
     except (TypeError, ValueError) as error:
         raise ClawError(f"{kind.__name__} refuses its options: {error}") from error
 

@@ -36,7 +36,7 @@ def _reworded(error: Exception) -> ClawError:
     cause = error.__cause__ or error
     if isinstance(cause, OmegaConfBaseException):
         return explain(cause, _known_keys())
-    return ClawError(f"{first_line(error)}. Arguments look like key=value; --help has examples.")
+    return ClawError(f"{first_line(error).rstrip('.')}. Arguments look like key=value; --help has examples.")
 
 
 def _known_keys() -> list[str]:

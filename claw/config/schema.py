@@ -22,6 +22,11 @@ class Distillation(StrEnum):
     sampled_token = "sampled_token"
 
 
+class Optimizer(StrEnum):
+    adamw = "adamw"
+    muon = "muon"
+
+
 class Split(StrEnum):
     test = "test"
     validation = "validation"
@@ -127,6 +132,7 @@ class SamplingConfig:
 
 @dataclass
 class TrainConfig:
+    optimizer: Optimizer = Optimizer.adamw
     lr: float = number(5e-4, at_least=0)
     warmup_steps: int = number(0, at_least=0)
     decay_steps: int | None = number(None, at_least=1)

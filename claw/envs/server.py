@@ -4,8 +4,8 @@ import ipaddress
 import logging
 from typing import Any
 
-import waitress
 from flask import Flask, Response, abort, jsonify, request
+from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from claw.config.schema import ServerConfig
@@ -118,7 +118,7 @@ def _body() -> dict[str, Any]:
 
 def _field(name: str, kind: type) -> Any:
     value = _body().get(name)
-    wanted = {dict: "an object", list: "a list", str: "a string"}[kind]
+    wanted = {"dict": "an object", "list": "a list", "str": "a string"}[kind.__name__]
     return value if isinstance(value, kind) else abort(400, f"The body needs '{name}', {wanted}.")
 
 
@@ -158,4 +158,4 @@ def serve(config: ServerConfig) -> None:
     if not ipaddress.ip_address(host).is_loopback:
         log.warning("The server has no authentication: anyone who reaches %s can use it.", host)
     log.info("Serving %s at http://%s:%d", ", ".join(sorted(pool.kinds)), f"[{host}]" if ":" in host else host, port)
-    waitress.create_server(create_app(pool), sockets=[listener], threads=8).run()
+    create_server(create_app(pool), sockets=[listener], threads=8).run()

@@ -16,7 +16,8 @@ def pack_observation(observation: Observation) -> dict[str, Any]:
 
 def unpack_observation(packed: dict[str, Any]) -> Observation:
     extras = {name: packed[name] for name in EXTRAS if name in packed}
-    return Observation(packed["obs_str"], **extras | {"choices": tuple(packed.get("choices", ()))})
+    extras["choices"] = tuple(packed.get("choices", ()))
+    return Observation(packed["obs_str"], **extras)
 
 
 def pack_step(step: Transition, reply: str) -> list[Any]:

@@ -11,13 +11,13 @@ import torch
 from claw.config.schema import MethodConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.batch import Batch
+from claw.learn.optimizers import learning_rate, make_optimizer
 from claw.learn.teacher import Teacher, with_hint
 from claw.model.network import Network, Reply
 from claw.model.template import Template
 from claw.records import Metrics, Turn
 
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
-FINAL_LR_SHARE = 0.1
 
 
 class Learner:
@@ -28,9 +28,7 @@ class Learner:
         self.base = Teacher(network)
         self.teacher = Teacher(teacher or network)
         self.parameters = network.trainable()
-        self.optimizer = torch.optim.AdamW(
-            self.parameters, betas=(train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True
-        )
+        self.optimizer = make_optimizer(self.parameters, train)
 
     def update(self, turns: Sequence[Turn], step: int) -> Metrics:
         metrics = self.backward(turns)
@@ -86,10 +84,3 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer, "teacher": self.teacher, "base": self.base}
-
-
-def learning_rate(train: TrainConfig, step: int) -> float:
-    """Up in a line, then down in a line. It never reads `steps`, so a run can be extended."""
-    rising = min(1.0, step / train.warmup_steps) if train.warmup_steps else 1.0
-    falling = max(FINAL_LR_SHARE, 1 - (step - 1) / train.decay_steps) if train.decay_steps else 1.0
-    return train.lr * rising * falling

@@ -19,11 +19,11 @@ def project(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return projected if bias is None else projected + bias
 
 
-def speed_up(model: nn.Module) -> None:
+def speed_up(model: Any) -> None:
     for module in model.modules():
         if type(module) is lora.Linear and type(module.base_layer) is nn.Linear:
             base, down, up = module.base_layer, module.lora_A["default"], module.lora_B["default"]
-            module.forward = partial(_lora_forward, module, base.weight, base.bias, down.weight, up.weight)  # type: ignore[method-assign]
+            module.forward = partial(_lora_forward, module, base.weight, base.bias, down.weight, up.weight)
 
 
 def _lora_forward(layer: Any, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:

@@ -1,8 +1,12 @@
-"""Which tasks are trained on, and which are held out. The split goes by content, so no seed can leak a task."""
+"""Which tasks are trained on, and which are held out. The split goes by content, so no seed can leak a task.
 
+A hash gives each observation a place on a line: the low end is for testing, the high end for validation.
+The cuts are set on a survey of the environment's tasks, so that a small environment gets its exact shares.
+"""
+
+import math
 import random
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import islice
 
 from claw.config.schema import Config, Split
@@ -12,51 +16,56 @@ from claw.errors import ClawError
 from claw.records import Failure
 from claw.seeds import SEED_LIMIT, derive_seed
 
-SCAN_BATCH = 128
-SCAN_PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
+SURVEYED = 256  # distinct tasks that set the cuts
+PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
 
 
 class Tasks:
     def __init__(self, envs: RemoteEnvs, config: Config) -> None:
         self._envs, self._eval = envs, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
+        share = self._eval.held_out_share
+        survey = self._survey(max(SURVEYED, math.ceil(1.5 * self._eval.episodes / (share or 1))))
+
+        places = sorted(_place(start) for start, _ in survey[:SURVEYED])
+        held_out = round(share * len(places))
+        self._last_test = places[held_out - 1] if held_out else -1
+        # Validation tasks are set apart only in a run that evaluates on them.
+        self._first_validation = places[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
+
+        # The same distinct tasks in every run, whatever its seed.
+        self.evaluation = [seed for start, seed in survey if self.split_of(start) is self._eval.split]
+        del self.evaluation[self._eval.episodes :]
+        if not self.evaluation:
+            raise _none_found(self._eval.split)
 
     def split_of(self, observation: Observation) -> Split:
-        """Validation tasks are set apart only for a run that evaluates on them. Test tasks always are."""
-        place = derive_seed("split", observation.content) / SEED_LIMIT
-        if place < self._eval.held_out_share:
+        place = _place(observation)
+        if place <= self._last_test:
             return Split.test
-        if self._eval.split is Split.validation and place >= 1 - self._eval.held_out_share:
-            return Split.validation
-        return Split.train
+        return Split.validation if place >= self._first_validation else Split.train
 
     def training(self, step: int) -> list[int]:
         """The seeds of a step's tasks."""
-        chosen: list[int] = []
         starts = self._starts(derive_seed(self._seed, "tasks", step), batch=2 * self._per_step)
-        for seed, start in islice(starts, SCAN_PATIENCE + 8 * self._per_step):
-            if start is not None and self.split_of(start) is Split.train:
-                chosen.append(seed)
-                if len(chosen) == self._per_step:
-                    return chosen
-        raise self._none_found(Split.train)
+        seeds = (
+            seed for start, seed in islice(starts, PATIENCE * self._per_step) if self.split_of(start) is Split.train
+        )
+        if len(chosen := list(islice(seeds, self._per_step))) < self._per_step:
+            raise _none_found(Split.train)
+        return chosen
 
-    @cached_property
-    def evaluation(self) -> list[int]:
-        """The seeds of up to `eval.episodes` distinct tasks: the same in every run, whatever its seed."""
-        found: dict[str, int] = {}
+    def _survey(self, wanted: int) -> list[tuple[Observation, int]]:
+        found: dict[str, tuple[Observation, int]] = {}
         fruitless = 0
-        for seed, start in self._starts(derive_seed("evaluation"), SCAN_BATCH):
-            fruitless += 1
-            if start is not None and self.split_of(start) is self._eval.split and start.content not in found:
-                found[start.content], fruitless = seed, 0
-            if len(found) == self._eval.episodes or fruitless == SCAN_PATIENCE:
+        for start, seed in self._starts(derive_seed("survey"), batch=128):
+            fruitless = fruitless + 1 if start.content in found else 0
+            found.setdefault(start.content, (start, seed))
+            if len(found) == wanted or fruitless == PATIENCE:
                 break
-        if not found:
-            raise self._none_found(self._eval.split)
         return list(found.values())
 
-    def _starts(self, stream: int, batch: int) -> Iterator[tuple[int, Observation | None]]:
+    def _starts(self, stream: int, batch: int) -> Iterator[tuple[Observation, int]]:
         rng = random.Random(stream)
         while True:
             seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
@@ -64,10 +73,17 @@ class Tasks:
             failures = [start for start in starts if isinstance(start, Failure)]
             if len(failures) == batch:
                 raise ClawError(f"The environment could not start any of {batch} episodes: {failures[0].detail}")
-            yield from ((seed, None if isinstance(s, Failure) else s) for seed, s in zip(seeds, starts, strict=True))
+            yield from (
+                (start, seed) for start, seed in zip(starts, seeds, strict=True) if isinstance(start, Observation)
+            )
 
-    def _none_found(self, split: Split) -> ClawError:
-        return ClawError(
-            f"The environment has too few different first observations: none falls in the {split} split. "
-            "To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
-        )
+
+def _place(observation: Observation) -> int:
+    return derive_seed("split", observation.content)
+
+
+def _none_found(split: Split) -> ClawError:
+    return ClawError(
+        f"The environment has too few different first observations: none falls in the {split} split. "
+        "To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
+    )

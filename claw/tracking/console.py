@@ -35,7 +35,7 @@ def show_logs() -> None:
 class Display:
     def __init__(self, steps: int, split: str) -> None:
         self._steps = steps
-        self._label = {"test": "held-out", "train": "training-task"}.get(split, split)
+        self._label = {"test": "held-out", "train": "seen"}.get(split, split)
         columns = TextColumn("step"), MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}")
         self._progress = Progress(*columns, console=console, transient=True, refresh_per_second=1)
         self._task = self._progress.add_task("", total=steps)

@@ -23,7 +23,7 @@ def diagnose(history: Sequence[dict[str, Any]], config: dict[str, Any]) -> dict[
     if not recent:
         return findings
     struggling = mean("rollout/success") < 0.9
-    if struggling and mean("turns/trained") == 0:
+    if struggling and not any(mean(f"signal/{case}") for case in ("both", "hint_only", "rl_only")):
         findings["no_signal"] = (
             "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
             "or turns need verdicts or hints that the method uses."

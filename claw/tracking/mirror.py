@@ -63,6 +63,7 @@ class WandbMirror:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
+        wandb.teardown()  # a failed start keeps its id in use
         return wandb.init(
             mode=mode,
             id=self._id,

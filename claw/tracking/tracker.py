@@ -35,7 +35,7 @@ class Tracker:
     def __init__(
         self, folder: RunFolder, config: dict[str, Any], template: Template, hardware: dict[str, Any], started: float
     ) -> None:
-        self._folder, self._config, self._template, self._hardware = folder, config, template, hardware
+        self.folder, self._config, self._template, self._hardware = folder, config, template, hardware
         self._started = started
         self._timings: Metrics = {}
         self._warned: set[str] = set()
@@ -43,21 +43,21 @@ class Tracker:
 
     def resume(self, learner: Saved) -> int | None:
         """Goes back to the newest whole checkpoint, and gives its step."""
-        step = self._folder.checkpoints.latest()
+        step = self.folder.checkpoints.latest()
         if step is not None:
-            learner.load(self._folder.checkpoints.path(step))
+            learner.load(self.folder.checkpoints.path(step))
             log.info("Resuming from step %d.", step)
-        for file in (self._folder.metrics_file, self._folder.episodes_file):
+        for file in (self.folder.metrics_file, self.folder.episodes_file):
             cut_rows(file, -1 if step is None else step)
-        self.history = self._folder.metrics()
+        self.history = self.folder.metrics()
         self._started -= self.history[-1]["time/total"] if self.history else 0
         return step
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._folder.write_config(self._config)
+        self.folder.write_config(self._config)
         self._summarise("running")
-        self._mirror = WandbMirror(self._folder.path, self._config)
+        self._mirror = WandbMirror(self.folder.path, self._config)
         self._display = Display(self._config["steps"], self._config["eval"]["split"])
         status, error = "failed", None
         try:
@@ -91,17 +91,17 @@ class Tracker:
             episodes += measures.episode_rows(some, step, kind, self._template)
         row |= self._timings | {"time/total": time.monotonic() - self._started}
         self._timings = {}
-        append_rows(self._folder.episodes_file, episodes)
-        append_rows(self._folder.metrics_file, [row])
+        append_rows(self.folder.episodes_file, episodes)
+        append_rows(self.folder.metrics_file, [row])
         self.history.append(row)
         self._mirror.log(row, episodes)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
 
     def save(self, step: int, learner: Saved) -> None:
-        checkpoints = self._folder.checkpoints
+        checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
-        with replacing(self._folder.adapter) as draft:
+        with replacing(self.folder.adapter) as draft:
             shutil.copytree(checkpoints.path(step) / "adapter", draft)
         checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores())
         self._summarise("running")
@@ -130,18 +130,18 @@ class Tracker:
             "hardware": self._hardware,
             "versions": versions(),
         }
-        self._folder.write_summary(summary)
+        self.folder.write_summary(summary)
         return summary
 
     def _conclude(self, status: str) -> None:
-        scores, path = self._scores(), self._folder.path
+        scores, path = self._scores(), self.folder.path
         if status == "interrupted":
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
             return
         first, last = min(scores), max(scores)
         if first != last:
             evaluated = [
-                row for row in self._folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)
+                row for row in self.folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)
             ]
             self._display.compare(*([row for row in evaluated if row["step"] == step] for step in (first, last)))
         took = duration(time.monotonic() - self._started)

@@ -1,9 +1,11 @@
+# @package _global_
 defaults:
-  - /types/hardware@_here_
+  - /types/hardware@hardware
   - override /engine: vllm
   - override /model: qwen3_1_7b
 
-name: gpu
-device: cuda
-dtype: bfloat16
-micro_batch_tokens: 2048
+hardware:
+  name: gpu
+  device: cuda
+  dtype: bfloat16
+  micro_batch_tokens: 2048

@@ -10,22 +10,20 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, Workload, reward
+from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOADS, Workload, reward
 
 
 class Stopwatch(TrainerCallback):
     def __init__(self) -> None:
         self.seconds: list[float] = []
-        self.tokens: list[int] = []
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.started = time.perf_counter()
 
-    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_step_end(self, *_: Any, **__: Any) -> None:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
         self.seconds.append(time.perf_counter() - self.started)
-        self.tokens.append(state.num_input_tokens_seen - sum(self.tokens))
 
 
 def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str, Any]:
@@ -46,7 +44,14 @@ def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str
     return {"prompt_ids": starts, "completion_ids": merged, "logprobs": None, "env_mask": written}
 
 
-def measure(workload: Workload, steps: int, micro_batch: int) -> dict[str, Any]:
+def measure(name: str, steps: int, micro_batch: int) -> dict[str, Any]:
+    workload, tokens = WORKLOADS[name], []
+
+    def rewards(prompts: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
+        starts = trainer.processing_class.apply_chat_template(prompts, add_generation_prompt=True)["input_ids"]
+        tokens.append(sum(map(len, [*starts, *completion_ids])))
+        return [reward(str(ids)) for ids in completion_ids]
+
     prompts = [
         [
             {"role": "system", "content": workload.system(task)},
@@ -76,13 +81,14 @@ def measure(workload: Workload, steps: int, micro_batch: int) -> dict[str, Any]:
             report_to="none",
             disable_tqdm=True,
         )
-        GRPOTrainer(
+        trainer = GRPOTrainer(
             model=MODEL,
             args=settings,
             train_dataset=Dataset.from_dict({"prompt": prompts}),
-            reward_funcs=lambda completion_ids, **_: [reward(str(ids)) for ids in completion_ids],
+            reward_funcs=rewards,
             peft_config=LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear"),
             rollout_func=(lambda *given: play_turns(workload, *given)) if workload.turns > 1 else None,
             callbacks=[stopwatch],
-        ).train()
-    return {"seconds": stopwatch.seconds, "tokens": stopwatch.tokens}
+        )
+        trainer.train()
+    return {"seconds": stopwatch.seconds, "tokens": tokens[-1]}

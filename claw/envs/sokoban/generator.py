@@ -2,8 +2,9 @@
 
 import random
 from contextlib import suppress
+from functools import lru_cache
 
-from claw.envs.sokoban.board import Board
+from claw.envs.sokoban.board import Board, Cell
 from claw.envs.sokoban.solver import TooHardError, solve
 
 ATTEMPTS = 200
@@ -17,13 +18,10 @@ def generate(seed: int, size: int, boxes: int, inner_walls: int, min_moves: int,
     inside = [(row, column) for row in range(1, size - 1) for column in range(1, size - 1)]
     for _ in range(ATTEMPTS):
         floor = rng.sample(inside, len(inside) - inner_walls)
-        room, targets = frozenset(floor), frozenset(floor[:boxes])
-        solved = [Board(size, room, targets, targets, player) for player in floor[boxes:]]
-        found = [board for layer in _backwards(solved, max_moves, rng)[min_moves - 1 :] for board in layer]
+        found = _backwards(size, frozenset(floor), frozenset(floor[:boxes]), min_moves, max_moves)
         for board in rng.sample(found, min(CHECKS, len(found))):
-            # The beam may have missed a shorter way.
             with suppress(TooHardError):
-                if not board.placed and len(solve(board) or ()) >= min_moves:
+                if len(solve(board) or ()) >= min_moves:  # the beam may have missed a shorter way
                     return board
     raise ValueError(
         f"no {size}x{size} board with {boxes} box(es) and a solution of {min_moves} to {max_moves} moves was found. "
@@ -31,15 +29,19 @@ def generate(seed: int, size: int, boxes: int, inner_walls: int, min_moves: int,
     )
 
 
-def _backwards(solved: list[Board], depth: int, rng: random.Random) -> list[list[Board]]:
-    """Item i holds boards that i + 1 moves can solve."""
-    seen, layers = set(solved), [solved]
-    while len(layers) <= depth and layers[-1]:
-        earlier = dict.fromkeys(before for board in layers[-1] for before in board.predecessors())
+@lru_cache(maxsize=64)
+def _backwards(size: int, floor: frozenset[Cell], targets: frozenset[Cell], fewest: int, most: int) -> list[Board]:
+    """Boards with no box on a target, reached in `fewest` to `most` moves back."""
+    rng = random.Random(0)
+    layer = [Board(size, floor, targets, targets, player) for player in sorted(floor - targets)]
+    seen, found = set(layer), []
+    for moves in range(1, most + 1):
+        earlier = dict.fromkeys(before for board in layer for before in board.predecessors())
         layer = [board for board in earlier if board not in seen]
         seen.update(layer)
         if len(layer) > BEAM:
             rng.shuffle(layer)
             layer = sorted(layer, key=lambda board: board.placed)[:BEAM]
-        layers.append(layer)
-    return layers[1:]
+        if moves >= fewest:
+            found += [board for board in layer if not board.placed]
+    return found

@@ -17,8 +17,11 @@ def _symbol(board: Board, cell: Cell) -> str:
 
 
 def relative(board: Board) -> str:
-    """Such as "Box 1 up 2 left. Target 1 up of box." The outer walls are not shown."""
-    return " ".join(f"{thing} {_directions(offset)}{origin}." for thing, offset, origin in layout(board))
+    """Such as "Target 1 up of box. Box 1 up 2 left". The outer walls are not shown.
+
+    What varies most comes last, so that boards share as many tokens as they can.
+    """
+    return ". ".join(f"{thing} {_directions(offset)}{origin}" for thing, offset, origin in reversed(layout(board)))
 
 
 def layout(board: Board) -> list[tuple[str, Cell, str]]:

@@ -1,0 +1,21 @@
+"""A workload as an environment: random words of exact lengths."""
+
+from dataclasses import dataclass
+
+from bench.workloads import WORKLOADS, reward
+from claw.envs import Environment, Observation, Transition
+
+
+@dataclass
+class Babble(Environment):
+    workload: str
+
+    def reset(self, seed: int) -> Observation:
+        self.task, self.turn = seed, 0
+        self.system_prompt = WORKLOADS[self.workload].system(seed)
+        return Observation(WORKLOADS[self.workload].observation(seed, 0))
+
+    def step(self, reply: str) -> Transition:
+        self.turn += 1
+        text = WORKLOADS[self.workload].observation(self.task, self.turn, reply)
+        return Transition(Observation(text), reward(reply), done=False)

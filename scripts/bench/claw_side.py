@@ -1,0 +1,77 @@
+"""Times whole steps of claw's real loop, with its environment server, on one workload."""
+
+import tempfile
+import time
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOADS, words
+from claw.build import build
+from claw.config.compose import compose
+from claw.config.schema import Config, Split
+from claw.records import Completion, Turn
+from claw.sources.tasks import Tasks
+
+
+class NumberedTasks(Tasks):
+    """The tasks that TRL gets, in the same order."""
+
+    def __init__(self, envs: Any, config: Config) -> None:
+        self._per_step = config.train.tasks_per_step
+        self.evaluation = []
+
+    def split_of(self, observation: Any) -> Split:
+        return Split.train
+
+    def training(self, step: int) -> list[int]:
+        return list(range((step - 1) * self._per_step, step * self._per_step))
+
+
+def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
+    workload = WORKLOADS[name]
+    config = compose(
+        [
+            *("method=rl", "engine=transformers", f"model.path={MODEL}", f"steps={steps}", f"run_dir={folder}"),
+            *(f"model.lora_rank={LORA_RANK}", f"model.lora_alpha={LORA_ALPHA}", f"train.lr={LEARNING_RATE}"),
+            *(f"train.tasks_per_step={workload.tasks * scale}", f"train.episodes_per_task={workload.group_size}"),
+            *(f"sampling.max_tokens={workload.reply_tokens}", "sampling.ignore_eos=true", "wandb.mode=disabled"),
+        ]
+    )
+    playing = {"max_turns": workload.turns, "history_turns": None, "options": {"workload": name}}
+    config.env = replace(config.env, _target_="bench.babble.Babble", name="babble", **playing)
+    return config
+
+
+def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale), NumberedTasks) as loop:
+        loop.run(stop_requested=lambda: False)
+        rows = loop.tracker.history[1:]
+        episodes = [episode["turns"] for episode in loop.tracker.folder.episodes() if episode["step"] == steps]
+    if any(row["turns/trained"] != row["turns/received"] for row in rows):
+        raise RuntimeError("Some turns were not trained on, so the two sides did not do the same work.")
+    return {
+        "seconds": [row["time/step"] for row in rows],
+        "phases": {phase: [row[f"time/{phase}"] for row in rows] for phase in ("sample", "train", "publish")},
+        "tokens": sum(turns[-1]["prompt_tokens"] + len(turns[-1]["ids"]) for turns in episodes),
+        "tokens_computed": rows[-1]["train/tokens_computed"],
+        "logprob_gap": max(row["train/logprob_gap"] for row in rows),
+    }
+
+
+def measure_long_prefix(steps: int, turns: int, prefix_tokens: int = 6000, turn_tokens: int = 100) -> dict[str, Any]:
+    """The learner alone. Every token behind the prefix is trained on. The warm-up has a tenth of the prefix."""
+    with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder), NumberedTasks) as loop:
+        encode, seconds = loop.learner.template.encode, []
+        for step in range(1, steps + 2):
+            prefix = encode(words(prefix_tokens if step > 1 else prefix_tokens // 10, f"prefix {step}"))
+            replies = [encode(words(turn_tokens + 1, f"{step} {turn}"))[1:] for turn in range(turns)]
+            completions = [Completion(ids, (-10.0,) * len(ids), 1.0, 0, "length") for ids in replies]
+            batch = [Turn([], prefix, completion, "", advantage=-1.0) for completion in completions]
+            started = time.perf_counter()
+            loop.learner.update(batch, step)
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - started)
+    return {"seconds": seconds}

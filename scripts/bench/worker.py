@@ -1,0 +1,35 @@
+"""Runs one measurement in a process of its own, so that memory and threads are its alone."""
+
+import json
+import pkgutil
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+
+def measure(function: str, **arguments: Any) -> dict[str, Any]:
+    print(f"{function} {arguments}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "result.json"
+        command = [sys.executable, "-m", "bench.worker", function, json.dumps(arguments), str(result)]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        if done.returncode:
+            sys.exit(f"{function} failed with status {done.returncode}:\n{done.stdout[-3000:]}")
+        return json.loads(result.read_text())
+
+
+def peak_gb() -> float:
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+if __name__ == "__main__":
+    function, arguments, result = sys.argv[1:]
+    measured = pkgutil.resolve_name(f"bench.{function}")(**json.loads(arguments))
+    Path(result).write_text(json.dumps(measured | {"peak_gb": peak_gb()}))
