@@ -103,6 +103,8 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
         ("train.lr=nan", "finite"),
         ("env.view=photo", "relative, grid"),
         ("env.max_turns=0", "env.max_turns"),
+        ("env=custom", "env._target_=VALUE"),
+        ("env._target_=nowhere.Game", "Cannot import"),
         ("env.boxes=9", "max_moves must be"),
         ("reward.hints=maybe", "reward.hints"),
         ("sampling.temperature=0", "above 0"),

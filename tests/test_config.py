@@ -11,7 +11,7 @@ OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.ya
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_composes_and_survives_being_stored(option):
-    config = compose([option])
+    config = compose([option, "env._target_=toys.Counter"])
     assert from_plain(to_plain(config)) == config
 
 

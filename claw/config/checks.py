@@ -9,7 +9,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, cast
 
 from omegaconf import OmegaConf
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from claw.errors import ClawError, first_line
@@ -69,6 +69,8 @@ def explain(error: OmegaConfBaseException, known: Iterable[str], prefix: str = "
     key = dotted(prefix, str(error.full_key or ""))
     if isinstance(error, ConfigAttributeError | ConfigKeyError):
         return unknown_key(key, known)
+    if isinstance(error, MissingMandatoryValue):
+        return ClawError(f"{key} has no default. Set it with {key}=VALUE.")
     return ClawError(f"Bad value for {key or 'a setting'}: {first_line(error)}.")
 
 

@@ -13,6 +13,7 @@ from rich.text import Text
 
 console = Console(markup=False, highlight=False, emoji=False)
 
+SPLIT_NAMES = {"test": "held-out", "validation": "validation", "train": "seen"}
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -35,7 +36,7 @@ def show_logs() -> None:
 class Display:
     def __init__(self, steps: int, split: str) -> None:
         self._steps = steps
-        self._label = {"test": "held-out", "train": "seen"}.get(split, split)
+        self._label = SPLIT_NAMES[split]
         columns = TextColumn("step"), MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}")
         self._progress = Progress(*columns, console=console, transient=True, refresh_per_second=1)
         self._task = self._progress.add_task("", total=steps)

@@ -20,8 +20,14 @@ FORMAT_VERSION = 1
 # These say how long, where and how fast a run goes. Any other key makes it a different run.
 FREE_KEYS = (
     *("steps", "run_dir", "eval.every", "checkpoint.*", "wandb.*", "hardware.threads", "hardware.micro_batch_tokens"),
-    *("env.url", "env.port", "env.timeout_s", "env.retries", "engine.[!n]*"),
+    *("env.url", "env.port", "*timeout_s", "env.retries", "engine.url", "engine.port", "engine.executable"),
+    *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share", "engine.extra_args"),
 )
+
+
+def identity(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that make a run the run that it is, by dotted key."""
+    return {key: value for key, value in flatten(config) if not any(fnmatch(key, free) for free in FREE_KEYS)}
 
 
 class RunFolder:
@@ -83,11 +89,11 @@ class RunFolder:
             if foreign := [path for path in (self.metrics_file, self.episodes_file, self.adapter) if path.exists()]:
                 raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
             return
-        before, now = dict(flatten(self.config())), dict(flatten(config))
+        before, now = identity(self.config()), identity(config)
         changed = [
             f"{key} ({before.get(key)} there, {now.get(key)} here)"
             for key in before | now
-            if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in FREE_KEYS)
+            if before.get(key) != now.get(key)
         ]
         if changed:
             raise ClawError(

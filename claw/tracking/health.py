@@ -8,18 +8,17 @@ WINDOW = 5  # steps
 MAX_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 
 
-def diagnose(history: Sequence[dict[str, Any]], config: dict[str, Any]) -> dict[str, str]:
-    """What is wrong with the last few steps, by name."""
-    steps = [row for row in history if row["step"] > 0]
-    recent, findings = steps[-WINDOW:], {}
+def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, Any]) -> dict[str, str]:
+    """What is wrong with the few steps up to `history[index]`, by name. `history[0]` is step 0."""
+    recent, findings = history[max(1, index + 1 - WINDOW) : index + 1], {}
 
     def mean(key: str, rows: Sequence[dict[str, Any]] = recent) -> float:
         return fmean([row[key] for row in rows if key in row] or [0.0])
 
-    for key, count in history[-1].items():
+    for key, count in history[index].items():
         if "/failed/" in key:
             kind, _, cause = key.split("/")
-            findings[key] = f"{count} of {history[-1][f'{kind}/episodes']} {kind} episodes failed with {cause}."
+            findings[key] = f"{count} of {history[index][f'{kind}/episodes']} {kind} episodes failed with {cause}."
     if not recent:
         return findings
     struggling = mean("rollout/success") < 0.9
@@ -37,7 +36,7 @@ def diagnose(history: Sequence[dict[str, Any]], config: dict[str, Any]) -> dict[
         findings["truncation"] = (
             f"{mean('rollout/truncated_share'):.0%} of replies are cut off. Raise sampling.max_tokens."
         )
-    if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", steps[:1]):
+    if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", history[1:2]):
         findings["collapse"] = (
             "Entropy has collapsed before the task is solved, so the policy no longer explores. "
             "Lower train.lr, or raise method.entropy_weight."

@@ -108,7 +108,7 @@ class Tracker:
 
     def _warn(self, groups: Sequence[Group]) -> None:
         details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}
-        for name, finding in diagnose(self.history, self._config).items():
+        for name, finding in diagnose(self.history, len(self.history) - 1, self._config).items():
             if name not in self._warned:
                 self._warned.add(name)
                 log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
