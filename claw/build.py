@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from claw.config.checks import instantiate, locate
 from claw.config.compose import to_plain
@@ -23,6 +24,7 @@ from claw.policy.policy import Policy
 from claw.policy.publisher import Publisher
 from claw.seeds import derive_seed
 from claw.sources.rollouts import Rollouts
+from claw.sources.source import Source
 from claw.sources.tasks import Tasks
 from claw.tracking.folder import RunFolder
 from claw.tracking.tracker import Tracker
@@ -32,29 +34,48 @@ log = logging.getLogger(__name__)
 PROBE_TEXT = "Tell me what happens next, please."
 
 
-@contextmanager
-def build(config: Config, make_tasks: type[Tasks] = Tasks, started: float | None = None) -> Iterator[Loop]:
-    started = started or time.monotonic()
+@dataclass
+class Stage:
+    """All that playing needs, without the learning."""
+
+    hardware: dict[str, Any]
+    template: Template
+    network: Network
+    source: Source
+    publisher: Publisher
+
+
+def open_stage(config: Config, open_folder: Callable[[], Path], stack: ExitStack, tasks: type[Tasks] = Tasks) -> Stage:
+    """The folder is opened only once the config has proved sound, so that a mistake leaves nothing behind."""
     registry.check(config.env._target_, config.env.options)
-    scorer = instantiate(config.reward, "reward")
     hardware = machine.prepare(config.hardware)
     template = load_template(config.model)
-    folder, plain = RunFolder(Path(config.run_dir)), to_plain(config)
-    with ExitStack() as stack:
+    folder = open_folder()
+    envs = stack.enter_context(closing(RemoteEnvs(config.env, folder)))
+    split = tasks(envs, config)
+    network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"))
+    engine = stack.enter_context(closing(locate(config.engine._target_)(config, network, folder)))
+    source = Rollouts(config, Policy(engine, template, network.context_tokens), envs, split)
+    return Stage(hardware, template, network, source, Publisher(engine, network, template.encode(PROBE_TEXT)[:8]))
+
+
+@contextmanager
+def build(config: Config, tasks: type[Tasks] = Tasks, started: float | None = None) -> Iterator[Loop]:
+    started = started or time.monotonic()
+    scorer, folder, plain = instantiate(config.reward, "reward"), RunFolder(Path(config.run_dir)), to_plain(config)
+
+    def open_folder() -> Path:
         stack.enter_context(folder.claim(plain))
-        envs = stack.enter_context(closing(RemoteEnvs(config.env, folder.path)))
-        log.info(
-            "method=%s env=%s hardware=%s engine=%s model=%s\nRun folder: %s",
-            *(config.method.name, config.env.name, config.hardware.name, config.engine.name, config.model.path),
-            folder.path,
-        )
-        tasks = make_tasks(envs, config)
-        network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"))
-        learner = Learner(network, template, config.method, config.train, _load_teacher(config, template))
-        engine = stack.enter_context(closing(locate(config.engine._target_)(config, network, folder.path)))
-        source = Rollouts(config, Policy(engine, template, network.context_tokens), envs, tasks)
-        publisher = Publisher(engine, network, template.encode(PROBE_TEXT)[:8])
-        yield Loop(config, source, scorer, learner, publisher, Tracker(folder, plain, template, hardware, started))
+        choices = " ".join(f"{group}={plain[group]['name']}" for group in ("method", "env", "hardware", "engine"))
+        log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
+        return folder.path
+
+    with ExitStack() as stack:
+        stage = open_stage(config, open_folder, stack, tasks)
+        teacher = _load_teacher(config, stage.template)
+        learner = Learner(stage.network, stage.template, config.method, config.train, teacher)
+        tracker = Tracker(folder, plain, stage.template, stage.hardware, started)
+        yield Loop(config, stage.source, scorer, learner, stage.publisher, tracker)
 
 
 def _load_teacher(config: Config, template: Template) -> Network | None:

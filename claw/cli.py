@@ -3,9 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
+from claw.config.checks import parse_arguments, typed
+from claw.config.schema import ExportConfig, ServerConfig
 from claw.errors import ClawError
 from claw.exits import as_command
+from claw.tracking.console import say, show_table
 
 
 def run(arguments: list[str]) -> None:
@@ -20,14 +24,57 @@ def run(arguments: list[str]) -> None:
 def serve_env(arguments: list[str]) -> None:
     """serve-env [port=5000] [host=127.0.0.1] [timeout_s=60] [envs.NAME=module.Class]
     Start the batch environment server alone."""
-    from claw.config.checks import from_arguments
-    from claw.config.schema import ServerConfig
     from claw.envs.server import serve
 
-    serve(from_arguments(ServerConfig, arguments))
+    serve(typed(ServerConfig, parse_arguments(arguments)))
 
 
-COMMANDS: dict[str, Callable[[list[str]], None]] = {"run": run, "serve-env": serve_env}
+def report(arguments: list[str]) -> None:
+    """report DIR...
+    Compare the runs in these folders. Writes report.html, with PNG, PDF and CSV, into the first."""
+    folders = [_folder(arguments), *map(Path, arguments[1:])]
+    from claw.report import tables
+    from claw.report.write import write_report
+
+    arms = write_report(folders)
+    for table in (tables.scores(arms), tables.differences(arms), tables.unfinished(arms)):
+        show_table(table.title, table.columns, table.rows)
+    say(f"Report: {folders[0] / 'report.html'}")
+
+
+def evaluate(arguments: list[str]) -> None:
+    """eval RUN_DIR [checkpoint=final|best|base|STEP] [KEY=VALUE...]
+    Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes."""
+    folder, changes = _folder(arguments), parse_arguments(arguments[1:])
+    from claw import trained
+
+    trained.evaluate(folder, str(changes.pop("checkpoint", "final")), changes)
+
+
+def export(arguments: list[str]) -> None:
+    """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER]
+    Merge a checkpoint into its base model, for transformers and vLLM to load."""
+    folder, settings = _folder(arguments), typed(ExportConfig, parse_arguments(arguments[1:]))
+    from claw import trained
+
+    trained.export(folder, settings.checkpoint, settings.to)
+
+
+def _folder(arguments: list[str]) -> Path:
+    if not arguments or not Path(arguments[0]).is_dir():
+        raise ClawError(
+            f"Give a run's folder first{f', not {arguments[0]}' if arguments else ''}. Runs are in runs/ by default."
+        )
+    return Path(arguments[0])
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "run": run,
+    "serve-env": serve_env,
+    "report": report,
+    "eval": evaluate,
+    "export": export,
+}
 
 
 def main() -> None:

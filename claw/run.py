@@ -3,33 +3,62 @@
 import os
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from claw.config.compose import CONF, checked, register
 from claw.config.mistakes import explained
+from claw.config.schema import Config
 from claw.exits import INTERRUPTED, as_command
 from claw.interrupts import polite_interrupts
+from claw.sweeps.job import run_job
+from claw.sweeps.sweep import JobError, Opening
+from claw.tracking.console import say
 
 
-@hydra.main(str(CONF), "config", version_base="1.3")
-def run(composed: DictConfig) -> None:
-    started, config = time.monotonic(), checked(composed)
-    from claw.build import build  # torch takes seconds to import, so a mistake is reported first
+def train(config: Config) -> None:
+    started = time.monotonic()
+    # These take seconds to import, so a mistake in the config is reported first.
+    from claw.build import build
+    from claw.report.write import write_report
 
     with build(config, started=started) as loop, polite_interrupts() as stop_requested:
         loop.run(stop_requested)
-        if stop_requested():
-            sys.exit(INTERRUPTED)
+    write_report([Path(config.run_dir)])
+    say(f"Report: {Path(config.run_dir, 'report.html')}")
+    if stop_requested():
+        sys.exit(INTERRUPTED)
+
+
+@hydra.main(str(CONF), "config", version_base="1.3")
+def launch(composed: DictConfig) -> float | None:
+    settings: Any = HydraConfig.get()
+    if settings.mode is RunMode.MULTIRUN:
+        return run_job(composed, settings)
+    train(checked(composed))
+    return None
 
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to claw
     register()
+    Opening.opened.clear()
     with as_command(), explained():
-        run()
+        with suppress(JobError):  # Hydra raises the first of them after the last job
+            launch()
+        for sweep, experiment in Opening.opened:
+            from claw.sweeps.conclusion import conclude
+
+            conclude(sweep, experiment)
 
 
 if __name__ == "__main__":
-    main()
+    from claw.run import main as imported_main  # launchers pickle the job by its module's name, which __main__ is not
+
+    imported_main()

@@ -39,12 +39,13 @@ class Child:
         self.log = log
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
+            self.log_start = output.tell()
             self.process = subprocess.Popen(
                 [sys.executable, "-P", tether.__file__, *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env=os.environ | dict(environment),
+                env=os.environ | {"PYTHONUNBUFFERED": "1"} | dict(environment),
                 start_new_session=True,  # Ctrl-C is for the run, which still needs its servers to finish the step
             )
 

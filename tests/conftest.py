@@ -50,7 +50,13 @@ def arguments(model_path, tmp_path):
     """The command line of a small, quick run."""
     return [
         *("hardware=cpu", "hardware.threads=1", f"model.path={model_path}", f"run_dir={tmp_path / 'run'}", "steps=2"),
-        *("train.tasks_per_step=3", "train.episodes_per_task=3", "eval.episodes=4", "wandb.mode=disabled"),
+        *(
+            "train.tasks_per_step=3",
+            "train.episodes_per_task=3",
+            "eval.episodes=4",
+            "wandb.mode=disabled",
+            "method.entropy_weight=0",
+        ),
     ]
 
 

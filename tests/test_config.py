@@ -4,9 +4,10 @@ import pytest
 
 from claw.config import compose as composing
 from claw.config.checks import flatten
-from claw.config.compose import CONF, compose, from_plain, to_plain
+from claw.config.compose import CONF, EXPERIMENTS, compose, from_plain, to_plain
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
+OPTIONS += sorted(f"experiment={path.parent.name}" for path in EXPERIMENTS.glob("*/config.yaml"))
 
 
 @pytest.mark.parametrize("option", OPTIONS)

@@ -51,7 +51,9 @@ def test_a_run_leaves_the_whole_folder(train, model_path, said, method):
     assert all(words in shown for words in ("hardware=cpu", "left", "before training", "after training", "# # # # # #"))
 
 
-@pytest.mark.parametrize("more", [[], ["env.choices=false", "env.history_turns=null", "sampling.max_tokens=5"]])
+@pytest.mark.parametrize(
+    "more", [[], ["train.optimizer=adamw", "env.choices=false", "env.history_turns=null", "sampling.max_tokens=5"]]
+)
 def test_two_steps_a_resume_and_two_more_are_four_steps(train, tmp_path, more):
     straight = train("steps=4", "method.kl_weight=0.1", f"run_dir={tmp_path / 'straight'}", *more)
     train("steps=2", "method.kl_weight=0.1", *more)
@@ -126,7 +128,7 @@ def test_a_constant_reward_gets_a_plain_warning(train, said):
 
 
 def test_plain_grpo_learns_what_no_constant_reply_can(train):
-    settings = "method=rl", "eval.split=train", "eval.held_out_share=0", "train.lr=3e-3", "steps=40", "eval.every=40"
+    settings = "method=rl", "eval.split=train", "eval.held_out_share=0", "train.lr=0.01", "steps=30", "eval.every=30"
     run_dir = train(*toys.playing("Copy"), *settings, "train.tasks_per_step=8", "train.episodes_per_task=8")
     evaluation = RunFolder(run_dir).summary()["evaluation"]
     assert evaluation["first"]["success"] <= 0.5

@@ -1,11 +1,15 @@
 """Small environments, most of them with a fault to inject."""
 
+import os
+import sys
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from claw.envs import Environment, Observation, Transition
 from claw.envs.sokoban import Sokoban
+from claw.rewards.env import EnvScorer
 
 RELEASE = threading.Event()
 
@@ -82,3 +86,15 @@ TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Cons
 
 def playing(name):
     return f"env._target_={TOYS[name]}", f"env.name={name}"
+
+
+@dataclass
+class CrashingScorer(EnvScorer):
+    """Raises at step 2 of the job that the file CRASH_FILE names."""
+
+    def score(self, groups):
+        marker = Path(os.environ["CRASH_FILE"])
+        version = groups[0].episodes[0].turns[0].completion.version
+        if version == 1 and marker.exists() and marker.read_text() in " ".join(sys.argv):
+            raise RuntimeError("an injected crash")
+        super().score(groups)

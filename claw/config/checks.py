@@ -33,15 +33,14 @@ def typed(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
         raise explain(error, (dotted(prefix, key) for key in known), prefix) from error
 
 
-def from_arguments(kind: type[Settings], arguments: list[str]) -> Settings:
+def parse_arguments(arguments: list[str]) -> dict[str, Any]:
     for argument in arguments:
         if "=" not in argument:
             raise ClawError(f"Cannot read '{argument}'. Settings look like key=value; --help lists them.")
     try:
-        values = OmegaConf.to_container(OmegaConf.from_dotlist(arguments))
+        return cast(Any, OmegaConf.to_container(OmegaConf.from_dotlist(arguments)))
     except (OmegaConfBaseException, YAMLError) as error:
         raise ClawError(f"Cannot read the settings: {first_line(error)}.") from error
-    return typed(kind, cast(Any, values))
 
 
 def locate(target: str) -> Any:

@@ -17,7 +17,7 @@ from claw.errors import ClawError
 
 PACKAGE = Path(__file__).parents[1]
 ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel carries conf/ inside the package
-CONF = ROOT / "conf"
+CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
 PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
@@ -42,6 +42,9 @@ def register() -> None:
         store.store(name, engine, group="types", package="engine")
     playing = {name: value for name, value in asdict(schema.EnvConfig()).items() if name in PLAYING}
     store.store("env", playing, group="types", package="env")
+    for path in EXPERIMENTS.glob("*/config.yaml"):
+        overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": path.parent.name}})
+        store.store(path.parent.name, overlay, group="experiment", package="_global_")
 
 
 def compose(overrides: Sequence[str] = ()) -> schema.Config:

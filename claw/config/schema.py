@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from omegaconf import MISSING
@@ -169,6 +170,13 @@ class WandbConfig:
 
 
 @dataclass
+class ExperimentConfig:
+    name: str | None = None
+    claim: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # for its other keys to refer to
+
+
+@dataclass
 class Config:
     method: MethodConfig = MISSING
     env: Any = MISSING  # becomes an EnvConfig once its options are set apart
@@ -177,13 +185,14 @@ class Config:
     engine: EngineConfig = MISSING
     model: ModelConfig = MISSING
     seed: int = number(0, at_least=0)
-    steps: int = number(90, at_least=0)
+    steps: int = number(100, at_least=0)
     run_dir: str = MISSING
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    experiment: ExperimentConfig = field(default_factory=ExperimentConfig)
 
 
 @dataclass
@@ -194,3 +203,11 @@ class ServerConfig:
     port: int = number(5000, at_least=0, at_most=65535)
     timeout_s: float = number(60.0, above=0)
     envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones
+
+
+@dataclass
+class ExportConfig:
+    """The settings of `claw export`."""
+
+    checkpoint: str = "final"
+    to: Path | None = None

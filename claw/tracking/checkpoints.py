@@ -47,11 +47,13 @@ class Checkpoints:
         except (OSError, ValueError, KeyError, TypeError):
             return False
 
+    def best(self, scores: dict[int, float]) -> int:
+        return max(self.steps(), key=lambda step: (scores.get(step, -1.0), step))
+
     def prune(self, newest: int, keep: int, scores: dict[int, float]) -> None:
         """Keeps the last `keep` up to step `newest`, and the one that evaluated best."""
-        steps = [step for step in self.steps() if step <= newest]
-        best = max(steps, key=lambda step: (scores.get(step, -1.0), step))
-        for step in steps[:-keep]:
+        best = self.best(scores)
+        for step in [step for step in self.steps() if step <= newest][:-keep]:
             if step != best:
                 remove(self.path(step))
 

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from rich import box
 from rich.columns import Columns
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Table
 from rich.text import Text
 
 console = Console(markup=False, highlight=False, emoji=False)
@@ -19,6 +21,14 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def say(text: str, style: str | None = None) -> None:
     console.print(CONTROL.sub("", text), style=style, soft_wrap=True)
+
+
+def show_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    if rows:
+        table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+        for row in rows:
+            table.add_row(*(Text(CONTROL.sub("", str(cell))) for cell in row))
+        console.print(table)
 
 
 class _Handler(logging.Handler):

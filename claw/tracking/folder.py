@@ -19,7 +19,16 @@ FORMAT_VERSION = 1
 
 # These say how long, where and how fast a run goes. Any other key makes it a different run.
 FREE_KEYS = (
-    *("steps", "run_dir", "eval.every", "checkpoint.*", "wandb.*", "hardware.threads", "hardware.micro_batch_tokens"),
+    *(
+        "steps",
+        "run_dir",
+        "eval.every",
+        "experiment.*",
+        "checkpoint.*",
+        "wandb.*",
+        "hardware.threads",
+        "hardware.micro_batch_tokens",
+    ),
     *("env.url", "env.port", "*timeout_s", "env.retries", "engine.url", "engine.port", "engine.executable"),
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share", "engine.extra_args"),
 )
@@ -67,6 +76,13 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
 
+    def mark_failed(self, config: dict[str, Any], error: str) -> None:
+        """For a run that died without saying so."""
+        if (summary := self.summary()).get("status") != "interrupted":
+            self.write_summary(summary | {"status": "failed", "error": error})
+        if not self.metrics_file.exists():
+            self.write_config(config)
+
     @contextmanager
     def claim(self, config: dict[str, Any]) -> Iterator[None]:
         """Holds the folder for a run with this config."""
@@ -85,10 +101,12 @@ class RunFolder:
             lock.release()
 
     def _refuse_another_run(self, config: dict[str, Any]) -> None:
-        if not self.summary() and not self.config_file.exists():
-            if foreign := [path for path in (self.metrics_file, self.episodes_file, self.adapter) if path.exists()]:
+        if not self.summary():
+            ours = self.config_file, self.metrics_file, self.episodes_file, self.adapter
+            if not self.checkpoints.steps() and (foreign := [path for path in ours if path.exists()]):
                 raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
-            return
+        if not self.metrics_file.exists() and not self.checkpoints.steps():
+            return  # nothing was measured, so nothing can be lost
         before, now = identity(self.config()), identity(config)
         changed = [
             f"{key} ({before.get(key)} there, {now.get(key)} here)"

@@ -21,20 +21,19 @@ COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
 
 
 class WandbMirror:
-    def __init__(self, run_dir: Path, config: dict[str, Any]) -> None:
-        self._folder, self._run = run_dir / "wandb", None
-        self._settings = config["wandb"]
-        if self._settings["mode"] == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
+    def __init__(self, folder: Path, settings: dict[str, Any], config: dict[str, Any], job_type: str) -> None:
+        self._folder, self._settings, self._run = folder / "wandb", settings, None
+        if settings["mode"] == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
             return
         with self._guarded():
             self._folder.mkdir(exist_ok=True)
             self._id, self._sent = self._recall()
-            if self._settings["mode"] == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
+            if settings["mode"] == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
                 with self._guarded("W&B cannot be reached, so it logs offline"):
-                    self._run = self._start("online", config)
+                    self._run = self._start("online", config, job_type)
                     log.info("W&B: %s", self._run.url)
             if self._run is None:
-                self._run = self._start("offline", config)
+                self._run = self._start("offline", config, job_type)
                 log.info("W&B is offline. To upload: wandb login && wandb sync %s/offline-run-*", self._folder)
 
     def log(self, row: dict[str, Any], episodes: list[dict[str, Any]]) -> None:
@@ -47,10 +46,19 @@ class WandbMirror:
             self._sent = row["step"]
             write_text(self._folder / "claw-position", f"{self._id} {self._sent}")
 
+    def log_comparison(self, tables: dict[str, tuple[list[str], list[list[Any]]]], figure: Path) -> None:
+        if self._run is not None:
+            with self._guarded():
+                import wandb
+
+                self._run.log(
+                    {name: wandb.Table(*table) for name, table in tables.items()} | {"Curves": wandb.Image(figure)}
+                )
+
     def close(self, summary: dict[str, Any]) -> None:
         if (run := self._run) is not None:
             with self._guarded():
-                run.summary.update({key: summary[key] for key in ("status", "evaluation")})
+                run.summary.update({key: summary[key] for key in ("status", "evaluation") if key in summary})
                 run.finish(exit_code=int(summary["status"] == "failed"))
 
     def _recall(self) -> tuple[str, int]:
@@ -59,7 +67,7 @@ class WandbMirror:
             return run_id, int(sent)
         return uuid.uuid4().hex[:12], -1
 
-    def _start(self, mode: Any, config: dict[str, Any]) -> Any:
+    def _start(self, mode: Any, config: dict[str, Any], job_type: str) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
@@ -70,6 +78,7 @@ class WandbMirror:
             resume="allow" if mode == "online" else None,
             dir=self._folder.parent,
             config=config,
+            job_type=job_type,
             name=self._settings["name"] or self._folder.parent.name,
             **{key: self._settings[key] for key in ("project", "entity", "group")},
             settings=wandb.Settings(silent=True, console="off", init_timeout=INIT_TIMEOUT_S, disable_git=True),

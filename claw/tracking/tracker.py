@@ -55,9 +55,9 @@ class Tracker:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        self._summarise("running")  # first, since the summary is what marks a folder as claw's
         self.folder.write_config(self._config)
-        self._summarise("running")
-        self._mirror = WandbMirror(self.folder.path, self._config)
+        self._mirror = WandbMirror(self.folder.path, self._config["wandb"], self._config, _arm(self._config))
         self._display = Display(self._config["steps"], self._config["eval"]["split"])
         status, error = "failed", None
         try:
@@ -145,7 +145,13 @@ class Tracker:
             ]
             self._display.compare(*([row for row in evaluated if row["step"] == step] for step in (first, last)))
         took = duration(time.monotonic() - self._started)
-        say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}. The run is in {path}", "bold")
+        say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")
+
+
+def _arm(config: dict[str, Any]) -> str:
+    """A sweep job's name without its seed. W&B groups by it, and so shows the mean over seeds."""
+    parts = (config["wandb"]["name"] or "").split(",")
+    return ",".join(part for part in parts if not part.startswith("seed="))[:64] or config["method"]["name"]
 
 
 def versions() -> dict[str, str]:

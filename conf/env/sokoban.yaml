@@ -1,20 +1,34 @@
+# @package _global_
 defaults:
-  - /types/env@_here_
+  - /types/env@env
 
-_target_: claw.envs.sokoban.Sokoban
-name: sokoban
-max_turns: 6
-history_turns: 0  # the board is the whole state
+env:
+  _target_: claw.envs.sokoban.Sokoban
+  name: sokoban
+  max_turns: 6
+  history_turns: 0  # the board is the whole state
 
-size: 6  # cells a side, with the outer walls
-boxes: 1
-inner_walls: 0
-min_moves: 1  # the shortest solution's length
-max_moves: 4
-view: relative  # or grid
-choices: true  # false: free-form replies, whose last direction counts
-solved_reward: 1.0
-box_reward: 0.0  # for a box onto a target, and taken back for one off it
-move_reward: 0.0
-format_penalty: 0.1  # for a reply that names no move
-end_when_stuck: true  # once the board can no longer be solved
+  size: 6  # cells a side, with the outer walls
+  boxes: 1
+  inner_walls: 0
+  min_moves: 1  # the shortest solution's length
+  max_moves: 4
+  view: relative  # or grid
+  choices: true  # false: free-form replies, whose last direction counts
+  solved_reward: 1.0
+  box_reward: 0.0  # for a box onto a target, and taken back for one off it
+  move_reward: 0.0
+  format_penalty: 0.1  # for a reply that names no move
+  end_when_stuck: true  # once the board can no longer be solved
+
+# The recipe, chosen on validation layouts with SmolLM2-135M.
+steps: 70
+train:
+  optimizer: muon
+  lr: 2e-3
+  beta1: 0.8
+  decay_steps: 70
+  tasks_per_step: 16
+  episodes_per_task: 2
+method:
+  entropy_weight: 0.3  # suits four choices; use 0 with free-form replies

@@ -1,0 +1,84 @@
+// The episode viewer. Text from a run only ever enters the page as textContent.
+const byId = (id) => document.getElementById(id);
+const runs = JSON.parse(byId("data").textContent);
+const MAX_LISTED = 1000;
+let listed = [];
+let frame = 0;
+
+const outcomeOf = (episode) => (episode.failure ? "failed" : episode.success ? "solved" : "unsolved");
+const signed = (value) => (value > 0 ? "+" : "") + Number(value.toFixed(2));
+const current = () => listed[byId("episode").selectedIndex];
+
+function element(tag, className, text) {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+function chooseRun() {
+  const steps = new Set(runs[byId("run").selectedIndex].episodes.map((episode) => episode.step));
+  byId("step").replaceChildren(new Option("all", ""), ...[...steps].map((step) => new Option(step)));
+  filter();
+}
+
+function filter() {
+  const run = runs[byId("run").selectedIndex];
+  const fits = (id, value) => ["", String(value)].includes(byId(id).value);
+  const matching = run.episodes.filter((e) => fits("step", e.step) && fits("kind", e.kind) && fits("outcome", outcomeOf(e)));
+  listed = matching.slice(-MAX_LISTED);
+  const cut = matching.length > listed.length ? `, and the last ${MAX_LISTED} are listed` : "";
+  const sampled = run.episodes.length < run.total
+    ? ` This page holds an even sample of ${run.episodes.length} of the run's ${run.total}; episodes.jsonl has them all.`
+    : "";
+  byId("count").textContent = `${matching.length} episodes match${cut}.${sampled}`;
+  byId("episode").replaceChildren(...listed.map((e) => new Option(`step ${e.step} · ${e.kind} · ${outcomeOf(e)}`)));
+  byId("episode").selectedIndex = listed.length - 1;
+  show(0);
+}
+
+function replyOf(turn) {
+  const reply = element("div", "reply", "");
+  // The prefill stands before the sampled tokens, and the rest of a choice after them.
+  const sampled = turn.tokens.join("");
+  const at = turn.reply.lastIndexOf(sampled);
+  reply.append(at < 0 ? "" : turn.reply.slice(0, at));
+  turn.tokens.forEach((text, index) => {
+    const values = { advantage: turn.skipped ? null : turn.advantage, pull: turn.pull?.[index] };
+    const value = values[byId("colour").value] ?? 0;
+    const token = element("span", "token", text);
+    token.style.backgroundColor = `rgba(${value > 0 ? "0, 114, 178" : "213, 94, 0"}, ${0.5 * Math.tanh(Math.abs(value))})`;
+    token.title = `log-prob ${turn.logprobs[index]}, advantage ${values.advantage ?? "none"}, pull ${values.pull ?? "none"}`;
+    reply.append(token);
+  });
+  reply.append(at < 0 ? "" : turn.reply.slice(at + sampled.length));
+  return reply;
+}
+
+function turnItem(turn, index) {
+  const facts = ["reward", "verdict", "advantage"].filter((key) => turn[key] !== null).map((key) => `${key} ${signed(turn[key])}`);
+  if (turn.hint) facts.push(`hint: ${turn.hint}`);
+  if (turn.skipped) facts.push(`not trained: ${turn.skipped}`);
+  const item = element("li", index === frame ? "current" : "", "");
+  item.append(element("div", "seen", turn.seen), replyOf(turn), element("div", "note", facts.join(" · ")));
+  item.onclick = () => show(index);
+  return item;
+}
+
+function show(wanted) {
+  const turns = current()?.turns ?? [];
+  frame = Math.max(0, Math.min(wanted, turns.length));
+  const last = turns.at(-1);
+  byId("board").textContent = frame < turns.length ? turns[frame].board || turns[frame].seen : last?.next_board || last?.next_state || "";
+  byId("position").textContent = `move ${frame} of ${turns.length}`;
+  byId("back").disabled = frame === 0;
+  byId("next").disabled = frame === turns.length;
+  byId("failure").textContent = current()?.failure ? `${current().failure.cause}: ${current().failure.detail}` : "";
+  byId("turns").replaceChildren(...turns.map(turnItem));
+}
+
+byId("run").replaceChildren(...runs.map((run) => new Option(run.name)));
+byId("run").onchange = chooseRun;
+for (const id of ["step", "kind", "outcome"]) byId(id).onchange = filter;
+byId("episode").onchange = () => show(0);
+byId("colour").onchange = () => show(frame);
+byId("back").onclick = () => show(frame - 1);
+byId("next").onclick = () => show(frame + 1);
+chooseRun();

@@ -1,0 +1,49 @@
+"""How sure a score is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+LEVEL = 0.95
+RESAMPLES = 10_000
+# Two sets of three seeds fall wholly apart by chance one time in ten, and two sets of four one time in 35.
+ENOUGH_SEEDS = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f} [{self.low:.2f}, {self.high:.2f}]"
+
+
+def share(successes: int, trials: int) -> Estimate:
+    """Wilson's interval, which stays sensible near 0 and 1."""
+    z = NormalDist().inv_cdf((1 + LEVEL) / 2)
+    centre = (successes + z**2 / 2) / (trials + z**2)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    return Estimate(successes / trials, max(0.0, centre - half), min(1.0, centre + half))
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    """With a percentile bootstrap interval."""
+    return _estimate(fmean(values), _resampled_means(values, stream=0))
+
+
+def difference(these: Sequence[float], those: Sequence[float]) -> Estimate:
+    return _estimate(fmean(these) - fmean(those), _resampled_means(these, stream=0) - _resampled_means(those, stream=1))
+
+
+def _resampled_means(values: Sequence[float], stream: int) -> np.ndarray:
+    return np.random.default_rng(stream).choice(values, (RESAMPLES, len(values))).mean(1)
+
+
+def _estimate(value: float, resampled: np.ndarray) -> Estimate:
+    low, high = np.quantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return Estimate(value, float(low), float(high))

@@ -1,0 +1,35 @@
+"""Writes report.html, which needs no other file, and the same figure and numbers as files beside it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+from claw.report import episodes, tables
+from claw.report.figure import draw
+from claw.report.runs import Arm, find_runs, sort_into_arms
+from claw.tracking.files import write_text
+
+
+def write_report(folders: Sequence[Path]) -> list[Arm]:
+    """Into the first folder."""
+    runs, target = find_runs(folders), folders[0]
+    arms = sort_into_arms(runs)
+    figure = draw(arms)
+    figure.savefig(target / "report.png", dpi=160)
+    figure.savefig(target / "report.pdf")
+    tables.write_csv(tables.per_run(arms), target / "report.csv")
+    tables.write_csv(tables.curves(arms), target / "curves.csv")
+
+    makers = tables.scores, tables.differences, tables.unfinished, tables.settings, tables.per_run
+    template = Environment(loader=PackageLoader("claw.report", "assets"), autoescape=True).get_template("page.html")
+    page = template.render(
+        title=target.resolve().name,
+        picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
+        tables=[table for make in makers if (table := make(arms)).rows],
+        health=tables.health(arms),
+        runs=episodes.sample(runs),
+    )
+    write_text(target / "report.html", page)
+    return arms

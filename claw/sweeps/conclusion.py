@@ -1,0 +1,29 @@
+"""The end of a sweep: its report, the comparison in W&B, and its exit status."""
+
+from claw.errors import ClawError
+from claw.report import experiments, tables
+from claw.report.write import write_report
+from claw.sweeps.sweep import Sweep
+from claw.tracking.console import say, show_table
+from claw.tracking.mirror import WandbMirror
+
+
+def conclude(sweep: Sweep, experiment: str | None) -> None:
+    outcomes = sweep.outcomes()
+    if any(sweep.path.glob("*/summary.json")):
+        arms = write_report([sweep.path])
+        shown = [tables.scores(arms), tables.differences(arms)]
+        shown += [experiments.against_record(experiment, arms)] if experiment else []
+        for table in shown:
+            show_table(table.title, table.columns, table.rows)
+        contents = {table.title: (table.columns, table.rows) for table in [*shown, tables.per_run(arms)] if table.rows}
+        mirror = WandbMirror(sweep.path, arms[0].runs[0].config["wandb"] | {"name": "comparison"}, {}, "comparison")
+        mirror.log_comparison(contents, sweep.path / "report.png")
+        mirror.close({"status": "finished"})
+        say(f"Report: {sweep.path / 'report.html'}")
+    if failed := {name: error for name, error in outcomes.items() if error}:
+        listed = "".join(f"\n  {name}: {error}" for name, error in failed.items())
+        raise ClawError(
+            f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n"
+            f"The same command with hydra.sweep.dir={sweep.path} runs only what is unfinished."
+        )

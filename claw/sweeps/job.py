@@ -1,0 +1,87 @@
+"""Runs one job of a sweep, unless it is finished already."""
+
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+from omegaconf import DictConfig
+
+from claw.config.compose import checked, to_plain
+from claw.config.schema import Config
+from claw.errors import ClawError, first_line
+from claw.services import Child
+from claw.sweeps.slots import side_by_side, take_share, visible_gpus
+from claw.sweeps.sweep import JobError, Sweep
+from claw.tracking.console import say
+from claw.tracking.folder import RunFolder
+
+WORTH_SHOWING = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
+POLL_S = 1
+
+
+def run_job(composed: DictConfig, hydra: DictConfig) -> float:
+    """Gives the final evaluation, which is a sweeper's objective."""
+    sweep = Sweep(Path(hydra.sweep.dir))
+    name = sweep.name_of(hydra.overrides.task)
+    folder = RunFolder(sweep.path / name)
+    sweep.note(name, "It did not finish.")
+    try:
+        config = checked(composed)
+        config.run_dir = str(folder.path)
+        config.wandb.group = config.wandb.group or sweep.path.resolve().name
+        config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
+        if _finished(folder, config):
+            say(f"{name}: finished already")
+        else:
+            _execute(name, folder, config, sweep, side_by_side(hydra.launcher))
+    except ClawError as error:
+        sweep.note(name, first_line(error))
+        say(f"{name}: FAILED. {error}", "red")
+        raise JobError(f"{name} failed.") from error
+    sweep.note(name, None)
+    return folder.summary()["evaluation"]["final"]["success"]
+
+
+def _finished(folder: RunFolder, config: Config) -> bool:
+    with folder.claim(to_plain(config)):  # refuses a different run
+        summary = folder.summary()
+        return summary.get("status") == "finished" and summary["step"] >= config.steps
+
+
+def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
+    gpus = visible_gpus() if jobs > 1 and config.hardware.device == "cuda" else []
+    with take_share(sweep.path, jobs, gpus) as share:
+        config.hardware.threads = config.hardware.threads or share.threads
+        logs = folder.path.resolve() / "logs"
+        logs.mkdir(exist_ok=True)
+        (logs / "job.yaml").write_text(yaml.safe_dump(to_plain(config), sort_keys=False), encoding="utf-8")
+        say(f"{name}: started")
+        command = [sys.executable, "-m", "claw.run", f"--config-path={logs}", "--config-name=job"]
+        child = Child(command, logs / "run.log", {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {})
+        try:
+            output = _follow(name, child)
+        finally:
+            child.stop()
+    if code := child.process.returncode:
+        said = output.rpartition("Error: ")[2] if "Error: " in output and code == 1 else f"It ended with status {code}."
+        folder.mark_failed(to_plain(config), said.partition("\n")[0])
+        raise ClawError(f"{said.strip()}\nIts output is in {child.log}")
+
+
+def _follow(name: str, child: Child) -> str:
+    """Passes on the job's evaluations and warnings until it ends. Gives its last output."""
+    with child.log.open(encoding="utf-8", errors="replace") as log:
+        log.seek(child.log_start)
+        last: list[str] = []
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(POLL_S)
+            lines = log.readlines()
+            for line in filter(WORTH_SHOWING.match, lines):
+                say(f"{name}: {line.rstrip()}")
+            last = [*last, *lines][-50:]
+            if child.process.returncode is not None:
+                return "".join(last)

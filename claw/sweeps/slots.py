@@ -1,0 +1,56 @@
+"""Jobs that run side by side on one machine divide its cores and GPUs."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+from omegaconf import DictConfig
+
+
+@dataclass(frozen=True)
+class Share:
+    threads: int | None = None
+    gpu: str | None = None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
+
+
+def side_by_side(launcher: DictConfig) -> int:
+    """How many jobs the launcher starts at once here. A cluster's scheduler does its own dividing."""
+    if launcher._target_.endswith("JoblibLauncher"):
+        return launcher.n_jobs if launcher.n_jobs > 0 else max(1, usable_cores() + 1 + launcher.n_jobs)
+    return usable_cores() if launcher._target_.endswith("LocalLauncher") else 1
+
+
+@contextmanager
+def take_share(folder: Path, jobs: int, gpus: list[str]) -> Iterator[Share]:
+    """Waits for a free slot. With GPUs there is at most one slot for each."""
+    if jobs == 1:
+        yield Share()
+        return
+    slots = min(jobs, len(gpus)) if gpus else jobs
+    while True:
+        for slot in range(slots):
+            lock = filelock.FileLock(folder / f".slot-{slot}", timeout=0)
+            with suppress(filelock.Timeout):
+                lock.acquire()
+            if lock.is_locked:
+                try:
+                    yield Share(max(1, usable_cores() // slots), gpus[slot] if gpus else None)
+                finally:
+                    lock.release()
+                return
+        time.sleep(0.5)

@@ -1,0 +1,71 @@
+"""A sweep's folder: how its jobs are named, and what became of each."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, read_write
+
+from claw.errors import ClawError
+from claw.seeds import derive_seed
+from claw.tracking.console import say
+from claw.tracking.files import remove, write_text
+from claw.tracking.folder import FORMAT_VERSION
+
+NAME_LIMIT = 120
+
+
+class JobError(ClawError):
+    """One job failed. It has been shown and recorded, and the others go on."""
+
+
+class Sweep:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._record = path / "sweep.json"
+        self._outcomes = path / ".outcomes"
+
+    def begin(self, arguments: Sequence[str]) -> None:
+        remove(self._outcomes)
+        self._outcomes.mkdir(parents=True)
+        write_text(self._record, json.dumps({"format_version": FORMAT_VERSION, "arguments": list(arguments)}, indent=2))
+
+    def name_of(self, overrides: Sequence[str]) -> str:
+        """What sets a job apart: the settings that were not given to the whole sweep."""
+        common = set(map(_bare, json.loads(self._record.read_text())["arguments"]))
+        wanted = ",".join(one.lstrip("+") for one in overrides if _bare(one) not in common) or "job"
+        name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
+        return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
+
+    def note(self, name: str, error: str | None) -> None:
+        write_text(self._outcomes / name, error or "")
+
+    def outcomes(self) -> dict[str, str]:
+        """Each job of this invocation, with its error or an empty text."""
+        return {path.name: path.read_text(encoding="utf-8") for path in sorted(self._outcomes.iterdir())}
+
+
+def _bare(override: str) -> Any:
+    """Hydra respells values on their way to a job: 1e-3 arrives as 0.001."""
+    parsed = OverridesParser.create().parse_override(override)
+    return override if parsed.is_sweep_override() else (parsed.get_key_element(), parsed.get_value_element_as_str())
+
+
+class Opening(Callback):
+    """Hydra calls this once, in the process that the user started, before any job."""
+
+    opened: ClassVar[list[tuple[Sweep, str | None]]] = []  # with its experiment's name
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        sweep = Sweep(Path(config.hydra.sweep.dir))
+        sweep.begin(config.hydra.overrides.task)
+        self.opened.append((sweep, config.experiment.name))
+        say(f"Sweep folder: {sweep.path}")
+        given = any("max_failure_rate" in override for override in config.hydra.overrides.hydra)
+        if "max_failure_rate" in config.hydra.sweeper and not given:
+            with read_write(config.hydra.sweeper) as optuna:
+                optuna.max_failure_rate = 1.0  # or it would stop at the first failed job

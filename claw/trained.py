@@ -1,0 +1,86 @@
+"""What can be done with a run's checkpoints: score one, or export it as a plain model."""
+
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import PeftModel
+
+from claw.build import open_stage
+from claw.config.checks import flatten, unknown_key
+from claw.config.compose import from_plain
+from claw.config.schema import Config
+from claw.errors import ClawError
+from claw.model.loading import load_template
+from claw.records import episodes_of
+from claw.report.statistics import share
+from claw.tracking.console import SPLIT_NAMES, say
+from claw.tracking.files import replacing
+from claw.tracking.folder import RunFolder
+
+
+def evaluate(run_dir: Path, checkpoint: str, changes: dict[str, Any]) -> None:
+    folder = RunFolder(run_dir)
+    config = _changed(folder.config(), changes)
+    step = None if checkpoint == "base" else _find(folder, checkpoint)
+    with ExitStack() as stack:
+        stage = open_stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        if step is not None:
+            stage.network.load_adapter(folder.checkpoints.path(step) / "adapter")
+        stage.publisher.publish(step or 0)
+        episodes = list(episodes_of(stage.source.evaluate()))
+    solved = sum(episode.success for episode in episodes)
+    tasks = f"{solved} of {len(episodes)} {SPLIT_NAMES[config.eval.split]} tasks"
+    who = "The base model" if step is None else f"Step {step}"
+    say(f"{who}: success {share(solved, len(episodes))} ({tasks}; 95% Wilson interval)")
+    for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
+        say(f"{count} failed with {cause}, and count as unsolved.")
+
+
+def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
+    folder = RunFolder(run_dir)
+    config, step = _changed(folder.config(), {}), _find(folder, checkpoint)
+    target = (target or run_dir / f"model-step-{step}").absolute()
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise ClawError(f"{target} is not empty. Remove it, or choose another folder with to=FOLDER.")
+    tokenizer = load_template(config.model).tokenizer
+    # In bf16 a small update would round away.
+    base = transformers.AutoModelForCausalLM.from_pretrained(config.model.path, dtype=torch.float32)
+    merged = PeftModel.from_pretrained(base, folder.checkpoints.path(step) / "adapter").merge_and_unload()
+    with replacing(target) as draft:
+        merged.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+    say(f"Step {step} is merged into {target}")
+
+
+def _find(folder: RunFolder, checkpoint: str) -> int:
+    steps = folder.checkpoints.steps()
+    scores = {row["step"]: row["eval/success"] for row in folder.metrics() if "eval/success" in row}
+    named = {"final": max(steps), "best": folder.checkpoints.best(scores)} if steps else {}
+    step = (named | {str(step): step for step in steps}).get(checkpoint)
+    if step is None:
+        raise ClawError(
+            f"{folder.path} has no checkpoint '{checkpoint}'. It has: {', '.join(map(str, [*named, *steps])) or 'none'}."
+        )
+    if not folder.checkpoints.whole(step):
+        raise ClawError(f"{folder.checkpoints.path(step)} is damaged. Choose another with checkpoint=STEP.")
+    return step
+
+
+def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> Config:
+    """Servers that the run attached to are long gone, unless the user names them again."""
+    for section in ("env", "engine"):
+        stored[section] |= {key: own for key, own in (("url", None), ("port", 0)) if key in stored[section]}
+    known = [key for key, _ in flatten(stored)]
+    for key, value in flatten(changes):
+        if key not in known:
+            raise unknown_key(key, known)
+        *parents, leaf = key.split(".")
+        reduce(getitem, parents, stored)[leaf] = value
+    return from_plain(stored)

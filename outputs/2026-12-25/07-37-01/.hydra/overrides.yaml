@@ -1,1 +1,0 @@
-- run_dir=/tmp/pytest-of-root/pytest-0/test_a_run_attaches_to_a_serve0/again
