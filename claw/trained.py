@@ -65,9 +65,8 @@ def _find(folder: RunFolder, checkpoint: str) -> int:
     named = {"final": max(steps), "best": folder.checkpoints.best(scores)} if steps else {}
     step = (named | {str(step): step for step in steps}).get(checkpoint)
     if step is None:
-        raise ClawError(
-            f"{folder.path} has no checkpoint '{checkpoint}'. It has: {', '.join(map(str, [*named, *steps])) or 'none'}."
-        )
+        offered = ", ".join(map(str, [*named, *steps])) or "none"
+        raise ClawError(f"{folder.path} has no checkpoint '{checkpoint}'. It has: {offered}.")
     if not folder.checkpoints.whole(step):
         raise ClawError(f"{folder.checkpoints.path(step)} is damaged. Choose another with checkpoint=STEP.")
     return step

@@ -9,19 +9,6 @@ defaults:
   - detected  # hardware=gpu where there is one, else hardware=cpu
   - env: sokoban
   - experiment: null
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
   - override hydra/help: claw
 
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
-
-hydra:
-  output_subdir: null
-  run:
-    dir: .
-  sweep:
-    dir: ${run_dir}
-    subdir: .  # claw names each job's folder by what sets it apart
-  callbacks:
-    sweep:
-      _target_: claw.sweeps.sweep.Opening

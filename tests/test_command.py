@@ -37,7 +37,9 @@ def assert_gone(children):
 
 
 @pytest.fixture
-def claw(monkeypatch):
+def claw(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["claw", *arguments])
         cli.main()
@@ -86,6 +88,7 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
         assert httpx.get(f"{url}/health").json()["active_environments"] == 0
     first, again = (tmp_path / name / "adapter" / "adapter_model.safetensors" for name in ("run", "again"))
     assert first.read_bytes() == again.read_bytes()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["again", "run"]
 
 
 @pytest.mark.parametrize(

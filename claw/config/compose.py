@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.conf import HydraConf, RunDir, SweepDir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
@@ -33,6 +34,7 @@ def has_gpu() -> bool:
 
 def register() -> None:
     store = ConfigStore.instance()
+    store.store("config", _hydra_settings(), group="hydra")
     store.store("schema", schema.Config)
     store.store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
     sections = {"method": schema.MethodConfig, "hardware": schema.HardwareConfig, "model": schema.ModelConfig}
@@ -45,6 +47,20 @@ def register() -> None:
     for path in EXPERIMENTS.glob("*/config.yaml"):
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": path.parent.name}})
         store.store(path.parent.name, overlay, group="experiment", package="_global_")
+
+
+def _hydra_settings() -> HydraConf:
+    """claw keeps its own folders and logs. Set here, not in conf/, this also holds for a run's own config.yaml."""
+    settings = HydraConf(
+        run=RunDir("."),
+        sweep=SweepDir("${run_dir}", "."),
+        output_subdir=None,
+        callbacks={"sweep": {"_target_": "claw.sweeps.sweep.Opening"}},
+    )
+    choices = {group: option for entry in settings.defaults for group, option in entry.items() if group != "output"}
+    choices |= {"hydra_logging": "none", "job_logging": "none"}
+    settings.defaults = [{group: option} for group, option in choices.items()]
+    return settings
 
 
 def compose(overrides: Sequence[str] = ()) -> schema.Config:

@@ -28,7 +28,7 @@ def scores(arms: Sequence[Arm]) -> Table:
         return str(statistics.mean(values)) if len(values) > 1 else f"{fmean(values):.2f}" if values else "none"
 
     rows = [[arm.label, len(arm.counted), *(cell(arm.scores(which)) for which in SCORES)] for arm in arms]
-    note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on the evaluation tasks, so it flatters."
+    note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on these tasks, so it flatters."
     return Table("Success", ["arm", "seeds", *SCORES], rows, note)
 
 

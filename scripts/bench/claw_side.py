@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,17 +30,16 @@ class NumberedTasks(Tasks):
 
 def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
     workload = WORKLOADS[name]
-    config = compose(
+    return compose(
         [
+            *("env=custom", "env._target_=bench.babble.Babble", f"+env.workload={name}"),
+            *(f"env.max_turns={workload.turns}", "checkpoint.every=999"),
             *("method=rl", "engine=transformers", f"model.path={MODEL}", f"steps={steps}", f"run_dir={folder}"),
             *(f"model.lora_rank={LORA_RANK}", f"model.lora_alpha={LORA_ALPHA}", f"train.lr={LEARNING_RATE}"),
             *(f"train.tasks_per_step={workload.tasks * scale}", f"train.episodes_per_task={workload.group_size}"),
             *(f"sampling.max_tokens={workload.reply_tokens}", "sampling.ignore_eos=true", "wandb.mode=disabled"),
         ]
     )
-    playing = {"max_turns": workload.turns, "history_turns": None, "options": {"workload": name}}
-    config.env = replace(config.env, _target_="bench.babble.Babble", name="babble", **playing)
-    return config
 
 
 def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
