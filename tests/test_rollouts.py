@@ -26,7 +26,7 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     tasks, envs = source._tasks, source._envs
     trained = {start.text for step in range(4) for start in envs.reset(tasks.training(step))}
     tested = [start.text for start in envs.reset(tasks.evaluation)]
-    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 67}[view]  # a fifth
+    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 93}[view]  # a fifth
     assert len(trained) > 70
     assert not trained & set(tested)
 

@@ -88,7 +88,7 @@ class HardwareConfig:
     device: str = "cpu"
     dtype: Dtype = Dtype.float32
     threads: int | None = number(None, at_least=1)
-    micro_batch_tokens: int = number(1024, at_least=1)
+    micro_batch_tokens: int = number(640, at_least=1)
 
 
 @dataclass

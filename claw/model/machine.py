@@ -1,5 +1,6 @@
 """Checks the hardware, and sets torch up for it."""
 
+import ctypes
 import os
 import platform
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 from claw.config.schema import HardwareConfig
 from claw.errors import ClawError
 
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
+
 
 def prepare(hardware: HardwareConfig) -> dict[str, Any]:
     """Gives a description of the machine, for the record."""
@@ -17,6 +20,8 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
         raise ClawError(f"Bad value for hardware.device: it must be cpu, cuda or cuda:N, not {hardware.device}.")
     if kind == "cuda" and not torch.cuda.is_available():
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
+    if kind == "cpu":
+        _keep_freed_memory()
     if hardware.threads:
         torch.set_num_threads(hardware.threads)
     return {
@@ -27,3 +32,12 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "system": platform.system(),
     }
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, so that every step would fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(M_MXFAST, 0)  # or crumbs between freed tensors keep them from joining up

@@ -8,14 +8,14 @@ are ever held, however long a prompt or large a step is.
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from claw.model.attention import TreeAttention
-from claw.model.layers import project
+from claw.model.layers import Projection
 from claw.model.prefix_cache import PrefixCache
 from claw.model.tree import ROOT, TokenTree
 from claw.model.trunk import Span, Visitor
@@ -25,7 +25,7 @@ from claw.records import Ids
 class TreeTrunk:
     def __init__(self, model: Any, chunk_tokens: int) -> None:
         self._decoder = model.base_model
-        self._head = model.get_output_embeddings()
+        self._head = Projection(model.get_output_embeddings())
         self._device = model.device
         self._chunk_tokens = chunk_tokens
 
@@ -33,14 +33,16 @@ class TreeTrunk:
         return PrefixCache(self._forward, self._chunk_tokens)
 
     def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:
-        rows = slice(None) if allowed is None else list(allowed)
-        return project(states, self._head.weight[rows], None if self._head.bias is None else self._head.bias[rows])
+        if allowed is None:
+            return self._head(states)
+        rows, bias = list(allowed), self._head.bias
+        return torch.nn.functional.linear(states, self._head.weight[rows], None if bias is None else bias[rows])
 
     def sweep(self, spans: Sequence[Span], visit: Visitor) -> int:
         tree, targets = plant(spans)
         paths = self.new_cache()
         later: Chunk | None = None
-        for nodes in reversed(even_ranges(len(tree), self._chunk_tokens)):
+        for nodes in reversed(cut_chunks(tree.depths, self._chunk_tokens)):
             wanted = targets[bisect_left(targets, (nodes.start, 0)) : bisect_left(targets, (nodes.stop, 0))]
             if not wanted and not torch.is_grad_enabled():
                 continue
@@ -109,6 +111,10 @@ def plant(spans: Sequence[Span]) -> tuple[TokenTree, list[tuple[int, int]]]:
     return tree, sorted(targets)
 
 
-def even_ranges(count: int, at_most: int) -> list[range]:
-    parts = -(-count // at_most)
-    return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+def cut_chunks(depths: Sequence[int], at_most: int) -> list[range]:
+    """The path above a chunk is computed twice, so a chunk ends where a shallow branch begins, if one is near."""
+    cuts = [0]
+    while (limit := cuts[-1] + at_most) < len(depths):
+        branches = (node for node in range(limit, limit - at_most // 2, -1) if depths[node] <= depths[node - 1])
+        cuts.append(min(branches, key=depths.__getitem__, default=limit))
+    return [range(start, stop) for start, stop in pairwise([*cuts, len(depths)]) if stop]

@@ -29,7 +29,8 @@ def sample(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 
 def _of_run(run: Run, budget: int) -> dict[str, Any]:
-    file, total, episodes = run.folder.episodes_file, 0, []
+    file, total = run.folder.episodes_file, 0
+    episodes: list[dict[str, Any]] = []
     if file.exists():
         stride = math.ceil(file.stat().st_size / budget) | 1  # odd, so as not to keep step with the groups
         with file.open("rb") as lines:

@@ -60,7 +60,7 @@ def unfinished(arms: Sequence[Arm]) -> Table:
 
 
 def health(arms: Sequence[Arm]) -> Table:
-    rows = []
+    rows: list[list[Any]] = []
     for run in (run for arm in arms for run in arm.runs):
         findings: dict[str, list[Any]] = {}
         for index, row in enumerate(run.metrics):

@@ -67,5 +67,5 @@ class Opening(Callback):
         say(f"Sweep folder: {sweep.path}")
         given = any("max_failure_rate" in override for override in config.hydra.overrides.hydra)
         if "max_failure_rate" in config.hydra.sweeper and not given:
-            with read_write(config.hydra.sweeper) as optuna:
-                optuna.max_failure_rate = 1.0  # or it would stop at the first failed job
+            with read_write(config.hydra.sweeper):
+                config.hydra.sweeper.max_failure_rate = 1.0  # or it would stop at the first failed job

@@ -137,6 +137,7 @@ class Tracker:
         scores, path = self._scores(), self.folder.path
         if status == "interrupted":
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
+        if status == "interrupted" or not scores:
             return
         first, last = min(scores), max(scores)
         if first != last:
