@@ -10,7 +10,7 @@ from typing import Any
 
 from claw.config.checks import instantiate, locate
 from claw.config.compose import to_plain
-from claw.config.schema import Config
+from claw.config.schema import Config, ModelConfig
 from claw.envs import registry
 from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
@@ -47,9 +47,12 @@ class Stage:
 
 def open_stage(config: Config, open_folder: Callable[[], Path], stack: ExitStack, tasks: type[Tasks] = Tasks) -> Stage:
     """The folder is opened only once the config has proved sound, so that a mistake leaves nothing behind."""
-    registry.check(config.env._target_, config.env.options)
+    if config.env.url is None:
+        registry.check(config.env._target_, config.env.options)
     hardware = machine.prepare(config.hardware)
     template = load_template(config.model)
+    if (teacher := _teacher(config)) and load_template(teacher).tokenizer.get_vocab() != template.tokenizer.get_vocab():
+        raise ClawError(f"The teacher {teacher.path} has another tokenizer. Choose one from the policy's own family.")
     folder = open_folder()
     envs = stack.enter_context(closing(RemoteEnvs(config.env, folder)))
     split = tasks(envs, config)
@@ -72,16 +75,12 @@ def build(config: Config, tasks: type[Tasks] = Tasks, started: float | None = No
 
     with ExitStack() as stack:
         stage = open_stage(config, open_folder, stack, tasks)
-        teacher = _load_teacher(config, stage.template)
+        teacher = load_network(model, config.hardware, adapter_seed=None) if (model := _teacher(config)) else None
         learner = Learner(stage.network, stage.template, config.method, config.train, teacher)
         tracker = Tracker(folder, plain, stage.template, stage.hardware, started)
         yield Loop(config, stage.source, scorer, learner, stage.publisher, tracker)
 
 
-def _load_teacher(config: Config, template: Template) -> Network | None:
-    if not (config.method.teacher_path and config.method.opd_weight):
-        return None
-    model = replace(config.model, path=config.method.teacher_path)
-    if load_template(model).tokenizer.get_vocab() != template.tokenizer.get_vocab():
-        raise ClawError(f"The teacher {model.path} has another tokenizer. Choose one from the policy's own family.")
-    return load_network(model, config.hardware, adapter_seed=None)
+def _teacher(config: Config) -> ModelConfig | None:
+    path = config.method.teacher_path
+    return replace(config.model, path=path) if path and config.method.opd_weight else None

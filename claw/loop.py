@@ -48,7 +48,7 @@ class Loop:
                 last = step == config.steps
                 tracker.log(step, groups, learned, self.evaluate() if last or step % config.eval.every == 0 else [])
                 stopping = stop_requested()
-                if last or stopping or step % config.checkpoint.every == 0:
+                if last or stopping or step % config.checkpoint.every == 0 or tracker.is_best(step):
                     tracker.save(step, self.learner)
                 if stopping:
                     break

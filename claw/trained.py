@@ -1,5 +1,6 @@
 """What can be done with a run's checkpoints: score one, or export it as a plain model."""
 
+import shlex
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -14,8 +15,9 @@ from peft import PeftModel
 
 from claw.build import open_stage
 from claw.config.checks import flatten, unknown_key
-from claw.config.compose import from_plain
-from claw.config.schema import Config
+from claw.config.compose import compose, from_plain, to_plain
+from claw.config.mistakes import explained
+from claw.config.schema import Config, EvalConfig, Split
 from claw.errors import ClawError
 from claw.model.loading import load_template
 from claw.records import episodes_of
@@ -28,6 +30,7 @@ from claw.tracking.folder import RunFolder
 def evaluate(run_dir: Path, checkpoint: str, changes: dict[str, Any]) -> None:
     folder = RunFolder(run_dir)
     config = _changed(folder.config(), changes)
+    _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
     step = None if checkpoint == "base" else _find(folder, checkpoint)
     with ExitStack() as stack:
         stage = open_stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
@@ -45,7 +48,7 @@ def evaluate(run_dir: Path, checkpoint: str, changes: dict[str, Any]) -> None:
 
 def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
     folder = RunFolder(run_dir)
-    config, step = _changed(folder.config(), {}), _find(folder, checkpoint)
+    config, step = from_plain(folder.config()), _find(folder, checkpoint)
     target = (target or run_dir / f"model-step-{step}").absolute()
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise ClawError(f"{target} is not empty. Remove it, or choose another folder with to=FOLDER.")
@@ -57,6 +60,7 @@ def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
         merged.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
     say(f"Step {step} is merged into {target}")
+    say(f"To serve it unrounded: vllm serve {shlex.quote(str(target))} --dtype float32")
 
 
 def _find(folder: RunFolder, checkpoint: str) -> int:
@@ -72,10 +76,22 @@ def _find(folder: RunFolder, checkpoint: str) -> int:
     return step
 
 
+def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
+    new_validation = now.split is Split.validation and then.split is not Split.validation
+    if new_validation or (now.split is not Split.train and now.held_out_share > then.held_out_share):
+        raise ClawError(
+            "The run trained on some of those tasks. Leave eval.split and eval.held_out_share as they were."
+        )
+
+
 def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> Config:
-    """Servers that the run attached to are long gone, unless the user names them again."""
-    for section in ("env", "engine"):
-        stored[section] |= {key: own for key, own in (("url", None), ("port", 0)) if key in stored[section]}
+    """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
+    groups = {key: changes.pop(key) for key in ("engine", "hardware") if isinstance(changes.get(key), str)}
+    groups = {"engine": "transformers"} | groups
+    with explained():
+        chosen = to_plain(compose([f"{group}={option}" for group, option in groups.items()]))
+    stored |= {group: chosen[group] for group in groups}
+    stored["env"] |= {"url": None, "port": 0}
     known = [key for key, _ in flatten(stored)]
     for key, value in flatten(changes):
         if key not in known:

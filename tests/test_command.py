@@ -101,6 +101,8 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
         ("method=ppo", "Choose from: combine, opd, rl"),
         ("model=gpt5", "set model.path"),
         ("model.path=/no/such/model", "or its folder"),
+        ("model.lora_layers=[q_proj,v_prj]", "no layer 'v_prj'"),
+        ("run_dir=runs/seed=1", "in quotes"),
         ("steps=many", "Bad value for steps"),
         ("train.lr=-1", "at least 0"),
         ("train.lr=nan", "finite"),

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from peft import PeftModel
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
+import tiny
 from claw import trained
 from claw.config.compose import compose, to_plain
 from claw.errors import ClawError
+from claw.policy.engine import Request
+from claw.policy.vllm import VllmEngine
 from claw.report import episodes, experiments, statistics, tables
 from claw.report.write import write_report
 from claw.tracking.files import append_rows
@@ -98,6 +102,12 @@ def test_a_collapse_of_entropy_is_noticed(tmp_path):
     assert (step, finding[:21]) == (6, "Entropy has collapsed")
 
 
+def test_a_sweep_over_a_key_for_speed_keeps_its_arms_apart(tmp_path):
+    for tokens in (320, 640):
+        written_run(tmp_path / str(tokens), 0.5, f"hardware.micro_batch_tokens={tokens}")
+    assert [arm.label[-3:] for arm in write_report([tmp_path])] == ["320", "640"]
+
+
 def test_a_formula_stays_text_in_the_csv(tmp_path):
     written_run(tmp_path / "=SUM(A1)", 0.5)
     write_report([tmp_path])
@@ -176,6 +186,9 @@ def test_eval_repeats_the_runs_own_scores(train, said):
         trained.evaluate(folder.path, "77", {})
     with pytest.raises(ClawError, match=r"Did you mean eval\.episodes"):
         trained.evaluate(folder.path, "final", {"eval": {"episode": 3}})
+    for wider in ({"split": "validation"}, {"held_out_share": 0.4}):
+        with pytest.raises(ClawError, match="trained on some"):
+            trained.evaluate(folder.path, "final", {"eval": wider, "hardware": "cpu"})
 
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):
@@ -190,3 +203,18 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
     assert transformers.AutoTokenizer.from_pretrained(run_dir / "model-step-2").chat_template
     with pytest.raises(ClawError, match="not empty"):
         trained.export(run_dir, "final", run_dir)
+
+
+@pytest.mark.vllm
+@pytest.mark.usefixtures("vllm_on_path")
+def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
+    base = tiny.make_model(tmp_path / "base", head_dim=64)
+    run_dir = train(f"model.path={base}", "train.lr=0.05")
+    trained.export(run_dir, "final", tmp_path / "merged")
+    config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
+    untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
+    with closing(VllmEngine(config, untrained, tmp_path)) as engine:
+        engine.publish(0)
+        (completion,) = engine.generate([Request((5, 6, 7), 1.0, 8, seed=0)])
+    adapted = PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), run_dir / "adapter")
+    assert completion.logprobs == pytest.approx(tiny.stock_sampled(adapted, (5, 6, 7), completion).tolist(), abs=2e-4)

@@ -23,9 +23,9 @@ def test_a_group_has_one_board_and_different_samples(open_loop):
 @pytest.mark.parametrize("view", ["relative", "grid"])
 def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     source = open_loop(f"env.view={view}", "eval.episodes=128", "train.tasks_per_step=250").source
-    tasks, envs = source._tasks, source._envs
-    trained = {start.text for step in range(4) for start in envs.reset(tasks.training(step))}
-    tested = [start.text for start in envs.reset(tasks.evaluation)]
+    tasks = source._tasks
+    trained = {task.start.text for step in range(4) for task in tasks.training(step)}
+    tested = [task.start.text for task in tasks.evaluation]
     assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 93}[view]  # a fifth
     assert len(trained) > 70
     assert not trained & set(tested)
@@ -34,7 +34,7 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
 @pytest.mark.parametrize("history", ["0", "null"])
 def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
     source = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}").source
-    held_out = {start.text for start in source._envs.reset(source._tasks.evaluation)}
+    held_out = {task.start.text for task in source._tasks.evaluation}
     turns = list(turns_of(source.collect(1)))
     showing = [turn for turn in turns if held_out & {message["content"] for message in turn.messages}]
     assert showing
@@ -46,8 +46,17 @@ def test_validation_tasks_are_not_test_tasks_and_both_are_kept_from_training(ope
     test = open_loop("seed=1").source
     validation = open_loop("eval.split=validation", f"run_dir={tmp_path / 'other'}").source
     for source, split in ((test, Split.test), (validation, Split.validation)):
-        starts = source._envs.reset(source._tasks.evaluation)
-        assert {validation._tasks.split_of(start) for start in starts} == {split}
+        assert {validation._tasks.split_of(task.start) for task in source._tasks.evaluation} == {split}
+
+
+def test_feedback_that_is_no_task_is_never_held_out(open_loop):
+    groups = open_loop(*toys.playing("Chatty"), "env.max_turns=12", "env.history_turns=null").source.collect(1)
+    assert [turn.skipped for turn in turns_of(groups)] == [None] * 9 * 12
+
+
+def test_an_environment_that_ignores_its_seed_is_refused(open_loop):
+    with pytest.raises(ClawError, match="two different tasks for one seed"):
+        open_loop(*toys.playing("Unseeded")).source.evaluate()
 
 
 def test_overflows_stay_in_the_denominator(open_loop):

@@ -1,6 +1,7 @@
 """Whole runs, in this process."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -133,3 +134,23 @@ def test_plain_grpo_learns_what_no_constant_reply_can(train):
     evaluation = RunFolder(run_dir).summary()["evaluation"]
     assert evaluation["first"]["success"] <= 0.5
     assert evaluation["final"]["success"] == 1
+
+
+def test_fewer_steps_or_missing_checkpoints_never_wipe_a_run(train):
+    run_dir = train()
+    before = training_record(run_dir)
+    with pytest.raises(ClawError, match="steps=2 or more"):
+        train("steps=1")
+    shutil.rmtree(run_dir / "checkpoints")
+    with pytest.raises(ClawError, match="no whole checkpoint"):
+        train("steps=3")
+    assert training_record(run_dir) == before
+
+
+def test_a_resume_mends_the_adapter_and_fills_in_newer_keys(train):
+    folder = RunFolder(train())
+    before, older = weights(folder.path), folder.config()
+    del older["method"]["top_k"]
+    folder.write_config(older)
+    shutil.rmtree(folder.adapter)
+    assert weights(train()) == before

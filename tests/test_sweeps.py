@@ -71,25 +71,23 @@ def test_launchers_run_jobs_side_by_side_on_their_share_of_the_cores(sweep, tmp_
 
 @pytest.mark.slow
 def test_optuna_gets_the_final_success(sweep, tmp_path):
-    search = (
-        "hydra/sweeper=optuna",
-        "hydra.sweeper.n_trials=2",
-        "hydra.sweeper.n_jobs=1",
-        "hydra.sweeper.direction=maximize",
-    )
+    search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=1"
     done = sweep(*search, "train.lr=interval(0.001,0.01)", "wandb.mode=disabled")
     assert done.returncode == 0, done.stdout
     finals = [
         RunFolder(job).summary()["evaluation"]["final"]["success"] for job in (tmp_path / "sweep").glob("train.lr=*")
     ]
     assert len(finals) == 2
+    assert "maximize" in (tmp_path / "sweep" / "multirun.yaml").read_text()
     assert yaml.safe_load((tmp_path / "sweep" / "optimization_results.yaml").read_text())["best_value"] == max(finals)
 
 
+@pytest.mark.slow
 def test_a_bad_value_fails_its_own_job_alone(sweep, tmp_path):
     done = sweep("train.lr=-1,1e-3", "steps=0", "wandb.mode=disabled")
     assert done.returncode == 1
     assert "train.lr=-1: Bad value for train.lr" in done.stdout
+    assert "Bad value for train.lr" in (tmp_path / "sweep" / "report.html").read_text()
     assert RunFolder(tmp_path / "sweep" / "train.lr=0.001").summary()["status"] == "finished"
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -81,7 +82,20 @@ class Copy(Sokoban):
         return Transition(Observation("over"), float(right), done=True, success=right)
 
 
-TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Constant, Exam, Copy)}
+@dataclass
+class Chatty(Sokoban):
+    def step(self, reply):
+        self.tries = getattr(self, "tries", 0) + 1
+        return Transition(Observation(f"No. {self.tries}", ("a", "b")), 0.0, done=False)
+
+
+@dataclass
+class Unseeded(Sokoban):
+    def reset(self, seed):
+        return Observation(uuid.uuid4().hex)
+
+
+TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Constant, Exam, Copy, Chatty, Unseeded)}
 
 
 def playing(name):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -36,7 +36,12 @@ def _reworded(error: Exception) -> ClawError:
     cause = error.__cause__ or error
     if isinstance(cause, OmegaConfBaseException):
         return explain(cause, _known_keys())
-    return ClawError(f"{first_line(error).rstrip('.')}. Arguments look like key=value; --help has examples.")
+    if isinstance(error, OverrideParseException):
+        return ClawError(
+            f"Cannot read {error.override}. Arguments look like key=value, "
+            "and a value with punctuation goes in quotes twice: key=\"'a=b,c'\"."
+        )
+    return ClawError(f"{first_line(error).rstrip('.')}. --help has examples.")
 
 
 def _known_keys() -> list[str]:

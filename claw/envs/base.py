@@ -10,7 +10,7 @@ class Observation:
     text: str
     choices: tuple[str, ...] = ()  # if any, the reply is the prefill and one of these
     prefill: str = ""  # how the reply begins
-    key: str | None = None  # names the content, where several texts can show the same; the default is the text
+    key: str | None = None  # names the task that this state is, so that it is held out in mid-episode too
     board: str = ""  # a picture in text, for people
 
     @property

@@ -103,6 +103,8 @@ class Pool:
         _, late = wait(futures.values(), self._timeout_s)
         for future in late:
             future.cancel()
+        if late:  # a thread cannot be stopped, so those that hang are left behind
+            self._workers = ThreadPoolExecutor(WORKERS)
         timeout = EnvError("timeout", 504, f"The environment took over {self._timeout_s:g} s, and was dropped.")
         return {name: timeout if future in late else future.result() for name, future in futures.items()}
 

@@ -49,6 +49,9 @@ def load_network(config: ModelConfig, hardware: HardwareConfig, adapter_seed: in
 
 
 def _with_adapter(model: Any, config: ModelConfig, seed: int) -> Any:
+    names = [f".{name}" for name, _ in model.named_modules()]
+    if unknown := [layer for layer in config.lora_layers if not any(name.endswith(f".{layer}") for name in names)]:
+        raise ClawError(f"The model has no layer '{unknown[0]}'. Remove it from model.lora_layers.")
     torch.manual_seed(seed)
     settings = LoraConfig(
         task_type="CAUSAL_LM",

@@ -13,7 +13,8 @@ PLAIN = "{{ bos_token or '' }}{% for m in messages %}{{ m.role }}: {{ m.content 
 class Template:
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any]) -> None:
         self.tokenizer = tokenizer
-        self.stop_ids: Ids = tuple(sorted(stop_ids))
+        # The first is the one that ends a turn.
+        self.stop_ids: Ids = tuple(sorted(stop_ids, key=lambda id_: (id_ != tokenizer.eos_token_id, id_)))
         self._arguments = dict(arguments) if tokenizer.chat_template else {"chat_template": PLAIN}
 
     def encode(self, text: str) -> Ids:

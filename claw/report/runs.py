@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError
-from claw.tracking.folder import RunFolder, identity
+from claw.tracking.folder import NAMING_KEYS, RunFolder, identity
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
@@ -65,7 +65,10 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
 
 
 def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
-    settings = [identity(run.config) | {"steps": run.config.get("steps"), "seed": None} for run in runs]
+    settings = [identity(run.config) | {"steps": run.config["steps"]} for run in runs]
+    if len(set(map(repr, settings))) < len(runs):  # then it is speed, or the like, that is being compared
+        settings = [identity(run.config, NAMING_KEYS) for run in runs]
+    settings = [one | {"seed": None} for one in settings]
     keys = dict.fromkeys(key for one in settings for key in one)
     differing = [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]
     arms: dict[str, Arm] = {}

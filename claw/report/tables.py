@@ -1,7 +1,7 @@
 """The report's tables, once for the page, the console, the CSV file and W&B."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -51,12 +51,14 @@ def settings(arms: Sequence[Arm]) -> Table:
     return Table("Settings that differ", ["key", *(arm.label for arm in arms)], rows)
 
 
-def unfinished(arms: Sequence[Arm]) -> Table:
-    runs = (run for arm in arms for run in arm.runs if run.status != "finished")
+def unfinished(arms: Sequence[Arm], failed_jobs: Mapping[str, str] | None = None) -> Table:
+    """A job whose config was refused has no folder, so a sweep names its failed jobs itself."""
+    runs = [run for arm in arms for run in arm.runs if run.status != "finished"]
     rows = [[run.name, run.status, run.summary.get("step"), run.summary.get("error") or ""] for run in runs]
-    return Table(
-        "Failed and unfinished runs", ["run", "status", "step", "error"], rows, "These are left out of the scores."
-    )
+    listed = {run.name for run in runs}
+    rows += [[name, "refused", None, error] for name, error in (failed_jobs or {}).items() if name not in listed]
+    note = "These are left out of the scores."
+    return Table("Failed and unfinished runs", ["run", "status", "step", "error"], rows, note)
 
 
 def health(arms: Sequence[Arm]) -> Table:

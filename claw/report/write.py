@@ -1,7 +1,7 @@
 """Writes report.html, which needs no other file, and the same figure and numbers as files beside it."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
@@ -12,7 +12,7 @@ from claw.report.runs import Arm, find_runs, sort_into_arms
 from claw.tracking.files import write_text
 
 
-def write_report(folders: Sequence[Path]) -> list[Arm]:
+def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
     """Into the first folder."""
     runs, target = find_runs(folders), folders[0]
     arms = sort_into_arms(runs)
@@ -22,12 +22,13 @@ def write_report(folders: Sequence[Path]) -> list[Arm]:
     tables.write_csv(tables.per_run(arms), target / "report.csv")
     tables.write_csv(tables.curves(arms), target / "curves.csv")
 
-    makers = tables.scores, tables.differences, tables.unfinished, tables.settings, tables.per_run
+    shown = [tables.scores(arms), tables.differences(arms), tables.unfinished(arms, failed_jobs)]
+    shown += [tables.settings(arms), tables.per_run(arms)]
     template = Environment(loader=PackageLoader("claw.report", "assets"), autoescape=True).get_template("page.html")
     page = template.render(
         title=target.resolve().name,
         picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
-        tables=[table for make in makers if (table := make(arms)).rows],
+        tables=[table for table in shown if table.rows],
         health=tables.health(arms),
         runs=episodes.sample(runs),
     )

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard, TypeVar
 
-from claw.config.schema import Config, SamplingConfig, Split
+from claw.config.schema import Config, SamplingConfig
 from claw.envs import Observation, Transition
 from claw.envs.client import RemoteEnvs
+from claw.errors import ClawError
 from claw.policy.policy import Call, Policy
 from claw.records import Ending, Episode, Failure, Group, Message
 from claw.seeds import derive_seed
-from claw.sources.tasks import Tasks
+from claw.sources.tasks import Task, Tasks
 
 Result = TypeVar("Result")
 
@@ -65,20 +66,25 @@ class Rollouts:
         sampling = replace(self._config.sampling, temperature=self._config.eval.temperature)
         return self._play(self._tasks.evaluation, 1, "evaluation", sampling)
 
-    def _play(self, tasks: Sequence[int], group_size: int, label: object, sampling: SamplingConfig) -> list[Group]:
+    def _play(self, tasks: Sequence[Task], group_size: int, label: object, sampling: SamplingConfig) -> list[Group]:
         self._policy.engine.forget()  # or a resumed run, whose cache is cold, would differ in its last bits
-        groups = [Group([Episode(task) for _ in range(group_size)]) for task in tasks]
+        groups = [Group([Episode(task.seed) for _ in range(group_size)]) for task in tasks]
         episodes = [episode for group in groups for episode in group.episodes]
         games = [Game(episode, derive_seed(self._config.seed, label, seat)) for seat, episode in enumerate(episodes)]
-        self._begin(games)
+        self._begin(games, dict(tasks))
         for _ in range(self._config.env.max_turns):
             self._take_turn({seat: game for seat, game in enumerate(games) if game.episode.ending is None}, sampling)
         self._finish(games)
         return groups
 
-    def _begin(self, games: list[Game]) -> None:
+    def _begin(self, games: list[Game], expected: dict[int, Observation]) -> None:
         for game, start in zip(games, self._envs.reset([game.episode.task for game in games]), strict=True):
             if game.survives(start):
+                if start.content != expected[game.episode.task].content:
+                    raise ClawError(
+                        "The environment gave two different tasks for one seed, so none can be held out. "
+                        "In reset, draw only from a generator of its own, such as random.Random(seed)."
+                    )
                 game.observations.append(start)
         for seat, prompt in self._envs.system_prompts(_sound(games)).items():
             if games[seat].survives(prompt):
@@ -91,7 +97,7 @@ class Rollouts:
         for (seat, game), turn in zip(games.items(), turns, strict=True):
             if game.survives(turn):
                 shown = game.observations[game.first_shown(history) :]
-                if any(self._tasks.split_of(observation) is not Split.train for observation in shown):
+                if any(map(self._tasks.held_out, shown)):
                     turn.skipped = "held_out"
                 turn.board = shown[-1].board
                 game.episode.turns.append(turn)

@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from claw.config.schema import Config, Split
 from claw.envs import Observation
@@ -20,6 +21,11 @@ SURVEYED = 256  # distinct tasks that set the cuts
 PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
 
 
+class Task(NamedTuple):
+    seed: int
+    start: Observation
+
+
 class Tasks:
     def __init__(self, envs: RemoteEnvs, config: Config) -> None:
         self._envs, self._eval = envs, config.eval
@@ -27,15 +33,16 @@ class Tasks:
         share = self._eval.held_out_share
         survey = self._survey(max(SURVEYED, math.ceil(1.5 * self._eval.episodes / (share or 1))))
 
-        places = sorted(_place(start) for start, _ in survey[:SURVEYED])
+        places = sorted(_place(task.start) for task in survey[:SURVEYED])
         held_out = round(share * len(places))
         self._last_test = places[held_out - 1] if held_out else -1
         # Validation tasks are set apart only in a run that evaluates on them.
         self._first_validation = places[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
 
         # The same distinct tasks in every run, whatever its seed.
-        self.evaluation = [seed for start, seed in survey if self.split_of(start) is self._eval.split]
+        self.evaluation = [task for task in survey if self.split_of(task.start) is self._eval.split]
         del self.evaluation[self._eval.episodes :]
+        self._surveyed = {task.start.content for task in survey}
         if not self.evaluation:
             raise _none_found(self._eval.split)
 
@@ -45,36 +52,41 @@ class Tasks:
             return Split.test
         return Split.validation if place >= self._first_validation else Split.train
 
-    def training(self, step: int) -> list[int]:
-        """The seeds of a step's tasks."""
-        starts = self._starts(derive_seed(self._seed, "tasks", step), batch=2 * self._per_step)
-        seeds = (
-            seed for start, seed in islice(starts, PATIENCE * self._per_step) if self.split_of(start) is Split.train
-        )
-        if len(chosen := list(islice(seeds, self._per_step))) < self._per_step:
+    def held_out(self, observation: Observation) -> bool:
+        """For any observation of an episode. One that has no key and starts no known task, such as an error, is not."""
+        is_task = observation.key is not None or observation.content in self._surveyed
+        return is_task and self.split_of(observation) is not Split.train
+
+    def training(self, step: int) -> list[Task]:
+        drawn = self._draw(derive_seed(self._seed, "tasks", step), batch=2 * self._per_step)
+        allowed = (t for t in islice(drawn, PATIENCE * self._per_step) if self.split_of(t.start) is Split.train)
+        if len(chosen := list(islice(allowed, self._per_step))) < self._per_step:
             raise _none_found(Split.train)
         return chosen
 
-    def _survey(self, wanted: int) -> list[tuple[Observation, int]]:
-        found: dict[str, tuple[Observation, int]] = {}
+    def _survey(self, wanted: int) -> list[Task]:
+        found: dict[str, Task] = {}
         fruitless = 0
-        for start, seed in self._starts(derive_seed("survey"), batch=128):
-            fruitless = fruitless + 1 if start.content in found else 0
-            found.setdefault(start.content, (start, seed))
+        for task in self._draw(derive_seed("survey"), batch=128, patient=False):
+            fruitless = fruitless + 1 if task.start.content in found else 0
+            found.setdefault(task.start.content, task)
             if len(found) == wanted or fruitless == PATIENCE:
                 break
         return list(found.values())
 
-    def _starts(self, stream: int, batch: int) -> Iterator[tuple[Observation, int]]:
+    def _draw(self, stream: int, batch: int, patient: bool = True) -> Iterator[Task]:
+        """Seeds that fail are passed over. Late ones may not be in the survey, or timing would decide the split."""
         rng = random.Random(stream)
         while True:
             seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
             starts = self._envs.reset(seeds)
             failures = [start for start in starts if isinstance(start, Failure)]
+            if not patient and any(failure.cause == "timeout" for failure in failures):
+                raise ClawError(f"The environment did not start {batch} episodes in time. Raise env.timeout_s.")
             if len(failures) == batch:
                 raise ClawError(f"The environment could not start any of {batch} episodes: {failures[0].detail}")
             yield from (
-                (start, seed) for start, seed in zip(starts, seeds, strict=True) if isinstance(start, Observation)
+                Task(seed, start) for seed, start in zip(seeds, starts, strict=True) if isinstance(start, Observation)
             )
 
 

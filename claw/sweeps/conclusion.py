@@ -10,8 +10,9 @@ from claw.tracking.mirror import WandbMirror
 
 def conclude(sweep: Sweep, experiment: str | None) -> None:
     outcomes = sweep.outcomes()
+    failed = {name: error for name, error in outcomes.items() if error}
     if any(sweep.path.glob("*/summary.json")):
-        arms = write_report([sweep.path])
+        arms = write_report([sweep.path], failed)
         shown = [tables.scores(arms), tables.differences(arms)]
         shown += [experiments.against_record(experiment, arms)] if experiment else []
         for table in shown:
@@ -21,7 +22,7 @@ def conclude(sweep: Sweep, experiment: str | None) -> None:
         mirror.log_comparison(contents, sweep.path / "report.png")
         mirror.close({"status": "finished"})
         say(f"Report: {sweep.path / 'report.html'}")
-    if failed := {name: error for name, error in outcomes.items() if error}:
+    if failed:
         listed = "".join(f"\n  {name}: {error}" for name, error in failed.items())
         raise ClawError(
             f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n"

@@ -13,7 +13,7 @@ from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
 from claw.services import Child
-from claw.sweeps.slots import side_by_side, take_share, visible_gpus
+from claw.sweeps.slots import side_by_side, take_share
 from claw.sweeps.sweep import JobError, Sweep
 from claw.tracking.console import say
 from claw.tracking.folder import RunFolder
@@ -52,7 +52,7 @@ def _finished(folder: RunFolder, config: Config) -> bool:
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
-    gpus = visible_gpus() if jobs > 1 and config.hardware.device == "cuda" else []
+    gpus = sweep.gpus() if config.hardware.device == "cuda" else []
     with take_share(sweep.path, jobs, gpus) as share:
         config.hardware.threads = config.hardware.threads or share.threads
         logs = folder.path.resolve() / "logs"
@@ -63,6 +63,11 @@ def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: i
         child = Child(command, logs / "run.log", {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {})
         try:
             output = _follow(name, child)
+        except KeyboardInterrupt:
+            say(f"{name}: stopping after this step. Press Ctrl-C again to stop now.")
+            child.process.terminate()
+            child.process.wait()
+            raise
         finally:
             child.stop()
     if code := child.process.returncode:

@@ -10,6 +10,8 @@ from pathlib import Path
 import filelock
 from omegaconf import DictConfig
 
+from claw.config.compose import has_gpu
+
 
 @dataclass(frozen=True)
 class Share:
@@ -22,6 +24,8 @@ def usable_cores() -> int:
 
 
 def visible_gpus() -> list[str]:
+    if not has_gpu():
+        return []
     import torch
 
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -8,15 +8,21 @@ from typing import Any, ClassVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from claw.errors import ClawError
 from claw.seeds import derive_seed
+from claw.sweeps.slots import visible_gpus
 from claw.tracking.console import say
 from claw.tracking.files import remove, write_text
 from claw.tracking.folder import FORMAT_VERSION
 
 NAME_LIMIT = 120
+PLUGIN_DEFAULTS: dict[str, dict[str, Any]] = {
+    # Seeded, so that the same command meets its finished trials again.
+    "OptunaSweeper": {"direction": "maximize", "max_failure_rate": 1.0, "sampler.seed": 0},
+    "LocalLauncher": {"timeout_min": 30 * 24 * 60},  # a job's wait for its turn counts too
+}
 
 
 class JobError(ClawError):
@@ -32,7 +38,12 @@ class Sweep:
     def begin(self, arguments: Sequence[str]) -> None:
         remove(self._outcomes)
         self._outcomes.mkdir(parents=True)
-        write_text(self._record, json.dumps({"format_version": FORMAT_VERSION, "arguments": list(arguments)}, indent=2))
+        record = {"format_version": FORMAT_VERSION, "arguments": list(arguments), "gpus": visible_gpus()}
+        write_text(self._record, json.dumps(record, indent=2))
+
+    def gpus(self) -> list[str]:
+        """Those that the user's process saw. A launcher may hide them from its jobs."""
+        return json.loads(self._record.read_text())["gpus"]
 
     def name_of(self, overrides: Sequence[str]) -> str:
         """What sets a job apart: the settings that were not given to the whole sweep."""
@@ -65,7 +76,10 @@ class Opening(Callback):
         sweep.begin(config.hydra.overrides.task)
         self.opened.append((sweep, config.experiment.name))
         say(f"Sweep folder: {sweep.path}")
-        given = any("max_failure_rate" in override for override in config.hydra.overrides.hydra)
-        if "max_failure_rate" in config.hydra.sweeper and not given:
-            with read_write(config.hydra.sweeper):
-                config.hydra.sweeper.max_failure_rate = 1.0  # or it would stop at the first failed job
+        given = {override.lstrip("+").partition("=")[0] for override in config.hydra.overrides.hydra}
+        for part in ("sweeper", "launcher"):
+            plugin = config.hydra[part]
+            for key, value in PLUGIN_DEFAULTS.get(plugin._target_.rpartition(".")[2], {}).items():
+                if f"hydra.{part}.{key}" not in given:
+                    with read_write(plugin):
+                        OmegaConf.update(plugin, key, value)

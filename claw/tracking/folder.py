@@ -11,32 +11,26 @@ import filelock
 import yaml
 
 from claw.config.checks import flatten
+from claw.config.compose import from_plain, to_plain
 from claw.errors import ClawError
 from claw.tracking.checkpoints import Checkpoints
 from claw.tracking.files import read_rows, write_text
 
 FORMAT_VERSION = 1
 
-# These say how long, where and how fast a run goes. Any other key makes it a different run.
+# These say where a run goes, and how long and how fast. Any other key makes it a different run.
+NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port")
 FREE_KEYS = (
-    *(
-        "steps",
-        "run_dir",
-        "eval.every",
-        "experiment.*",
-        "checkpoint.*",
-        "wandb.*",
-        "hardware.threads",
-        "hardware.micro_batch_tokens",
-    ),
-    *("env.url", "env.port", "*timeout_s", "env.retries", "engine.url", "engine.port", "engine.executable"),
-    *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share", "engine.extra_args"),
+    *NAMING_KEYS,
+    *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
+    *("env.timeout_s", "env.retries", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
+    *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
 )
 
 
-def identity(config: dict[str, Any]) -> dict[str, Any]:
+def identity(config: dict[str, Any], free: tuple[str, ...] = FREE_KEYS) -> dict[str, Any]:
     """The settings that make a run the run that it is, by dotted key."""
-    return {key: value for key, value in flatten(config) if not any(fnmatch(key, free) for free in FREE_KEYS)}
+    return {key: value for key, value in flatten(config) if not any(fnmatch(key, pattern) for pattern in free)}
 
 
 class RunFolder:
@@ -50,9 +44,10 @@ class RunFolder:
         self.checkpoints = Checkpoints(path)
 
     def config(self) -> dict[str, Any]:
+        """Keys that are newer than the run have their defaults."""
         try:
-            return dict(yaml.safe_load(self.config_file.read_text(encoding="utf-8")))
-        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            return to_plain(from_plain(yaml.safe_load(self.config_file.read_text(encoding="utf-8"))))
+        except (OSError, yaml.YAMLError, TypeError, ValueError, KeyError) as error:
             raise ClawError(f"{self.path} has no readable config.yaml. Give the folder of a claw run.") from error
 
     def summary(self) -> dict[str, Any]:
@@ -117,4 +112,8 @@ class RunFolder:
             raise ClawError(
                 f"{self.path} holds a different run: {', '.join(changed)}. "
                 "Give the same settings to resume it, or another run_dir to start afresh."
+            )
+        if (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
+            raise ClawError(
+                f"{self.path} has reached step {reached}. Give steps={reached} or more, or another run_dir."
             )

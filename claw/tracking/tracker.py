@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Protocol
 
-from claw.errors import first_line
+from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of
 from claw.tracking import measures
@@ -44,8 +44,11 @@ class Tracker:
     def resume(self, learner: Saved) -> int | None:
         """Goes back to the newest whole checkpoint, and gives its step."""
         step = self.folder.checkpoints.latest()
+        if step is None and len(self.folder.metrics()) > 1:
+            raise ClawError(f"{self.folder.path} has no whole checkpoint to resume from. Choose another run_dir.")
         if step is not None:
             learner.load(self.folder.checkpoints.path(step))
+            self._copy_adapter(step)
             log.info("Resuming from step %d.", step)
         for file in (self.folder.metrics_file, self.folder.episodes_file):
             cut_rows(file, -1 if step is None else step)
@@ -101,10 +104,17 @@ class Tracker:
     def save(self, step: int, learner: Saved) -> None:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
-        with replacing(self.folder.adapter) as draft:
-            shutil.copytree(checkpoints.path(step) / "adapter", draft)
+        self._copy_adapter(step)
         checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores())
         self._summarise("running")
+
+    def is_best(self, step: int) -> bool:
+        scores = self._scores()
+        return step == max(scores, key=scores.__getitem__, default=None)
+
+    def _copy_adapter(self, step: int) -> None:
+        with replacing(self.folder.adapter) as draft:
+            shutil.copytree(self.folder.checkpoints.path(step) / "adapter", draft)
 
     def _warn(self, groups: Sequence[Group]) -> None:
         details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}

@@ -9,23 +9,24 @@ import torch
 from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOADS, words
 from claw.build import build
 from claw.config.compose import compose
-from claw.config.schema import Config, Split
+from claw.config.schema import Config
 from claw.records import Completion, Turn
-from claw.sources.tasks import Tasks
+from claw.sources.tasks import Task, Tasks
 
 
 class NumberedTasks(Tasks):
     """The tasks that TRL gets, in the same order."""
 
     def __init__(self, envs: Any, config: Config) -> None:
-        self._per_step = config.train.tasks_per_step
+        self._envs, self._per_step = envs, config.train.tasks_per_step
         self.evaluation = []
 
-    def split_of(self, observation: Any) -> Split:
-        return Split.train
+    def held_out(self, observation: Any) -> bool:
+        return False
 
-    def training(self, step: int) -> list[int]:
-        return list(range((step - 1) * self._per_step, step * self._per_step))
+    def training(self, step: int) -> list[Task]:
+        seeds = list(range((step - 1) * self._per_step, step * self._per_step))
+        return list(map(Task, seeds, self._envs.reset(seeds)))
 
 
 def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:

@@ -64,10 +64,10 @@ class Sokoban(Environment):
 
     def _observe(self) -> Observation:
         board = views.grid(self.board)
-        text = board if self.view is View.grid else views.relative(self.board)
-        key = (
-            None if self.view is View.grid else repr([(thing, offset) for thing, offset, _ in views.layout(self.board)])
-        )
+        text, key = board, board
+        if self.view is View.relative:
+            text = views.relative(self.board)
+            key = repr([(thing, offset) for thing, offset, _ in views.layout(self.board)])
         if self.choices:
             return Observation(text, tuple(MOVES), PREFILL, key, board)
         return Observation(text, key=key, board=board)
