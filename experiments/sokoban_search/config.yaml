@@ -11,7 +11,7 @@ experiment:
     middle: {lr: 2e-3, entropy_weight: 0.3}
     high: {lr: 1.5e-3, entropy_weight: 0.6}
 
-steps: 25
+steps: 20
 eval:
   every: 5
   split: validation
