@@ -95,7 +95,7 @@ def test_a_new_version_does_not_use_the_old_ones_cache(rig):
 def test_choices_that_share_tokens_or_contain_each_other(rig):
     choices = ("left", "left or right", "left or up", "down")
     turns = rig.policy.reply(
-        [Call(HELLO, seed, "I move ", choices) for seed in range(64)], SamplingConfig(temperature=3)
+        [Call(HELLO, seed, "I move ", choices) for seed in range(128)], SamplingConfig(temperature=2)
     )
     assert {turn.reply for turn in turns} == {f"I move {choice}" for choice in choices}
     assert {len(turn.completion.ids) for turn in turns} == {1, 2, 3}

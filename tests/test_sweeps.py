@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 
+import hydra
 import pytest
 import yaml
 
 import offline_wandb
+from claw.config.compose import CONF, register
 from claw.sweeps import slots
-from claw.sweeps.sweep import Sweep
+from claw.sweeps.sweep import Opening, Sweep
 from claw.tracking.folder import RunFolder
 
 
@@ -78,7 +80,6 @@ def test_optuna_gets_the_final_success(sweep, tmp_path):
         RunFolder(job).summary()["evaluation"]["final"]["success"] for job in (tmp_path / "sweep").glob("train.lr=*")
     ]
     assert len(finals) == 2
-    assert "maximize" in (tmp_path / "sweep" / "multirun.yaml").read_text()
     assert yaml.safe_load((tmp_path / "sweep" / "optimization_results.yaml").read_text())["best_value"] == max(finals)
 
 
@@ -89,6 +90,16 @@ def test_a_bad_value_fails_its_own_job_alone(sweep, tmp_path):
     assert "train.lr=-1: Bad value for train.lr" in done.stdout
     assert "Bad value for train.lr" in (tmp_path / "sweep" / "report.html").read_text()
     assert RunFolder(tmp_path / "sweep" / "train.lr=0.001").summary()["status"] == "finished"
+
+
+@pytest.mark.parametrize(("given", "direction"), [([], "maximize"), (["hydra.sweeper.direction=minimize"], "minimize")])
+def test_optuna_maximises_unless_told_otherwise(tmp_path, given, direction):
+    register()
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        overrides = ["hydra/sweeper=optuna", f"hydra.sweep.dir={tmp_path}", *given]
+        config = hydra.compose("config", overrides, return_hydra_config=True)
+    Opening().on_multirun_start(config)
+    assert (config.hydra.sweeper.direction.name, config.hydra.sweeper.sampler.seed) == (direction, 0)
 
 
 def test_jobs_are_named_by_what_differs(tmp_path):
