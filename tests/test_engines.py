@@ -73,6 +73,11 @@ def test_tokens_are_drawn_as_often_as_their_logprobs_say(rig):
         assert counts[completion.ids] / 400 == pytest.approx(torch.tensor(completion.logprobs).exp().item(), abs=0.08)
 
 
+def test_more_prompt_tokens_than_one_batch_holds(rig):
+    requests = [Request((seed, *range(2, 200)), 1.0, 2, seed) for seed in range(12)]
+    rig.assert_ratio_is_one(*zip([r.prompt_ids for r in requests], rig.engine.generate(requests), strict=True))
+
+
 def test_a_sampled_end_token_is_kept_with_its_logprob(rig):
     requests = [Request((5, 6), 1.0, 40, seed, stop_ids=(0,), allowed=tuple(range(8))) for seed in range(8)]
     stopped = [completion for completion in rig.engine.generate(requests) if completion.stop_reason == "stop"]

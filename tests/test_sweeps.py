@@ -99,7 +99,7 @@ def test_optuna_maximises_unless_told_otherwise(tmp_path, given, direction):
         overrides = ["hydra/sweeper=optuna", f"hydra.sweep.dir={tmp_path}", *given]
         config = hydra.compose("config", overrides, return_hydra_config=True)
     Opening().on_multirun_start(config)
-    assert (config.hydra.sweeper.direction.name, config.hydra.sweeper.sampler.seed) == (direction, 0)
+    assert (config.hydra.sweeper.direction, config.hydra.sweeper.sampler.seed) == (direction, 0)
 
 
 def test_jobs_are_named_by_what_differs(tmp_path):

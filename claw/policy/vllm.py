@@ -118,8 +118,8 @@ def serve_command(config: Config, settings: VllmConfig, context: int, port: int)
     }
     flags, environment = ["--enable-lora", "--enable-prefix-caching"], dict(ENVIRONMENT)
     if config.hardware.device == "cpu":
-        options |= {"kv-cache-memory-bytes": CPU_CACHE_BYTES, "max-num-batched-tokens": 512, "block-size": 32}
-        flags.append("--enforce-eager")
+        options |= {"kv-cache-memory-bytes": CPU_CACHE_BYTES, "max-num-batched-tokens": context, "block-size": 32}
+        flags += ["--enforce-eager", "--no-enable-chunked-prefill"]  # there, a seeded prompt in pieces kills vLLM
         environment |= {
             "VLLM_TARGET_DEVICE": "cpu",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",

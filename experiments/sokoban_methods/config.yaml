@@ -6,7 +6,7 @@ defaults:
 experiment:
   claim: Verdicts, hints and both together each teach Sokoban on held-out layouts. No order is claimed.
   settings:  # from sokoban_search
-    rl: {lr: 2e-3, entropy_weight: 0.3}
+    rl: {lr: 1.5e-3, entropy_weight: 0.6}
     opd: {lr: 2e-3, entropy_weight: 0.3}
     combine: {lr: 2e-3, entropy_weight: 0.3}
 
