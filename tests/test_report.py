@@ -1,7 +1,8 @@
 import csv
 import json
 import shutil
-from contextlib import closing
+from contextlib import closing, contextmanager
+from itertools import cycle, islice
 
 import numpy as np
 import pytest
@@ -38,6 +39,19 @@ def written_run(path, final, *overrides, status="finished", **metrics):
     ]
     append_rows(folder.metrics_file, [common | row for row in rows])
     return folder
+
+
+@contextmanager
+def opened(report):
+    """In Chromium, where it must raise no error and ask for no other file."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
+        troubles, requests = [], []
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+        yield page
+    assert (troubles, [url for url in requests if not url.startswith("data:")]) == ([], [report.as_uri()])
 
 
 def written_sweep(path, **finals):
@@ -154,12 +168,7 @@ def test_the_page_works_in_chromium_without_a_network(train):
     folder.episodes_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_report([folder.path])
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
-        troubles, requests = [], []
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((folder.path / "report.html").as_uri())
+    with opened(folder.path / "report.html") as page:
         page.select_option("#step", "1")
         assert page.locator("#episode option").count() == 9
         assert page.locator(".reply").first.inner_text() == ATTACK
@@ -173,7 +182,19 @@ def test_the_page_works_in_chromium_without_a_network(train):
         page.select_option("#outcome", "solved")
         assert page.locator("#episode option").count() == sum(row["success"] for row in rows if row["step"] == 1)
         assert "hacked" not in page.title()
-    assert (troubles, [url for url in requests if not url.startswith(("file:", "data:"))]) == ([], [])
+
+
+@pytest.mark.slow
+def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
+    folder = RunFolder(train())
+    lines = folder.episodes_file.read_text().splitlines(keepends=True)
+    with folder.episodes_file.open("w") as file:
+        file.writelines(islice(cycle(lines), 100_000))
+    write_report([folder.path])
+    folder.episodes_file.unlink()
+    assert (folder.path / "report.html").stat().st_size < 2 * episodes.PAGE_BYTES
+    with opened(folder.path / "report.html") as page:
+        assert "of the run's 100000" in page.inner_text("#count")
 
 
 def test_eval_repeats_the_runs_own_scores(train, said):

@@ -13,11 +13,13 @@ from claw.tracking.console import SPLIT_NAMES
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
 DASHES = ("-", "--", ":", "-.")
+LEGEND_LETTERS = 130  # across the figure
 AXES = (("step", 1, "Step"), ("time/total", 60, "Wall time (minutes)"))
 
 
 def draw(arms: Sequence[Arm]) -> Figure:
-    figure = Figure(figsize=(9, 3.5 + 0.2 * (len(arms) // 3)), layout="constrained")
+    columns = max(1, min(3, LEGEND_LETTERS // (max(len(arm.label) for arm in arms) + 18)))
+    figure = Figure(figsize=(9, 3.5 + 0.2 * (len(arms) // columns)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     styles = cycle([(colour, dashes) for dashes in DASHES for colour in COLOURS])
     for arm, style in zip(arms, styles, strict=False):
@@ -34,7 +36,7 @@ def draw(arms: Sequence[Arm]) -> Figure:
         caption = "Thin: each seed. Thick: their mean. Band: 95% bootstrap interval of the mean."
         figure.suptitle(caption, fontsize=9, color="#555")
     if (legend := panels[0].get_legend_handles_labels())[0]:
-        figure.legend(*legend, loc="outside lower center", ncols=min(3, len(arms)), frameon=False, fontsize=9)
+        figure.legend(*legend, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     return figure
 
 

@@ -35,7 +35,8 @@ def scores(arms: Sequence[Arm]) -> Table:
 def differences(arms: Sequence[Arm]) -> Table:
     ranked = sorted((arm for arm in arms if arm.counted), key=lambda arm: -fmean(arm.scores("final")))
     rows = []
-    for ahead, behind in combinations(ranked, 2):
+    pairs = list(combinations(ranked, 2))
+    for ahead, behind in pairs if len(ranked) <= 4 else pairs[: len(ranked) - 1]:  # of many, the leader against each
         gap = statistics.difference(ahead.scores("final"), behind.scores("final"))
         seeds = min(len(ahead.counted), len(behind.counted))
         reading = "ahead" if gap.low > 0 else "no clear difference"

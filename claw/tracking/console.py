@@ -10,7 +10,7 @@ from rich import box
 from rich.columns import Columns
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 console = Console(markup=False, highlight=False, emoji=False)
@@ -25,7 +25,9 @@ def say(text: str, style: str | None = None) -> None:
 
 def show_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     if rows:
-        table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+        table = Table(
+            *(Column(name, overflow="fold") for name in columns), title=title, title_justify="left", box=box.SIMPLE_HEAD
+        )
         for row in rows:
             table.add_row(*(Text(CONTROL.sub("", str(cell))) for cell in row))
         console.print(table)

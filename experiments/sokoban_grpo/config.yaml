@@ -5,7 +5,7 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: Plain GRPO, on outcomes alone, solves at least 0.80 of its training boards, where no constant move gets over 0.25.
+  claim: Plain GRPO, on outcomes alone, solves at least 0.80 of its training boards, where no constant move gets over 0.15.
 
 env:
   max_moves: 2
