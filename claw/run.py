@@ -41,7 +41,8 @@ def launch(composed: DictConfig) -> float | None:
     settings: Any = HydraConfig.get()
     if settings.mode is RunMode.MULTIRUN:
         return run_job(composed, settings)
-    train(checked(composed))
+    with as_command(), explained():  # here, or Hydra adds a line of its own
+        train(checked(composed))
     return None
 
 

@@ -20,6 +20,7 @@ from claw.config.mistakes import explained
 from claw.config.schema import Config, EvalConfig, Split
 from claw.errors import ClawError
 from claw.model.loading import load_template
+from claw.model.network import open_up
 from claw.records import episodes_of
 from claw.report.statistics import share
 from claw.tracking.console import SPLIT_NAMES, say
@@ -59,6 +60,7 @@ def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
     with replacing(target) as draft:
         merged.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
+        open_up(draft)
     say(f"Step {step} is merged into {target}")
     say(f"To serve it unrounded: vllm serve {shlex.quote(str(target))} --dtype float32")
 

@@ -64,12 +64,14 @@ def test_ctrl_c_saves_and_leaves_nothing_behind(arguments, tmp_path):
     assert_gone(children)
 
 
+@pytest.mark.slow
 def test_the_server_does_not_outlive_a_killed_run(arguments):
     with started("claw.run", *arguments, "steps=999", until="  1/999") as (process, _, children):
         process.kill()
     assert_gone(children)
 
 
+@pytest.mark.slow
 def test_a_dead_server_ends_the_run_with_its_last_lines(arguments):
     with started("claw.run", *arguments, "steps=999", until="  1/999") as (process, _, children):
         children[-1].kill()

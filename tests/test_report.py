@@ -222,6 +222,7 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
     )
     assert not torch.allclose(merged, load(model_path)(ids).logits, atol=1e-2)
     assert transformers.AutoTokenizer.from_pretrained(run_dir / "model-step-2").chat_template
+    assert len({file.stat().st_mode for file in (run_dir / "model-step-2").iterdir()}) == 1
     with pytest.raises(ClawError, match="not empty"):
         trained.export(run_dir, "final", run_dir)
 

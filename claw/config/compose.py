@@ -20,6 +20,7 @@ PACKAGE = Path(__file__).parents[1]
 ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel carries conf/ inside the package
 CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
+TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
 PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 
@@ -39,11 +40,11 @@ def register() -> None:
     store.store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
     sections = {"method": schema.MethodConfig, "hardware": schema.HardwareConfig, "model": schema.ModelConfig}
     for group, node in sections.items():
-        store.store(group, node, group="types", package=group)
+        store.store(group, node, group=TYPES, package=group)
     for name, engine in ENGINES.items():
-        store.store(name, engine, group="types", package="engine")
+        store.store(name, engine, group=TYPES, package="engine")
     playing = {name: value for name, value in asdict(schema.EnvConfig()).items() if name in PLAYING}
-    store.store("env", playing, group="types", package="env")
+    store.store("env", playing, group=TYPES, package="env")
     for path in EXPERIMENTS.glob("*/config.yaml"):
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": path.parent.name}})
         store.store(path.parent.name, overlay, group="experiment", package="_global_")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -105,6 +106,8 @@ def _agrees(model: Any, trunk: TreeTrunk) -> bool:
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
+    if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
+        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
     transformers.logging.disable_progress_bar()
     try:
         yield

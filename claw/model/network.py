@@ -1,5 +1,6 @@
 """A model with its adapter. Sampler, teacher and learner get their log-probs here, so they cannot disagree."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -101,6 +102,7 @@ class Network:
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+        open_up(folder)
 
     def load_adapter(self, folder: Path) -> None:
         stored = load_file(folder / "adapter_model.safetensors")
@@ -113,6 +115,12 @@ class Network:
                 "Use the model and the lora settings that it was trained with."
             )
         set_peft_model_state_dict(self.model, stored)
+
+
+def open_up(folder: Path) -> None:
+    """safetensors ignores the umask, so a server under another user could not read the weights."""
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
 def span_of(reply: Reply) -> Span:

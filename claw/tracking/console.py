@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -77,6 +78,8 @@ class Display:
         """Replays one evaluation task before and after training, one that improved if there is any."""
         pairs = list(zip(first, last, strict=False))
         before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
+        changes = Counter(after["success"] - before["success"] for before, after in pairs)
+        say(f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse. This one gained most.")
         for when, episode in (("before", before), ("after", after)):
             result = "solved" if episode["success"] else "not solved"
             say(f"\nOne {self._label} task {when} training (step {episode['step']}): {result}", "bold")

@@ -1,6 +1,6 @@
 # Samples inside the run, from the learner's own model.
 defaults:
-  - /types/transformers@_here_
+  - /hydra/types/transformers@_here_
 
 _target_: claw.policy.embedded.EmbeddedEngine
 name: transformers

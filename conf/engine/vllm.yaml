@@ -1,6 +1,6 @@
 # Starts `vllm serve`, or attaches to engine.url.
 defaults:
-  - /types/vllm@_here_
+  - /hydra/types/vllm@_here_
 
 _target_: claw.policy.vllm.VllmEngine
 name: vllm

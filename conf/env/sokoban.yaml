@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /types/env@env
+  - /hydra/types/env@env
 
 env:
   _target_: claw.envs.sokoban.Sokoban

@@ -1,5 +1,5 @@
 defaults:
-  - /types/hardware@_here_
+  - /hydra/types/hardware@_here_
 
 name: cpu
 device: cpu

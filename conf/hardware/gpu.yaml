@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /types/hardware@hardware
+  - /hydra/types/hardware@hardware
   - override /engine: vllm
   - override /model: qwen3_1_7b
 

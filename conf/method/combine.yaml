@@ -1,6 +1,6 @@
 # Both signals, in one loss.
 defaults:
-  - /types/method@_here_
+  - /hydra/types/method@_here_
 
 name: combine
 rl_weight: 1.0

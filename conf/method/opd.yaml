@@ -1,6 +1,6 @@
 # On-policy distillation from a teacher that saw a hint written in hindsight.
 defaults:
-  - /types/method@_here_
+  - /hydra/types/method@_here_
 
 name: opd
 rl_weight: 0.0

@@ -1,6 +1,6 @@
 # Each turn's verdict, plus its episode's return against its group's (GRPO).
 defaults:
-  - /types/method@_here_
+  - /hydra/types/method@_here_
 
 name: rl
 rl_weight: 1.0

@@ -1,5 +1,5 @@
 defaults:
-  - /types/model@_here_
+  - /hydra/types/model@_here_
 
 path: Qwen/Qwen3-1.7B
 template_args:

@@ -1,4 +1,4 @@
 defaults:
-  - /types/model@_here_
+  - /hydra/types/model@_here_
 
 path: Qwen/Qwen3-4B-Instruct-2507

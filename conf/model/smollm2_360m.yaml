@@ -1,4 +1,4 @@
 defaults:
-  - /types/model@_here_
+  - /hydra/types/model@_here_
 
 path: HuggingFaceTB/SmolLM2-360M-Instruct
