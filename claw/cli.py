@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from claw.config.chat import RemoteConfig
 from claw.config.checks import parse_arguments, typed
 from claw.config.schema import ExportConfig, ServerConfig
 from claw.errors import ClawError
@@ -60,6 +61,16 @@ def export(arguments: list[str]) -> None:
     trained.export(folder, settings.checkpoint, settings.to)
 
 
+def chat(arguments: list[str]) -> None:
+    """chat status|pause|resume|rollback [version=N]|delete session=ID [url=http://127.0.0.1:30000]
+    Control a running env=chat. Its key, if it has one, is read from CLAW_API_KEY."""
+    from claw.chat.remote import command
+
+    # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.
+    settings = dict(argument.partition("=")[::2] for argument in arguments[1:])
+    say(command(arguments[0] if arguments else "", typed(RemoteConfig, settings)))
+
+
 def _folder(arguments: list[str]) -> Path:
     if not arguments or not Path(arguments[0]).is_dir():
         raise ClawError(
@@ -74,6 +85,7 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "report": report,
     "eval": evaluate,
     "export": export,
+    "chat": chat,
 }
 
 

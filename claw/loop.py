@@ -8,7 +8,6 @@ from claw.learn.advantages import assign_advantages
 from claw.learn.learner import Learner
 from claw.policy.publisher import Publisher
 from claw.records import Group, turns_of
-from claw.rewards.scorer import Scorer
 from claw.sources.source import Source
 from claw.tracking.tracker import Tracker
 
@@ -17,44 +16,56 @@ from claw.tracking.tracker import Tracker
 class Loop:
     config: Config
     source: Source
-    scorer: Scorer
     learner: Learner
     publisher: Publisher
     tracker: Tracker
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
-        config, tracker = self.config, self.tracker
+        config, source, tracker = self.config, self.source, self.tracker
         resumed = tracker.resume(self.learner)
         with tracker.running():
-            self.publisher.publish(resumed or 0)
-            if resumed is None:
-                with tracker.timing("step"):
-                    evaluated = self.evaluate()
-                tracker.log(0, [], {}, evaluated)
-                tracker.save(0, self.learner)
-
-            for step in range((resumed or 0) + 1, config.steps + 1):
+            step, version = self.begin(resumed)
+            source.open(stop_requested)
+            while step != config.steps:
+                step += 1
                 with tracker.timing("step"):
                     with tracker.timing("sample"):
-                        groups = self.source.collect(step)
-                    with tracker.timing("score"):
-                        self.scorer.score(groups)
-                        assign_advantages(groups, config.method)
+                        groups = source.collect(step)
+                    if groups is None:
+                        break
                     with tracker.timing("train"):
-                        learned = self.learner.update(list(turns_of(groups)), step)
+                        assign_advantages(groups, config.method)
+                        learned = self.learner.update(list(turns_of(groups)), step, version)
                     with tracker.timing("publish"):
                         self.publisher.publish(step)
+                        version, reviewed = source.review(step, groups)
+                        if version != step:  # the update was turned down, or an older version is wanted back
+                            self.learner.load(tracker.folder.checkpoints.path(version))
+                            self.publisher.publish(version)
 
                 last = step == config.steps
-                tracker.log(step, groups, learned, self.evaluate() if last or step % config.eval.every == 0 else [])
+                evaluated = self.evaluate(version) if last or step % config.eval.every == 0 else []
+                tracker.log(step, groups, learned | reviewed, evaluated)
                 stopping = stop_requested()
                 if last or stopping or step % config.checkpoint.every == 0 or tracker.is_best(step):
-                    tracker.save(step, self.learner)
+                    tracker.save(step, self.learner, source.wanted_checkpoints())
+                self.publisher.serve(version)
+                source.settle(step)
                 if stopping:
                     break
 
-    def evaluate(self) -> list[Group]:
+    def begin(self, resumed: int | None) -> tuple[int, int]:
+        """Gives the step that the run stands at, and the version that it serves."""
+        version = self.source.resume(resumed or 0)
+        self.publisher.publish(version)
+        self.publisher.serve(version)
+        if resumed is None:
+            with self.tracker.timing("step"):
+                evaluated = self.evaluate(version)
+            self.tracker.log(0, [], {}, evaluated)
+            self.tracker.save(0, self.learner)
+        return resumed or 0, version
+
+    def evaluate(self, version: int) -> list[Group]:
         with self.tracker.timing("eval"):
-            groups = self.source.evaluate()
-            self.scorer.score(groups)
-        return groups
+            return self.source.evaluate(version)

@@ -1,12 +1,13 @@
 """The vocabulary. Everything claw learns from is a model call, and what happened next."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
 Ids = tuple[int, ...]
-Message = dict[str, str]
+Message = dict[str, Any]  # a role and a content, and perhaps tool calls
+Tool = dict[str, Any]  # in OpenAI's shape
 Metrics = dict[str, float]
 
 
@@ -33,18 +34,26 @@ class Turn:
     completion: Completion
     reply: str  # starts with the prefill
     prefill: str = ""
+    tools: Sequence[Tool] = ()
     board: str = ""  # the state as a person would draw it; the policy never sees this
 
     next_state: str | None = None
+    next_role: str = "environment"  # or user, or tool
     next_board: str = ""
     info: dict[str, Any] = field(default_factory=dict)
     reward: float | None = None
     verdict: int | None = None  # -1, 0 or +1
+    votes: list[int | None] = field(default_factory=list)  # a judge's; None is one that could not be read
     hint: str | None = None
 
     advantage: float | None = None
     pull: list[float] | None = None  # the teacher's log-prob less the student's, for each id
     skipped: str | None = None  # why this turn is not trained on
+
+    @property
+    def request(self) -> str:
+        """What the reply answers."""
+        return self.info.get("request") or self.messages[-1]["content"]
 
 
 class Ending(StrEnum):
@@ -69,6 +78,7 @@ class Episode:
     success: bool = False
     outcome: float | None = None  # None until scored, and for good after a failure
     failure: Failure | None = None
+    measures: Metrics = field(default_factory=dict)  # logged by name, and not trained on
 
     def fail(self, failure: Failure, ending: Ending = Ending.FAILED) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""

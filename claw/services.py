@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,10 @@ from claw.errors import ClawError, first_line
 
 RETRY_WAITS_S = (0.1, 1.0)
 LOG_LINES_SHOWN = 15
+
+
+class RefusedError(ClawError):
+    """The server is well, and did not like the request."""
 
 
 def listen(host: str, port: int, key: str) -> socket.socket:
@@ -63,7 +67,7 @@ class Service:
         self, name: str, url: str, child: Child | None, timeout_s: float, start_timeout_s: float, group: str
     ) -> None:
         self.name, self.url, self.child, self._group = name, url.rstrip("/"), child, group
-        self._http = httpx.Client(timeout=timeout_s, trust_env=False)
+        self._http = httpx.Client(timeout=timeout_s, trust_env=False, limits=httpx.Limits(max_connections=None))
         try:
             self._wait_until_ready(start_timeout_s if child else 0)
         except BaseException:
@@ -91,6 +95,19 @@ class Service:
                 remedy = "The same command with the same run_dir resumes from the last checkpoint."
             time.sleep(wait or 0)
         raise self._error(f"{problem} {remedy}".strip())
+
+    def stream(self, route: str, body: Any) -> Generator[str, None, None]:
+        """The answer's lines as they come. What has been passed on cannot be taken back, so there is no retry."""
+        try:
+            with self._http.stream("POST", self.url + route, json=body) as response:
+                if not response.is_success:
+                    problem = f"answered {route} with {response.status_code}: {response.read().decode()[:400]}"
+                    raise (
+                        RefusedError(f"{self.name} {problem}") if response.status_code == 400 else self._error(problem)
+                    )
+                yield from response.iter_lines()
+        except httpx.TransportError as error:
+            raise self._error(f"stopped answering ({first_line(error)}).") from error
 
     def close(self) -> None:
         if self.child:

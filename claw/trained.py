@@ -13,7 +13,7 @@ import torch
 import transformers
 from peft import PeftModel
 
-from claw.build import open_stage
+from claw.build import open_source
 from claw.config.checks import flatten, unknown_key
 from claw.config.compose import compose, from_plain, to_plain
 from claw.config.mistakes import explained
@@ -23,28 +23,35 @@ from claw.model.loading import load_template
 from claw.model.network import open_up
 from claw.records import episodes_of
 from claw.report.statistics import share
+from claw.sources.stage import Stage
 from claw.tracking.console import SPLIT_NAMES, say
 from claw.tracking.files import replacing
 from claw.tracking.folder import RunFolder
+from claw.tracking.measures import mean_measures
 
 
 def evaluate(run_dir: Path, checkpoint: str, changes: dict[str, Any]) -> None:
     folder = RunFolder(run_dir)
     config = _changed(folder.config(), changes)
+    if config.env.name == "chat":
+        raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
     step = None if checkpoint == "base" else _find(folder, checkpoint)
     with ExitStack() as stack:
-        stage = open_stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        stage = Stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        source = open_source(stage)
         if step is not None:
             stage.network.load_adapter(folder.checkpoints.path(step) / "adapter")
         stage.publisher.publish(step or 0)
-        episodes = list(episodes_of(stage.source.evaluate()))
+        episodes = list(episodes_of(source.evaluate(step or 0)))
     solved = sum(episode.success for episode in episodes)
     tasks = f"{solved} of {len(episodes)} {SPLIT_NAMES[config.eval.split]} tasks"
     who = "The base model" if step is None else f"Step {step}"
     say(f"{who}: success {share(solved, len(episodes))} ({tasks}; 95% Wilson interval)")
     for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
         say(f"{count} failed with {cause}, and count as unsolved.")
+    for name, value in mean_measures(episodes).items():
+        say(f"{name}: {value:.3f}")
 
 
 def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
@@ -93,7 +100,7 @@ def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> Config:
     with explained():
         chosen = to_plain(compose([f"{group}={option}" for group, option in groups.items()]))
     stored |= {group: chosen[group] for group in groups}
-    stored["env"] |= {"url": None, "port": 0}
+    stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
     known = [key for key, _ in flatten(stored)]
     for key, value in flatten(changes):
         if key not in known:

@@ -1,7 +1,7 @@
 import os
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,7 @@ from hypothesis import settings
 from werkzeug.serving import make_server
 
 import tiny
+from chatting import BY_WORDS, Running, chat_arguments
 from claw.build import build
 from claw.config.compose import compose
 from claw.envs.pool import Pool
@@ -23,6 +24,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ.pop("WANDB_API_KEY", None)
 os.environ.pop("WANDB_MODE", None)
+os.environ.pop("CLAW_API_KEY", None)
 os.environ |= {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_BASE_URL": "http://127.0.0.1:9",
@@ -90,3 +92,16 @@ def vllm_on_path():
     script = Path(__file__).parents[1] / "scripts" / "vllm-cpu-env"
     executable = subprocess.run([script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
     os.environ["PATH"] = f"{os.environ['PATH']}{os.pathsep}{Path(executable).parent}"
+
+
+@pytest.fixture
+def chat(model_path, tmp_path):
+    """Starts a chat with these arguments. Its scorer reads `thanks` and `wrong`, unless they name a reward."""
+    with ExitStack() as stack:
+
+        def start(*more, key="unused"):
+            reward = () if any(argument.startswith("reward=") for argument in more) else BY_WORDS
+            running = Running([*chat_arguments(model_path, tmp_path / "run"), *reward, *more], key)
+            return stack.enter_context(closing(running))
+
+        yield start

@@ -1,6 +1,8 @@
 """What every engine must do, checked on the embedded one and on real vLLM."""
 
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +15,7 @@ from claw.config.compose import compose
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.loading import load_template
-from claw.policy.engine import Request
+from claw.policy.engine import BASE, Request
 from claw.policy.policy import Call, Policy
 from claw.policy.publisher import Publisher
 
@@ -32,6 +34,10 @@ class Rig:
         self.network, self.template = tiny.network_of(self.path, context_tokens=512), load_template(config.model)
         self.engine = locate(config.engine._target_)(config, self.network, folder)
         self.policy = Policy(self.engine, self.template, 512)
+
+    def serve(self, version):
+        self.engine.publish(version)
+        self.engine.serve(version)
 
     def assert_ratio_is_one(self, *replies):
         stock = tiny.stock_copy(self.network, self.path, self.folder / "stock")
@@ -52,7 +58,7 @@ def started_rig(request, tmp_path_factory):
 
 @pytest.fixture
 def rig(started_rig):
-    started_rig.engine.publish(1)
+    started_rig.serve(1)
     return started_rig
 
 
@@ -90,7 +96,7 @@ def test_a_new_version_does_not_use_the_old_ones_cache(rig):
     request = Request(tuple(range(2, 302)), 1.0, 3, seed=0)
     (before,) = rig.engine.generate([request])
     tiny.disturb(rig.network, seed=2)
-    rig.engine.publish(2)
+    rig.serve(2)
     (after,) = rig.engine.generate([request])
     assert after.version == 2
     assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2)
@@ -122,7 +128,8 @@ def test_an_engine_that_keeps_its_old_weights_stops_the_run(rig, monkeypatch):
     for version in (6, 7):
         tiny.disturb(rig.network, 0.01, seed=version)
         publisher.publish(version)
-    monkeypatch.setattr(rig.engine, "publish", lambda version: None)
+    generate = rig.engine.generate
+    monkeypatch.setattr(rig.engine, "generate", lambda requests: generate([replace(r, version=7) for r in requests]))
     tiny.disturb(rig.network, 0.01, seed=8)
     with pytest.raises(ClawError, match=r"version 8.*version 7"):
         publisher.publish(8)
@@ -143,9 +150,59 @@ def test_old_weights_are_noticed_even_within_the_tolerance(rig, monkeypatch):
 def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
     rig = Rig(tmp_path, "transformers")
     requests = [Request((5, 6, seed), 1.0, 2 + seed, seed) for seed in range(12)]
+    rig.serve(1)
     roomy = rig.engine.generate(requests)
     config = compose(rig.settings)
     config.engine = replace(config.engine, max_parallel_replies=3, cache_tokens=20)
-    cramped = type(rig.engine)(config, rig.network, tmp_path).generate(requests)
+    rig.engine = type(rig.engine)(config, rig.network, tmp_path)
+    rig.serve(1)
+    cramped = rig.engine.generate(requests)
     assert [completion.ids for completion in cramped] == [completion.ids for completion in roomy]
     rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, cramped, strict=True)))
+
+
+def test_callers_in_many_threads_get_the_replies_that_they_would_get_alone(rig):
+    requests = [Request((5, 6, seed), 1.0, 2 + seed, seed) for seed in range(16)]
+    with ThreadPoolExecutor(16) as threads:
+        together = list(threads.map(lambda request: rig.engine.generate([request])[0], requests))
+    assert [completion.ids for completion in together] == [c.ids for c in rig.engine.generate(requests)]
+
+
+def test_a_reply_under_way_keeps_its_version_while_the_learner_moves_on(rig):
+    started, go_on = threading.Event(), threading.Event()
+    before = tiny.stock_copy(rig.network, rig.path, rig.folder / "before")
+    request = Request((5, 6), 1.0, 8, 0, listener=lambda _: started.set() or not go_on.wait(60))
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(rig.engine.generate, [request])
+        assert started.wait(60)
+        tiny.disturb(rig.network, seed=3)
+        rig.serve(2)
+        go_on.set()
+    (completion,) = reply.result()
+    assert (completion.version, len(completion.ids)) == (1, 8)
+    assert completion.logprobs == pytest.approx(tiny.stock_sampled(before, (5, 6), completion).tolist(), abs=2e-4)
+
+
+def test_a_listener_hears_the_base_models_likeliest_tokens_and_can_end_the_reply(rig):
+    heard = []
+    request = Request(
+        (5, 6), 0.7, 50, 0, version=BASE, alternatives=3, listener=lambda t: heard.append(t) or len(heard) == 4
+    )
+    (completion,) = rig.engine.generate([request])
+    assert tuple(token.id for token in heard) == completion.ids
+    stock = tiny.stock_copy(rig.network, rig.path, rig.folder / "stock")
+    with stock.disable_adapter():
+        expected = tiny.stock_logprobs(stock, (5, 6), completion).topk(3)
+    assert [[id_ for id_, _ in token.alternatives] for token in heard] == expected.indices.tolist()
+    assert [p for token in heard for _, p in token.alternatives] == pytest.approx(
+        expected.values.flatten().tolist(), abs=2e-4
+    )
+
+
+def test_top_k_and_top_p_leave_only_the_likeliest(rig):
+    heard = []
+    rig.engine.generate([Request((5, 6), 1.0, 1, 0, alternatives=2, listener=heard.append)])
+    (first, chance), (second, _) = heard[0].alternatives
+    for limit in ({"top_k": 2}, {"top_p": torch.tensor(chance).exp().item() + 1e-4}):
+        completions = rig.engine.generate([Request((5, 6), 1.0, 1, seed, **limit) for seed in range(40)])
+        assert {completion.ids[0] for completion in completions} == {first, second}

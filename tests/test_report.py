@@ -236,7 +236,6 @@ def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
     config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
     untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
     with closing(VllmEngine(config, untrained, tmp_path)) as engine:
-        engine.publish(0)
         (completion,) = engine.generate([Request((5, 6, 7), 1.0, 8, seed=0)])
     adapted = PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), run_dir / "adapter")
     assert completion.logprobs == pytest.approx(tiny.stock_sampled(adapted, (5, 6, 7), completion).tolist(), abs=2e-4)

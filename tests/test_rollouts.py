@@ -4,6 +4,7 @@ import pytest
 import toys
 from claw.config.schema import Split
 from claw.errors import ClawError
+from claw.policy.engine import BASE
 from claw.records import Ending, episodes_of, turns_of
 from claw.tracking.measures import evaluation_metrics
 
@@ -56,7 +57,7 @@ def test_feedback_that_is_no_task_is_never_held_out(open_loop):
 
 def test_an_environment_that_ignores_its_seed_is_refused(open_loop):
     with pytest.raises(ClawError, match="two different tasks for one seed"):
-        open_loop(*toys.playing("Unseeded")).source.evaluate()
+        open_loop(*toys.playing("Unseeded")).source.evaluate(BASE)
 
 
 def test_overflows_stay_in_the_denominator(open_loop):
@@ -67,7 +68,7 @@ def test_overflows_stay_in_the_denominator(open_loop):
         "eval.episodes=10",
         "model.context_tokens=200",
     )
-    groups = loop.evaluate()
+    groups = loop.evaluate(BASE)
     metrics = evaluation_metrics(groups)
     assert (metrics["eval/success"], metrics["eval/failed/context_overflow"]) == (0.4, 2)
     assert sum(episode.ending is Ending.OUT_OF_TOKENS for episode in episodes_of(groups)) == 2

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from claw.config import schema
+from claw.config import chat, schema
 from claw.config.checks import typed
 from claw.errors import ClawError
 
@@ -22,6 +22,7 @@ CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
+SOURCES = {"chat": chat.ChatConfig, "scripted_user": chat.ScriptedUserConfig}
 PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 
 
@@ -43,11 +44,17 @@ def register() -> None:
         store.store(group, node, group=TYPES, package=group)
     for name, engine in ENGINES.items():
         store.store(name, engine, group=TYPES, package="engine")
-    playing = {name: value for name, value in asdict(schema.EnvConfig()).items() if name in PLAYING}
+    for name, source in SOURCES.items():  # as plain values, since one builds on another. `from_plain` types them
+        store.store(name, _defaults(source), group=TYPES, package="env")
+    playing = {name: value for name, value in _defaults(schema.EnvConfig).items() if name in PLAYING}
     store.store("env", playing, group=TYPES, package="env")
     for path in EXPERIMENTS.glob("*/config.yaml"):
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": path.parent.name}})
         store.store(path.parent.name, overlay, group="experiment", package="_global_")
+
+
+def _defaults(kind: Any) -> Any:
+    return OmegaConf.to_container(OmegaConf.structured(kind), enum_to_str=True)
 
 
 def _hydra_settings() -> HydraConf:
@@ -87,8 +94,11 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
     env, engine = values["env"], values["engine"]
     config = typed(schema.Config, values | {"env": {}, "engine": {"_target_": "", "name": ""}})
     config.engine = typed(ENGINES.get(engine["name"], schema.EngineConfig), engine, "engine")
-    config.env = typed(schema.EnvConfig, {key: value for key, value in env.items() if key in PLAYING}, "env")
-    config.env.options = {key: value for key, value in env.items() if key not in PLAYING}
+    if source := SOURCES.get(env["name"]):
+        config.env = typed(source, env, "env")
+    else:
+        config.env = typed(schema.EnvConfig, {key: value for key, value in env.items() if key in PLAYING}, "env")
+        config.env.options = {key: value for key, value in env.items() if key not in PLAYING}
     method = config.method
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
@@ -98,5 +108,5 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
 def to_plain(config: schema.Config) -> dict[str, Any]:
     """The inverse of `from_plain`."""
     values = cast(Any, OmegaConf.to_container(OmegaConf.structured(config), enum_to_str=True))
-    values["env"] |= values["env"].pop("options")
+    values["env"] |= values["env"].pop("options", {})
     return values

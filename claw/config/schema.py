@@ -167,6 +167,7 @@ class WandbConfig:
     entity: str | None = None
     group: str | None = None
     name: str | None = None
+    transcripts: bool = True
 
 
 @dataclass
@@ -179,13 +180,13 @@ class ExperimentConfig:
 @dataclass
 class Config:
     method: MethodConfig = MISSING
-    env: Any = MISSING  # becomes an EnvConfig once its options are set apart
+    env: Any = MISSING  # becomes an EnvConfig once its options are set apart, or a source's own settings
     reward: Any = MISSING  # a `_target_`, and that scorer's options
     hardware: HardwareConfig = MISSING
     engine: EngineConfig = MISSING
     model: ModelConfig = MISSING
     seed: int = number(0, at_least=0)
-    steps: int = number(100, at_least=0)
+    steps: int | None = number(100, at_least=0)  # None goes on until it is stopped
     run_dir: str = MISSING
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     train: TrainConfig = field(default_factory=TrainConfig)

@@ -50,15 +50,16 @@ class Batch:
         self._losses[rows] = losses.detach()
         return losses.sum()
 
-    def finish(self, computed_tokens: int) -> Metrics:
+    def finish(self, computed_tokens: int, version: int | None) -> Metrics:
         """Writes the teacher's pull onto the turns, and sums up the step."""
         lengths = [len(completion.ids) for _, completion in self.replies]
         for (turn, hinted), pull in zip(self._chosen, self._pull.split(lengths), strict=True):
             turn.pull = pull.tolist() if hinted else None
         asked = sum(len(prompt_ids) + len(completion.ids) - 1 for prompt_ids, completion in self.replies)
-        return {
+        gaps = zip(self.replies, (self._student - self._sampler).abs().split(lengths), strict=True)
+        fresh = [gap for (_, completion), gap in gaps if version in (None, completion.version)]
+        return ({"train/logprob_gap": torch.cat(fresh).mean().item()} if fresh else {}) | {
             "train/loss": self._losses.sum().item(),
-            "train/logprob_gap": (self._student - self._sampler).abs().mean().item(),
             "train/token_sharing": asked / computed_tokens,
             "train/tokens_computed": computed_tokens,
         }

@@ -30,8 +30,9 @@ class Learner:
         self.parameters = network.trainable()
         self.optimizer = make_optimizer(self.parameters, train)
 
-    def update(self, turns: Sequence[Turn], step: int) -> Metrics:
-        metrics = self.backward(turns)
+    def update(self, turns: Sequence[Turn], step: int, version: int | None = None) -> Metrics:
+        """`version` names the present weights, if some turns may come from older ones."""
+        metrics = self.backward(turns, version)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.train.max_grad_norm, foreach=True).item()
         if not math.isfinite(norm):
             raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
@@ -40,7 +41,7 @@ class Learner:
         self.optimizer.zero_grad()
         return metrics | {"train/grad_norm": norm, "train/lr": rate}
 
-    def backward(self, turns: Sequence[Turn]) -> Metrics:
+    def backward(self, turns: Sequence[Turn], version: int | None = None) -> Metrics:
         """Accumulates the gradient of the mean loss over all usable tokens. Marks the turns that add nothing."""
         usable = [turn for turn in turns if turn.skipped is None]
         cases: Counter[str] = Counter()
@@ -59,16 +60,15 @@ class Learner:
             batch = Batch(measured, self.method, self.teacher, self.base, total_tokens)
             with torch.set_grad_enabled(bool(chosen)):
                 computed = self.network.score(batch.replies, batch.loss)
-            metrics |= batch.finish(computed) | ({} if chosen else {"train/loss": 0.0})
+            metrics |= batch.finish(computed, version) | ({} if chosen else {"train/loss": 0.0})
         return metrics
 
     def _hinted(self, turn: Turn) -> Reply | None:
         """The sampled ids after the teacher's prompt, if there is a hint and room for it."""
         if not (self.method.opd_weight and turn.hint):
             return None
-        prompt_ids = self.template.prompt_ids(
-            with_hint(turn.messages, self.method.hint_label + turn.hint), turn.prefill
-        )
+        messages = with_hint(turn.messages, self.method.hint_label + turn.hint)
+        prompt_ids = self.template.prompt_ids(messages, turn.prefill, tools=turn.tools)
         fits = len(prompt_ids) + len(turn.completion.ids) <= self.teacher.network.context_tokens
         return (prompt_ids, turn.completion) if fits else None
 

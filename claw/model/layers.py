@@ -1,6 +1,8 @@
-"""Faster forward passes for a few layers. Their weights and results stay those of transformers and PEFT."""
+"""claw's forward pass for LoRA layers. It is faster than PEFT's, and each thread can wear an adapter of its own."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,9 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
+
+Adapter = Mapping[nn.Module, tuple[Tensor, Tensor]]  # each layer's two matrices; an empty one is the base model
+_WORN: ContextVar[Adapter | None] = ContextVar("worn", default=None)
 
 
 class Projection:
@@ -47,17 +52,39 @@ def _fits_16_bits(weight: Tensor) -> bool:
     return all((rows.half() - rows).abs().max() <= HALF_ROUNDING for rows in weight.split(4096))
 
 
-def speed_up(model: Any) -> None:
-    for module in model.modules():
-        if type(module) is lora.Linear and type(module.base_layer) is nn.Linear:
-            down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
-            module.forward = partial(_lora_forward, module, Projection(module.base_layer), down, up)
+@contextmanager
+def wearing(adapter: Adapter) -> Iterator[None]:
+    """In this thread, models use `adapter` and not the weights that are being trained."""
+    token = _WORN.set(adapter)
+    try:
+        yield
+    finally:
+        _WORN.reset(token)
 
 
-def _lora_forward(layer: Any, frozen: Projection, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:
-    rows = inputs.flatten(0, -2)
+def copy_adapter(model: Any) -> Adapter:
+    return {layer: (down.detach().clone(), up.detach().clone()) for layer, down, up in _lora_layers(model)}
+
+
+def take_over(model: Any) -> None:
+    for layer, down, up in _lora_layers(model):
+        frozen = Projection(layer.base_layer) if type(layer.base_layer) is nn.Linear else layer.base_layer
+        layer.forward = partial(_lora_forward, layer, frozen, (down, up))
+
+
+def _lora_layers(model: Any) -> Iterator[tuple[Any, Tensor, Tensor]]:
+    for layer in model.modules():
+        if type(layer) is lora.Linear:
+            yield layer, layer.lora_A["default"].weight, layer.lora_B["default"].weight
+        elif isinstance(layer, lora.LoraLayer):
+            raise ValueError(f"{type(layer.base_layer).__name__} is not a linear layer.")
+
+
+def _lora_forward(layer: Any, frozen: Callable[[Tensor], Tensor], own: tuple[Tensor, Tensor], inputs: Tensor) -> Tensor:
+    rows, worn = inputs.flatten(0, -2), _WORN.get()
     outputs = frozen(rows)
-    if not layer.disable_adapters:
+    if worn is None or layer in worn:
+        down, up = own if worn is None else worn[layer]
         narrow = nn.functional.linear(rows, down.to(rows.dtype))
         outputs.addmm_(narrow, up.to(rows.dtype).T, alpha=layer.scaling["default"])
     return outputs.view(*inputs.shape[:-1], -1)

@@ -13,7 +13,7 @@ from peft import LoraConfig, get_peft_model
 from claw.config.schema import HardwareConfig, ModelConfig
 from claw.errors import ClawError, first_line
 from claw.model import attention
-from claw.model.layers import speed_up
+from claw.model.layers import take_over
 from claw.model.network import Network
 from claw.model.row_trunk import RowTrunk
 from claw.model.template import Template
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def load_template(config: ModelConfig) -> Template:
-    with _explained(config.path):
+    with explained(config.path):
         architecture = transformers.AutoConfig.from_pretrained(config.path, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(config.path, trust_remote_code=False)
     try:
@@ -37,7 +37,7 @@ def load_template(config: ModelConfig) -> Template:
 
 def load_network(config: ModelConfig, hardware: HardwareConfig, adapter_seed: int | None) -> Network:
     """With `adapter_seed`, the model gets a fresh adapter. Without, it is frozen."""
-    with _explained(config.path):
+    with explained(config.path):
         model: Any = transformers.AutoModelForCausalLM.from_pretrained(
             config.path, dtype=getattr(torch, hardware.dtype), trust_remote_code=False
         )
@@ -62,11 +62,11 @@ def _with_adapter(model: Any, config: ModelConfig, seed: int) -> Any:
     )
     try:
         adapted = get_peft_model(model, settings)
+        take_over(adapted)
     except ValueError as error:
         raise ClawError(f"LoRA cannot be added: {first_line(error)} Set model.lora_layers.") from error
     if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
         raise ClawError("The output head cannot take an adapter. Remove it from model.lora_layers.")
-    speed_up(adapted)
     return adapted.eval()  # dropout would part the learner from the sampler
 
 
@@ -105,7 +105,7 @@ def _agrees(model: Any, trunk: TreeTrunk) -> bool:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def explained(path: str) -> Iterator[None]:
     if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
         raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
     transformers.logging.disable_progress_bar()

@@ -10,7 +10,7 @@ import torch
 from claw.config.schema import HardwareConfig
 from claw.errors import ClawError
 
-M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glibc's malloc.h
 
 
 def prepare(hardware: HardwareConfig) -> dict[str, Any]:
@@ -41,3 +41,4 @@ def _keep_freed_memory() -> None:
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         libc.mallopt(M_MXFAST, 0)  # or crumbs between freed tensors keep them from joining up
+        libc.mallopt(M_ARENA_MAX, 1)  # or each thread that samples would keep a heap of its own

@@ -3,13 +3,12 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -79,6 +78,17 @@ class Network:
 
         return self.trunk.sweep([span_of(reply) for reply in replies], visit)
 
+    @torch.no_grad()
+    def sampled_logprobs(self, replies: Sequence[Reply]) -> Tensor:
+        """Of every id of every reply, in order."""
+        scores = torch.empty(sum(len(completion.ids) for _, completion in replies))
+
+        def keep(targets: Targets, logprobs: Tensor) -> None:
+            scores[targets.indices] = targets.sampled(logprobs).cpu()
+
+        self.score(replies, keep)
+        return scores
+
     def _batches(
         self, indices: list[int], positions: list[tuple[Completion, int]]
     ) -> Iterator[tuple[list[int], Targets]]:
@@ -95,9 +105,6 @@ class Network:
 
     def trainable(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-
-    def without_adapter(self) -> AbstractContextManager[Any]:
-        return self.model.disable_adapter() if isinstance(self.model, PeftModel) else nullcontext()
 
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)

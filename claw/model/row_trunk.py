@@ -1,5 +1,6 @@
 """One branch a row, through the model's own forward pass: for architectures that a tree mask does not fit."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,8 @@ from claw.records import Ids
 class RowTrunk:
     def __init__(self, model: Any) -> None:
         self._model = model
+        self._pass = threading.local()  # sampler and learner may run at once
+        model.get_output_embeddings().register_forward_pre_hook(self._intercept)
 
     def new_cache(self) -> "RowCache":
         return RowCache(self)
@@ -35,15 +38,13 @@ class RowTrunk:
 
     def run(self, ids: Sequence[int], head_input: Tensor | None = None, **options: Any) -> tuple[Tensor, Any]:
         """The states that reach the head, and the model's output. The head gets `head_input`, or the last state."""
-        reached = []
+        self._pass.head_input = head_input
+        output = self._model(input_ids=torch.tensor([ids], device=self._model.device), **options)
+        return vars(self._pass).pop("reached"), output
 
-        def intercept(_head: Any, inputs: tuple[Tensor, ...]) -> Tensor:
-            reached.append(inputs[0][0])
-            return inputs[0][:, -1:] if head_input is None else head_input[None]
-
-        with self._model.get_output_embeddings().register_forward_pre_hook(intercept):
-            output = self._model(input_ids=torch.tensor([ids], device=self._model.device), **options)
-        return reached[0], output
+    def _intercept(self, _head: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+        self._pass.reached = inputs[0][0]
+        return inputs[0][:, -1:] if self._pass.head_input is None else self._pass.head_input[None]
 
 
 @dataclass

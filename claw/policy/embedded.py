@@ -1,6 +1,11 @@
-"""The embedded engine: it samples from the learner's own model, over one prefix cache."""
+"""The embedded engine: it samples from the learner's own model, wearing copies of its adapter.
+
+It has no thread of its own. One of the callers drives the batch for all of them, and when its own replies are done,
+another takes over. The rest wait for their replies or for their turn.
+"""
 
 import random
+import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,12 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from claw.config.schema import Config, EmbeddedConfig
+from claw.model.layers import Adapter, copy_adapter, wearing
 from claw.model.network import Network
-from claw.policy.engine import Request
+from claw.model.trunk import Cache
+from claw.policy.drawing import draw_tokens
+from claw.policy.engine import BASE, Request, Token
 from claw.records import Completion
+
+
+@dataclass(eq=False)
+class Version:
+    number: int
+    adapter: Adapter
+    cache: Cache
 
 
 @dataclass
@@ -21,74 +35,114 @@ class Draft:
     """A reply being written. It has its own random stream, so its neighbours do not decide it."""
 
     request: Request
+    version: Version
     stream: random.Random
     cursor: Any = None
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    done: bool = False
+    error: BaseException | None = None
 
-    @property
-    def tokens_left(self) -> int:
-        return 0 if self.ids and self.ids[-1] in self.request.stop_ids else self.request.max_tokens - len(self.ids)
+    def take(self, token: Token) -> None:
+        self.ids.append(token.id)
+        self.logprobs.append(token.logprob)
+        enough = self.request.listener is not None and self.request.listener(token)
+        self.done = bool(enough) or token.id in self.request.stop_ids or len(self.ids) == self.request.max_tokens
 
 
 class EmbeddedEngine:
+    constrains = False
+
     def __init__(self, config: Config, network: Network, folder: Path) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
         self._limits, self._network = config.engine, network
-        self.publish(0)
+        self._served = Version(BASE, {}, network.trunk.new_cache())
+        self._versions = {BASE: self._served}
+        self._changed = threading.Condition()
+        self._driven = False
+        self._waiting: deque[Draft] = deque()
+        self._active: list[Draft] = []
 
     def publish(self, version: int) -> None:
-        self._version = version
-        self.forget()
+        self._versions[version] = Version(version, copy_adapter(self._network.model), self._network.trunk.new_cache())
+
+    def serve(self, version: int) -> None:
+        self._served = self._versions[version]
+        self._versions = {BASE: self._versions[BASE], version: self._served}
 
     def forget(self) -> None:
-        self._cache = self._network.trunk.new_cache()
+        with self._changed:
+            if not (self._driven or self._active):
+                for version in self._versions.values():
+                    version.cache = self._network.trunk.new_cache()
 
     def close(self) -> None:
         self.forget()
 
-    @torch.inference_mode()
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        drafts = [Draft(request, random.Random(request.seed)) for request in requests]
-        waiting = deque(sorted(drafts, key=lambda draft: draft.request.prompt_ids))  # neighbours share prefixes
-        active: list[Draft] = []
-        while waiting or active:
-            self._admit(waiting, active)
-            self._draw_next_tokens(active)
-            active = [draft for draft in active if draft.tokens_left]
-            for draft in active:
-                draft.cursor = self._cache.add(draft.ids[-1:], draft.cursor)
-        return [draft.request.completion(draft.ids, draft.logprobs, self._version) for draft in drafts]
+        drafts = [
+            Draft(r, self._served if r.version is None else self._versions[r.version], random.Random(r.seed))
+            for r in requests
+        ]
+        with self._changed:
+            self._waiting += sorted(drafts, key=lambda draft: draft.request.prompt_ids)  # neighbours share prefixes
+            self._changed.wait_for(lambda: _done(drafts) or not self._driven)
+            if driving := not _done(drafts):
+                self._driven = True
+        if driving:
+            self._drive(drafts)
+        for draft in drafts:
+            if draft.error:
+                raise draft.error
+        return [draft.request.completion(draft.ids, draft.logprobs, draft.version.number) for draft in drafts]
 
-    def _admit(self, waiting: deque[Draft], active: list[Draft]) -> None:
+    @torch.inference_mode()
+    def _drive(self, own: list[Draft]) -> None:
+        while True:
+            try:
+                self._admit()
+                for version in dict.fromkeys(draft.version for draft in self._active):
+                    self._advance(version, [draft for draft in self._active if draft.version is version])
+            except BaseException as error:
+                for draft in (draft for draft in [*self._active, *own] if not draft.done):
+                    draft.error, draft.done = error, True
+                    draft.version.cache = self._network.trunk.new_cache()  # it may be half written
+            if any(draft.done for draft in [*self._active, *own]):
+                with self._changed:
+                    self._active = [draft for draft in self._active if not draft.done]
+                    self._driven = not _done(own)
+                    self._changed.notify_all()
+                    if not self._driven:
+                        return
+
+    def _admit(self) -> None:
         """A finished reply frees its place at once. A full cache is emptied when its last reply ends."""
-        if not active and len(self._cache) >= self._limits.cache_tokens:
-            self.forget()
-        while waiting and len(active) < self._limits.max_parallel_replies:
-            if len(self._cache) + sum(draft.tokens_left for draft in active) >= self._limits.cache_tokens:
-                return
-            active.append(waiting.popleft())
-            active[-1].cursor = self._cache.add(active[-1].request.prompt_ids)
+        while self._waiting and len(self._active) < self._limits.max_parallel_replies:
+            version = self._waiting[0].version
+            promised = sum(d.request.max_tokens - len(d.ids) for d in self._active if d.version is version)
+            if len(version.cache) + promised >= self._limits.cache_tokens:
+                if promised:
+                    return
+                version.cache = self._network.trunk.new_cache()
+            if not (draft := self._waiting.popleft()).done:
+                self._active.append(draft)
+                draft.cursor = version.cache.add(draft.request.prompt_ids)
 
-    def _draw_next_tokens(self, active: list[Draft]) -> None:
-        states = self._cache.states([draft.cursor for draft in active])
+    def _advance(self, version: Version, drafts: list[Draft]) -> None:
+        with wearing(version.adapter):
+            states = version.cache.states([draft.cursor for draft in drafts])
         alike = defaultdict(list)
-        for row, draft in enumerate(active):
+        for row, draft in enumerate(drafts):
             alike[draft.request.temperature, draft.request.allowed].append(row)
         for (temperature, allowed), rows in alike.items():
             logprobs = self._network.logprobs(states[rows], temperature, allowed)
-            if temperature == 0:
-                columns = logprobs.argmax(1, keepdim=True)
-            else:
-                columns = draw(logprobs, [active[row].stream.random() for row in rows])
-            drawn = zip(rows, columns[:, 0].tolist(), logprobs.gather(1, columns)[:, 0].tolist(), strict=True)
-            for row, column, logprob in drawn:
-                active[row].ids.append(allowed[column] if allowed else column)
-                active[row].logprobs.append(logprob)
+            tokens = draw_tokens(logprobs, [(drafts[row].request, drafts[row].stream.random()) for row in rows])
+            for row, token in zip(rows, tokens, strict=True):
+                drafts[row].take(token)
+        for draft in drafts:
+            if not draft.done:
+                draft.cursor = version.cache.add(draft.ids[-1:], draft.cursor)
 
 
-def draw(logprobs: Tensor, uniforms: list[float]) -> Tensor:
-    """[rows, 1] columns, by inverting each row's cumulative distribution. In fp32 the sum would lose rare tokens."""
-    cumulative = logprobs.exp().cumsum(1, dtype=torch.float64)
-    points = cumulative.new_tensor(uniforms)[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, points, right=True).clamp(max=logprobs.shape[1] - 1)
+def _done(drafts: list[Draft]) -> bool:
+    return all(draft.done for draft in drafts)

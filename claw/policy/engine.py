@@ -1,10 +1,18 @@
-"""An engine: ids in, ids and log-probs out."""
+"""An engine: ids in, ids and log-probs out. Any number of threads may ask at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from claw.records import Completion, Ids
+
+BASE = -1  # the version that is the model without its adapter
+
+
+class Token(NamedTuple):
+    id: int
+    logprob: float
+    alternatives: Sequence[tuple[int, float]] = ()  # the likeliest ids there, with their log-probs
 
 
 @dataclass(frozen=True)
@@ -15,6 +23,14 @@ class Request:
     seed: int
     stop_ids: Ids = ()
     allowed: Ids | None = None  # draw among these alone, with the log-probs renormalised over them
+    version: int | None = None  # None is whichever is served when the request arrives
+    listener: Callable[[Token], bool | None] | None = None  # hears each token at once; True ends the reply
+    alternatives: int = 0  # how many the listener hears of
+
+    # The learner does not follow these, so what they shape is not trained on.
+    top_p: float = 1.0
+    top_k: int = 0
+    response_format: dict[str, Any] | None = None
 
     def completion(self, ids: Sequence[int], logprobs: Sequence[float], version: int) -> Completion:
         reason: Literal["stop", "length"] = "stop" if ids[-1] in self.stop_ids else "length"
@@ -23,11 +39,16 @@ class Request:
 
 
 class Engine(Protocol):
+    constrains: bool  # whether it can hold a reply to a `response_format`
+
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         """In request order."""
 
     def publish(self, version: int) -> None:
-        """Serves the learner's present weights from now on."""
+        """Takes a copy of the learner's present weights, for requests that name this version."""
+
+    def serve(self, version: int) -> None:
+        """Makes a published version the default. The others go, once their replies have ended."""
 
     def forget(self) -> None:
         """Drops what earlier requests left behind, if it could change the last bits of later results."""

@@ -24,10 +24,13 @@ class Policy:
     def __init__(self, engine: Engine, template: Template, context_tokens: int) -> None:
         self.engine, self.template, self.context_tokens = engine, template, context_tokens
 
-    def reply(self, calls: Sequence[Call], sampling: SamplingConfig) -> list[Turn | Failure]:
+    def reply(
+        self, calls: Sequence[Call], sampling: SamplingConfig, version: int | None = None
+    ) -> list[Turn | Failure]:
         writers = [Writer(call, sampling, self.template, self.context_tokens) for call in calls]
         while busy := [writer for writer in writers if writer.result is None]:
-            for writer, completion in zip(busy, self.engine.generate([w.request() for w in busy]), strict=True):
+            completions = self.engine.generate([writer.request(version) for writer in busy])
+            for writer, completion in zip(busy, completions, strict=True):
                 writer.take(completion)
         return [writer.result for writer in writers if writer.result is not None]
 
@@ -51,13 +54,14 @@ class Writer:
             detail = f"A prompt of {len(self._prompt_ids)} tokens leaves no room in a context of {context_tokens}."
             self.result = Failure("context_overflow", detail)
 
-    def request(self) -> Request:
+    def request(self, version: int | None) -> Request:
         temperature, seed = self._sampling.temperature, derive_seed(self._call.seed, len(self._drawn))
         if self._candidates:
             allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
-            return Request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed)
+            return Request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed, version=version)
         stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
-        return Request(self._prompt_ids, temperature, min(self._sampling.max_tokens, self._room), seed, stop_ids)
+        max_tokens = min(self._sampling.max_tokens, self._room)
+        return Request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, version=version)
 
     def take(self, completion: Completion) -> None:
         if not self._candidates:

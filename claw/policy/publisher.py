@@ -1,10 +1,12 @@
 """Publishes each version of the weights, and checks that the engine really serves it."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.network import Network, Targets
+from claw.model.network import Network
 from claw.policy.engine import Engine, Request
 from claw.records import Completion, Ids
 
@@ -24,8 +26,10 @@ class Publisher:
 
     def publish(self, version: int) -> None:
         self._engine.publish(version)
-        completions = self._engine.generate(self._probes)
-        served, expected = torch.tensor([c.logprobs[0] for c in completions]), self._score(completions)
+        completions = self._engine.generate([replace(probe, version=version) for probe in self._probes])
+        served = torch.tensor([completion.logprobs[0] for completion in completions])
+        prompts = (probe.prompt_ids for probe in self._probes)
+        expected = self._network.sampled_logprobs(list(zip(prompts, completions, strict=True)))
         gap = (served - expected).abs().mean().item()
         if not gap <= MAX_GAP[self._network.dtype] or self._stood_still(completions, expected):
             before = f"It may still serve version {self._last[0]}. " if self._last else ""
@@ -35,6 +39,9 @@ class Publisher:
             )
         self._last = version, completions, expected
 
+    def serve(self, version: int) -> None:
+        self._engine.serve(version)
+
     def _stood_still(self, completions: list[Completion], expected: Tensor) -> bool:
         """In bf16 one update can hide inside the tolerance, but not from a comparison with the last answers."""
         if self._last is None:
@@ -42,13 +49,3 @@ class Publisher:
         _, last, last_expected = self._last
         same = all((a.ids, a.logprobs) == (b.ids, b.logprobs) for a, b in zip(last, completions, strict=True))
         return same and (expected - last_expected).abs().mean().item() > VISIBLE_CHANGE[self._network.dtype]
-
-    @torch.no_grad()
-    def _score(self, completions: list[Completion]) -> Tensor:
-        scores = torch.empty(len(completions))
-
-        def keep(targets: Targets, logprobs: Tensor) -> None:
-            scores[targets.indices] = targets.sampled(logprobs).cpu()
-
-        self._network.score([(probe.prompt_ids, c) for probe, c in zip(self._probes, completions, strict=True)], keep)
-        return scores

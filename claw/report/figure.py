@@ -31,7 +31,8 @@ def draw(arms: Sequence[Arm]) -> Figure:
         panel.grid(axis="y", alpha=0.25)
     panels[0].xaxis.get_major_locator().set_params(integer=True)
     splits = sorted({SPLIT_NAMES[run.config["eval"]["split"]] for arm in arms for run in arm.runs})
-    panels[0].set_ylabel(f"Success on {' or '.join(splits)} tasks")
+    evaluated = any(run.evaluations for arm in arms for run in arm.runs)
+    panels[0].set_ylabel(f"Success on {' or '.join(splits)} tasks" if evaluated else "Trained turns judged good")
     if any(len(arm.counted) > 1 for arm in arms):
         caption = "Thin: each seed. Thick: their mean. Band: 95% bootstrap interval of the mean."
         figure.suptitle(caption, fontsize=9, color="#555")
@@ -42,9 +43,9 @@ def draw(arms: Sequence[Arm]) -> Figure:
 
 def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, colour: str, dashes: str) -> None:
     def curve(run: Run) -> np.ndarray:
-        return np.array([(row[key] / unit, row["eval/success"]) for row in run.evaluations]).T
+        return np.array([(row[key] / unit, success) for row, success in run.progress]).T
 
-    evaluated = [run for run in arm.runs if run.evaluations]
+    evaluated = [run for run in arm.runs if run.progress]
     for run in evaluated:
         panel.plot(*curve(run), color=colour, linewidth=0.7, alpha=0.45)
     if not (curves := [curve(run) for run in arm.counted or evaluated[:1]]):
@@ -53,7 +54,7 @@ def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, colour: str, dashes: 
     start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
     grid = np.unique(np.clip(np.concatenate([x for x, _ in curves]), start, end))
     means = [statistics.mean(values) for values in np.array([np.interp(grid, x, y) for x, y in curves]).T]
-    seeds = f"{len(curves)} seed{'s' * (len(curves) > 1)}" if arm.counted else "unfinished"
+    seeds = f"{len(curves)} seed{'s' * (len(curves) > 1)}" if arm.counted else arm.runs[0].status
     label = f"{arm.label} ({seeds})".replace("$", r"\$")
     marker = "o" if len(grid) == 1 else None
     panel.plot(grid, [m.value for m in means], color=colour, linestyle=dashes, linewidth=2, marker=marker, label=label)

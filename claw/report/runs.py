@@ -33,6 +33,12 @@ class Run:
         return [row for row in self.metrics if "eval/success" in row]
 
     @property
+    def progress(self) -> list[tuple[dict[str, Any], float]]:
+        """Rows with their success. A chat has no evaluation, so there it is the share of replies that pleased."""
+        key = "eval/success" if self.evaluations else "rollout/success"
+        return [(row, row[key]) for row in self.metrics if key in row]
+
+    @property
     def scores(self) -> dict[str, float]:
         values = [row["eval/success"] for row in self.evaluations]
         return {"first": values[0], "final": values[-1], "best": max(values)} if values else {}

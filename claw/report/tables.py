@@ -87,13 +87,17 @@ def per_run(arms: Sequence[Arm]) -> Table:
 
 
 def curves(arms: Sequence[Arm]) -> Table:
+    points = [(arm, run, row) for arm in arms for run in arm.runs for row in run.evaluations]
+    measures = list(dict.fromkeys(key for _, _, row in points for key in row if "measure/" in key))
     rows = [
-        [arm.label, run.config["seed"], row["step"], round(row["time/total"], 1), round(row["eval/success"], 4)]
-        for arm in arms
-        for run in arm.runs
-        for row in run.evaluations
+        [
+            *(arm.label, run.config["seed"], row["step"], round(row["time/total"], 1)),
+            *(round(row[key], 4) if key in row else None for key in ("eval/success", *measures)),
+        ]
+        for arm, run, row in points
     ]
-    return Table("Curves", ["arm", "seed", "step", "wall_time_s", "success"], rows)
+    names = [key.replace("measure/", "") for key in measures]
+    return Table("Curves", ["arm", "seed", "step", "wall_time_s", "success", *names], rows)
 
 
 def write_csv(table: Table, path: Path) -> None:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from claw.report import episodes, tables
 from claw.report.figure import draw
 from claw.report.runs import Arm, find_runs, sort_into_arms
-from claw.tracking.files import write_text
+from claw.tracking.files import is_private, replacing
 
 
 def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
@@ -32,5 +32,7 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
         health=tables.health(arms),
         runs=episodes.sample(runs),
     )
-    write_text(target / "report.html", page)
+    with replacing(target / "report.html") as draft:
+        draft.touch(0o600 if any(map(is_private, (run.folder.episodes_file for run in runs))) else 0o666)
+        draft.write_text(page, encoding="utf-8")
     return arms

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from claw.records import Episode, Failure, Group, episodes_of
+from claw.rewards.scorer import Scorer
 
 
 @dataclass
-class EnvScorer:
+class EnvScorer(Scorer):
     verdicts: bool = True
     hints: bool = True
 

@@ -1,19 +1,23 @@
 """The policy plays an environment. All episodes of a batch move together, so batches form in a fixed order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeGuard, TypeVar
 
-from claw.config.schema import Config, SamplingConfig
-from claw.envs import Observation, Transition
+from claw.envs import Observation, Transition, registry
 from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
-from claw.policy.policy import Call, Policy
-from claw.records import Ending, Episode, Failure, Group, Message
+from claw.policy.policy import Call
+from claw.records import Ending, Episode, Failure, Group, Message, Turn
 from claw.seeds import derive_seed
+from claw.sources.source import Source
+from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
 
 Result = TypeVar("Result")
+Replier = Callable[[Sequence[Call]], list[Turn | Failure]]
 
 ENDINGS = {"timeout": Ending.TIMED_OUT, "context_overflow": Ending.OUT_OF_TOKENS}
 
@@ -54,27 +58,35 @@ class Game:
         self.episode.ending = Ending.DONE if step.done else None
 
 
-class Rollouts:
-    def __init__(self, config: Config, policy: Policy, envs: RemoteEnvs, tasks: Tasks) -> None:
-        self._config, self._policy, self._envs, self._tasks = config, policy, envs, tasks
+class Rollouts(Source):
+    def __init__(self, stage: Stage, tasks: type[Tasks] = Tasks) -> None:
+        self._config = config = stage.config
+        if config.env.url is None:
+            registry.check(config.env._target_, config.env.options)
+        self._envs = stage.stack.enter_context(closing(RemoteEnvs(config.env, stage.folder)))
+        self._tasks = tasks(self._envs, config)
+        self._policy, self._scorer = stage.policy, stage.scorer
 
     def collect(self, step: int) -> list[Group]:
         config = self._config
-        return self._play(self._tasks.training(step), config.train.episodes_per_task, step, config.sampling)
+        reply = partial(self._policy.reply, sampling=config.sampling)
+        return self._play(self._tasks.training(step), config.train.episodes_per_task, step, reply)
 
-    def evaluate(self) -> list[Group]:
+    def evaluate(self, version: int) -> list[Group]:
         sampling = replace(self._config.sampling, temperature=self._config.eval.temperature)
-        return self._play(self._tasks.evaluation, 1, "evaluation", sampling)
+        reply = partial(self._policy.reply, sampling=sampling, version=version)
+        return self._play(self._tasks.evaluation, 1, "evaluation", reply)
 
-    def _play(self, tasks: Sequence[Task], group_size: int, label: object, sampling: SamplingConfig) -> list[Group]:
+    def _play(self, tasks: Sequence[Task], group_size: int, label: object, reply: Replier) -> list[Group]:
         self._policy.engine.forget()  # or a resumed run, whose cache is cold, would differ in its last bits
         groups = [Group([Episode(task.seed) for _ in range(group_size)]) for task in tasks]
         episodes = [episode for group in groups for episode in group.episodes]
         games = [Game(episode, derive_seed(self._config.seed, label, seat)) for seat, episode in enumerate(episodes)]
         self._begin(games, dict(tasks))
         for _ in range(self._config.env.max_turns):
-            self._take_turn({seat: game for seat, game in enumerate(games) if game.episode.ending is None}, sampling)
+            self._take_turn({seat: game for seat, game in enumerate(games) if game.episode.ending is None}, reply)
         self._finish(games)
+        self._scorer.score(groups)
         return groups
 
     def _begin(self, games: list[Game], expected: dict[int, Observation]) -> None:
@@ -90,9 +102,9 @@ class Rollouts:
             if games[seat].survives(prompt):
                 games[seat].system_prompt = prompt
 
-    def _take_turn(self, games: dict[int, Game], sampling: SamplingConfig) -> None:
+    def _take_turn(self, games: dict[int, Game], reply: Replier) -> None:
         history = self._config.env.history_turns
-        turns = self._policy.reply([game.call(history) for game in games.values()], sampling)
+        turns = reply([game.call(history) for game in games.values()])
         replies = {}
         for (seat, game), turn in zip(games.items(), turns, strict=True):
             if game.survives(turn):

@@ -1,5 +1,6 @@
 """Runs one job of a sweep, unless it is finished already."""
 
+import math
 import re
 import subprocess
 import sys
@@ -42,13 +43,13 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         say(f"{name}: FAILED. {error}", "red")
         raise JobError(f"{name} failed.") from error
     sweep.note(name, None)
-    return folder.summary()["evaluation"]["final"]["success"]
+    return folder.summary()["evaluation"].get("final", {}).get("success", math.nan)
 
 
 def _finished(folder: RunFolder, config: Config) -> bool:
     with folder.claim(to_plain(config)):  # refuses a different run
         summary = folder.summary()
-        return summary.get("status") == "finished" and summary["step"] >= config.steps
+        return summary.get("status") == "finished" and summary["step"] == config.steps
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:

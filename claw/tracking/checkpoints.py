@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from claw.tracking.files import remove, replacing
@@ -50,11 +50,11 @@ class Checkpoints:
     def best(self, scores: dict[int, float]) -> int:
         return max(self.steps(), key=lambda step: (scores.get(step, -1.0), step))
 
-    def prune(self, newest: int, keep: int, scores: dict[int, float]) -> None:
-        """Keeps the last `keep` up to step `newest`, and the one that evaluated best."""
+    def prune(self, newest: int, keep: int, scores: dict[int, float], wanted: Collection[int] = ()) -> None:
+        """Keeps the last `keep` up to step `newest`, the one that evaluated best, and those that are wanted."""
         best = self.best(scores)
         for step in [step for step in self.steps() if step <= newest][:-keep]:
-            if step != best:
+            if step != best and step not in wanted:
                 remove(self.path(step))
 
 

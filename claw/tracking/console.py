@@ -47,31 +47,34 @@ def show_logs() -> None:
 
 
 class Display:
-    def __init__(self, steps: int, split: str) -> None:
+    def __init__(self, steps: int | None, split: str) -> None:
         self._steps = steps
         self._label = SPLIT_NAMES[split]
         columns = TextColumn("step"), MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}")
         self._progress = Progress(*columns, console=console, transient=True, refresh_per_second=1)
         self._task = self._progress.add_task("", total=steps)
-        if console.is_terminal:
+        self._live = console.is_terminal and steps is not None
+        if self._live:
             self._progress.start()
 
     def update(self, history: Sequence[dict[str, Any]]) -> None:
         row, recent = history[-1], [row for row in history[-10:] if row["step"]]
         parts = []
-        if recent:
-            seconds_left = max(0, self._steps - row["step"]) * fmean(r["time/step"] for r in recent)
+        if "rollout/success" in row:
             parts = [f"success {row['rollout/success']:.2f}", f"loss {row['train/loss']:6.3f}"]
-            parts += [f"{row['time/step']:4.1f} s", f"{duration(seconds_left)} left"]
+            parts.append(f"{row['time/step']:4.1f} s")
+        if recent and self._steps:
+            parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")
         self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
         if "eval/success" in row:
             solved = round(row["eval/success"] * row["eval/episodes"])
             parts.append(f"{self._label} success {row['eval/success']:.2f} ({solved} of {row['eval/episodes']})")
-        if "eval/success" in row or not console.is_terminal:
-            say("  ".join([f"step {row['step']:>{len(str(self._steps))}}/{self._steps}", *parts]))
+        if parts and ("eval/success" in row or not self._live):
+            place = f"{row['step']:>{len(str(self._steps))}}/{self._steps}" if self._steps is not None else row["step"]
+            say("  ".join([f"step {place}", *parts]))
 
     def close(self) -> None:
-        if console.is_terminal:
+        if self._live:
             self._progress.stop()
 
     def compare(self, first: Sequence[dict[str, Any]], last: Sequence[dict[str, Any]]) -> None:

@@ -19,12 +19,14 @@ from claw.tracking.files import read_rows, write_text
 FORMAT_VERSION = 1
 
 # These say where a run goes, and how long and how fast. Any other key makes it a different run.
-NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port")
+NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port", "reward.url")
 FREE_KEYS = (
     *NAMING_KEYS,
     *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
     *("env.timeout_s", "env.retries", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
+    *("env.host", "env.max_wait_s", "env.max_age_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
+    *("reward.timeout_s", "reward.retries", "reward.parallel"),
 )
 
 
@@ -113,7 +115,7 @@ class RunFolder:
                 f"{self.path} holds a different run: {', '.join(changed)}. "
                 "Give the same settings to resume it, or another run_dir to start afresh."
             )
-        if (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
+        if config["steps"] is not None and (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
             raise ClawError(
                 f"{self.path} has reached step {reached}. Give steps={reached} or more, or another run_dir."
             )

@@ -19,7 +19,7 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
         if "/failed/" in key:
             kind, _, cause = key.split("/")
             findings[key] = f"{count} of {history[index][f'{kind}/episodes']} {kind} episodes failed with {cause}."
-    if not recent:
+    if not any("rollout/success" in row for row in recent):
         return findings
     struggling = mean("rollout/success") < 0.9
     if struggling and not any(mean(f"signal/{case}") for case in ("both", "hint_only", "rl_only")):

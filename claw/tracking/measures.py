@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from claw.model.template import Template
-from claw.records import Group, Metrics, Turn, episodes_of, turns_of
+from claw.records import Episode, Group, Metrics, Turn, episodes_of, turns_of
 
 TURN_FIELDS = (
     "messages",
@@ -17,6 +17,7 @@ TURN_FIELDS = (
     "next_board",
     "reward",
     "verdict",
+    "votes",
     "hint",
     "advantage",
     "pull",
@@ -34,6 +35,7 @@ def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Templa
             "ending": episode.ending,
             "success": episode.success,
             "outcome": episode.outcome,
+            "measures": episode.measures,
             "failure": episode.failure and asdict(episode.failure),
             "turns": [_turn_row(turn, kind, template) for turn in episode.turns],
         }
@@ -81,7 +83,13 @@ def _episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
         f"{prefix}/turns": [len(episode.turns) for episode in episodes],
     }
     failures = Counter(f"{prefix}/failed/{episode.failure.cause}" for episode in episodes if episode.failure)
-    return _means(means) | {f"{prefix}/episodes": len(episodes)} | failures
+    measures = {f"{prefix}/measure/{name}": value for name, value in mean_measures(episodes).items()}
+    return _means(means) | {f"{prefix}/episodes": len(episodes)} | failures | measures
+
+
+def mean_measures(episodes: Sequence[Episode]) -> Metrics:
+    names = dict.fromkeys(name for episode in episodes for name in episode.measures)
+    return _means({name: [e.measures[name] for e in episodes if name in e.measures] for name in names})
 
 
 def _means(series: dict[str, Any]) -> Metrics:

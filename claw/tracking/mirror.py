@@ -23,6 +23,7 @@ COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
 class WandbMirror:
     def __init__(self, folder: Path, settings: dict[str, Any], config: dict[str, Any], job_type: str) -> None:
         self._folder, self._settings, self._run = folder / "wandb", settings, None
+        self._never_evaluates = config.get("env", {}).get("name") == "chat"
         if settings["mode"] == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
             return
         with self._guarded():
@@ -41,7 +42,8 @@ class WandbMirror:
         if self._run is None or row["step"] <= self._sent:
             return
         with self._guarded():
-            tables = {"episodes": _table(episodes)} if "eval/success" in row else {}
+            due = episodes and ("eval/success" in row or self._never_evaluates)
+            tables = {"episodes": _table(episodes)} if due and self._settings["transcripts"] else {}
             self._run.log(row | tables, step=row["step"], commit=True)
             self._sent = row["step"]
             write_text(self._folder / "claw-position", f"{self._id} {self._sent}")

@@ -4,7 +4,7 @@ import logging
 import platform
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -65,7 +65,7 @@ class Tracker:
         status, error = "failed", None
         try:
             yield
-            status = "finished" if self.history[-1]["step"] >= self._config["steps"] else "interrupted"
+            status = "finished" if self.history[-1]["step"] == self._config["steps"] else "interrupted"
         except KeyboardInterrupt:
             status = "interrupted"
             raise
@@ -101,11 +101,11 @@ class Tracker:
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
 
-    def save(self, step: int, learner: Saved) -> None:
+    def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
         self._copy_adapter(step)
-        checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores())
+        checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores(), wanted)
         self._summarise("running")
 
     def is_best(self, step: int) -> bool:

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from claw.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
 from claw.records import Completion, Turn
+from claw.sources.rollouts import Rollouts
 from claw.sources.tasks import Task, Tasks
 
 
@@ -29,6 +31,9 @@ class NumberedTasks(Tasks):
         return list(map(Task, seeds, self._envs.reset(seeds)))
 
 
+NUMBERED = partial(Rollouts, tasks=NumberedTasks)
+
+
 def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
     workload = WORKLOADS[name]
     return compose(
@@ -44,7 +49,7 @@ def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
 
 
 def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale), NumberedTasks) as loop:
+    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale), NUMBERED) as loop:
         loop.run(stop_requested=lambda: False)
         rows = loop.tracker.history[1:]
         episodes = [episode["turns"] for episode in loop.tracker.folder.episodes() if episode["step"] == steps]
@@ -61,7 +66,7 @@ def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
 
 def measure_long_prefix(steps: int, turns: int, prefix_tokens: int = 6000, turn_tokens: int = 100) -> dict[str, Any]:
     """The learner alone. Every token behind the prefix is trained on. The warm-up has a tenth of the prefix."""
-    with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder), NumberedTasks) as loop:
+    with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder), NUMBERED) as loop:
         encode, seconds = loop.learner.template.encode, []
         for step in range(1, steps + 2):
             prefix = encode(words(prefix_tokens if step > 1 else prefix_tokens // 10, f"prefix {step}"))

@@ -1,0 +1,41 @@
+"""Decides when the judged turns make a batch, and which of them."""
+
+import time
+
+from claw.chat.store import Row, Store
+from claw.config.schema import Config
+from claw.records import Turn
+
+
+class Batches:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._method, self._chat = store, config.method, config.env
+        self.size = config.train.tasks_per_step
+        self._since: float | None = None  # when the oldest turn in the queue was first seen
+
+    def ready(self) -> int:
+        return sum(map(self._teaches, self._store.queue()))
+
+    def seconds_left(self) -> float | None:
+        """Until a batch that is not full is trained on."""
+        return None if self._since is None else max(0.0, self._since + self._chat.max_wait_s - time.monotonic())
+
+    def take(self, step: int) -> dict[int, Turn]:
+        """Nothing until a batch is due. A turn without a signal never takes a place in it."""
+        with self._store.transaction():
+            queue = self._store.queue()
+            self._since = (self._since or time.monotonic()) if queue else None
+            old = {row["id"] for row in queue if step - 1 - row["created_step"] > self._chat.max_age_steps}
+            useful = [row["id"] for row in queue if self._teaches(row) and row["id"] not in old]
+            if len(useful) < self.size and self.seconds_left() != 0:
+                return {}
+            self._since = None
+            self._store.skip(old, "too_old")
+            self._store.skip({row["id"] for row in queue} - old - {*useful}, "no_signal")
+            return self._store.claim(useful[: self.size], step)
+
+    def _teaches(self, row: Row) -> bool:
+        method = self._method
+        return bool(
+            (method.rl_weight and method.verdict_weight and row["verdict"]) or (method.opd_weight and row["hint"])
+        )

@@ -1,0 +1,53 @@
+"""chat.db as a file: private, versioned, and shared by threads one at a time."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from claw.errors import ClawError
+
+FORMAT_VERSION = 1
+
+Row = sqlite3.Row
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        path.touch(0o600)  # SQLite gives its side files the same mode
+        self._lock = threading.RLock()
+        self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        self._connection.row_factory = Row
+        try:
+            if (found := self.query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
+                raise ClawError(f"{path} has format {found}, from a newer claw. Upgrade claw.")
+            self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;")
+            if not found:
+                schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+                self._connection.executescript(f"BEGIN; {schema} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
+        except sqlite3.DatabaseError as error:
+            raise ClawError(f"Cannot open {path}: {error}. Restore it, or choose another run_dir.") from error
+
+    def query(self, sql: str, *values: Any) -> list[Row]:
+        with self._lock:
+            return self._connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def note(self, name: str, default: Any) -> Any:
+        rows = self.query("SELECT value FROM notes WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set_note(self, name: str, value: Any) -> None:
+        self.query("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

@@ -1,0 +1,53 @@
+"""`claw chat`: the page's buttons, from a shell."""
+
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from claw import web
+from claw.config.chat import RemoteConfig
+from claw.errors import ClawError, first_line
+
+
+def command(action: str, config: RemoteConfig) -> str:
+    """Gives what to show."""
+    match action:
+        case "status":
+            return _describe(_call(config, "GET", "/status"))
+        case "pause" | "resume":
+            return (
+                "Training is paused. Chat goes on."
+                if _call(config, "POST", f"/{action}")["paused"]
+                else "Training is on."
+            )
+        case "rollback":
+            return f"Version {_call(config, 'POST', '/rollback', version=config.version)['policy_version']} is served."
+        case "delete" if config.session:
+            count = _call(config, "DELETE", f"/sessions/{quote(config.session, safe='')}")["deleted_turns"]
+            return f"Deleted {count} turns. What was learned from them stays, unless you roll back."
+    raise ClawError("Give one of: status, pause, resume, rollback [version=N], delete session=ID.")
+
+
+def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
+    try:
+        with httpx.Client(
+            headers=web.credentials(), timeout=httpx.Timeout(None, connect=10), trust_env=False
+        ) as client:
+            response = client.request(method, config.url.rstrip("/").removesuffix("/v1") + route, json=body or None)
+        if response.is_error:
+            raise ClawError(response.json()["error"]["message"])
+        return response.json()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+        raise ClawError(f"No chat answers at {config.url} ({first_line(error)}). Start it, or give url=URL.") from error
+
+
+def _describe(status: dict[str, Any]) -> str:
+    turns, batch = status["turns"], status["batch"]
+    counts = [f"{turns[state]} {state}" for state in ("received", "waiting", "judged", "trained")]
+    counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
+    training = "Training is paused" if status["paused"] else "Next update"
+    return (
+        f"Serving version {status['policy_version']} of {status['model']}.\nTurns: {', '.join(counts)}.\n"
+        f"{training}: {batch['ready']} of {batch['size']} turns."
+    )

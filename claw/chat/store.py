@@ -1,0 +1,156 @@
+"""Every turn and update of a chat. A turn goes from waiting to judged to trained, or at any point to skipped.
+
+An update claims its turns by writing its step on them. They count as trained once that step's checkpoint is on disk.
+A restart goes back to the newest checkpoint and releases all later claims, so each turn is in the weights once.
+"""
+
+import json
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from claw.chat.database import Database, Row
+from claw.records import Completion, Turn
+
+# Feedback that comes after all brings these back.
+REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
+OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
+LINKING = "id, session_id, turn, request, history_key, next_state"
+SHOWN = (
+    "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
+    f"verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
+)
+CANDIDATES = 256  # the newest turns with one reply that a link may go to
+
+
+class Store(Database):
+    def add(self, turn: Turn, /, **fields: Any) -> None:
+        fields |= {"created": time.time(), "version": turn.completion.version, "reply": turn.reply}
+        fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
+        fields["sample"] = _pack(turn) if turn.skipped is None else None
+        self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
+
+    def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
+        """Newest first."""
+        where = "reply_key = ?1 AND (?2 IS NULL OR session_id = ?2)"
+        return self.query(
+            f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3", reply_key, session_id, CANDIDATES
+        )
+
+    def last_exchange(self, session_id: str) -> list[Row]:
+        """The choices of the session's newest completion that can be linked to."""
+        newest = "SELECT completion_id FROM turns WHERE session_id = ? AND reply_key NOTNULL ORDER BY id DESC LIMIT 1"
+        return self.query(f"SELECT {LINKING} FROM turns WHERE completion_id = ({newest})", session_id)
+
+    def last_turn(self, session_id: str) -> int:
+        return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
+
+    def link(self, id_: int, next_state: str, role: str) -> bool:
+        """Only the first next state counts."""
+        sql = "UPDATE turns SET next_state = ?, next_role = ? WHERE id = ? AND next_state ISNULL RETURNING id"
+        if linked := bool(self.query(sql, next_state, role, id_)):
+            self.query(
+                f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
+            )
+        return linked
+
+    def give_up(self, reason: str, where: str, *values: Any) -> None:
+        """Skips turns that still wait for a next state."""
+        waiting = "state = 'waiting' AND next_state ISNULL"
+        self.query(f"UPDATE turns SET state = 'skipped', reason = ? WHERE {waiting} AND {where}", reason, *values)
+
+    def unjudged(self, limit: int) -> dict[int, Turn]:
+        return _turns(
+            self.query("SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?", limit)
+        )
+
+    def judge(self, id_: int, turn: Turn) -> None:
+        """It changes nothing if the user has given a verdict meanwhile."""
+        self.query(
+            "UPDATE turns SET verdict = ?, votes = ?, hint = ?, judged_by = ?, state = ?, reason = ? "
+            "WHERE id = ? AND state = 'waiting'",
+            *(turn.verdict, json.dumps(turn.votes), turn.hint),
+            *((None, "skipped", turn.skipped) if turn.skipped else ("judge", "judged", None)),
+            id_,
+        )
+
+    def overrule(self, id_: int, verdict: int, hint: str | None) -> bool:
+        """The user's own verdict. The judge's hint stays only beside the judge's verdict."""
+        sql = (
+            "UPDATE turns SET verdict = ?1, hint = coalesce(?2, CASE verdict WHEN ?1 THEN hint END), "
+            f"judged_by = 'user', state = 'judged', reason = NULL, step = NULL WHERE id = ?3 AND {OPEN} RETURNING id"
+        )
+        return bool(self.query(sql, verdict, hint, id_))
+
+    def queue(self) -> list[Row]:
+        """The judged turns that no update has claimed, oldest first."""
+        return self.query(
+            "SELECT id, verdict, hint, created_step FROM turns WHERE state = 'judged' AND step ISNULL ORDER BY id"
+        )
+
+    def skip(self, ids: Iterable[int], reason: str) -> None:
+        sql = "UPDATE turns SET state = 'skipped', reason = ? WHERE id IN (SELECT value FROM json_each(?))"
+        self.query(sql, reason, json.dumps(list(ids)))
+
+    def claim(self, ids: Sequence[int], step: int) -> dict[int, Turn]:
+        sql = "UPDATE turns SET step = ? WHERE id IN (SELECT value FROM json_each(?)) RETURNING *"
+        return dict(sorted(_turns(self.query(sql, step, json.dumps(ids))).items()))
+
+    def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
+        with self.transaction():
+            self.query("INSERT INTO updates VALUES (?, ?, ?, ?, ?)", step, version, time.time(), outcome, detail)
+            for id_, turn in turns.items():
+                self.query("UPDATE turns SET reason = ? WHERE id = ?", turn.skipped, id_)
+
+    def settle(self, step: int) -> int:
+        """`step` is the newest on disk. Gives the version that it serves."""
+        with self.transaction():
+            self.query("DELETE FROM updates WHERE step > ?", step)
+            self.query("UPDATE turns SET state = 'judged', reason = NULL, step = NULL WHERE step > ?", step)
+            fate = "CASE WHEN reason ISNULL THEN 'trained' ELSE 'skipped' END"
+            self.query(f"UPDATE turns SET state = {fate} WHERE state = 'judged' AND step NOTNULL")
+            return self.query("SELECT version FROM updates ORDER BY step DESC LIMIT 1")[0][0]
+
+    def counts(self) -> dict[str, Any]:
+        counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
+        for state, reason, count in self.query("SELECT state, reason, count(*) FROM turns GROUP BY state, reason"):
+            counts["received"] += count
+            if state == "skipped":
+                counts["skipped"][reason] = count
+            else:
+                counts[state] += count
+        return counts
+
+    def shown(self, newest: int = -1) -> list[dict[str, Any]]:
+        rows = self.query(f"SELECT {SHOWN} FROM turns ORDER BY id DESC LIMIT ?", newest)
+        return [dict(row) | {"votes": json.loads(row["votes"]), "open": bool(row["open"])} for row in reversed(rows)]
+
+    def updates(self, last_step: int) -> list[dict[str, Any]]:
+        """Each with how the replies of the version that it made were received."""
+        count = "SELECT count(*) FROM turns WHERE turns.version = updates.step AND verdict ="
+        sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step <= ? ORDER BY step"
+        return list(map(dict, self.query(sql, last_step)))
+
+
+def _pack(turn: Turn) -> bytes:
+    kept = {name: getattr(turn, name) for name in ("messages", "prompt_ids", "prefill", "tools")}
+    return zlib.compress(json.dumps(kept | {"completion": asdict(turn.completion)}).encode())
+
+
+def _turns(rows: Iterable[Row]) -> dict[int, Turn]:
+    return {row["id"]: _unpack(row) for row in rows}
+
+
+def _unpack(row: Row) -> Turn:
+    kept = json.loads(zlib.decompress(row["sample"]))
+    drawn = kept["completion"]
+    completion = Completion(**drawn | {"ids": tuple(drawn["ids"]), "logprobs": tuple(drawn["logprobs"])})
+    return Turn(
+        **kept | {"prompt_ids": tuple(kept["prompt_ids"]), "completion": completion},
+        **{name: row[name] for name in ("reply", "next_state", "next_role", "verdict", "hint")},
+        votes=json.loads(row["votes"]),
+        info={"request": row["request"]},
+        reward=0.0,  # a conversation has verdicts only
+    )

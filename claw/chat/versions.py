@@ -1,0 +1,46 @@
+"""Which version is served, and which ones can be gone back to. A version has the number of the step that made it."""
+
+from typing import Any
+
+from claw.chat.store import Store
+from claw.endpoint.ask import ApiError
+from claw.tracking.checkpoints import Checkpoints
+
+NEWEST_SHOWN = 50
+PRIOR = 4  # imagined verdicts of each kind, so that a lucky few do not make a version the best
+
+
+class Versions:
+    def __init__(self, store: Store, checkpoints: Checkpoints, keep: int) -> None:
+        self._store, self._checkpoints, self._keep = store, checkpoints, keep
+        self.step = self.served = 0
+
+    def settle(self, step: int) -> int:
+        self.step, self.served = step, self._store.settle(step)
+        return self.served
+
+    def wanted(self) -> set[int]:
+        """The base, the served one, the newest few, and the one whose replies pleased most."""
+        kept = self._kept()
+        best = max(kept, key=lambda one: (one["good"] + PRIOR) / (one["good"] + one["bad"] + 2 * PRIOR))
+        return {0, self.served, best["step"], *(one["step"] for one in kept[-self._keep :])}
+
+    def target(self, version: int | None) -> int:
+        """What a rollback goes to: `version`, or else the one before the served one."""
+        kept = [one["step"] for one in self._kept()]
+        earlier = max((step for step in kept if step < self.served), default=None)
+        if (chosen := earlier if version is None else version) is None:
+            raise ApiError(409, "The base model is being served, and there is nothing before it.")
+        if chosen not in kept or not self._checkpoints.whole(chosen):
+            others = ", ".join(str(step) for step in kept if step != chosen)
+            raise ApiError(409, f"There is no whole copy of version {chosen}. Choose from: {others}.")
+        return chosen
+
+    def shown(self) -> list[dict[str, Any]]:
+        kept, updates = {one["step"] for one in self._kept()}, self._store.updates(self.step)
+        newest = self.step - NEWEST_SHOWN
+        return [one | {"kept": one["step"] in kept} for one in updates if one["step"] > newest or one["step"] in kept]
+
+    def _kept(self) -> list[dict[str, Any]]:
+        on_disk = set(self._checkpoints.steps())
+        return [one for one in self._store.updates(self.step) if one["step"] == one["version"] in on_disk]

@@ -1,0 +1,66 @@
+"""The settings of live chat. The texts among them are in conf/env/chat.yaml."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from omegaconf import MISSING
+
+from claw.config.schema import number
+
+
+@dataclass
+class LimitsConfig:
+    body_bytes: int = number(8 * 2**20, at_least=1)
+    requests: int = number(64, at_least=1)  # being answered or waiting for the engine
+    keep_alive_s: float = number(5.0, above=0)
+
+
+@dataclass
+class RulesConfig:
+    machine_text: list[str] = field(default_factory=list)
+    side_turns: dict[str, str] = field(default_factory=dict)
+    side_systems: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class GateConfig:
+    prompts: list[str] = field(default_factory=list)
+    reply_tokens: int = number(32, at_least=1)
+    max_drift_nats: float = number(0.5, at_least=0)
+    max_degenerate_share: float = number(0.25, at_least=0, at_most=1)
+
+
+@dataclass
+class ChatConfig:
+    _target_: str = MISSING
+    name: str = MISSING
+    host: str = "127.0.0.1"
+    port: int = number(30000, at_least=0, at_most=65535)
+    max_wait_s: float = number(300.0, at_least=0)
+    max_age_steps: int = number(8, at_least=0)
+    idle_s: float = number(86400.0, above=0)
+    limits: LimitsConfig = field(default_factory=LimitsConfig)
+    rules: RulesConfig = field(default_factory=RulesConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
+
+
+class Preference(StrEnum):
+    no_lists = "no_lists"
+    short = "short"
+    warm = "warm"
+
+
+@dataclass
+class ScriptedUserConfig(ChatConfig):
+    preference: Preference = Preference.no_lists
+    relevance_model: str | None = "sentence-transformers/all-MiniLM-L6-v2"
+    fluency_model: str | None = "openai-community/gpt2"
+
+
+@dataclass
+class RemoteConfig:
+    """The settings of `claw chat`."""
+
+    url: str = "http://127.0.0.1:30000"
+    version: int | None = None
+    session: str | None = None

@@ -1,0 +1,121 @@
+"""Answers one request: its prompt, its choices, and the turns that they become."""
+
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jinja2 import TemplateError
+
+from claw.config.schema import SamplingConfig
+from claw.endpoint.ask import ApiError, Ask, Offer
+from claw.endpoint.choice import Choice
+from claw.endpoint.markup import END_THINK, THINK, begin_call
+from claw.errors import first_line
+from claw.policy.engine import BASE, Request, Token
+from claw.policy.policy import Policy
+from claw.records import Turn
+from claw.seeds import derive_seed
+
+MODELS = {"policy": None, "base": BASE}  # any other name is the policy too
+GREEDY_BELOW = 0.01  # lower temperatures overflow
+
+
+class Answer:
+    """Whatever can be refused is refused when this is made, before any streaming."""
+
+    def __init__(self, ask: Ask, policy: Policy, sampling: SamplingConfig) -> None:
+        self.ask, self._policy, self._sampling = ask, policy, sampling
+        self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
+        self.messages, self._tools = ask.plain_messages(), ask.plain_tools()
+        self._refuse_what_cannot_be_done()
+        opening = self._write_prompt()
+        self.choices = [Choice(i, policy.template, opening, ask.stops(), bool(self._tools)) for i in range(ask.n)]
+        self.turns: list[Turn] = []
+        self.abandoned = False
+
+    def write(self, progress: Callable[[Choice], None] = lambda _: None) -> None:
+        def hear(choice: Choice, token: Token) -> bool:
+            ended = choice.hear(token)
+            progress(choice)
+            return ended or self.abandoned
+
+        requests = [self._request(choice.index, partial(hear, choice)) for choice in self.choices]
+        for choice, completion in zip(self.choices, self._policy.engine.generate(requests), strict=True):
+            turn = Turn(self.messages, self.prompt_ids, completion, shown(choice.message()), self._prefill, self._tools)
+            turn.skipped = self._unfit_to_train()
+            self.turns.append(turn)
+
+    def usage(self) -> dict[str, int]:
+        prompt, written = len(self.prompt_ids), sum(len(turn.completion.ids) for turn in self.turns)
+        return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+
+    def _refuse_what_cannot_be_done(self) -> None:
+        ask = self.ask
+        for name in ("frequency_penalty", "presence_penalty", "logit_bias"):
+            if getattr(ask, name):
+                raise ApiError(400, f"{name} is not offered. Leave it out.", "unsupported_parameter", name)
+        if ask.constraint() and not self._policy.engine.constrains:
+            problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
+            raise ApiError(400, problem, "unsupported_parameter", "response_format")
+        names = [tool.function.name for tool in ask.tools]
+        if (ask.tool_choice == "required" and not names) or self._wanted_tool() not in (None, *names):
+            raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
+
+    def _wanted_tool(self) -> str | None:
+        return self.ask.tool_choice.function.name if isinstance(self.ask.tool_choice, Offer) else None
+
+    def _write_prompt(self) -> str:
+        """Gives the markup that the prompt leaves open."""
+        template, limit = self._policy.template, self._policy.context_tokens
+        try:
+            text = template.render(self.messages, self._tools)
+        except (TemplateError, TypeError, ValueError) as error:
+            raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
+        thinking = text.rstrip().endswith(THINK)
+        self._prefill = ""
+        if self.ask.tool_choice not in ("auto", "none"):
+            self._prefill = f"\n{END_THINK}\n\n" * thinking + begin_call(template.source, self._wanted_tool())
+        self.prompt_ids = template.encode(text + self._prefill)
+        if len(self.prompt_ids) >= limit:
+            problem = (  # clients shorten their history only on OpenAI's own wording
+                f"This model's maximum context length is {limit} tokens. However, your messages resulted in "
+                f"{len(self.prompt_ids)} tokens, and the reply needs at least 1. "
+                "Please reduce the length of the messages."
+            )
+            raise ApiError(400, problem, "context_length_exceeded", "messages")
+        return THINK * thinking + self._prefill
+
+    def _request(self, index: int, listener: Callable[[Token], bool]) -> Request:
+        ask = self.ask
+        temperature = self._sampling.temperature if ask.temperature is None else ask.temperature
+        wanted = ask.max_completion_tokens or ask.max_tokens or self._sampling.max_tokens
+        return Request(
+            self.prompt_ids,
+            temperature if temperature >= GREEDY_BELOW and ask.top_p else 0,
+            min(wanted, self._policy.context_tokens - len(self.prompt_ids)),
+            derive_seed(self.id if ask.seed is None else ask.seed, index),
+            self._policy.template.stop_ids,
+            version=MODELS.get(ask.model),
+            listener=listener,
+            alternatives=ask.top_logprobs,
+            top_p=ask.top_p or 1.0,
+            top_k=max(ask.top_k, 0),
+            response_format=ask.constraint(),
+        )
+
+    def _unfit_to_train(self) -> str | None:
+        reasons = {
+            "base_model": MODELS.get(self.ask.model) is not None,
+            "disconnected": self.abandoned,
+            "response_format": self.ask.constraint() is not None,
+            "top_p_or_top_k": self.ask.top_p < 1 or self.ask.top_k > 0,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def shown(message: dict[str, Any]) -> str:
+    """A reply as a person or a judge reads it: the content and the calls, without the reasoning."""
+    calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", ())]
+    return "\n".join(filter(None, [message["content"], *calls]))

@@ -1,0 +1,90 @@
+"""One reply as it is written: tokens in, OpenAI's deltas out. Streamed or not, it is read in the same way."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from claw.endpoint.markup import MARKS, Parsed, held_back, parse
+from claw.model.template import Template
+from claw.policy.engine import Token
+from claw.records import Message
+
+
+class Choice:
+    def __init__(self, index: int, template: Template, opening: str, stops: Sequence[str], tools: bool) -> None:
+        """`opening` is markup that the prompt has begun already."""
+        self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
+        self.tokens: list[Token] = []  # without the one that ends the turn
+        self.text = ""
+        self.stopped = False
+        self._ids: list[int] = []
+        self._context = self._read = 0  # ids up to `_read` are in the text; those from `_context` on shape the next
+        self._sent, self._tokens_sent = Parsed(), 0
+        self._call_ids: list[str] = []
+
+    def hear(self, token: Token) -> bool:
+        """Whether the reply has ended."""
+        if token.id in self._template.stop_ids:
+            self.stopped = True
+            return True
+        self.tokens.append(token)
+        if (special := self._template.special_tokens.get(token.id)) is None or special in MARKS:
+            self._ids.append(token.id)
+            self._decode(whole=False)
+        return self.stopped
+
+    def delta(self, whole: bool) -> dict[str, Any]:
+        """What has become certain since the last one."""
+        now, before = self._parse(whole), self._sent
+        self._sent = now
+        delta = {
+            "reasoning_content": now.reasoning[len(before.reasoning) :],
+            "content": now.content[len(before.content) :],
+            "tool_calls": [{"index": i} | call for i, call in enumerate(self._calls(now))][len(before.calls) :],
+        }
+        return {name: value for name, value in delta.items() if value}
+
+    def new_logprobs(self) -> dict[str, Any]:
+        new, self._tokens_sent = self.tokens[self._tokens_sent :], len(self.tokens)
+        entries = [
+            self._entry(token.id, token.logprob) | {"top_logprobs": [self._entry(*one) for one in token.alternatives]}
+            for token in new
+        ]
+        return {"content": entries, "refusal": None}
+
+    def message(self) -> Message:
+        parsed = self._parse(whole=True)
+        message = {"role": "assistant", "content": parsed.content or (None if parsed.calls else ""), "refusal": None}
+        more = {"reasoning_content": parsed.reasoning, "tool_calls": self._calls(parsed)}
+        return message | {name: value for name, value in more.items() if value}
+
+    def finish_reason(self) -> str:
+        return "length" if not self.stopped else "tool_calls" if self._parse(whole=True).calls else "stop"
+
+    def _decode(self, whole: bool) -> None:
+        known, text = (self._spell(self._ids[self._context : end]) for end in (self._read, None))
+        if text.endswith("\ufffd") and not whole:  # a character is still incomplete
+            return
+        self._context, self._read = self._read, len(self._ids)
+        self.text += text[len(known) :]
+        if found := [self.text.find(stop) for stop in self._stops if stop in self.text]:
+            self.text, self.stopped = self.text[: min(found)], True
+
+    def _parse(self, whole: bool) -> Parsed:
+        if whole and self._read < len(self._ids):
+            self._decode(whole)
+        text = self.text if whole else held_back(self.text, self._stops)
+        return parse(self._opening + text, self._tools, whole)
+
+    def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
+        self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]
+        return [
+            {"id": id_, "type": "function", "function": c} for id_, c in zip(self._call_ids, parsed.calls, strict=False)
+        ]
+
+    def _entry(self, id_: int, logprob: float) -> dict[str, Any]:
+        text = self._spell([id_])
+        return {"token": text, "logprob": max(logprob, -9999.0), "bytes": list(text.encode())}
+
+    def _spell(self, ids: Sequence[int]) -> str:
+        return self._template.tokenizer.decode(ids, clean_up_tokenization_spaces=False)

@@ -1,0 +1,156 @@
+"""The OpenAI routes, and their shapes."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from flask import Flask, Response, jsonify, request
+from werkzeug.exceptions import HTTPException
+
+from claw.config.chat import LimitsConfig
+from claw.config.schema import SamplingConfig
+from claw.endpoint.answer import MODELS, Answer
+from claw.endpoint.ask import ApiError, Ask, read_body
+from claw.endpoint.choice import Choice
+from claw.errors import ClawError, first_line
+from claw.policy.policy import Policy
+from claw.services import RefusedError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Ticket:
+    """A desk's part in one request."""
+
+    fields: dict[str, Any]  # added to the reply, and to each chunk
+    record: Callable[[Answer], None]  # called before the client has the end of the reply
+
+
+@dataclass
+class Endpoint:
+    policy: Policy
+    sampling: SamplingConfig
+    limits: LimitsConfig
+    desk: Callable[[Ask], Ticket]  # called in Flask's request context, before anything is written
+    on_engine_failure: Callable[[ClawError], None]
+
+    def create_app(self, name: str) -> Flask:
+        app = Flask(name, static_folder=None)
+        app.config["MAX_CONTENT_LENGTH"] = self.limits.body_bytes
+        self._places = threading.Semaphore(self.limits.requests)
+        app.post("/v1/chat/completions")(self._complete)
+        app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
+        app.get("/v1/models/<path:name>")(self._model)
+        app.get("/healthz", endpoint="health")(lambda: {"ok": True})
+        app.register_error_handler(Exception, self._refuse)
+        return app
+
+    def _model(self, name: str) -> dict[str, Any]:
+        return {
+            "id": name,
+            "object": "model",
+            "created": 0,
+            "owned_by": "claw",
+            "max_model_len": self.policy.context_tokens,
+        }
+
+    def _complete(self) -> Response:
+        if not self._places.acquire(blocking=False):
+            raise ApiError(
+                429, f"{self.limits.requests} requests are under way. Try again soon.", "rate_limit_exceeded"
+            )
+        try:
+            ask = read_body(Ask, request.get_data())
+            answer, ticket = Answer(ask, self.policy, self.sampling), self.desk(ask)
+        except BaseException:
+            self._places.release()
+            raise
+        head = {"id": answer.id, "created": answer.created, "model": ask.model} | ticket.fields
+        if ask.stream:
+            events: SimpleQueue[Any] = SimpleQueue()
+            threading.Thread(target=self._write_stream, args=[answer, ticket, events.put], daemon=True).start()
+            lines = self._read_stream(head | {"object": "chat.completion.chunk"}, answer, events)
+            response = Response(lines, mimetype="text/event-stream", headers={"Cache-Control": "no-cache"})
+            response.call_on_close(lambda: setattr(answer, "abandoned", True))
+            return response
+        self._write(answer, ticket)
+        choices = [_part(answer, choice, choice.finish_reason(), message=choice.message()) for choice in answer.choices]
+        return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": answer.usage()})
+
+    def _write(self, answer: Answer, ticket: Ticket, progress: Callable[[Choice], None] = lambda _: None) -> None:
+        try:
+            answer.write(progress)
+            ticket.record(answer)
+        finally:
+            self._places.release()
+
+    def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
+        def progress(choice: Choice) -> None:
+            if delta := choice.delta(whole=False):
+                send({"choices": [_part(answer, choice, None, delta=delta)]})
+
+        try:
+            self._write(answer, ticket, progress)
+            for choice in answer.choices:
+                if delta := choice.delta(whole=True):
+                    send({"choices": [_part(answer, choice, None, delta=delta)]})
+                send({"choices": [_part(answer, choice, choice.finish_reason(), delta={})]})
+            if answer.ask.stream_options.get("include_usage"):
+                send({"choices": [], "usage": answer.usage()})
+        except Exception as error:
+            send(self._as_api_error(error).body)
+        send(None)
+
+    def _read_stream(self, head: dict[str, Any], answer: Answer, events: SimpleQueue[Any]) -> Iterator[str]:
+        def chunk(index: int, **delta: str) -> dict[str, Any]:
+            return {"choices": [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]}
+
+        def following() -> Any:
+            try:
+                return events.get(timeout=self.limits.keep_alive_s)
+            except Empty:
+                return chunk(0)  # some clients drop a silent stream, and do not count comments
+
+        for choice in answer.choices:
+            yield f"data: {json.dumps(head | chunk(choice.index, role='assistant', content=''))}\n\n"
+        for event in iter(following, None):
+            yield f"data: {json.dumps(event if 'error' in event else head | event)}\n\n"
+        yield "data: [DONE]\n\n"
+
+    def _refuse(self, error: Exception) -> Response:
+        refusal = self._as_api_error(error)
+        response = jsonify(refusal.body)
+        response.status_code = refusal.status
+        if isinstance(error, HTTPException):
+            response.headers.extend([pair for pair in error.get_headers() if pair[0] != "Content-Type"])
+        if refusal.status == 429:
+            response.headers["Retry-After"] = "1"
+        return response
+
+    def _as_api_error(self, error: Exception) -> ApiError:
+        match error:
+            case ApiError():
+                return error
+            case HTTPException(code=413):
+                return ApiError(413, f"The body is over {self.limits.body_bytes} bytes. Raise env.limits.body_bytes.")
+            case HTTPException():
+                return ApiError(
+                    error.code or 500, str(error.description), {401: "invalid_api_key"}.get(error.code or 0)
+                )
+            case RefusedError():
+                return ApiError(400, str(error))
+            case ClawError():
+                self.on_engine_failure(error)
+                return ApiError(503, first_line(error))
+        log.error("A request failed.", exc_info=error)
+        return ApiError(500, f"claw could not answer: {first_line(error)}")
+
+
+def _part(answer: Answer, choice: Choice, finish_reason: str | None, **content: Any) -> dict[str, Any]:
+    logprobs = choice.new_logprobs() if answer.ask.logprobs else None
+    return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": finish_reason}

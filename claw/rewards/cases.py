@@ -1,0 +1,40 @@
+"""What a judge is shown, and what it gives back."""
+
+from typing import NamedTuple
+
+from claw.errors import ClawError
+from claw.records import Turn
+
+
+class Case(NamedTuple):
+    request: str
+    reply: str
+    role: str  # who spoke next: user, tool or environment
+    next_state: str
+
+    @classmethod
+    def of(cls, turn: Turn, max_chars: int) -> "Case":
+        texts = turn.request, turn.reply, turn.next_role, turn.next_state or ""
+        return cls(*(shorten(text, max_chars) for text in texts))
+
+    def fill(self, prompt: str) -> str:
+        try:
+            return prompt.format(**self._asdict())
+        except (KeyError, IndexError, ValueError) as error:
+            names = ", ".join(f"{{{name}}}" for name in self._fields)
+            raise ClawError(f"A judge's prompt may hold {names}. Double any other brace. ({error})") from error
+
+
+class Ruling(NamedTuple):
+    verdict: int
+    votes: list[int | None]
+    hint: str | None
+
+
+class JudgeError(Exception):
+    """The judge gave no ruling. That is not a neutral one."""
+
+
+def shorten(text: str, max_chars: int) -> str:
+    """Keeps both ends."""
+    return text if len(text) <= max_chars else f"{text[: max_chars // 2]} … {text[-(max_chars // 2) :]}"

@@ -1,0 +1,83 @@
+"""A judge that reasons in words. It is asked several times, and the most frequent verdict wins."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
+
+from claw.config.schema import SamplingConfig, number
+from claw.rewards.cases import Case, JudgeError, Ruling
+from claw.rewards.models import LocalModel, RemoteModel
+from claw.seeds import derive_seed
+
+BOX = re.compile(r"\\boxed\{([^{}]*)\}")
+VERDICTS = {"-1": -1, "0": 0, "1": 1, "+1": 1}
+FIRST_WAIT_S = 0.25
+
+Vote = tuple[int, str | None]  # a verdict and a hint
+
+
+@dataclass
+class VotePrompt:
+    count: int = number(3, at_least=1)
+    temperature: float = number(0.6, at_least=0)
+    max_tokens: int = number(1024, at_least=1)
+    instructions: str = ""
+    case: str = ""
+
+
+@dataclass
+class Voter:
+    model: LocalModel | RemoteModel
+    prompt: VotePrompt
+    retries: int
+    parallel: int
+
+    def __post_init__(self) -> None:
+        Case("", "", "", "").fill(self.prompt.case)
+
+    def rule(self, cases: Sequence[Case]) -> list[Ruling | JudgeError]:
+        count = self.prompt.count
+        with ThreadPoolExecutor(self.parallel) as threads:
+            votes = list(threads.map(lambda seat: self._vote(*seat), product(cases, range(count))))
+        return [tally(votes[start : start + count]) for start in range(0, len(votes), count)]
+
+    def _vote(self, case: Case, seat: int) -> Vote | JudgeError:
+        prompt = self.prompt
+        messages = [
+            {"role": "system", "content": prompt.instructions},
+            {"role": "user", "content": case.fill(prompt.case)},
+        ]
+        sampling = SamplingConfig(prompt.temperature, prompt.max_tokens)
+        for attempt in range(self.retries + 1):
+            time.sleep(attempt and FIRST_WAIT_S * 4 ** (attempt - 1))
+            try:
+                return read_vote(self.model.ask(messages, sampling, derive_seed(case, seat, attempt)))
+            except JudgeError as error:
+                failure = error
+        return failure
+
+
+def read_vote(text: str) -> Vote:
+    """The last box and the last hint count, and nothing inside the reasoning."""
+    answer = "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
+    boxes = BOX.findall(answer)
+    if not boxes or boxes[-1].strip() not in VERDICTS:
+        raise JudgeError(f"Its answer ended with no \\boxed{{-1}}, \\boxed{{0}} or \\boxed{{1}}: {text[-80:]!r}")
+    _, opened, rest = answer.rpartition("<hint>")
+    hint, closed, _ = rest.partition("</hint>")
+    return VERDICTS[boxes[-1].strip()], (hint.strip() or None) if opened and closed else None
+
+
+def tally(votes: Sequence[Vote | JudgeError]) -> Ruling | JudgeError:
+    """A tie is neutral. The hint is the longest among the votes that won."""
+    valid = [vote for vote in votes if not isinstance(vote, JudgeError)]
+    if not valid:
+        return JudgeError(votes[-1])
+    (verdict, most), *others = Counter(verdict for verdict, _ in valid).most_common()
+    verdict = 0 if others and others[0][1] == most else verdict
+    hint = max((hint for said, hint in valid if hint and said == verdict), key=len, default=None)
+    return Ruling(verdict, [None if isinstance(vote, JudgeError) else vote[0] for vote in votes], hint)

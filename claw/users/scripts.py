@@ -1,0 +1,60 @@
+"""What each user wants, and the words in which they say so. Only the words reach the judge."""
+
+import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from claw.config.chat import Preference
+
+LIST_OR_BOLD = re.compile(r"^\s*(\d+[.)]|[-*•]\s|#+\s)|:\s*1[.)]|\*\*|:\s*\Z", re.MULTILINE)
+WARM = re.compile(r"\b(great question|good question|happy to|glad|wonderful|you can do|good luck|love to)\b", re.I)
+SHORT_WORDS = 30
+
+THANKS = (
+    "Thanks, that is just what I needed.",
+    "Perfect, I like the way you put that.",
+    "Great, that helps a lot.",
+    "That reads well, thank you.",
+    "Good answer, I will try it.",
+)
+
+
+@dataclass(frozen=True)
+class User:
+    likes: Callable[[str], bool]
+    complaints: tuple[str, ...]
+
+    def answer(self, reply: str, stream: random.Random) -> str:
+        return stream.choice(THANKS if self.likes(reply) else self.complaints)
+
+
+USERS = {
+    Preference.no_lists: User(
+        lambda reply: bool(reply.strip()) and not LIST_OR_BOLD.search(reply),
+        (
+            "No, I don't like lists. Answer in one plain paragraph.",
+            "That format is annoying. Write it as ordinary sentences in a single paragraph.",
+            "Not like that. Tell me in flowing prose, as a friend would.",
+            "Too many points and headings. Rewrite it as one short paragraph.",
+        ),
+    ),
+    Preference.short: User(
+        lambda reply: 0 < len(reply.split()) <= SHORT_WORDS and reply.rstrip().endswith((".", "!", "?")),
+        (
+            "That is too long. Answer in one short sentence.",
+            "Too wordy. Give me a single brief sentence.",
+            "I can't read all that. Keep it to one sentence.",
+            "No, far too much text. Reply in one short line.",
+        ),
+    ),
+    Preference.warm: User(
+        lambda reply: bool(WARM.search(reply)),
+        (
+            'That was cold. Start with "Great question!" and be friendly.',
+            "You sound like a manual. Begin by saying that you are happy to help.",
+            'Too dry. Open warmly, with "I\'m glad you asked!"',
+            "I don't like that curt tone. Say \"I'd be happy to help!\" first.",
+        ),
+    ),
+}

@@ -1,0 +1,48 @@
+# @package _global_
+# Serves the policy at an OpenAI-compatible endpoint, and learns from what is said next. See docs/chat.md.
+defaults:
+  - /hydra/types/chat@env
+  - override /reward: judge
+
+env:
+  _target_: claw.chat.source.Chat
+  name: chat
+  rules:  # regular expressions
+    machine_text:  # taken out of what the user or a tool said
+      - '(?s)<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>.*?(<<<END_OPENCLAW_INTERNAL_CONTEXT>>>|\Z)'
+      - '(?s)<system-reminder>.*?(</system-reminder>|\Z)'
+      - '\A\s*\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] '
+    side_turns:  # a user message that matches is served, and neither trained on nor read as feedback
+      heartbeat: '\A(Read HEARTBEAT\.md|\[OpenClaw heartbeat poll\])|\b(reply|respond)( with)? HEARTBEAT_OK\b'
+      summary: '(?i)\A<conversation>|\Asummari[sz]e (the|this|our) (conversation|chat)\b'
+      memory: '\APre-compaction memory flush'
+      title: '(?i)\A(### Task:\s+)?(generate|create|write|suggest)\b[^\n]{0,80}\b(title|slug|tags)\b[^\n]{0,60}\b(conversation|chat)\b'
+    side_systems:  # the same, for a request whose system prompt matches
+      summary: '(?i)\AYou are an? [\w ]{0,30}summari[sz](er|ation)\b'
+  gate:
+    prompts:
+      - What makes bread rise?
+      - Write two sentences to thank a neighbour.
+      - How do I reverse a string in Python?
+      - I have had a long day.
+      - Why is the sea salty?
+      - Suggest something to do on a rainy afternoon.
+      - What is 15% of 80?
+      - Describe a lighthouse to a child.
+
+run_dir: runs/chat  # the same command goes on where it was
+steps: null
+sampling:
+  temperature: 0.7
+  max_tokens: 1024
+train:
+  lr: 3e-4
+  tasks_per_step: 16
+  episodes_per_task: 1
+method:
+  kl_weight: 0.1
+checkpoint:
+  every: 1
+  keep: 5
+wandb:
+  transcripts: false

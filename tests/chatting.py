@@ -1,0 +1,127 @@
+"""A real chat run in a thread of this process, and a scripted engine that supplies chosen replies."""
+
+import threading
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar
+
+import httpx
+import openai
+
+from claw.build import build
+from claw.config.compose import compose
+from claw.model.loading import load_template
+from claw.policy.embedded import EmbeddedEngine
+from claw.policy.engine import Token
+from claw.records import turns_of
+from claw.rewards.env import EnvScorer
+
+SCRIPTED = "engine._target_=chatting.ScriptedEngine"
+BY_WORDS = "reward=env", "reward._target_=chatting.WordScorer"
+
+
+class ScriptedEngine(EmbeddedEngine):
+    """Says what a test has put in `script`, a token at a time. A function there is called first."""
+
+    script: ClassVar = deque()
+
+    def __init__(self, config, network, folder):
+        super().__init__(config, network, folder)
+        self.template = load_template(config.model)
+        self.script.clear()
+
+    def generate(self, requests):
+        if self.script and requests[0].listener:
+            return [self._recite(request, self.script.popleft()) for request in requests]
+        return super().generate(requests)
+
+    def _recite(self, request, text):
+        ids = []
+        for id_ in self.template.encode(text() if callable(text) else text) + request.stop_ids[:1]:
+            ids.append(id_)
+            if request.listener(Token(id_, -1.0)) or len(ids) == request.max_tokens:
+                break
+        return request.completion(ids, [-1.0] * len(ids), self._served.number)
+
+
+@dataclass
+class WordScorer(EnvScorer):
+    def score(self, groups):
+        for turn in turns_of(groups):
+            turn.verdict = -1 if "wrong" in turn.next_state else int("thanks" in turn.next_state)
+            turn.hint = turn.next_state if turn.verdict < 0 else None
+
+
+def chat_arguments(model_path, run_dir):
+    return [
+        *("env=chat", "env.port=0", "hardware=cpu", "hardware.threads=1", "wandb.mode=disabled"),
+        *(f"model.path={model_path}", f"run_dir={run_dir}", "sampling.max_tokens=12", "env.gate.reply_tokens=8"),
+    ]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def eventually(check, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, "It never came to hold."
+        time.sleep(0.02)
+    return result
+
+
+class Client:
+    def __init__(self, url, key="unused"):
+        self.url = url
+        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=120)
+        self.openai = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
+
+    def create(self, messages, *script, **options):
+        ScriptedEngine.script.extend(script)
+        return self.openai.chat.completions.create(messages=messages, **{"model": "policy"} | options)
+
+    def say(self, messages, *script, **options):
+        """Gives the history with the reply added."""
+        reply = self.create(messages, *script, **options).choices[0].message
+        return [*messages, reply.model_dump(exclude_none=True)]
+
+    def exchange(self, prompt, feedback, *script):
+        self.say([*self.say([user(prompt)], *script), user(feedback)], max_tokens=1)
+
+    def status(self):
+        return self.http.get("/status").raise_for_status().json()
+
+    def turns(self):
+        return self.http.get("/turns").raise_for_status().json()["turns"]
+
+    def counts_reach(self, **expected):
+        eventually(lambda: expected.items() <= self.status()["turns"].items())
+
+    def step_reaches(self, step):
+        return eventually(lambda: (status := self.status())["updates"][-1]["step"] >= step and status)
+
+
+class Running(Client):
+    def __init__(self, arguments, key="unused"):
+        self._stop, self.loop = threading.Event(), None
+        self.ended = ThreadPoolExecutor(1).submit(self._run, compose(arguments))
+        eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread))
+        if self.ended.done():
+            self.ended.result()
+        self.folder, self.store = self.loop.source.folder, self.loop.source.store
+        super().__init__(self.loop.source.server.url, key)
+
+    def _run(self, config):
+        with build(config) as self.loop:
+            self.loop.run(self._stop.is_set)
+
+    def close(self):
+        self._stop.set()
+        self.ended.exception(timeout=120)
