@@ -78,7 +78,11 @@ def test_only_a_clear_lead_among_readable_votes_is_a_verdict(said):
 
 def test_a_remote_judge_sees_all_three_texts_and_its_votes_are_kept(chat, remote, monkeypatch):
     monkeypatch.setenv("CLAW_JUDGE_API_KEY", "judge-key")
-    remote.script += [r"<hint>Km.</hint>\boxed{-1}", r"<hint>Not a winner's hint.</hint>\boxed{1}", r"<hint>Use km.</hint>\boxed{-1}"]
+    remote.script += [
+        r"<hint>Km.</hint>\boxed{-1}",
+        r"<hint>Not a winner's hint.</hint>\boxed{1}",
+        r"<hint>Use km.</hint>\boxed{-1}",
+    ]
     claw = chat("reward=judge", remote.url, "reward.parallel=1")
     claw.exchange(CASE.request, CASE.next_state)
     claw.counts_reach(judged=1)
@@ -120,14 +124,18 @@ def test_it_judges_a_game_too_and_leaves_the_outcome_to_the_game(open_loop, remo
 
 def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loop, model_path):
     labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1,down:0}"
+    labels += "+reward.labels.biases.down=0.5", f"reward.labels.biases_for={model_path}"
     loop = open_loop("reward=judge", f"reward.model={model_path}", "reward.labels.case='{next_state}'", *labels)
     tiny.disturb(loop.learner.network)
     loop.publisher.publish(1)
     loop.publisher.serve(1)
     judge, template = loop.source._scorer, loop.learner.template
     messages = [{"role": "system", "content": judge.labels.instructions}, user(CASE.next_state)]
-    logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(torch.tensor([template.prompt_ids(messages, judge.labels.prefill)])).logits
-    chances = logits[0, -1, [template.encode(f" {label}")[0] for label in ("up", "left", "down")]].softmax(0).tolist()
+    logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
+        torch.tensor([template.prompt_ids(messages, judge.labels.prefill)])
+    ).logits
+    logits = logits[0, -1, [template.encode(f" {label}")[0] for label in ("up", "left", "down")]]
+    chances = (logits + torch.tensor([0, 0, 0.5])).softmax(0).tolist()
     assert judge._reader.chances([CASE]) == [pytest.approx(dict(zip((1, -1, 0), chances, strict=True)), abs=1e-4)]
     likeliest = (1, -1, 0)[chances.index(max(chances))]
     for sure, verdict in ((max(chances) - 0.01, likeliest), (max(chances) + 0.01, 0)):
@@ -137,7 +145,8 @@ def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loo
 
 
 @pytest.mark.parametrize(
-    ("setting", "words"), [("reward.url=http://127.0.0.1:9", "lists no model"), ("reward.votes.case='{oops}'", "may hold")]
+    ("setting", "words"),
+    [("reward.url=http://127.0.0.1:9", "lists no model"), ("reward.votes.case='{oops}'", "may hold")],
 )
 def test_a_mistaken_judge_is_found_at_the_start(open_loop, remote, setting, words):
     with pytest.raises(ClawError, match=words):

@@ -16,7 +16,13 @@ OFFLINE = {
     "memory": {"search": {"enabled": False}},
     "gateway": {"mode": "local", "bind": "loopback"},
 }
-SWITCHES = "DO_NOT_TRACK", "OPENCLAW_NO_AUTO_UPDATE", "OPENCLAW_DISABLE_BONJOUR", "OPENCLAW_SKIP_CHANNELS", "OPENCLAW_OFFLINE"
+SWITCHES = (
+    "DO_NOT_TRACK",
+    "OPENCLAW_NO_AUTO_UPDATE",
+    "OPENCLAW_DISABLE_BONJOUR",
+    "OPENCLAW_SKIP_CHANNELS",
+    "OPENCLAW_OFFLINE",
+)
 
 
 @pytest.mark.slow
@@ -42,7 +48,9 @@ def test_three_turns_with_a_tool_call_are_each_linked_to_their_feedback(chat, tm
     for message, replies in exchanges.items():
         ScriptedEngine.script.extend(replies)
         command = [f"{programs}/openclaw", "agent", "--local", "--session-id", "one", "--message", message, "--json"]
-        done = subprocess.run(command, env=environment | dict.fromkeys(SWITCHES, "1"), capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            command, env=environment | dict.fromkeys(SWITCHES, "1"), capture_output=True, text=True, timeout=600
+        )
         assert replies[-1] in done.stdout, done.stderr
 
     claw.counts_reach(received=4, judged=3, waiting=1)

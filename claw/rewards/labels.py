@@ -1,6 +1,7 @@
 """A judge too small to reason. It sees a few examples, and is read from its probabilities for the labels."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,12 +15,14 @@ from claw.rewards.models import LocalModel
 
 @dataclass
 class LabelPrompt:
-    min_probability: float = number(0.5, at_least=0, at_most=1)  # a less likely label is an abstention
-    context_chars: int = number(120, at_least=0)  # of the request and of the reply; more only distracts a small model
+    min_probability: float = number(0.4, at_least=0, at_most=1)  # a less likely label is an abstention
+    context_chars: int = number(50, at_least=0)  # of the request and of the reply; more only distracts a small model
     instructions: str = ""
     case: str = ""
     prefill: str = ""
     verdicts: dict[str, int] = field(default_factory=dict)  # for each label
+    biases: dict[str, float] = field(default_factory=dict)  # added to a label's log-prob
+    biases_for: str | None = None  # the model that they were fitted to; None is any
     examples: list[list[str]] = field(default_factory=list)  # a case's four texts, and its label
 
 
@@ -27,9 +30,10 @@ class LabelReader:
     def __init__(self, model: LocalModel, prompt: LabelPrompt) -> None:
         self._policy, self._prompt = model.policy, prompt
         space = " " if prompt.prefill else ""
-        self._verdicts = {self._policy.template.encode(space + label)[0]: v for label, v in prompt.verdicts.items()}
-        if len(self._verdicts) < len(prompt.verdicts) or not {*prompt.verdicts.values()} <= {-1, 0, 1}:
+        self._labels = {self._policy.template.encode(space + label)[0]: label for label in prompt.verdicts}
+        if len(self._labels) < len(prompt.verdicts) or not {*prompt.verdicts.values()} <= {-1, 0, 1}:
             raise ClawError("In reward.labels.verdicts, each label needs its own first token, and -1, 0 or 1.")
+        self._biases = prompt.biases if prompt.biases_for in (None, model.path) else {}
         self._shots: list[Message] = [{"role": "system", "content": prompt.instructions}]
         for example in prompt.examples:
             if len(example) != len(Case._fields) + 1:
@@ -43,18 +47,21 @@ class LabelReader:
     def chances(self, cases: Sequence[Case]) -> list[dict[int, float]]:
         """Each verdict's probability, or none for a case that is too long."""
         heard: list[list[Token]] = [[] for _ in cases]
-        allowed = tuple(self._verdicts)
+        allowed = tuple(self._labels)
         requests = [
             Request(ids, 1.0, 1, 0, allowed=allowed, version=BASE, listener=tokens.append, alternatives=len(allowed))
             for ids, tokens in zip(map(self._prompt_ids, cases), heard, strict=True)
             if len(ids) < self._policy.context_tokens
         ]
         self._policy.engine.generate(requests)
-        chances: list[dict[int, float]] = [{} for _ in cases]
-        for sums, tokens in zip(chances, heard, strict=True):
-            for id_, logprob in tokens[0].alternatives if tokens else ():
-                sums[self._verdicts[id_]] = sums.get(self._verdicts[id_], 0.0) + math.exp(logprob)
-        return chances
+        return [self._by_verdict(tokens[0]) if tokens else {} for tokens in heard]
+
+    def _by_verdict(self, token: Token) -> dict[int, float]:
+        weights: dict[int, float] = defaultdict(float)
+        for id_, logprob in token.alternatives:
+            label = self._labels[id_]
+            weights[self._prompt.verdicts[label]] += math.exp(logprob + self._biases.get(label, 0.0))
+        return {verdict: weight / sum(weights.values()) for verdict, weight in weights.items()}
 
     def _prompt_ids(self, case: Case) -> Ids:
         limit = self._prompt.context_chars

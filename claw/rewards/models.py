@@ -24,7 +24,7 @@ class LocalModel:
     """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
 
     def __init__(self, path: str, config: Config, policy: Policy) -> None:
-        self.policy = policy
+        self.path, self.policy = path, policy
         if path != config.model.path:
             model = ModelConfig(path)
             template, network = load_template(model), load_network(model, config.hardware, adapter_seed=None)
