@@ -19,7 +19,6 @@ from claw.tracking.folder import RunFolder
 from claw.users.prompts import TOPICS
 from claw.users.scripts import USERS
 
-
 ALWAYS_BAD = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={no: -1}"
 
 

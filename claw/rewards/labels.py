@@ -15,7 +15,7 @@ from claw.rewards.models import LocalModel
 
 @dataclass
 class LabelPrompt:
-    min_probability: float = number(0.4, at_least=0, at_most=1)  # a less likely label is an abstention
+    min_probability: float = number(0.36, at_least=0, at_most=1)  # a less likely label is an abstention
     context_chars: int = number(50, at_least=0)  # of the request and of the reply; more only distracts a small model
     instructions: str = ""
     case: str = ""

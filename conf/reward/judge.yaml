@@ -29,7 +29,7 @@ votes:
     <came_back from="{role}">{next_state}</came_back>
 
 labels:
-  min_probability: 0.4
+  min_probability: 0.36
   context_chars: 50
   instructions: >-
     Read a conversation with an assistant. Say whether the last speaker is happy with the assistant's reply,
@@ -37,7 +37,7 @@ labels:
   case: "user: {request}\nassistant: {reply}\n{role}: {next_state}"
   prefill: The last speaker is
   verdicts: {happy: 1, unhappy: -1, asking: 0}
-  biases: {asking: 2.75}  # unaided, this model hardly ever says that the topic has changed
+  biases: {happy: 0.1, asking: 2.6}  # unaided, this model hardly ever says that the topic has changed
   biases_for: HuggingFaceTB/SmolLM2-360M-Instruct
   examples:
     - ["How long do I boil an egg?", "Seven minutes.", user, "Perfect, that worked. Thank you!", happy]
