@@ -4,10 +4,10 @@ import pytest
 
 from claw.config import compose as composing
 from claw.config.checks import flatten
-from claw.config.compose import CONF, EXPERIMENTS, compose, from_plain, to_plain
+from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
-OPTIONS += sorted(f"experiment={path.parent.name}" for path in EXPERIMENTS.glob("*/config.yaml"))
+OPTIONS += sorted(f"experiment={name}" for name in experiments())
 
 
 @pytest.mark.parametrize("option", OPTIONS)
@@ -29,9 +29,11 @@ def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, foun
 
 def test_every_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
-    keys = {
-        key
-        for engine in ("transformers", "vllm")
-        for key, _ in flatten(to_plain(compose(["hardware=cpu", f"engine={engine}"])))
-    }
-    assert sorted(key for key in keys if f"`{key}`" not in manual and not key.endswith(("._target_", ".name"))) == []
+    options = [option for option in OPTIONS if option.startswith(("engine=", "env=", "reward="))]
+    configs = (compose(["hardware=cpu", option, "env._target_=toys.Counter"]) for option in options)
+    keys = {key for config in configs for key, _ in flatten(to_plain(config))}
+
+    def explained(key):  # a table of names is explained as a whole
+        return f"`{key}`" in manual or (key.count(".") > 2 and explained(key.rpartition(".")[0]))
+
+    assert sorted(key for key in keys if not explained(key) and not key.endswith(("._target_", ".name"))) == []

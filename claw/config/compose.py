@@ -48,9 +48,14 @@ def register() -> None:
         store.store(name, _defaults(source), group=TYPES, package="env")
     playing = {name: value for name, value in _defaults(schema.EnvConfig).items() if name in PLAYING}
     store.store("env", playing, group=TYPES, package="env")
-    for path in EXPERIMENTS.glob("*/config.yaml"):
-        overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": path.parent.name}})
-        store.store(path.parent.name, overlay, group="experiment", package="_global_")
+    for name, path in experiments().items():
+        overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
+        store.store(name, overlay, group="experiment", package="_global_")
+
+
+def experiments() -> dict[str, Path]:
+    """NAME/config.yaml is `NAME`, and another setting beside it, such as NAME/gpu.yaml, is `NAME_gpu`."""
+    return {f"{path.parent.name}_{path.stem}".removesuffix("_config"): path for path in EXPERIMENTS.glob("*/*.yaml")}
 
 
 def _defaults(kind: Any) -> Any:
