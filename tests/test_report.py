@@ -32,7 +32,7 @@ def written_run(path, final, *overrides, status="finished", **metrics):
     path.mkdir(parents=True)
     folder.write_config(to_plain(compose(["hardware=cpu", "steps=1", *overrides])))
     folder.write_summary({"status": status, "step": 1, "error": None, "hardware": {}, "versions": {}})
-    common = {"eval/episodes": 20, "signal/both": 1}
+    common = {"eval/episodes": 20, "signal/both": 1, "rollout/success": 0.1}
     rows = [
         {"step": 0, "time/total": 1, "eval/success": 0.1},
         {"step": 1, "time/total": 9, "eval/success": final} | metrics,
