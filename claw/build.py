@@ -14,7 +14,7 @@ from claw.errors import ClawError
 from claw.learn.learner import Learner
 from claw.loop import Loop
 from claw.model.loading import load_network, load_template
-from claw.sources.rollouts import Rollouts
+from claw.rollouts.source import Rollouts
 from claw.sources.source import Source
 from claw.sources.stage import Stage
 from claw.tracking.folder import RunFolder
@@ -31,7 +31,10 @@ def open_source(stage: Stage) -> Source:
 
 @contextmanager
 def build(
-    config: Config, make_source: Callable[[Stage], Source] = open_source, started: float | None = None
+    config: Config,
+    make_source: Callable[[Stage], Source] = open_source,
+    started: float | None = None,
+    announce: bool = True,
 ) -> Iterator[Loop]:
     started = started or time.monotonic()
     folder, plain = RunFolder(Path(config.run_dir)), to_plain(config)
@@ -43,7 +46,8 @@ def build(
             raise ClawError(f"The teacher {path} has another tokenizer. Choose one from the policy's own family.")
         stack.enter_context(folder.claim(plain))
         choices = " ".join(f"{group}={plain[group]['name']}" for group in ("method", "env", "hardware", "engine"))
-        log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
+        if announce:
+            log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
         return folder.path
 
     with ExitStack() as stack:

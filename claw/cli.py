@@ -23,11 +23,24 @@ def run(arguments: list[str]) -> None:
 
 
 def serve_env(arguments: list[str]) -> None:
-    """serve-env [port=5000] [host=127.0.0.1] [timeout_s=60] [envs.NAME=module.Class]
+    """serve-env [port=5000] [host=127.0.0.1] [timeout_s=60] [envs.NAME=module.Class] [options.NAME.KEY=VALUE]
     Start the batch environment server alone."""
     from claw.envs.server import serve
 
     serve(typed(ServerConfig, parse_arguments(arguments)))
+
+
+def check(arguments: list[str]) -> None:
+    """check env=... [KEY=VALUE...]
+    Try an environment with the base model, and say whether it is fit to train on. It takes a run's settings."""
+    from claw.config.compose import compose
+    from claw.config.mistakes import explained
+
+    with explained():
+        config = compose(arguments)
+    from claw.check import check
+
+    check(config)
 
 
 def report(arguments: list[str]) -> None:
@@ -82,6 +95,7 @@ def _folder(arguments: list[str]) -> Path:
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "run": run,
     "serve-env": serve_env,
+    "check": check,
     "report": report,
     "eval": evaluate,
     "export": export,

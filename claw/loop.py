@@ -22,10 +22,11 @@ class Loop:
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
         config, source, tracker = self.config, self.source, self.tracker
+        source.stop_requested = stop_requested
         resumed = tracker.resume(self.learner)
         with tracker.running():
             step, version = self.begin(resumed)
-            source.open(stop_requested)
+            source.open()
             while step != config.steps:
                 step += 1
                 with tracker.timing("step"):

@@ -64,10 +64,19 @@ class Service:
     """An HTTP client that waits for its server to be ready, and explains its death. `group` holds its settings."""
 
     def __init__(
-        self, name: str, url: str, child: Child | None, timeout_s: float, start_timeout_s: float, group: str
+        self,
+        name: str,
+        url: str,
+        child: Child | None,
+        timeout_s: float,
+        start_timeout_s: float,
+        group: str,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.name, self.url, self.child, self._group = name, url.rstrip("/"), child, group
-        self._http = httpx.Client(timeout=timeout_s, trust_env=False, limits=httpx.Limits(max_connections=None))
+        self._http = httpx.Client(
+            headers=headers, timeout=timeout_s, trust_env=False, limits=httpx.Limits(max_connections=None)
+        )
         try:
             self._wait_until_ready(start_timeout_s if child else 0)
         except BaseException:

@@ -42,8 +42,12 @@ def check_address(host: str, key: str) -> None:
         raise ClawError(f"{key}={host} lets other machines in. Set {KEY_VARIABLE} to a secret first, or leave it out.")
 
 
-def guard(app: Flask) -> None:
-    """Without a key, only this machine may ask, and no web page on its behalf."""
+def given_key() -> str:
+    return (request.authorization and (request.authorization.token or request.authorization.password)) or ""
+
+
+def guard(app: Flask, own_keys: str | None = None) -> None:
+    """Without a key, only this machine may ask, and no web page on its behalf. Routes under `own_keys` check theirs."""
     key = api_key()
 
     @app.before_request
@@ -52,8 +56,8 @@ def guard(app: Flask) -> None:
             abort(403, f"This server answers on loopback only. To reach it by another name, set {KEY_VARIABLE}.")
         if request.origin is not None and _parts(request.origin)[1] != request.host:
             abort(403, "Requests from other sites' pages are refused.")
-        given = request.authorization and (request.authorization.token or request.authorization.password)
-        if key and request.path not in OPEN_ROUTES and not hmac.compare_digest((given or "").encode(), key.encode()):
+        unlocked = request.path in OPEN_ROUTES or (own_keys and request.path.startswith(own_keys))
+        if key and not unlocked and not hmac.compare_digest(given_key().encode(), key.encode()):
             # Basic makes a browser ask for it, as the password.
             challenge = WWWAuthenticate("basic", {"realm": "claw"})
             raise Unauthorized(f"Give the server's {KEY_VARIABLE} as the API key.", www_authenticate=challenge)
@@ -76,7 +80,7 @@ class Server:
         shown = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
 
-    def start(self, app: Flask, requests: int) -> None:
+    def start(self, app: Flask, requests: int) -> threading.Thread:
         """There are more threads than `requests`, so that the next one is refused at once and not queued."""
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         channels: dict[int, Any] = {}
@@ -94,6 +98,7 @@ class Server:
         self._stopping.callback(self.thread.join)
         self._stopping.callback(self._closed.set)
         self._stopping.callback(waitress.task_dispatcher.shutdown)  # gives the requests under way a few seconds
+        return self.thread
 
     def close(self) -> None:
         self._stopping.close()

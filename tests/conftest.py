@@ -13,10 +13,8 @@ import tiny
 from chatting import BY_WORDS, Running, chat_arguments
 from claw.build import build
 from claw.config.compose import compose
-from claw.envs.pool import Pool
-from claw.envs.server import create_app
 from claw.tracking.console import show_logs
-from toys import TOYS
+from toys import toy_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -41,7 +39,7 @@ def model_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def env_url():
     """One server in this process, so that most tests need not start their own, and can reach into its toys."""
-    server = make_server("127.0.0.1", 0, create_app(Pool(TOYS, timeout_s=30)), threaded=True)
+    server = make_server("127.0.0.1", 0, toy_server(), threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield f"http://127.0.0.1:{server.port}"
     server.shutdown()

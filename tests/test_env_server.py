@@ -1,13 +1,11 @@
 import pytest
 
 import toys
-from claw.envs.pool import Pool
-from claw.envs.server import create_app
 
 
 @pytest.fixture
 def http():
-    return create_app(Pool(toys.TOYS, timeout_s=30)).test_client()
+    return toys.toy_server().test_client()
 
 
 def start(http, *names, kind="Counter"):
@@ -17,7 +15,7 @@ def start(http, *names, kind="Counter"):
 
 
 def test_all_twelve_routes(http):
-    first, info = start(http, "a", "b", kind="sokoban")["a"]
+    first, info = start(http, "a", "b", kind="claw_sokoban")["a"]
     assert (first["obs_str"][:3], first["choices"], info) == ("Tar", ["up", "down", "left", "right"], {})
     assert http.post("/reset/b", json={"seed": 7}).json == {"observation": first, "info": {}}
 
@@ -39,7 +37,7 @@ def test_all_twelve_routes(http):
     assert http.post("/batch/system_prompt", json={"env_ids": ["a"]}).json == {"system_prompts": {"a": prompt}}
 
     health = http.get("/health").json
-    assert (health["status"], health["active_services"], health["active_environments"]) == ("ok", ["sokoban"], 2)
+    assert (health["status"], health["active_services"], health["active_environments"]) == ("ok", ["claw_sokoban"], 2)
     assert http.delete("/close/b").json == {"status": "success"}
     assert http.post("/batch/close", json={"env_ids": ["b", "a"]}).json == {"status": "success"}
     assert http.get("/health").json["active_environments"] == 0
@@ -83,24 +81,24 @@ def test_single_routes_give_json_errors_with_the_right_status(http):
     ("config", "words"),
     [
         ({"env_name": "os.system"}, "one of"),
-        ("sokoban", "env_name"),
-        ({"env_name": "sokoban", "env_config": {"sise": 7}}, "Did you mean env_config.size"),
-        ({"env_name": "sokoban", "env_config": {"size": 10**6}}, "at most 64"),
-        ({"env_name": "sokoban", "env_config": {"size": "${oc.env:HOME}"}}, "may not hold"),
-        ({"env_name": "sokoban", "env_config": {"min_moves": 9}}, "max_moves"),
+        ("claw_sokoban", "env_name"),
+        ({"env_name": "claw_sokoban", "env_config": {"sise": 7}}, "Did you mean env_config.size"),
+        ({"env_name": "claw_sokoban", "env_config": {"size": 10**6}}, "at most 64"),
+        ({"env_name": "claw_sokoban", "env_config": {"size": "${oc.env:HOME}"}}, "may not hold"),
+        ({"env_name": "claw_sokoban", "env_config": {"min_moves": 9}}, "max_moves"),
     ],
 )
 def test_a_bad_config_is_explained_and_spares_its_batch(http, config, words):
     alone = http.post("/environments", json={"ids2configs": {"bad": config}})
     assert alone.status_code == 400
     assert words in alone.json["error"]
-    mixed = http.post("/environments", json={"ids2configs": {"bad": config, "good": {"env_name": "sokoban"}}}).json
+    mixed = http.post("/environments", json={"ids2configs": {"bad": config, "good": {"env_name": "claw_sokoban"}}}).json
     assert (mixed["success"], list(mixed["errors"])) == (False, ["bad"])
     assert http.get("/health").json["active_environments"] == 1
 
 
 def test_six_of_eight_survive_when_one_raises_and_one_is_late():
-    http = create_app(Pool(toys.TOYS, timeout_s=2)).test_client()
+    http = toys.toy_server(timeout_s=2).test_client()
     start(http, *"abcdefgh")
     answer = http.post(
         "/batch/step", json={"ids2actions": dict.fromkeys("abcdef", "go") | {"g": "raise", "h": "hang"}}

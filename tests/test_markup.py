@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import tiny
 from claw.endpoint.choice import Choice
-from claw.endpoint.markup import MARKS, begin_call, parse
+from claw.markup import MARKS, begin_call, parse
 from claw.model.template import Template
 from claw.policy.engine import Token
 

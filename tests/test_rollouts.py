@@ -24,7 +24,7 @@ def test_a_group_has_one_board_and_different_samples(open_loop):
 @pytest.mark.parametrize("view", ["relative", "grid"])
 def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     source = open_loop(f"env.view={view}", "eval.episodes=128", "train.tasks_per_step=250").source
-    tasks = source._tasks
+    tasks = source.tasks
     trained = {task.start.text for step in range(4) for task in tasks.training(step)}
     tested = [task.start.text for task in tasks.evaluation]
     assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 93}[view]  # a fifth
@@ -35,7 +35,7 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
 @pytest.mark.parametrize("history", ["0", "null"])
 def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
     source = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}").source
-    held_out = {task.start.text for task in source._tasks.evaluation}
+    held_out = {task.start.text for task in source.tasks.evaluation}
     turns = list(turns_of(source.collect(1)))
     showing = [turn for turn in turns if held_out & {message["content"] for message in turn.messages}]
     assert showing
@@ -47,7 +47,7 @@ def test_validation_tasks_are_not_test_tasks_and_both_are_kept_from_training(ope
     test = open_loop("seed=1").source
     validation = open_loop("eval.split=validation", f"run_dir={tmp_path / 'other'}").source
     for source, split in ((test, Split.test), (validation, Split.validation)):
-        assert {validation._tasks.split_of(task.start) for task in source._tasks.evaluation} == {split}
+        assert {validation.tasks.split_of(task.start) for task in source.tasks.evaluation} == {split}
 
 
 def test_feedback_that_is_no_task_is_never_held_out(open_loop):

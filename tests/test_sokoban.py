@@ -7,9 +7,9 @@ from gym_sokoban.envs import SokobanEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
+from claw.envs.grid import MOVES, last_named, spaced
 from claw.envs.sokoban import Sokoban, solver, views
-from claw.envs.sokoban.board import MOVES, Board
-from claw.envs.sokoban.env import parse_move
+from claw.envs.sokoban.board import Board
 from claw.envs.sokoban.generator import generate
 
 SEEDS = st.integers(0, 2**31 - 1)
@@ -22,9 +22,10 @@ def cells(picture):
 
 
 def gym_copy(board):
-    oracle = SokobanEnv((board.size, board.size), 1000, len(board.boxes), reset=False)
-    oracle.room_state = cells(views.grid(board))
-    oracle.room_fixed = cells(views.grid(board._replace(boxes=frozenset(), player=(-1, -1))))
+    oracle = SokobanEnv(board.shape, 1000, len(board.boxes), reset=False)
+    oracle.room_state = cells(spaced(views.cells(board)))
+    oracle.room_fixed = np.array([[0, 1, 2, 2, 1, 1][cell] for cell in oracle.room_state.flat]).reshape(board.shape)
+    oracle.room_fixed[tuple(zip(*board.targets, strict=True))] = 2
     oracle.player_position, oracle.num_env_steps, oracle.boxes_on_target = np.array(board.player), 0, board.placed
     return oracle
 
@@ -81,7 +82,7 @@ def test_the_default_has_108_layouts_and_their_keys_match_their_texts():
 def playing_from(player, box, target):
     env = Sokoban()
     floor = frozenset((row, column) for row in range(1, 5) for column in range(1, 5))
-    env.board = Board(6, floor, frozenset([target]), frozenset([box]), player)
+    env.board = Board((6, 6), floor, frozenset([target]), frozenset([box]), player)
     return env
 
 
@@ -114,8 +115,8 @@ def test_a_board_too_hard_to_solve_gets_no_verdict(monkeypatch):
 
 @given(st.text(), st.sampled_from(list(MOVES)))
 def test_the_last_direction_named_is_the_move(text, move):
-    assert parse_move(text) in (None, *MOVES)
-    assert parse_move(f"{text} {move.upper()}!") == move
+    assert last_named(MOVES, text) in (None, *MOVES)
+    assert last_named(MOVES, f"{text} {move.upper()}!") == move
 
 
 def test_environments_load_no_torch():

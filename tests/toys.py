@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from claw.config.schema import ServerConfig
 from claw.envs import Environment, Observation, Transition
+from claw.envs.pool import Pool
+from claw.envs.server import create_app
 from claw.envs.sokoban import Sokoban
 from claw.rewards.env import EnvScorer
 
@@ -96,6 +99,10 @@ class Unseeded(Sokoban):
 
 
 TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Constant, Exam, Copy, Chatty, Unseeded)}
+
+
+def toy_server(**settings):
+    return create_app(Pool(ServerConfig(**{"envs": TOYS, "timeout_s": 30} | settings)))
 
 
 def playing(name):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from claw.config.chat import RulesConfig
 from claw.endpoint.ask import plain_call
-from claw.endpoint.markup import parse
 from claw.errors import ClawError
+from claw.markup import parse
 from claw.records import Message
 
 

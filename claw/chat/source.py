@@ -6,7 +6,7 @@ None of them waits for another. Only a rollback or a deletion waits, for the loo
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from queue import SimpleQueue
@@ -49,18 +49,17 @@ class Chat(Source):
         self._gate = Gate(chat.gate, stage.policy, stage.network, self.config.sampling.temperature)
         self._errands: SimpleQueue[tuple[str, Any, Future[Any]]] = SimpleQueue()
         self._rollback: tuple[int, Future[int]] | None = None
-        self._failure: Exception | None = None
 
     def resume(self, step: int) -> int:
         self.folder.episodes_file.touch()
         self.folder.episodes_file.chmod(0o600)
         return self.versions.settle(step)
 
-    def open(self, stop_requested: Callable[[], bool]) -> None:
-        self._stop_requested, stage, chat = stop_requested, self._stage, self.config.env
-        stage.stack.enter_context(closing(Judging(self.store, stage.scorer, self._fail)))
+    def open(self) -> None:
+        stage, chat = self._stage, self.config.env
+        stage.stack.enter_context(closing(Judging(self.store, stage.scorer, self.fail)))
         desk = Desk(self.store, self._rules, lambda: self.versions.step)
-        app = Endpoint(stage.policy, self.config.sampling, chat.limits, desk.receive, self._fail).create_app(__name__)
+        app = Endpoint(stage.policy, self.config.sampling, chat.limits, desk.receive, self.fail).create_app(__name__)
         web.guard(app)
         add_routes(app, self.store, self.status, self._between_steps)
         self.server.start(app, chat.limits.requests)
@@ -121,15 +120,6 @@ class Chat(Source):
             "model": self.config.model.path,
             "updates": self.versions.shown(),
         }
-
-    def interrupted(self) -> bool:
-        if self._failure:
-            raise self._failure
-        return self._stop_requested()
-
-    def _fail(self, error: Exception) -> None:
-        """From another thread. The loop ends the run with it."""
-        self._failure = error
 
     def _between_steps(self, errand: str, argument: Any) -> Any:
         done: Future[Any] = Future()

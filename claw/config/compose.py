@@ -12,7 +12,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from claw.config import chat, schema
+from claw.config import chat, programs, schema
 from claw.config.checks import typed
 from claw.errors import ClawError
 
@@ -22,7 +22,7 @@ CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
-SOURCES = {"chat": chat.ChatConfig, "scripted_user": chat.ScriptedUserConfig}
+SOURCES = {"chat": chat.ChatConfig, "scripted_user": chat.ScriptedUserConfig, "agent": programs.ProgramsConfig}
 PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 
 

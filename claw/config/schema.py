@@ -16,6 +16,7 @@ def number(default: Any, **bounds: float) -> Any:
 class Credit(StrEnum):
     token = "token"  # every turn gets the episode's return
     step = "step"  # every turn gets the discounted return from there on
+    stepwise = "stepwise"  # the episode's return and the turn's verdict, standardised among turns of the same number
 
 
 class Distillation(StrEnum):
@@ -75,6 +76,13 @@ class EnvConfig:
     name: str = MISSING
     max_turns: int = number(1, at_least=1)
     history_turns: int | None = number(None, at_least=0)
+    agent: str | None = None  # a class that turns observations into messages, and replies into actions
+    agent_args: dict[str, Any] = field(default_factory=dict)
+    max_prompt_tokens: int | None = number(None, at_least=1)
+    max_response_tokens: int | None = number(None, at_least=1)  # all the replies of an episode
+    max_seconds: float | None = number(None, above=0)
+    parallel: int = number(256, at_least=1)  # episodes under way
+    lockstep: bool = True  # all wait for the slowest at each turn, so that a run repeats exactly
     url: str | None = None
     port: int = number(0, at_least=0, at_most=65535)
     timeout_s: float = number(60.0, above=0)
@@ -204,6 +212,11 @@ class ServerConfig:
     port: int = number(5000, at_least=0, at_most=65535)
     timeout_s: float = number(60.0, above=0)
     envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones
+    options: dict[str, Any] = field(default_factory=dict)  # name -> the options that its environments start from
+    workers: int = number(64, at_least=1)
+    idle_s: float = number(3600.0, above=0)
+    max_envs: int = number(20_000, at_least=1)
+    body_bytes: int = number(64 * 2**20, at_least=1)
 
 
 @dataclass

@@ -11,8 +11,8 @@ from jinja2 import TemplateError
 from claw.config.schema import SamplingConfig
 from claw.endpoint.ask import ApiError, Ask, Offer
 from claw.endpoint.choice import Choice
-from claw.endpoint.markup import END_THINK, THINK, begin_call
 from claw.errors import first_line
+from claw.markup import END_THINK, THINK, begin_call
 from claw.policy.engine import BASE, Request, Token
 from claw.policy.policy import Policy
 from claw.records import Turn
@@ -35,13 +35,13 @@ class Answer:
         self.turns: list[Turn] = []
         self.abandoned = False
 
-    def write(self, progress: Callable[[Choice], None] = lambda _: None) -> None:
+    def write(self, progress: Callable[[Choice], None] = lambda _: None, version: int | None = None) -> None:
         def hear(choice: Choice, token: Token) -> bool:
             ended = choice.hear(token)
             progress(choice)
             return ended or self.abandoned
 
-        requests = [self._request(choice.index, partial(hear, choice)) for choice in self.choices]
+        requests = [self._request(choice.index, partial(hear, choice), version) for choice in self.choices]
         for choice, completion in zip(self.choices, self._policy.engine.generate(requests), strict=True):
             turn = Turn(self.messages, self.prompt_ids, completion, shown(choice.message()), self._prefill, self._tools)
             turn.skipped = self._unfit_to_train()
@@ -87,7 +87,7 @@ class Answer:
             raise ApiError(400, problem, "context_length_exceeded", "messages")
         return THINK * thinking + self._prefill
 
-    def _request(self, index: int, listener: Callable[[Token], bool]) -> Request:
+    def _request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
         ask = self.ask
         temperature = self._sampling.temperature if ask.temperature is None else ask.temperature
         wanted = ask.max_completion_tokens or ask.max_tokens or self._sampling.max_tokens
@@ -97,7 +97,7 @@ class Answer:
             min(wanted, self._policy.context_tokens - len(self.prompt_ids)),
             derive_seed(self.id if ask.seed is None else ask.seed, index),
             self._policy.template.stop_ids,
-            version=MODELS.get(ask.model),
+            version=MODELS.get(ask.model) or version,
             listener=listener,
             alternatives=ask.top_logprobs,
             top_p=ask.top_p or 1.0,

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from claw.endpoint.markup import MARKS, Parsed, held_back, parse
+from claw.markup import MARKS, Parsed, held_back, parse
 from claw.model.template import Template
 from claw.policy.engine import Token
 from claw.records import Message

@@ -29,6 +29,8 @@ class Ticket:
 
     fields: dict[str, Any]  # added to the reply, and to each chunk
     record: Callable[[Answer], None]  # called before the client has the end of the reply
+    version: int | None = None  # that answers, where it is not the served one
+    release: Callable[[], None] = lambda: None  # called last, however it went
 
 
 @dataclass
@@ -84,10 +86,11 @@ class Endpoint:
 
     def _write(self, answer: Answer, ticket: Ticket, progress: Callable[[Choice], None] = lambda _: None) -> None:
         try:
-            answer.write(progress)
+            answer.write(progress, ticket.version)
             ticket.record(answer)
         finally:
             self._places.release()
+            ticket.release()
 
     def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
         def progress(choice: Choice) -> None:

@@ -1,8 +1,11 @@
 """An environment is two methods."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+from claw.records import Tool
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,10 @@ class Observation:
     prefill: str = ""  # how the reply begins
     key: str | None = None  # names the task that this state is, so that it is held out in mid-episode too
     board: str = ""  # a picture in text, for people
+    role: str = "user"  # or tool
+    tools: Sequence[Tool] = ()  # that the reply may call
+    data: Any = None  # any JSON, for an agent that reads more than the text
+    images: dict[str, list[bytes]] = field(default_factory=dict)  # PNG files, by their placeholder in the text
 
     @property
     def content(self) -> str:
@@ -31,12 +38,17 @@ class Environment(ABC):
     """The same seed and the same replies must give the same episode."""
 
     system_prompt: str = ""
+    local_options: ClassVar[tuple[str, ...]] = ()  # these name files or code, so no request to a server may set them
 
     @abstractmethod
     def reset(self, seed: int) -> Observation: ...
 
     @abstractmethod
     def step(self, reply: str) -> Transition: ...
+
+    def start(self, task: dict[str, Any]) -> Observation:
+        """In place of `reset`, for a task that the caller brings."""
+        raise TypeError(f"{type(self).__name__} takes seeds for tasks. Give it a start(task) method, or give integers.")
 
     def final_reward(self) -> float:
         """A bonus on top of the steps' rewards, asked for when the episode is over."""

@@ -1,5 +1,6 @@
 """Plays episodes on a batch server. An episode that is lost to a fault is replayed up to where it was."""
 
+import json
 import sys
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from claw import web
 from claw.config.schema import EnvConfig
-from claw.envs import wire
+from claw.envs import registry, wire
 from claw.envs.base import Observation, Transition
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.services import Child, Service, claim_port
 
 START_TIMEOUT_S = 60
+NEVER_S = 10**9
 
 # operation -> its route, and the keys of its request and of its answer
 ROUTES = {
@@ -40,21 +43,24 @@ class RemoteEnvs:
     def __init__(self, config: EnvConfig, folder: Path) -> None:
         self._config = config
         self._seats: dict[int, Seat] = {}
-        url, child = config.url, None
-        if url is None:
-            port = claim_port(config.port, "env.port")
-            url = f"http://127.0.0.1:{port}"
-            settings = [f"port={port}", f"timeout_s={config.timeout_s}", f"envs.{config.name}={config._target_}"]
-            child = Child([sys.executable, "-m", "claw", "serve-env", *settings], folder / "logs" / "env.log", {})
-        self._service = Service("The environment server", url, child, config.timeout_s + 30, START_TIMEOUT_S, "env")
+        url, child = (config.url, None) if config.url else _start_server(config, folder)
+        patience = config.timeout_s + 30, START_TIMEOUT_S
+        self._service = Service("The environment server", url, child, *patience, "env", web.credentials())
 
-    def reset(self, seeds: Sequence[int]) -> list[Observation | Failure]:
-        """Seat i starts the task `seeds[i]`."""
-        self._create(seat for seat in range(len(seeds)) if seat not in self._seats)
-        for seat in range(len(seeds)):
+    def reset(self, tasks: Mapping[int, int | dict[str, Any]]) -> dict[int, Observation | Failure]:
+        self._create(seat for seat in tasks if seat not in self._seats)
+        for seat in tasks:
             self._seats[seat].moves = []
-        results = self._call("reset", dict(enumerate(seeds))).values()
-        return [r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for r in results]
+        results = self._call("reset", tasks)
+        if any(not isinstance(r, Failure) and wire.IMAGES in r[0] for r in results.values()):
+            raise ClawError("The environment shows pictures, and claw's policies read text. Set env.render_mode=text.")
+        return {seat: r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for seat, r in results.items()}
+
+    def starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
+        """How these tasks begin."""
+        seats = self._config.parallel
+        batches = (dict(enumerate(seeds[first : first + seats])) for first in range(0, len(seeds), seats))
+        return [start for batch in batches for start in self.reset(batch).values()]
 
     def step(self, replies: Mapping[int, str]) -> dict[int, Transition | Failure]:
         results = self._call("step", replies)
@@ -96,7 +102,7 @@ class RemoteEnvs:
     def _create(self, seats: Iterable[int]) -> None:
         names = [self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name for seat in seats]
         if names:
-            config = {"env_name": self._config.name, "env_config": self._config.options}
+            config = {"env_name": self._config._target_, "env_config": self._config.options}
             self._service.post("/environments", {"ids2configs": dict.fromkeys(names, config)})
 
     def _send(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
@@ -108,3 +114,12 @@ class RemoteEnvs:
         answer = self._service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
         failures = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
         return {seat: failures.get(name) or answer[answered][name] for seat, name in names.items()}
+
+
+def _start_server(config: EnvConfig, folder: Path) -> tuple[str, Child]:
+    port, local = claim_port(config.port, "env.port"), registry.find_class(config._target_).local_options
+    options = json.dumps({key: value for key, value in config.options.items() if key in local}, ensure_ascii=False)
+    settings: dict[str, Any] = {"port": port, "timeout_s": config.timeout_s, "workers": config.parallel}
+    settings |= {"idle_s": NEVER_S, "envs.own": config._target_, "options.own": options}
+    command = [sys.executable, "-m", "claw", "serve-env", *(f"{key}={value}" for key, value in settings.items())]
+    return f"http://127.0.0.1:{port}", Child(command, folder / "logs" / "env.log", {})

@@ -5,21 +5,23 @@ import logging
 import math
 import random
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from claw.config.checks import construct
-from claw.envs import registry, wire
-from claw.envs.base import Environment
+from claw.config.schema import ServerConfig
+from claw.envs import wire
+from claw.envs.base import Environment, Transition
+from claw.envs.registry import Registry
 from claw.errors import ClawError
 from claw.seeds import SEED_LIMIT
 
 log = logging.getLogger(__name__)
 
-WORKERS = 64
+SWEEPS_PER_IDLE = 10
 
 
 class EnvError(Exception):
@@ -35,24 +37,37 @@ class Slot:
     env: Environment
     lock: threading.Lock = field(default_factory=threading.Lock)
     playing: bool = False
+    used: float = field(default_factory=time.monotonic)
     last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
 
 
 class Pool:
     """Each method maps ids to results, or to an EnvError."""
 
-    def __init__(self, targets: Mapping[str, str], timeout_s: float) -> None:
-        self.kinds = {name: registry.find_class(target) for name, target in (registry.BUILT_IN | dict(targets)).items()}
+    def __init__(self, config: ServerConfig) -> None:
+        self.config, self.registry = config, Registry(config.envs, config.options)
         self.slots: dict[str, Slot] = {}
-        self._timeout_s = timeout_s
-        self._workers = ThreadPoolExecutor(WORKERS)
+        self._workers = ThreadPoolExecutor(config.workers)
+        self._creating = threading.Lock()
+        self._swept = time.monotonic()
 
     def create(self, configs: Mapping[str, Any]) -> dict[str, Any]:
-        built = self._each(configs, lambda _, config: self._build(config))
-        fresh = {name: Slot(env) for name, env in built.items() if not isinstance(env, EnvError)}
-        self.close(dict.fromkeys(fresh))
-        self.slots.update(fresh)
+        with self._creating:
+            if len(self.slots) + sum(name not in self.slots for name in configs) > (most := self.config.max_envs):
+                raise EnvError("full", 429, f"There may be {most} environments. Close some, or raise max_envs.")
+            built = self._each(configs, lambda _, config: self._build(config))
+            fresh = {name: Slot(env) for name, env in built.items() if not isinstance(env, EnvError)}
+            self.close(dict.fromkeys(fresh))
+            self.slots.update(fresh)
         return built
+
+    def expire(self) -> None:
+        now, idle_s = time.monotonic(), self.config.idle_s
+        if now - self._swept > idle_s / SWEEPS_PER_IDLE:
+            self._swept = now
+            self._drop(
+                [n for n, slot in self.slots.copy().items() if now - slot.used > idle_s and not slot.lock.locked()]
+            )
 
     def reset(self, seeds: Mapping[str, Any]) -> dict[str, Any]:
         return self._each_slot(seeds, _reset)
@@ -72,13 +87,8 @@ class Pool:
         return dict.fromkeys(ids) | self._each(leaving, lambda _, slot: _close(slot))
 
     def _build(self, config: Any) -> Environment:
-        name, options = (config.get("env_name"), config.get("env_config") or {}) if isinstance(config, dict) else (0, 0)
-        if not isinstance(name, str) or name not in self.kinds or not isinstance(options, dict):
-            raise EnvError(
-                "bad_request", 400, f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object."
-            )
         try:
-            return construct(self.kinds[name], options, "env_config")
+            return self.registry.build(config)
         except ClawError as error:
             raise EnvError("bad_request", 400, str(error)) from error
 
@@ -89,23 +99,27 @@ class Pool:
                     "unknown_id", 404, f"There is no environment '{name}'. Create it with POST /environments."
                 )
             with slot.lock:
+                slot.used = time.monotonic()
                 return act(slot, argument)
 
         results = self._each(arguments, locked)
-        for name, result in results.items():
-            # Nobody knows what state a late environment ends up in, so it is dropped.
-            if isinstance(result, EnvError) and result.cause == "timeout" and (slot := self.slots.pop(name, None)):
-                threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
+        # Nobody knows what state a late environment ends up in.
+        self._drop([name for name, one in results.items() if isinstance(one, EnvError) and one.cause == "timeout"])
         return results
+
+    def _drop(self, names: list[str]) -> None:
+        for name in names:
+            if slot := self.slots.pop(name, None):
+                threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
 
     def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
         futures = {name: self._workers.submit(_guarded, act, name, argument) for name, argument in arguments.items()}
-        _, late = wait(futures.values(), self._timeout_s)
+        _, late = wait(futures.values(), self.config.timeout_s)
         for future in late:
             future.cancel()
         if late:  # a thread cannot be stopped, so those that hang are left behind
-            self._workers = ThreadPoolExecutor(WORKERS)
-        timeout = EnvError("timeout", 504, f"The environment took over {self._timeout_s:g} s, and was dropped.")
+            self._workers = ThreadPoolExecutor(self.config.workers)
+        timeout = EnvError("timeout", 504, f"The environment took over {self.config.timeout_s:g} s, and was dropped.")
         return {name: timeout if future in late else future.result() for name, future in futures.items()}
 
 
@@ -120,10 +134,10 @@ def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _reset(slot: Slot, seed: Any) -> list[Any]:
-    if seed is not None and type(seed) is not int:
-        raise EnvError("bad_request", 400, "A seed must be an integer or null.")
-    slot.playing = False
-    observation = wire.pack_observation(slot.env.reset(random.randrange(SEED_LIMIT) if seed is None else seed))
+    if seed is not None and type(seed) not in (int, dict):
+        raise EnvError("bad_request", 400, "A seed must be an integer or null, or an object that is the task.")
+    slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
+    observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))
     slot.playing, slot.last_step = True, (None, None)
     return [_plain(observation), {}]
 
@@ -141,6 +155,8 @@ def _step(slot: Slot, reply: Any) -> list[Any]:
         raise EnvError("not_playing", 409, "No episode is under way here. Reset the environment first.")
     slot.playing = False  # and stays so, should the step raise half-way
     step = slot.env.step(reply)
+    if not isinstance(step, Transition):
+        raise TypeError(f"step must give a claw.envs.Transition, not a {type(step).__name__}.")
     _finite(step.reward)
     packed = _plain(wire.pack_step(step, reply))
     slot.playing = not step.done

@@ -1,27 +1,65 @@
-"""Finds environments. A request can name only what a server was started with; it never names code to import."""
+"""The environments that a server offers. A request chooses among them, and never names code to import."""
 
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 from claw.config.checks import construct, locate
-from claw.envs.base import Environment
+from claw.envs.base import Environment, Observation
 from claw.errors import ClawError
 
-BUILT_IN = {"sokoban": "claw.envs.sokoban.Sokoban"}
+BUILT_IN = {  # the first two names are the ones that VAGEN's clients ask for
+    "sokoban": "claw.envs.vagen.VagenSokoban",
+    "frozenlake": "claw.envs.vagen.VagenFrozenLake",
+    "claw_sokoban": "claw.envs.sokoban.Sokoban",
+    "claw_frozenlake": "claw.envs.frozenlake.FrozenLake",
+    "bandit": "claw.envs.bandit.Bandit",
+    "sql": "claw.envs.sql.Sql",
+}
+
+
+class Registry:
+    def __init__(self, targets: Mapping[str, str], options: Mapping[str, Mapping[str, Any]]) -> None:
+        targets = BUILT_IN | dict(targets)
+        self.kinds = {name: find_class(target) for name, target in targets.items()}
+        self._names = {target: name for name, target in targets.items()}
+        self._options = options
+        if strangers := options.keys() - targets.keys():
+            raise ClawError(f"There are options for '{min(strangers)}', but no such environment. Add envs.NAME=CLASS.")
+
+    def build(self, config: Any) -> Environment:
+        """`env_name` is a name, or the dotted path of a class that is on offer."""
+        asked, options = (
+            (config.get("env_name"), config.get("env_config") or {}) if isinstance(config, dict) else (0, 0)
+        )
+        name = self._names.get(asked, asked) if isinstance(asked, str) else None
+        if name not in self.kinds or not isinstance(options, dict):
+            raise ClawError(
+                f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object. "
+                "To offer another, start the server with envs.NAME=module.Class."
+            )
+        kind, fixed = self.kinds[name], self._options.get(name, {})
+        for key in kind.local_options:
+            if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
+                raise ClawError(f"A request may not choose {key}. Start the server with options.{name}.{key}=VALUE.")
+        chosen = {key: value for key, value in options.items() if key not in kind.local_options}
+        return construct(kind, {**fixed, **chosen}, "env_config")
 
 
 def find_class(target: str) -> type[Environment]:
     found = locate(target)
     if not (isinstance(found, type) and issubclass(found, Environment)):
-        raise ClawError(f"'{target}' is not an environment. It must be a subclass of claw.envs.Environment.")
+        remedy = "use env=rllm env.env_class=CLASS" if hasattr(found, "from_dict") else "subclass claw.envs.Environment"
+        raise ClawError(f"'{target}' is not an environment. To make it one, {remedy}.")
     return found
 
 
-def check(target: str, options: Mapping[str, Any]) -> None:
+def check(target: str, options: Mapping[str, Any], seeded: bool = True) -> None:
     """Starts one episode, so that bad options fail before any model loads."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
-            env.reset(0)
+            start = env.reset(0) if seeded else Observation("")
         except ValueError as error:
             raise ClawError(f"{type(env).__name__} cannot start an episode: {error}") from error
+    if not isinstance(start, Observation):
+        raise ClawError(f"{type(env).__name__}.reset must give a claw.envs.Observation, not a {type(start).__name__}.")

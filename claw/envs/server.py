@@ -1,38 +1,38 @@
 """The batch environment server. A route for one environment is a batch of one."""
 
-import ipaddress
 import logging
+from contextlib import closing
 from typing import Any
 
 from flask import Flask, Response, abort, jsonify, request
-from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
+from claw import web
 from claw.config.schema import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Observation, Transition
 from claw.envs.pool import EnvError, Pool
-from claw.services import listen
 
 log = logging.getLogger(__name__)
-
-MAX_BODY_BYTES = 64 * 2**20
 
 
 def create_app(pool: Pool) -> Flask:
     app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app.config["MAX_CONTENT_LENGTH"] = pool.config.body_bytes
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+    web.guard(app)
+    app.before_request(pool.expire)
     _add_batch_routes(app, pool)
     _add_single_routes(app, pool)
 
     @app.get("/health")
     def health() -> dict[str, Any]:
-        live = [type(slot.env) for slot in list(pool.slots.values())]
+        live = [type(slot.env) for slot in pool.slots.copy().values()]
         return {
             "status": "ok",
             "message": "claw's environment server is running",
-            "registered_envs": sorted(pool.kinds),
-            "active_services": sorted(name for name, kind in pool.kinds.items() if kind in live),
+            "registered_envs": sorted(pool.registry.kinds),
+            "active_services": sorted(name for name, kind in pool.registry.kinds.items() if kind in live),
             "active_environments": len(live),
         }
 
@@ -152,10 +152,8 @@ def _describe(error: EnvError) -> dict[str, Any]:
 
 
 def serve(config: ServerConfig) -> None:
-    pool = Pool(config.envs, config.timeout_s)
-    listener = listen(config.host, config.port, "port")
-    host, port = listener.getsockname()[:2]
-    if not ipaddress.ip_address(host).is_loopback:
-        log.warning("The server has no authentication: anyone who reaches %s can use it.", host)
-    log.info("Serving %s at http://%s:%d", ", ".join(sorted(pool.kinds)), f"[{host}]" if ":" in host else host, port)
-    create_server(create_app(pool), sockets=[listener], threads=8).run()
+    web.check_address(config.host, "host")
+    pool = Pool(config)
+    with closing(web.Server(config.host, config.port, "port")) as server:
+        log.info("Serving %s at %s", ", ".join(sorted(pool.registry.kinds)), server.url)
+        server.start(create_app(pool), config.workers).join()

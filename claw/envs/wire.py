@@ -1,23 +1,32 @@
 """Observations and steps as JSON, in the shapes of VAGEN's batch server."""
 
+from base64 import b64decode, b64encode
 from typing import Any
 
 from claw.envs.base import Observation, Transition
 
-EXTRAS = ("choices", "prefill", "key", "board")
+# What claw adds to an observation, and the value at which each is left out.
+EXTRAS = {"choices": (), "prefill": "", "key": None, "board": "", "role": "user", "tools": (), "data": None}
+IMAGES, IMAGE = "multi_modal_data", "__pil_image__"
 
 
 def pack_observation(observation: Observation) -> dict[str, Any]:
-    extras = {name: getattr(observation, name) for name in EXTRAS}
+    if not isinstance(observation, Observation):
+        raise TypeError(f"An Observation was expected, not a {type(observation).__name__}.")
     if not all(isinstance(text, str) for text in (observation.text, observation.prefill, *observation.choices)):
         raise TypeError("An observation's text, prefill and choices must be strings.")
-    return {"obs_str": observation.text} | {name: value for name, value in extras.items() if value}
+    packed: dict[str, Any] = {"obs_str": observation.text}
+    packed |= {name: value for name, usual in EXTRAS.items() if (value := getattr(observation, name)) != usual}
+    if images := observation.images:
+        packed[IMAGES] = {mark: [{IMAGE: b64encode(png).decode()} for png in images[mark]] for mark in images}
+    return packed
 
 
 def unpack_observation(packed: dict[str, Any]) -> Observation:
     extras = {name: packed[name] for name in EXTRAS if name in packed}
     extras["choices"] = tuple(packed.get("choices", ()))
-    return Observation(packed["obs_str"], **extras)
+    images = {mark: [b64decode(one[IMAGE]) for one in some] for mark, some in packed.get(IMAGES, {}).items()}
+    return Observation(packed["obs_str"], **extras, images=images)
 
 
 def pack_step(step: Transition, reply: str) -> list[Any]:

@@ -1,8 +1,9 @@
 """A turn's advantage: its return against its group's, plus its own verdict."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean, pstdev
+from statistics import fmean, mean, pstdev
 
 from claw.config.schema import Credit, MethodConfig
 from claw.records import Episode, Group, turns_of
@@ -14,9 +15,27 @@ def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
     for turn in turns_of(by_spread[kept:]):
         turn.skipped = turn.skipped or "low_spread"
     for group in by_spread[:kept]:
+        if method.credit is Credit.stepwise:
+            _compare_turn_by_turn(group, method)
+            continue
         for episode, relative in zip(group.scored, _relative_returns(group, method), strict=True):
             for turn, value in zip(episode.turns, relative, strict=True):
                 turn.advantage = method.group_weight * value + method.verdict_weight * (turn.verdict or 0)
+
+
+def _compare_turn_by_turn(group: Group, method: MethodConfig) -> None:
+    """A turn that no other episode reached keeps its reward as it is."""
+    peers = defaultdict(list)
+    for episode in group.scored:
+        for number, turn in enumerate(episode.turns):
+            votes = [vote for vote in turn.votes if vote is not None] or [turn.verdict or 0]
+            reward = method.group_weight * (episode.outcome or 0.0) + method.verdict_weight * fmean(votes)
+            peers[number].append((turn, reward))
+    for some in peers.values():
+        rewards = [reward for _, reward in some]
+        centre, scale = (mean(rewards), pstdev(rewards) + 1e-6) if len(some) > 1 else (0.0, 1.0)
+        for turn, reward in some:
+            turn.advantage = (reward - centre) / scale
 
 
 def _spread(group: Group) -> float:
@@ -37,8 +56,12 @@ def _relative_returns(group: Group, method: MethodConfig) -> list[list[float]]:
 def _returns(episode: Episode, method: MethodConfig) -> list[float]:
     if method.credit is Credit.token:
         return [episode.outcome or 0.0] * len(episode.turns)
+    return discounted_returns(episode, method.discount)
+
+
+def discounted_returns(episode: Episode, discount: float) -> list[float]:
     returns, ahead = [], 0.0
     for turn in reversed(episode.turns):
-        ahead = (turn.reward or 0.0) + method.discount * ahead
+        ahead = (turn.reward or 0.0) + discount * ahead
         returns.append(ahead)
     return returns[::-1]

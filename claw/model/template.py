@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from claw.markup import MARKS
 from claw.records import Ids, Message, Tool, Turn
 
 PLAIN = "{{ bos_token or '' }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}assistant:"
@@ -27,7 +28,9 @@ class Template:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        """Without special tokens, but for those that mark reasoning and tool calls."""
+        shown = [id_ for id_ in ids if id_ not in self.special_tokens or self.special_tokens[id_] in MARKS]
+        return self.tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
     def prompt_ids(
         self, messages: list[Message], prefill: str = "", previous: Turn | None = None, tools: Sequence[Tool] = ()

@@ -1,5 +1,6 @@
 """Conversations in, turns out: free-form replies, choices and prefill, over any engine."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.template import Template, written_ids
 from claw.policy.engine import Engine, Request
-from claw.records import Completion, Failure, Ids, Message, Turn
+from claw.records import Completion, Failure, Ids, Message, Tool, Turn
 from claw.seeds import derive_seed
 
 
@@ -18,6 +19,10 @@ class Call:
     prefill: str = ""
     choices: tuple[str, ...] = ()  # if any, the reply is the prefill and one of these
     previous: Turn | None = None
+    tools: Sequence[Tool] = ()
+    max_prompt_tokens: int | None = None
+    max_tokens: int | None = None  # beside the sampling's own limit
+    deadline: float | None = None  # on the monotonic clock. The reply is cut off there
 
 
 class Policy:
@@ -42,7 +47,7 @@ class Writer:
         self._call, self._sampling, self._template = call, sampling, template
         # Tokenizers join a space to the word after it, so the prefill's last spaces belong to the reply.
         self._prefill = call.prefill.rstrip(" ")
-        self._prompt_ids = template.prompt_ids(call.messages, self._prefill, call.previous)
+        self._prompt_ids = template.prompt_ids(call.messages, self._prefill, call.previous, call.tools)
         self._room = context_tokens - len(self._prompt_ids)
         spaces, end = call.prefill[len(self._prefill) :], template.stop_ids[:1]
         self._candidates = {template.encode(spaces + choice) + end: choice for choice in call.choices}
@@ -53,6 +58,9 @@ class Writer:
         if self._room < max(map(len, self._candidates), default=1):
             detail = f"A prompt of {len(self._prompt_ids)} tokens leaves no room in a context of {context_tokens}."
             self.result = Failure("context_overflow", detail)
+        elif call.max_prompt_tokens and len(self._prompt_ids) > call.max_prompt_tokens:
+            detail = f"A prompt of {len(self._prompt_ids)} tokens is over env.max_prompt_tokens."
+            self.result = Failure("context_overflow", detail)
 
     def request(self, version: int | None) -> Request:
         temperature, seed = self._sampling.temperature, derive_seed(self._call.seed, len(self._drawn))
@@ -60,8 +68,9 @@ class Writer:
             allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
             return Request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed, version=version)
         stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
-        max_tokens = min(self._sampling.max_tokens, self._room)
-        return Request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, version=version)
+        max_tokens = min(self._sampling.max_tokens, self._room, self._call.max_tokens or self._room)
+        late = (lambda _: time.monotonic() > deadline) if (deadline := self._call.deadline) else None
+        return Request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, version=version, listener=late)
 
     def take(self, completion: Completion) -> None:
         if not self._candidates:
@@ -82,4 +91,4 @@ class Writer:
         return tuple(part.ids[0] for part in self._drawn)
 
     def _turn(self, completion: Completion, reply: str) -> Turn:
-        return Turn(self._call.messages, self._prompt_ids, completion, reply, self._prefill)
+        return Turn(self._call.messages, self._prompt_ids, completion, reply, self._prefill, self._call.tools)

@@ -7,13 +7,16 @@ from claw.records import Group, Metrics
 
 
 class Source(ABC):
-    """The loop calls these in the order in which they stand. One that is made anew for each step needs only two."""
+    """The loop calls these in order, down to `settle`. One that is made anew for each step needs only two."""
+
+    stop_requested: Callable[[], bool] = staticmethod(lambda: False)  # the loop puts its own here
+    _failure: Exception | None = None
 
     def resume(self, step: int) -> int:
         """Goes back to the end of `step`. Gives the version that was served then."""
         return step
 
-    def open(self, stop_requested: Callable[[], bool]) -> None:  # noqa: B027 (optional)
+    def open(self) -> None:  # noqa: B027 (optional)
         """The policy is ready."""
 
     @abstractmethod
@@ -34,3 +37,13 @@ class Source(ABC):
 
     def settle(self, step: int) -> None:  # noqa: B027 (optional)
         """The step is on record, and its version is served."""
+
+    def fail(self, error: Exception) -> None:
+        """For a source's other threads. The loop ends the run with it."""
+        self._failure = error
+
+    def interrupted(self) -> bool:
+        """For a source that waits."""
+        if self._failure:
+            raise self._failure
+        return self.stop_requested()

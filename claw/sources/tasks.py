@@ -6,13 +6,12 @@ The cuts are set on a survey of the environment's tasks, so that a small environ
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from claw.config.schema import Config, Split
 from claw.envs import Observation
-from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.seeds import SEED_LIMIT, derive_seed
@@ -27,8 +26,8 @@ class Task(NamedTuple):
 
 
 class Tasks:
-    def __init__(self, envs: RemoteEnvs, config: Config) -> None:
-        self._envs, self._eval = envs, config.eval
+    def __init__(self, starts: Callable[[Sequence[int]], list[Observation | Failure]], config: Config) -> None:
+        self._starts, self._eval = starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
         share = self._eval.held_out_share
         survey = self._survey(max(SURVEYED, math.ceil(1.5 * self._eval.episodes / (share or 1))))
@@ -79,7 +78,7 @@ class Tasks:
         rng = random.Random(stream)
         while True:
             seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
-            starts = self._envs.reset(seeds)
+            starts = self._starts(seeds)
             failures = [start for start in starts if isinstance(start, Failure)]
             if not patient and any(failure.cause == "timeout" for failure in failures):
                 raise ClawError(f"The environment did not start {batch} episodes in time. Raise env.timeout_s.")
@@ -96,6 +95,6 @@ def _place(observation: Observation) -> int:
 
 def _none_found(split: Split) -> ClawError:
     return ClawError(
-        f"The environment has too few different first observations: none falls in the {split} split. "
+        f"There are too few different tasks (first observations): none falls in the {split} split. "
         "To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
     )

@@ -23,7 +23,7 @@ NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "eng
 FREE_KEYS = (
     *NAMING_KEYS,
     *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
-    *("env.timeout_s", "env.retries", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
+    *("env.timeout_s", "env.retries", "env.parallel", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
     *("env.host", "env.max_wait_s", "env.max_age_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
     *("reward.timeout_s", "reward.retries", "reward.parallel"),

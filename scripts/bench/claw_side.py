@@ -12,15 +12,15 @@ from claw.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
 from claw.records import Completion, Turn
-from claw.sources.rollouts import Rollouts
+from claw.rollouts.source import Rollouts
 from claw.sources.tasks import Task, Tasks
 
 
 class NumberedTasks(Tasks):
     """The tasks that TRL gets, in the same order."""
 
-    def __init__(self, envs: Any, config: Config) -> None:
-        self._envs, self._per_step = envs, config.train.tasks_per_step
+    def __init__(self, starts: Any, config: Config) -> None:
+        self._starts, self._per_step = starts, config.train.tasks_per_step
         self.evaluation = []
 
     def held_out(self, observation: Any) -> bool:
@@ -28,7 +28,7 @@ class NumberedTasks(Tasks):
 
     def training(self, step: int) -> list[Task]:
         seeds = list(range((step - 1) * self._per_step, step * self._per_step))
-        return list(map(Task, seeds, self._envs.reset(seeds)))
+        return list(map(Task, seeds, self._starts(seeds)))
 
 
 NUMBERED = partial(Rollouts, tasks=NumberedTasks)

@@ -3,17 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-Cell = tuple[int, int]  # row, column
-
-MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
-
-
-def beside(cell: Cell, move: str, steps: int = 1) -> Cell:
-    return cell[0] + steps * MOVES[move][0], cell[1] + steps * MOVES[move][1]
+from claw.envs.grid import MOVES, Cell, beside
 
 
 class Board(NamedTuple):
-    size: int  # with the outer walls
+    shape: Cell  # rows and columns, with the outer walls
     floor: frozenset[Cell]
     targets: frozenset[Cell]
     boxes: frozenset[Cell]

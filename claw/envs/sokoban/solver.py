@@ -5,7 +5,8 @@ from collections import deque
 from functools import lru_cache
 from itertools import count
 
-from claw.envs.sokoban.board import MOVES, Board, Cell, beside
+from claw.envs.grid import MOVES, Cell, beside
+from claw.envs.sokoban.board import Board
 
 MAX_BOARDS = 100_000  # about three seconds of search
 

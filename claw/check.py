@@ -1,0 +1,134 @@
+"""`claw check`: tries an environment with the base model for one step, and says what a run would meet."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from claw.build import build
+from claw.config.schema import Config, EnvConfig, Split
+from claw.envs import Transition
+from claw.errors import ClawError
+from claw.learn.advantages import assign_advantages
+from claw.records import Episode, Group, episodes_of, turns_of
+from claw.report.statistics import share
+from claw.rollouts.source import Rollouts
+from claw.sources.tasks import Tasks
+from claw.tracking.console import SPLIT_NAMES, duration, show_table
+
+SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
+
+
+class Finding(NamedTuple):
+    name: str
+    sound: bool
+    words: str
+
+
+def check(config: Config) -> None:
+    if not (isinstance(config.env, EnvConfig) or getattr(config.env, "command", None)):
+        raise ClawError("There is nothing here that claw plays by itself. Check an environment, or set env.command.")
+    with tempfile.TemporaryDirectory() as folder, build(replace(config, run_dir=folder), announce=False) as loop:
+        source = loop.source
+        assert hasattr(source, "tasks")
+        loop.publisher.publish(0)
+        loop.publisher.serve(0)
+        started = time.monotonic()
+        evaluated = list(episodes_of(source.evaluate(0)))
+        evaluation_s = time.monotonic() - started
+        groups = source.collect(1) or []
+        assign_advantages(groups, config.method)
+        loop.learner.update(list(turns_of(groups)), 1, 0)
+        step_s = time.monotonic() - started - evaluation_s
+        episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
+        findings = [
+            *(
+                [_repeats(source, list(episodes_of(groups))[: config.env.parallel])]
+                if isinstance(source, Rollouts)
+                else []
+            ),
+            _overlap(source.tasks, config),
+            _rewards(episodes),
+            _lengths(episodes, loop.learner.network.context_tokens),
+            Finding("Base model", True, f"success {share(solved, len(evaluated))} on {len(evaluated)} tasks"),
+            _signal(groups, config),
+            _time(step_s, evaluation_s, config),
+        ]
+    rows = [[finding.name, "ok" if finding.sound else "PROBLEM", finding.words] for finding in findings]
+    show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
+    if problems := [finding.name.lower() for finding in findings if not finding.sound]:
+        raise ClawError(f"Mend these before training: {', '.join(problems)}.")
+
+
+def _repeats(source: Rollouts, episodes: Sequence[Episode]) -> Finding:
+    """Starts were compared when they were played. Here the same actions are made again."""
+    played = dict(enumerate(episode for episode in episodes if episode.failure is None))
+    source.envs.reset({seat: episode.task for seat, episode in played.items()})
+    astray: set[int] = set()
+    for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
+        turns = {seat: e.turns[number] for seat, e in played.items() if number < len(e.turns) and seat not in astray}
+        steps = source.envs.step({seat: turn.info["llm_raw_response"] for seat, turn in turns.items()})
+        last = [seat for seat in turns if number == len(played[seat].turns) - 1]
+        bonuses = {seat: bonus for seat, bonus in source.envs.final_rewards(last).items() if isinstance(bonus, float)}
+        for seat, step in steps.items():
+            again = isinstance(step, Transition) and (step.observation.text, step.reward + bonuses.get(seat, 0.0))
+            astray |= {seat} if again != (turns[seat].next_state, turns[seat].reward) else set()
+    if astray:
+        remedy = "Draw only from random.Random(seed), and set all state anew in reset."
+        return Finding("Repeats", False, f"{len(astray)} of {len(played)} episodes went another way. {remedy}")
+    return Finding("Repeats", True, f"{len(played)} episodes repeat from their seeds and actions")
+
+
+def _overlap(tasks: Tasks, config: Config) -> Finding:
+    if config.eval.split is Split.train:
+        return Finding("Held-out tasks", True, "none, as configured: evaluation is on training tasks")
+    steps = range(1, 2 + SAMPLED_TASKS // config.train.tasks_per_step)
+    trained = {task.start.text for step in steps for task in tasks.training(step)}
+    common = sum(task.start.text in trained for task in tasks.evaluation)
+    words = f"{common} of {len(tasks.evaluation)} {SPLIT_NAMES[config.eval.split]} tasks read like one of {len(trained)} training tasks"
+    return Finding("Held-out tasks", not common, words + ". Give tasks that read alike the same key." * bool(common))
+
+
+def _rewards(episodes: Sequence[Episode]) -> Finding:
+    failures = [e.failure for e in episodes if e.failure and e.failure.cause != "context_overflow"]
+    details = {failure.cause: failure.detail for failure in failures}
+    counts = Counter(failure.cause for failure in failures)
+    if outcomes := [episode.outcome for episode in episodes if episode.outcome is not None and not failures]:
+        return Finding("Rewards", True, f"all finite, from {min(outcomes):.3g} to {max(outcomes):.3g} an episode")
+    words = [
+        f"{count} of {len(episodes)} episodes failed with {cause}. {details[cause]}" for cause, count in counts.items()
+    ]
+    return Finding("Rewards", False, " ".join(words) or "no episode was scored")
+
+
+def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
+    turns = list(turns_of([Group(list(episodes))]))
+    over = sum(bool(episode.failure and episode.failure.cause == "context_overflow") for episode in episodes)
+    cut = sum(turn.completion.stop_reason == "length" for turn in turns)
+    words = (
+        f"prompts of up to {max((len(turn.prompt_ids) for turn in turns), default=0)} tokens, in a context of {context}"
+    )
+    words += f". {cut} of {len(turns)} replies were cut off at their limit" * bool(cut)
+    words += f". {over} episodes did not fit: shorten them, or raise model.context_tokens" * bool(over)
+    return Finding("Lengths", not over, words)
+
+
+def _signal(groups: Sequence[Group], config: Config) -> Finding:
+    method, spread = config.method, sum(not group.flat for group in groups)
+    taught = sum(
+        any((method.rl_weight and turn.advantage) or (method.opd_weight and turn.hint) for turn in turns_of([group]))
+        for group in groups
+    )
+    words = f"{taught} of {len(groups)} groups teach something with method={method.name}; outcomes differ in {spread}"
+    remedy = ". Add easier tasks, partial rewards, choices or hints, or take a larger model"
+    return Finding("Signal", taught > 0, words + remedy * (not taught))
+
+
+def _time(step_s: float, evaluation_s: float, config: Config) -> Finding:
+    words = f"{step_s:.1f} s for a step, and {evaluation_s:.1f} s for an evaluation"
+    if steps := config.steps:
+        whole = steps * step_s + (1 + -(-steps // config.eval.every)) * evaluation_s
+        words += f": about {duration(whole)} for {steps} steps"
+    return Finding("Time", True, words)

@@ -1,0 +1,25 @@
+"""The settings of `env=agent`."""
+
+from dataclasses import dataclass, field
+
+from omegaconf import MISSING
+
+from claw.config.chat import LimitsConfig
+from claw.config.schema import number
+
+
+@dataclass
+class ProgramsConfig:
+    _target_: str = MISSING
+    name: str = MISSING
+    command: str | None = None  # None waits for programs that you start yourself
+    tasks: str | None = None  # None leaves the choice of tasks to them
+    encoding: str | None = None
+    host: str = "127.0.0.1"
+    port: int | None = number(None, at_least=0, at_most=65535)  # None is any with a command, and else AgentJet's
+    parallel: int = number(16, at_least=1)
+    timeout_s: float = number(600.0, above=0)
+    retries: int = number(2, at_least=0)
+    success_at: float = 1.0
+    max_age_steps: int = number(2, at_least=0)
+    limits: LimitsConfig = field(default_factory=LimitsConfig)

@@ -1,0 +1,45 @@
+"""RAGEN's bandit: one pull of a safe arm, or of a risky arm that pays more on average."""
+
+import random
+from dataclasses import dataclass
+
+from claw.config.schema import number
+from claw.envs.base import Environment, Observation, Transition
+from claw.envs.grid import last_named
+
+
+@dataclass
+class Bandit(Environment):
+    safe_arm: str = "Phoenix"
+    risky_arm: str = "Dragon"
+    safe_reward: float = 0.1
+    risky_reward: float = 1.0
+    risky_chance: float = number(0.25, at_least=0, at_most=1)
+    choices: bool = True
+    format_penalty: float = 0.1
+
+    def __post_init__(self) -> None:
+        if len({self.safe_arm.lower(), self.risky_arm.lower(), ""}) < 3:
+            raise ValueError("safe_arm and risky_arm need two different names.")
+        self.system_prompt = "You play a bandit game. Each arm pays in its own way, and its name is a clue."
+        if not self.choices:
+            self.system_prompt += " Answer as <think>your reasons</think><answer>the arm</answer>."
+
+    def reset(self, seed: int) -> Observation:
+        luck = random.Random(seed)
+        arms = tuple(luck.sample([self.safe_arm, self.risky_arm], 2))
+        self._rewards = {
+            self.safe_arm: self.safe_reward,
+            self.risky_arm: self.risky_reward * (luck.random() < self.risky_chance),
+        }
+        text = f"The arms are {arms[0]} and {arms[1]}. Which do you pull?"
+        # There are only two texts. The hidden draw is what makes one task differ from another.
+        return Observation(text, arms * self.choices, "I pull " * self.choices, key=f"draw {seed}")
+
+    def step(self, reply: str) -> Transition:
+        arm = last_named(self._rewards, reply)
+        if arm is None:
+            return Transition(Observation("That names no arm."), -self.format_penalty, done=True)
+        risky_is_better = self.risky_reward * self.risky_chance > self.safe_reward
+        paid = self._rewards[arm]
+        return Transition(Observation(f"{arm} pays {paid:g}."), paid, True, (arm == self.risky_arm) == risky_is_better)

@@ -1,0 +1,100 @@
+"""What the games on a grid share: four moves, and a reply that names one of them."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any
+
+from claw.envs.base import Environment, Observation, Transition
+
+Cell = tuple[int, int]  # row, column
+
+MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+PREFILL = "I move "
+
+
+class View(StrEnum):
+    relative = "relative"
+    grid = "grid"
+
+
+class GridGame(Environment):
+    view: View
+    choices: bool
+    format_penalty: float
+
+    @abstractmethod
+    def deal(self, seed: int) -> None:
+        """Sets up the seed's board."""
+
+    @abstractmethod
+    def move(self, move: str) -> float:
+        """Gives the reward."""
+
+    @abstractmethod
+    def cells(self) -> list[str]:
+        """The board, with a symbol for each cell."""
+
+    @abstractmethod
+    def relative(self) -> tuple[str, str]:
+        """The board as directions from the player, and a key for what that tells."""
+
+    @abstractmethod
+    def best_moves(self) -> tuple[str, ...] | None:
+        """A shortest way to win. It is empty where there is none, and None where that is not known."""
+
+    @abstractmethod
+    def player(self) -> Cell: ...
+
+    @abstractmethod
+    def won(self) -> bool: ...
+
+    @abstractmethod
+    def lost(self) -> bool: ...
+
+    def reset(self, seed: int) -> Observation:
+        self.deal(seed)
+        return self._observe()
+
+    def step(self, reply: str) -> Transition:
+        move, start, best = last_named(MOVES, reply), self.player(), self.best_moves()
+        reward = self.move(move) if move else -self.format_penalty
+        metrics = {"action_is_valid": move is not None, "action_is_effective": self.player() != start}
+        info = self._review(best, move) | {"actions": [move] if move else [], "turn_metrics": metrics}
+        return Transition(self._observe(), reward, self.won() or self.lost(), self.won(), info)
+
+    def _review(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
+        """The verdict (is the way to win shorter now?) and the hint (a best move). Both are privileged."""
+        if not best or (rest := self.best_moves()) is None:
+            return {}
+        closer = self.won() or 0 < len(rest) < len(best)
+        # A hint never says what to avoid: small models do whatever is named.
+        return {"verdict": 1 if closer else -1, "hint": f"I should move {move if closer else best[0]}."}
+
+    def _observe(self) -> Observation:
+        board = spaced(self.cells())
+        text, key = self.relative() if self.view is View.relative else (board, board)
+        if self.choices:
+            return Observation(text, tuple(MOVES), PREFILL, key, board)
+        return Observation(text, key=key, board=board)
+
+
+def beside(cell: Cell, move: str, steps: int = 1) -> Cell:
+    return cell[0] + steps * MOVES[move][0], cell[1] + steps * MOVES[move][1]
+
+
+def spaced(cells: list[str]) -> str:
+    """A space between cells makes each its own token."""
+    return "\n".join(map(" ".join, cells))
+
+
+def directions(offset: Cell) -> str:
+    parts = zip(offset, (("up", "down"), ("left", "right")), strict=True)
+    return " ".join(f"{abs(steps)} {names[steps > 0]}" for steps, names in parts if steps) or "0 steps"
+
+
+def last_named(words: Iterable[str], reply: str) -> str | None:
+    by_lower = {word.lower(): word for word in words}
+    named = re.findall(rf"\b({'|'.join(map(re.escape, by_lower))})\b", reply.lower())
+    return by_lower[named[-1]] if named else None

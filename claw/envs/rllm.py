@@ -1,0 +1,75 @@
+"""Runs an environment that was written to rLLM's interface."""
+
+import json
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import MISSING
+
+from claw.config.checks import locate
+from claw.envs.base import Environment, Observation, Transition
+from claw.taskfiles import read_tasks
+
+ACTION = "rllm_action"
+
+
+def pack_action(action: Any) -> str:
+    """A reply is text, and rLLM's actions may be any JSON."""
+    return action if isinstance(action, str) else json.dumps({ACTION: action})
+
+
+def _unpack_action(reply: str) -> Any:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        return json.loads(reply)[ACTION]
+    return reply
+
+
+@dataclass
+class RllmEnv(Environment):
+    env_class: str = MISSING
+    env_args: dict[str, Any] = field(default_factory=dict)
+    tasks: str | None = None  # a file. Without one, a task is {"seed": N}
+    max_steps: int = 8
+    success_at: float = 1.0
+
+    local_options = ("env_class", "env_args", "tasks")
+
+    def __post_init__(self) -> None:
+        self._kind, self._rows = locate(self.env_class), read_tasks(self.tasks) if self.tasks else []
+        self._env: Any = None
+
+    def reset(self, seed: int) -> Observation:
+        return self.start(self._rows[seed % len(self._rows)].values if self._rows else {"seed": seed})
+
+    def start(self, task: dict[str, Any]) -> Observation:
+        self.close()
+        # rLLM's trainer spreads the task among the arguments, and AgentSDK's wrapper names it.
+        self._env = self._kind.from_dict(deepcopy(self.env_args | task | {"task": task, "max_steps": self.max_steps}))
+        self._rewards: list[float] = []
+        self._final: float | None = None
+        return _observed(*self._env.reset())
+
+    def step(self, reply: str) -> Transition:
+        observation, reward, done, info = self._env.step(_unpack_action(reply))
+        self._rewards.append(reward)
+        total = sum(self._rewards) + (self.final_reward() if done or len(self._rewards) == self.max_steps else 0)
+        return Transition(_observed(observation, info), reward, done, total >= self.success_at, dict(info or {}))
+
+    def final_reward(self) -> float:
+        """rLLM's takes the place of the last step's reward, and claw's is added to it."""
+        if not (self._rewards and hasattr(self._env, "compute_final_reward")):
+            return 0.0
+        self._final = self._env.compute_final_reward() if self._final is None else self._final
+        return self._final - self._rewards[-1]
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if hasattr(env, "close"):
+            env.close()
+
+
+def _observed(observation: Any, info: Any) -> Observation:
+    text = observation if isinstance(observation, str) else json.dumps(observation, ensure_ascii=False, default=str)
+    return Observation(text, data={"observation": observation, "info": info or {}})

@@ -1,0 +1,77 @@
+"""VAGEN's reply formats: asking for one, and reading one."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+# What each format holds inside <think>. None has no <think> at all.
+THOUGHTS: dict[str, tuple[str, ...] | None] = {
+    "no_think": None,
+    "free_think": (),
+    "grounding": ("observation", "reasoning"),
+    "worldmodeling": ("reasoning", "prediction"),
+    "grounding_worldmodeling": ("observation", "reasoning", "prediction"),
+}
+STYLES = {  # how a state is to be told, and an example
+    "": ("in words", "The {thing} is below me"),
+    "_symbolic": ("as the grid's symbols", "_P__\n_{symbol}__"),
+    "_structured": ("as rows and columns", "{{player: (0, 1), {thing}: (1, 1)}}"),
+}
+FORMATS = {name + style: (parts, style) for name, parts in THOUGHTS.items() for style in STYLES if parts or not style}
+
+
+def written(format_name: str, **contents: str) -> str:
+    """A reply in that format."""
+    parts = FORMATS[format_name][0]
+    thought = "".join(f"<{part}>{contents[part]}</{part}>" for part in parts or ()) or contents["reasoning"]
+    return ("" if parts is None else f"<think>{thought}</think>") + f"<answer>{contents['answer']}</answer>"
+
+
+def instructions(format_name: str, separator: str, max_actions: int) -> str:
+    told = STYLES[FORMATS[format_name][1]][0]
+    shape = written(
+        format_name,
+        observation=f"the board now, {told}",
+        reasoning="your plan",
+        prediction=f"the board after your moves, {told}",
+        answer="your moves",
+    )
+    return f"Give up to {max_actions} moves, with {separator} between them. Reply in exactly this form:\n{shape}"
+
+
+def example(format_name: str, separator: str, max_actions: int, thing: str, symbol: str) -> str:
+    state = STYLES[FORMATS[format_name][1]][1].format(thing=thing, symbol=symbol)
+    moves = separator.join(["Left", "Down"][:max_actions])
+    return written(format_name, observation=state, reasoning="I start by going left", prediction=state, answer=moves)
+
+
+def read(reply: str, format_name: str, separator: str, max_actions: int, tags: Sequence[str]) -> dict[str, Any]:
+    """The fields of a step's `info`. Only the formats with parts forgive text around the tags."""
+    parts, reply = FORMATS[format_name][0], reply.strip()
+    found = _pattern(parts).match(reply, max(reply.find("<think>"), 0) if parts else 0)
+    correct = found is not None and found.span() == (0, len(reply))
+    said = found.groupdict() if found and (correct or parts) else {}
+    contents = {part: said.get(part, "") for part in ("think", "action", *(parts or ()))}
+    for tag in filter(None, tags):
+        contents = {part: text.replace(tag, "") for part, text in contents.items()}
+    actions = list(filter(None, map(str.strip, contents["action"].split(separator))))
+    if len(actions) > max_actions:
+        actions = actions[:max_actions]
+        contents["action"] = f" {separator} ".join(actions)
+    info: dict[str, Any] = {f"{part}_content": text.strip() for part, text in contents.items()}
+    tidy = "" if parts is None else f"<think>{info['think_content']}</think>"
+    tidy += f"<answer>{info['action_content']}</answer>"
+    return info | {"llm_response": tidy, "actions": actions, "format_correct": correct}
+
+
+@cache
+def _pattern(parts: tuple[str, ...] | None) -> re.Pattern[str]:
+    def block(tag: str, name: str) -> str:
+        return rf"(?><{tag}>(?P<{name}>.*?)</{tag}>)\s*+"  # atomic, so that no reply takes more than one pass
+
+    inside = "".join(block(part, part) for part in parts or ())
+    think = (
+        "" if parts is None else rf"<think>\s*+(?P<think>{inside})</think>\s*+" if parts else block("think", "think")
+    )
+    return re.compile(think + block("answer", "action"), re.DOTALL)

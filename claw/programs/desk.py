@@ -1,0 +1,137 @@
+"""The episodes under way. Request threads begin and end them, and the loop's thread waits for its round to fill."""
+
+import logging
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+
+from claw import web
+from claw.config.schema import Config
+from claw.endpoint.answer import Answer
+from claw.endpoint.ask import ApiError, Ask
+from claw.endpoint.routes import Ticket
+from claw.programs.results import Result
+from claw.programs.rounds import Round, Seat
+from claw.records import Ending, Episode, Failure, Group
+from claw.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.1
+
+
+@dataclass
+class Session:
+    round: Round
+    seat: Seat
+    episode: Episode
+    idle_s: float
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    key: str = field(default_factory=lambda: f"sk-claw-{secrets.token_hex(24)}")
+    active: float = field(default_factory=time.monotonic)
+    calls: "count[int]" = field(default_factory=count)
+    answering: int = 0
+
+
+class Desk:
+    def __init__(self, config: Config, base_url: str) -> None:
+        self._config, self.base_url = config, base_url
+        self._changed = threading.Condition()
+        self._live: dict[str, Session] = {}
+        self.round: Round | None = None
+        self.first_failures: list[Failure] | None = []  # None once an episode has gone well
+        self._warned: set[str] = set()
+
+    def hold(self, round_: Round, go_on: Callable[[], bool]) -> bool:
+        """Offers the round's episodes. Gives whether it filled."""
+        with self._changed:
+            self.round = round_
+            self._changed.notify_all()
+            try:
+                while not round_.full() and go_on():
+                    self._changed.wait(POLL_S)
+                    self._expire()
+            finally:
+                self.round = None
+            return round_.full()
+
+    def take(self, from_round: Callable[[], list[Group]]) -> list[Group]:
+        with self._changed:
+            return from_round()
+
+    def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
+        def offered() -> Session | None:
+            has_room = self.round and not self.round.full() and len(self._live) < self._config.env.parallel
+            if not (self.round and has_room and (seat := self.round.offer(evaluation))):
+                return None
+            session = Session(self.round, seat, Episode(seat.number), idle_s)
+            self._live[session.id] = session
+            return session
+
+        with self._changed:
+            return self._changed.wait_for(offered, wait_s)
+
+    def round_of(self, id_: str) -> Round | None:
+        """None once the episode is over."""
+        return session.round if (session := self._live.get(id_)) else None
+
+    def end(self, id_: str, result: Result | Failure, task_id: str = "") -> Failure | None:
+        """Gives the reason if the episode does not count."""
+        with self._changed:
+            if (session := self._live.pop(id_, None)) is None:
+                return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
+            episode = session.episode
+            if isinstance(result, Failure):
+                episode.fail(result, Ending.TIMED_OUT if result.cause == "timeout" else Ending.FAILED)
+            elif not episode.turns:
+                cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
+                episode.fail(Failure("no_model_call", f"The program ended without calling the model. {cause}"))
+            else:
+                result.apply(episode, self._config.env.success_at)
+            session.round.settle(session.seat, episode, task_id)
+            self._note(episode.failure)
+            self._changed.notify_all()
+            return episode.failure
+
+    def session(self) -> Session:
+        """The one whose key the present request bears."""
+        key = web.given_key().encode()
+        if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
+            return found[0]
+        raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")
+
+    def receive(self, ask: Ask) -> Ticket:
+        """The run decides how replies are drawn, or a program's temperature of 0 would leave nothing to compare."""
+        session, config = self.session(), self._config
+        ask.temperature = config.eval.temperature if session.seat.evaluation else config.sampling.temperature
+        ask.top_p, ask.top_k, ask.seed = 1.0, 0, derive_seed(session.seat.seed, next(session.calls))
+        self._count_answering(session, 1)
+        return Ticket(
+            {}, partial(self._record, session), session.seat.version, partial(self._count_answering, session, -1)
+        )
+
+    def _record(self, session: Session, answer: Answer) -> None:
+        with self._changed:
+            if session.id in self._live:
+                session.episode.turns += answer.turns
+
+    def _count_answering(self, session: Session, change: int) -> None:
+        with self._changed:
+            session.answering, session.active = session.answering + change, time.monotonic()
+
+    def _expire(self) -> None:
+        for one in list(self._live.values()):
+            if not one.answering and time.monotonic() - one.active > one.idle_s:
+                self.end(one.id, Failure("timeout", f"The episode made no call for {one.idle_s:g} s, and did not end."))
+
+    def _note(self, failure: Failure | None) -> None:
+        if self.first_failures is not None:
+            self.first_failures = [*self.first_failures[-100:], failure] if failure else None
+        if failure and failure.cause not in self._warned:
+            self._warned.add(failure.cause)
+            log.warning("An episode failed with %s, and is not trained on. %s", failure.cause, failure.detail)

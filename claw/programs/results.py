@@ -1,0 +1,48 @@
+"""What a program says at the end of an episode, and how that lands on its turns."""
+
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
+
+from claw.records import Ending, Episode, Failure, Turn
+
+Reward = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+MAX_MEASURES = 64
+
+
+class Result(BaseModel):
+    """The second name of a field is AgentJet's."""
+
+    reward: Reward | Annotated[list[Reward], Field(min_length=1)]  # a list is summed
+    success: bool | None = Field(None, validation_alias=AliasChoices("success", "is_success"))
+    hint: str | None = None
+    measures: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("measures", "log_metrics"))
+
+    def apply(self, episode: Episode, success_at: float) -> None:
+        """Every call shares the reward and the hint. Each is trained under its own prompt, whoever wrote that."""
+        reward = sum(self.reward) if isinstance(self.reward, list) else self.reward
+        for number, turn in enumerate(episode.turns, 1):
+            turn.reward, turn.info = reward if number == len(episode.turns) else 0.0, {"hint": self.hint}
+            _find_next_state(turn, episode.turns[number:])
+        episode.ending = Ending.DONE
+        episode.success = reward >= success_at if self.success is None else self.success
+        numbers = [(k, v) for k, v in (self.measures or {}).items() if isinstance(v, int | float) and abs(v) < 1e300]
+        episode.measures = {name.replace("/", "_")[:64]: value for name, value in numbers[:MAX_MEASURES]}
+
+
+def read_result(said: dict[str, Any]) -> Result | Failure:
+    try:
+        return Result.model_validate(said)
+    except ValidationError as error:
+        first = error.errors()[0]
+        return Failure("bad_reward", f"The program gave {str(said)[:200]}. {first['loc'][0]}: {first['msg']}.")
+
+
+def _find_next_state(turn: Turn, later: list[Turn]) -> None:
+    """For a judge: what the first call that continues this conversation adds after the reply."""
+    size = len(turn.messages)
+    for messages in (one.messages for one in later if one.messages[:size] == turn.messages):
+        if len(messages) > size + 1 and messages[size]["role"] == "assistant":
+            turn.next_state = "\n\n".join(message["content"] for message in messages[size + 1 :])
+            turn.next_role = messages[-1]["role"]
+            return

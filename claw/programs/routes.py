@@ -1,0 +1,76 @@
+"""Episodes over HTTP, in the shapes of AgentJet's swarm server."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from flask import Flask, request
+from pydantic import BaseModel, Field
+
+from claw.endpoint.ask import ApiError, read_body
+from claw.programs.desk import Desk
+from claw.programs.results import read_result
+from claw.programs.rounds import Intake
+from claw.records import Failure
+
+# AgentJet's client reads these two sentences, to know how long to wait.
+NONE_FREE, TRAINING = "No available episodes to claim.", "Engine is syncing weights."
+CLAIM_WAIT_S = 1.0
+
+
+class Claim(BaseModel):
+    client_uuid: str = ""
+    episode_type: Literal["train", "eval"] = "train"
+    discard_episode_timeout: float | None = Field(None, gt=0)
+
+
+class Named(BaseModel):
+    episode_uuid: str
+
+
+class End(Named):
+    task_id: str | int = ""
+    workflow_output: dict[str, Any]
+
+
+def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Callable[[], int | None]) -> None:
+    @app.post("/claim_episode")
+    def claim() -> dict[str, Any]:
+        asked = read_body(Claim, request.get_data())
+        session = desk.begin(asked.episode_type == "eval", asked.discard_episode_timeout or idle_s, CLAIM_WAIT_S)
+        return {
+            "success": session is not None,
+            "client_uuid": asked.client_uuid,
+            "episode_uuid": session.id if session else "",
+            "openai_base_url": f"{request.host_url}v1" if session else "",
+            "openai_api_key": session.key if session else "",
+            "fail_cause": "" if session else NONE_FREE if desk.round else TRAINING,
+            "task": session and session.seat.task,
+            "episode_type": session and ("eval" if session.seat.evaluation else "train"),
+        }
+
+    @app.post("/end_episode")
+    def end() -> dict[str, Any]:
+        ended = read_body(End, request.get_data())
+        if ended.task_id == "" and isinstance(desk.round_of(ended.episode_uuid), Intake):
+            raise ApiError(400, "Give a task_id: episodes with the same one are compared.", "invalid_value", "task_id")
+        failure = desk.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))
+        return {"success": failure is None, "fail_cause": failure.detail if failure else ""}
+
+    @app.post("/abort_episode")
+    def abort() -> dict[str, Any]:
+        desk.end(read_body(Named, request.get_data()).episode_uuid, Failure("aborted", "The program gave it up."))
+        return {"success": True}
+
+    @app.post("/can_continue_episode")
+    def can_continue() -> dict[str, Any]:
+        return {"can_continue": desk.round_of(read_body(Named, request.get_data()).episode_uuid) is not None}
+
+    @app.get("/get_engine_status")
+    def status() -> dict[str, Any]:
+        step = current_step()
+        state = "ROLLING" if desk.round else "BOOTING" if step is None else "WEIGHT_SYNCING"
+        return {"engine_status": f"ENGINE.{state}", "engine_status_detail": None, "global_step": step or 0}
+
+    @app.post("/<any(sync_train_config, start_engine, stop_engine):route>")
+    def not_offered(route: str) -> None:
+        raise ApiError(400, f"There is no /{route}. A run is configured, started and stopped on its command line.")

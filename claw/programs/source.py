@@ -1,0 +1,115 @@
+"""Serves the policy to agent programs, and hands the loop the episodes that they end."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+
+from flask import Flask, request
+
+from claw import web
+from claw.endpoint.routes import Endpoint
+from claw.envs import Observation
+from claw.errors import ClawError
+from claw.programs.command import Command
+from claw.programs.desk import Desk
+from claw.programs.rounds import Handout, Intake, Round, Seat
+from claw.programs.routes import add_episode_routes
+from claw.records import Failure, Group
+from claw.seeds import derive_seed
+from claw.sources.source import Source
+from claw.sources.stage import Stage
+from claw.sources.tasks import Task, Tasks
+from claw.taskfiles import read_tasks
+
+log = logging.getLogger(__name__)
+
+AGENTJET_PORT = 10086
+MAX_FIRST_FAILURES = 12
+NAMING = ("id", "task_id")  # two tasks that differ in these alone are one task
+
+
+class Programs(Source):
+    def __init__(self, stage: Stage) -> None:
+        self._config, env, keep = stage.config, stage.config.env, stage.stack.enter_context
+        if env.command is not None and not env.tasks:
+            raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
+        web.check_address(env.host, "env.host")
+        self._command = Command(env) if env.command is not None else None
+        self._rows = read_tasks(env.tasks, encoding=env.encoding) if env.tasks else []
+        self.tasks = Tasks(self._starts, stage.config) if self._rows else None
+        port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
+        self.server = keep(closing(web.Server(env.host, port, "env.port")))
+        self._desk, self._intake = Desk(stage.config, f"{self.server.url}/v1"), Intake(stage.config)
+        self._step: int | None = None
+        self._scorer = stage.scorer
+        self.server.start(self._create_app(stage), env.limits.requests + env.parallel)
+        keep(closing(self.server))  # before the engine goes
+        if self._command:
+            keep(closing(self._command)).start(self._desk)
+        else:
+            log.info("Waiting for agent programs at %s", self.server.url)
+
+    def resume(self, step: int) -> int:
+        self._step = step
+        return step
+
+    def collect(self, step: int) -> list[Group] | None:
+        self._step = step - 1
+        if self.tasks:
+            return self._hand_out(self.tasks.training(step), self._config.train.episodes_per_task, step)
+        self._intake.step = step
+        return self._scored(self._desk.take(self._intake.groups)) if self._hold(self._intake) else None
+
+    def evaluate(self, version: int) -> list[Group]:
+        if not self.tasks:
+            return self._scored(self._desk.take(self._intake.evaluations))
+        if (groups := self._hand_out(self.tasks.evaluation, 1, "evaluation", version)) is None:
+            raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
+        return groups
+
+    def _create_app(self, stage: Stage) -> Flask:
+        env, desk = self._config.env, self._desk
+        app = Endpoint(stage.policy, self._config.sampling, env.limits, desk.receive, self.fail).create_app(__name__)
+        web.guard(app, own_keys="/v1/")
+
+        @app.before_request
+        def admit() -> None:
+            if request.path.startswith("/v1/"):
+                desk.session()
+
+        add_episode_routes(app, desk, env.timeout_s, lambda: self._step)
+        return app
+
+    def _starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
+        rows = (self._rows[seed % len(self._rows)].values for seed in seeds)
+        contents = ({key: value for key, value in row.items() if key.lower() not in NAMING} or row for row in rows)
+        return [Observation(json.dumps(content, sort_keys=True)) for content in contents]
+
+    def _hand_out(
+        self, tasks: Sequence[Task], size: int, label: object, version: int | None = None
+    ) -> list[Group] | None:
+        seats = []
+        for group, task in enumerate(tasks):
+            number = task.seed % len(self._rows)
+            seeds = (derive_seed(self._config.seed, label, group, place) for place in range(size))
+            seats += [
+                Seat(self._rows[number].values, seed, version is not None, version, number, group) for seed in seeds
+            ]
+        handout = Handout(seats, self._config.env.retries)
+        return self._scored(handout.groups()) if self._hold(handout) else None
+
+    def _hold(self, round_: Round) -> bool:
+        """claw's own programs finish the step when a stop is asked for. Other people's might never."""
+
+        def go_on() -> bool:
+            stopping, failures = self.interrupted(), self._desk.first_failures or []
+            if self._command and len(failures) >= MAX_FIRST_FAILURES:
+                raise ClawError(f"The first {len(failures)} episodes all failed. {failures[-1].detail}")
+            return self._command is not None or not stopping
+
+        return self._desk.hold(round_, go_on)
+
+    def _scored(self, groups: list[Group]) -> list[Group]:
+        self._scorer.score(groups)
+        return groups

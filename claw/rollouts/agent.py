@@ -1,0 +1,80 @@
+"""How observations become messages, and replies become actions."""
+
+from copy import deepcopy
+from typing import Any
+
+from claw.config.checks import construct, locate
+from claw.config.schema import EnvConfig
+from claw.envs import Observation, Transition
+from claw.envs.rllm import pack_action
+from claw.errors import ClawError
+from claw.records import Message
+
+
+class Agent:
+    """One is made for each episode. A subclass changes `messages`, `act` or both."""
+
+    history_turns: int | None = None  # env.history_turns
+
+    def begin(self, system_prompt: str, observation: Observation) -> None:
+        self.system_prompt, self.observations = system_prompt, [observation]
+        self.replies: list[str] = []
+
+    def observe(self, reply: str, step: Transition) -> None:
+        self.replies.append(reply)
+        self.observations.append(step.observation)
+
+    def shown(self) -> list[Observation]:
+        """Those that `messages` draws on. A turn is not trained on if one of them is a held-out task."""
+        return self.observations if self.history_turns is None else self.observations[-1 - self.history_turns :]
+
+    def messages(self) -> list[Message]:
+        messages: list[Message] = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
+        *earlier, now = self.shown()
+        for seen, reply in zip(earlier, self.replies[len(self.replies) - len(earlier) :], strict=True):
+            messages += [{"role": seen.role, "content": seen.text}, {"role": "assistant", "content": reply}]
+        return [*messages, {"role": now.role, "content": now.text}]
+
+    def act(self, reply: str) -> str:
+        return reply
+
+
+class RllmAgent(Agent):
+    """Wraps an agent that was written to rLLM's interface, which keeps its own history."""
+
+    def __init__(self, inner: Any, max_steps: int) -> None:
+        self._inner, self._max_steps = inner, max_steps
+
+    def begin(self, system_prompt: str, observation: Observation) -> None:
+        super().begin(system_prompt, observation)
+        self._inner.reset()
+        self._tell(Transition(observation, 0.0, done=False))
+
+    def observe(self, reply: str, step: Transition) -> None:
+        super().observe(reply, step)
+        info = self._tell(step)
+        if (state := self._inner.get_current_state()) is not None:
+            state.reward, state.done, state.info = step.reward, step.done, state.info | info
+
+    def messages(self) -> list[Message]:
+        return deepcopy(self._inner.chat_completions)
+
+    def act(self, reply: str) -> str:
+        return pack_action(self._inner.update_from_model(reply).action)
+
+    def _tell(self, step: Transition) -> dict[str, Any]:
+        data = step.observation.data
+        told = data if isinstance(data, dict) and "observation" in data else {"observation": step.observation.text}
+        info = told.get("info", step.info) | {"max_steps": self._max_steps}
+        self._inner.update_from_env(observation=told["observation"], reward=step.reward, done=step.done, info=info)
+        return info
+
+
+def make_agent(config: EnvConfig) -> Agent:
+    agent = construct(locate(config.agent), deepcopy(config.agent_args), "env.agent_args") if config.agent else Agent()
+    if isinstance(agent, Agent):
+        agent.history_turns = config.history_turns
+        return agent
+    if hasattr(agent, "update_from_env"):
+        return RllmAgent(agent, config.max_turns)
+    raise ClawError(f"'{config.agent}' is no agent. Subclass claw.rollouts.Agent, or follow rLLM's interface.")

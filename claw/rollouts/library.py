@@ -1,0 +1,66 @@
+"""Rollouts with no training: tasks in, trajectories out."""
+
+import tempfile
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from claw.config.compose import compose
+from claw.config.mistakes import explained
+from claw.config.schema import EnvConfig
+from claw.errors import ClawError
+from claw.records import Episode, Group
+from claw.rollouts.agent import make_agent
+from claw.rollouts.game import Game
+from claw.rollouts.player import Player
+from claw.rollouts.source import open_envs
+from claw.rollouts.trajectory import Trajectory, trajectory_of
+from claw.seeds import derive_seed
+from claw.sources.stage import Stage
+
+
+class RolloutEngine:
+    def __init__(self, *settings: str, adapter: str | Path | None = None) -> None:
+        """`settings` are those of the command line. `adapter` is a run's adapter/ folder."""
+        with explained():
+            self._config = config = compose(settings)
+        if not isinstance(config.env, EnvConfig):
+            raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")
+        self._busy = threading.Lock()
+        with ExitStack() as stack:
+            stage = Stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+            self._envs, self._policy, self._scorer = open_envs(stage, seeded=False), stage.policy, stage.scorer
+            if adapter is not None:
+                stage.network.load_adapter(Path(adapter))
+            stage.publisher.publish(0)
+            stage.publisher.serve(0)
+            self._stack = stack.pop_all()
+
+    def run(
+        self, tasks: Iterable[int | dict[str, Any]], mode: Literal["token", "step"] = "token", seed: int = 0
+    ) -> list[Trajectory]:
+        """One for each task, in their order. A task is a seed, or a dict for an environment that has `start`."""
+        if mode not in ("token", "step"):
+            raise ClawError(f"mode is 'token' or 'step', not {mode!r}.")
+        config = self._config
+        games = [
+            Game(Episode(number), task, derive_seed(config.seed, seed, number), make_agent(config.env))
+            for number, task in enumerate(tasks)
+        ]
+        with self._busy:
+            self._policy.engine.forget()
+            Player(config.env, self._envs, partial(self._policy.reply, sampling=config.sampling)).play(games)
+            self._scorer.score([Group([game.episode]) for game in games])
+        return [trajectory_of(game, mode == "token", config.method.discount) for game in games]
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,69 @@
+"""An episode in the shapes that other trainers take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from claw.learn.advantages import discounted_returns
+from claw.records import Message, Turn
+from claw.rollouts.game import Game
+
+
+@dataclass
+class Tokens:
+    ids: list[int] = field(default_factory=list)
+    mask: list[int] = field(default_factory=list)  # 1 where the model drew the id
+    logprobs: list[float | None] = field(default_factory=list)  # None where it did not
+
+    def extend(self, turn: Turn) -> None:
+        read, completion = turn.prompt_ids[len(self.ids) :], turn.completion
+        self.ids += [*read, *completion.ids]
+        self.mask += [0] * len(read) + [1] * len(completion.ids)
+        self.logprobs += [None] * len(read) + list(completion.logprobs)
+
+
+@dataclass
+class Step:
+    messages: list[Message]
+    reply: str
+    next_state: str | None
+    reward: float | None
+    discounted_return: float | None  # from this step on. None in an episode that failed
+    info: dict[str, Any]
+
+
+@dataclass
+class Trajectory:
+    task: int | dict[str, Any]
+    ending: str  # done, out_of_turns, out_of_tokens, timed_out or failed
+    success: bool
+    reward: float | None  # None after a failure
+    failure: str | None
+    seconds: dict[str, float]  # model, env and total
+    steps: list[Step]
+    sequences: list[Tokens]
+
+
+def trajectory_of(game: Game, merged: bool, discount: float) -> Trajectory:
+    episode = game.episode
+    returns = [None] * len(episode.turns) if episode.failure else discounted_returns(episode, discount)
+    steps = [
+        Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, turn.info)
+        for turn, ahead in zip(episode.turns, returns, strict=True)
+    ]
+    failure = f"{episode.failure.cause}: {episode.failure.detail}" if episode.failure else None
+    sequences = sequences_of(episode.turns, merged)
+    return Trajectory(
+        game.task, str(episode.ending), episode.success, episode.outcome, failure, game.seconds, steps, sequences
+    )
+
+
+def sequences_of(turns: Sequence[Turn], merged: bool) -> list[Tokens]:
+    """A turn joins a sequence only if its prompt begins with those very ids."""
+    branches: list[Tokens] = []
+    for turn in turns:
+        continued = [one for one in branches if merged and turn.prompt_ids[: len(one.ids)] == tuple(one.ids)]
+        if not continued:
+            branches.append(Tokens())
+        (continued or branches)[-1].extend(turn)
+    return branches

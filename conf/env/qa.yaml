@@ -1,0 +1,17 @@
+# Your own questions: env=qa env.tasks=FILE. See docs/tasks.md.
+defaults:
+  - /hydra/types/env@_here_
+
+_target_: claw.envs.qa.QA
+name: qa
+
+tasks: ???  # a CSV, TSV, JSON, JSONL or Parquet file, or reasoning_gym:NAME
+question: question  # the columns
+answer: answer
+encoding: null
+generator: {}
+check: auto  # or exact, numeric, math, module.function
+hint: The answer is {answer}.
+system_prompt: "Be brief. End with a line such as: Answer: 42"
+prefill: ""
+choices: []

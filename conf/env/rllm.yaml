@@ -1,0 +1,13 @@
+# An environment, and perhaps an agent, written to rLLM's interfaces. See docs/rollouts.md.
+defaults:
+  - /hydra/types/env@_here_
+
+_target_: claw.envs.rllm.RllmEnv
+name: rllm
+max_turns: 8
+
+env_class: ???
+env_args: {}
+tasks: null
+max_steps: ${env.max_turns}
+success_at: 1.0

@@ -1,0 +1,25 @@
+# @package _global_
+# Tagged replies with several moves a turn, as in VAGEN and RAGEN. It needs a model of 0.5B or more.
+defaults:
+  - /hydra/types/env@env
+
+env:
+  _target_: claw.envs.vagen.VagenFrozenLake
+  name: vagen_frozenlake
+  max_turns: 3
+
+  size: 4
+  p: 0.8
+  is_slippery: false
+  goal_reward: 10.0
+  render_mode: text
+  prompt_format: free_think
+  max_actions_per_step: 3
+  action_sep: ","
+  max_steps: 100
+  cell_format: " {} \t"
+  format_reward: 0.0  # VAGEN's 0.5 for each turn pays for dawdling
+  format_penalty: 0.1
+
+sampling:
+  max_tokens: 200
