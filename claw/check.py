@@ -16,7 +16,7 @@ from claw.records import Episode, Group, episodes_of, turns_of
 from claw.report.statistics import share
 from claw.rollouts.source import Rollouts
 from claw.sources.tasks import Tasks
-from claw.tracking.console import SPLIT_NAMES, duration, show_table
+from claw.tracking.console import duration, show_table
 
 SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
 
@@ -87,7 +87,7 @@ def _overlap(tasks: Tasks, config: Config) -> Finding:
     steps = range(1, 2 + SAMPLED_TASKS // config.train.tasks_per_step)
     trained = {task.start.text for step in steps for task in tasks.training(step)}
     common = sum(task.start.text in trained for task in tasks.evaluation)
-    words = f"{common} of {len(tasks.evaluation)} {SPLIT_NAMES[config.eval.split]} tasks read like one of {len(trained)} training tasks"
+    words = f"{common} of the {len(tasks.evaluation)} read like one of {len(trained)} training tasks"
     return Finding("Held-out tasks", not common, words + ". Give tasks that read alike the same key." * bool(common))
 
 

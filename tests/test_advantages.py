@@ -1,6 +1,7 @@
 import math
 
 import pytest
+from scipy.stats import zscore
 
 from claw.config.schema import Credit, MethodConfig
 from claw.learn.advantages import assign_advantages
@@ -76,3 +77,12 @@ def test_malformed_feedback_is_not_trained_on(info):
 def test_a_completion_refuses_unequal_lengths():
     with pytest.raises(ValueError, match="log-prob"):
         Completion((1, 2), (-1.0,), 1.0, 0, "stop")
+
+
+def test_stepwise_credit_compares_turns_of_one_number():
+    won, lost, slow = episode(0, 1), episode(0), episode(0, 0, 0, verdict=-1)
+    won.turns[1].votes = [1, 0, None]
+    first = zscore([1, 0, -1])
+    expected = [first[0], 1, first[1], first[2], -1, -1]  # the last has no peer, and keeps its reward
+    assert advantages(Group([won, lost, slow]), credit=Credit.stepwise) == pytest.approx(expected, abs=1e-5)
+    assert advantages(outcomes(0.1, 0.1, 0.1), credit=Credit.stepwise) == [0, 0, 0]

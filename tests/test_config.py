@@ -8,11 +8,12 @@ from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
 OPTIONS += sorted(f"experiment={name}" for name in experiments())
+REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
 
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_composes_and_survives_being_stored(option):
-    config = compose([option, "env._target_=toys.Counter"])
+    config = compose([option, *REQUIRED.get(option, ())])
     assert from_plain(to_plain(config)) == config
 
 
@@ -30,7 +31,7 @@ def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, foun
 def test_every_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     options = [option for option in OPTIONS if option.startswith(("engine=", "env=", "reward="))]
-    configs = (compose(["hardware=cpu", option, "env._target_=toys.Counter"]) for option in options)
+    configs = (compose(["hardware=cpu", option, *REQUIRED.get(option, ())]) for option in options)
     keys = {key for config in configs for key, _ in flatten(to_plain(config))}
 
     def explained(key):  # a table of names is explained as a whole

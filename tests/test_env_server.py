@@ -1,6 +1,12 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 import toys
+from claw.config.schema import ServerConfig
+from claw.envs.server import serve
+from claw.errors import ClawError
 
 
 @pytest.fixture
@@ -120,3 +126,54 @@ def test_a_retried_step_never_moves_twice(http):
     start(http, "a")
     answers = [http.post("/step/a", json={"action": "go"}, headers={"Idempotency-Key": key}).json for key in "xxy"]
     assert [answer["observation"]["obs_str"] for answer in answers] == ["1", "1", "2"]
+
+
+def test_a_batch_mixes_kinds_and_slow_ones_step_together():
+    http = toys.toy_server().test_client()
+    start(http, *"abc")
+    start(http, "lake", kind="frozenlake")
+    start(http, "arms", kind="bandit")
+    replies = dict.fromkeys("abc", "meet") | {"lake": "", "arms": "Phoenix"}  # all three must be stepping at once
+    results = http.post("/batch/step", json={"ids2actions": replies}).json["results"]
+    assert [result[1] for result in results.values()] == [1, 1, 1, 0, 0.1]
+
+
+def test_idle_environments_expire(monkeypatch):
+    clock = [time.monotonic()]
+    monkeypatch.setattr("claw.envs.pool.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    http = toys.toy_server(idle_s=100).test_client()
+    start(http, "idle", "busy")
+    for _ in range(2):
+        clock[0] += 60
+        assert http.get("/reward/busy").status_code == 200
+    assert http.get("/reward/idle").json["cause"] == "unknown_id"
+
+
+def test_there_are_limits_on_count_and_size():
+    http = toys.toy_server(max_envs=2, body_bytes=1000).test_client()
+    start(http, "a", "b")
+    start(http, "b")
+    assert http.post("/environments", json={"ids2configs": {"c": {"env_name": "Counter"}}}).status_code == 429
+    assert http.post("/step/a", json={"action": "z" * 1000}).status_code == 413
+
+
+def test_off_loopback_it_needs_a_key(monkeypatch):
+    with pytest.raises(ClawError, match="CLAW_API_KEY"):
+        serve(ServerConfig(host="0.0.0.0"))
+    monkeypatch.setenv("CLAW_API_KEY", "secret")
+    http = toys.toy_server().test_client()
+    assert (http.get("/health").status_code, http.get("/reward/a").status_code) == (200, 401)
+    assert http.get("/reward/a", headers={"Authorization": "Bearer secret"}).status_code == 404
+
+
+def test_a_request_names_no_code_and_no_file(tmp_path):
+    (file := tmp_path / "q.csv").write_text("question,answer\nTwo and two?,4\n")
+    http = toys.toy_server(envs={"qa": "claw.envs.qa.QA"}, options={"qa": {"tasks": str(file)}}).test_client()
+    for config in (
+        {"env_name": "toys.Counter"},
+        {"env_name": "qa", "env_config": {"check": "toys.playing"}},
+        {"env_name": "qa", "env_config": {"tasks": str(tmp_path / "other.csv")}},
+    ):
+        refusal = http.post("/environments", json={"ids2configs": {"a": config}})
+        assert (refusal.status_code, "tart the server with" in refusal.json["error"]) == (400, True)
+    assert start(http, "a", kind="qa")["a"][0]["obs_str"] == "Two and two?"

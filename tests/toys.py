@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from claw.envs.server import create_app
 from claw.envs.sokoban import Sokoban
 from claw.rewards.env import EnvScorer
 
-RELEASE = threading.Event()
+RELEASE, MEETING = threading.Event(), threading.Barrier(3)
 
 
 class Counter(Environment):
@@ -33,6 +34,8 @@ class Counter(Environment):
             raise RuntimeError("broken")
         if reply == "hang":
             RELEASE.wait(20)
+        if reply == "meet":
+            MEETING.wait(20)
         info = {"odd": object()} if reply == "odd" else {}
         return Transition(
             Observation(str(self.count)), float("nan") if reply == "nan" else 1.0, reply == "end", info=info
@@ -98,7 +101,46 @@ class Unseeded(Sokoban):
         return Observation(uuid.uuid4().hex)
 
 
-TOYS = {kind.__name__: f"toys.{kind.__name__}" for kind in (Counter, Flaky, Constant, Exam, Copy, Chatty, Unseeded)}
+@dataclass
+class Dice(Copy):
+    def step(self, reply):
+        return Transition(Observation(uuid.uuid4().hex), 0.0, done=True)
+
+    def reset(self, seed):
+        return Observation("Throw.", key=str(seed))
+
+
+class Queue(Environment):
+    """Takes `turns` turns. One that `waits` does not move until another has ended."""
+
+    playing: ClassVar = set()
+    most, ended = 0, threading.Event()
+
+    def __init__(self, **_):
+        self.system_prompt = "Wait."
+
+    def reset(self, seed):
+        return self.start({"turns": 1 + seed % 3})
+
+    def start(self, task):
+        self.task, self.turns = task, 0
+        self.playing.add(self)
+        Queue.most = max(Queue.most, len(self.playing))
+        return Observation("go" + " z" * task.get("padding", 0))
+
+    def step(self, reply):
+        if self.task.get("waits") and not self.ended.wait(20):
+            raise TimeoutError
+        time.sleep(self.task.get("sleeps", 0))
+        self.turns += 1
+        if done := self.turns == self.task["turns"]:
+            self.playing.remove(self)
+            self.ended.set()
+        return Transition(Observation(f"got {reply}"), float(done), done, done)
+
+
+KINDS = (Counter, Flaky, Constant, Exam, Copy, Chatty, Unseeded, Dice, Queue)
+TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 
 def toy_server(**settings):

@@ -35,9 +35,9 @@ class EnvError(Exception):
 @dataclass
 class Slot:
     env: Environment
+    used: float
     lock: threading.Lock = field(default_factory=threading.Lock)
     playing: bool = False
-    used: float = field(default_factory=time.monotonic)
     last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
 
 
@@ -56,7 +56,7 @@ class Pool:
             if len(self.slots) + sum(name not in self.slots for name in configs) > (most := self.config.max_envs):
                 raise EnvError("full", 429, f"There may be {most} environments. Close some, or raise max_envs.")
             built = self._each(configs, lambda _, config: self._build(config))
-            fresh = {name: Slot(env) for name, env in built.items() if not isinstance(env, EnvError)}
+            fresh = {name: Slot(env, time.monotonic()) for name, env in built.items() if not isinstance(env, EnvError)}
             self.close(dict.fromkeys(fresh))
             self.slots.update(fresh)
         return built

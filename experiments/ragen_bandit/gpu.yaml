@@ -1,0 +1,36 @@
+# RAGEN's StarPO-S settings, with GRPO and LoRA. This has not been run.
+defaults:
+  - override /method: rl
+  - override /env: bandit
+  - override /hardware: gpu
+
+experiment:
+  claim: With RAGEN's settings, the policy learns to pull the risky arm.
+
+env:
+  choices: false
+model:
+  path: Qwen/Qwen2.5-0.5B-Instruct
+steps: 200
+sampling:
+  temperature: 1.0
+  max_tokens: 400
+train:
+  optimizer: adamw
+  lr: 1e-5  # for LoRA. The paper trains all weights
+  decay_steps: null
+  tasks_per_step: 8
+  episodes_per_task: 16
+method:
+  entropy_weight: 0.001
+  verdict_weight: 0
+  keep_groups_share: 0.25
+eval:
+  episodes: 256
+  temperature: 0.5
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      seed: 0,1,2

@@ -1,0 +1,125 @@
+"""The server as VAGEN's trainer uses it."""
+
+import base64
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import toys
+from claw.envs.vagen import VagenFrozenLake, VagenSokoban, replies
+from claw.envs.vagen.tagged import RenderMode
+from claw.errors import ClawError
+
+PARTS = {"observation": "seen", "reasoning": "why", "prediction": "next"}
+TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
+SHARED = {
+    "format_reward": 0.5,
+    "image_placeholder": "<image>",
+    "special_token_list": TAGS,
+    "action_sep": ",",
+    "render_mode": "vision",
+    "max_actions_per_step": 3,
+    "min_actions_to_succeed": 5,
+    "use_state_reward": False,
+    "prompt_format": "grounding_worldmodeling",
+    "grounding_reward_weight": 0.5,
+    "worldmodeling_reward_weight": 0.5,
+}
+OWN = {
+    "sokoban": {"dim_room": [6, 6], "num_boxes": 1, "max_steps": 100},
+    "frozenlake": {"size": 4, "p": 0.8, "is_slippery": False, "desc": None},
+}
+
+
+def reply(moves, format_name="grounding_worldmodeling"):
+    return replies.written(format_name, answer=moves, **PARTS)
+
+
+def lake(**options):
+    env = VagenFrozenLake(render_mode=RenderMode.text, desc=["SFFF", "HFFG"], **options)
+    return env, env.reset(0)
+
+
+@pytest.mark.parametrize(("name", "pixels"), [("sokoban", 96), ("frozenlake", 256)])
+def test_an_episode_in_the_shapes_that_the_trainer_reads(name, pixels):
+    http = toys.toy_server().test_client()
+    configs = {"bare": {"env_name": name, "seed": 1}, "spelt": {"env_name": name, "env_config": SHARED | OWN[name]}}
+    assert http.post("/environments", json={"ids2configs": configs}).json == {"success": True}
+    bare, spelt = http.post("/batch/reset", json={"ids2seeds": dict.fromkeys(configs, 5)}).json["results"].values()
+    assert (bare, bare[1], bare[0]["obs_str"].count("<image>")) == (spelt, {}, 1)
+    (picture,) = bare[0]["multi_modal_data"]["<image>"]
+    assert Image.open(io.BytesIO(base64.b64decode(picture["__pil_image__"]))).size == (pixels, pixels)
+
+    _, reward, done, info = http.post("/batch/step", json={"ids2actions": {"bare": reply("Up")}}).json["results"][
+        "bare"
+    ]
+    assert (type(reward), type(done), info["llm_raw_response"], info["actions"]) == (float, bool, reply("Up"), ["Up"])
+    assert {part: info[f"{part}_content"] for part in PARTS} == PARTS
+    assert {"llm_response", "think_content", "action_content", "format_correct", "is_format_rewarded"} <= set(info)
+    assert set(info["metrics"]["turn_metrics"]) == {"action_is_valid", "action_is_effective"}
+    assert http.post("/batch/reward", json={"env_ids": ["bare"]}).json == {"rewards": {"bare": 0.0}}
+
+
+@given(st.integers(0, 2**31 - 1))
+def test_a_board_is_solved_in_five_moves_for_vagens_rewards(seed):
+    env = VagenSokoban(dim_room=[6, 7], render_mode=RenderMode.text)
+    assert [len(row.split()) for row in env.reset(seed).board.splitlines()] == [7] * 6
+    moves = [move.title() for move in env._game.best_moves()]
+    steps = [env.step(reply(",".join(moves[at : at + 3]))) for at in range(0, len(moves), 3)]
+    assert (len(moves) <= 5, steps[-1].done, steps[-1].success) == (True, True, True)
+    assert sum(step.reward for step in steps) == pytest.approx(11 - 0.1 * len(moves) + 0.5 * len(steps))
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "reward", "valid"),
+    [
+        (reply("Right, Right,Right,Down"), 3, 0.5, True),  # the first three
+        (reply("Right,right,Right"), 1, 0, False),
+        (reply("Down,Right"), 0, 0.5, True),  # the hole ends it
+        (f"Sure! {reply('Right')}", 1, 0, True),
+        (reply("Right", "free_think"), 0, 0, False),
+        (reply(""), 0, 0, False),
+    ],
+)
+def test_moves_run_in_order_and_only_a_clean_reply_is_paid(text, column, reward, valid):
+    env, start = lake()
+    assert " P \t _ \t _ \t _ \t\n O \t _ \t _ \t G \t" in start.text
+    step = env.step(text)
+    assert (env._game.player()[1], step.reward, step.info["turn_metrics"]["action_is_valid"]) == (column, reward, valid)
+
+
+def test_ragens_rules():
+    rules = {"action_sep": "||", "max_actions_per_step": 5, "format_reward": 0, "format_penalty": 0.1, "goal_reward": 1}
+    env, start = lake(**rules, prompt_format="free_think", cell_format="{}", max_steps=4)
+    assert "P___\nO__G" in start.text
+    assert env.step(f"Sure! {reply('Right', 'free_think')}").reward == -0.1
+    assert env.step(reply("Right || Right || Right || Down", "free_think")).reward == 1
+    env.reset(0)
+    step = env.step(reply("Up || Right || Right || Right || Down", "free_think"))
+    assert (step.done, step.success) == (True, False)
+
+
+@pytest.mark.parametrize("name", replies.FORMATS)
+def test_each_formats_own_example_is_well_formed(name):
+    env, _ = lake(prompt_format=name)
+    assert env.step(env.system_prompt.partition("For example:\n")[2]).info["is_format_rewarded"]
+
+
+@given(
+    st.lists(st.sampled_from([*TAGS, *(f"<{end}{p}>" for p in PARTS for end in ("", "/")), "Up", ",", " "])).map(
+        "".join
+    )
+)
+def test_any_reply_can_be_read(text):
+    for name in replies.THOUGHTS:
+        info = replies.read(text, name, ",", 3, TAGS)
+        assert len(info["actions"]) <= 3
+        assert not info["format_correct"] or text.strip().endswith("</answer>")
+
+
+def test_a_run_refuses_pictures(open_loop):
+    with pytest.raises(ClawError, match="render_mode=text"):
+        open_loop("env=vagen_frozenlake", "env.render_mode=vision")
