@@ -50,7 +50,9 @@ def test_headers_in_other_case_parquet_and_a_named_encoding(tmp_path):
     assert read(tmp_path, "a.csv", SEMICOLONS) == TASKS
     pq.write_table(pa.Table.from_pylist(TASKS).rename_columns(["Question", "Answer"]), tmp_path / "b")
     assert read(tmp_path, "b.parquet", (tmp_path / "b").read_bytes()) == TASKS
-    assert read(tmp_path, "c.csv", "question,answer\nДа?,да".encode("cp1251"), COLUMNS, "cp1251")[0]["answer"] == "да"
+    assert (
+        read(tmp_path, "c.csv", "question,answer\nЖди?,жди".encode("cp1251"), COLUMNS, "cp1251")[0]["answer"] == "жди"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,22 @@
 """The live environments. Every operation is a batch, in which each environment succeeds or fails alone."""
 
-import json
 import logging
 import math
 import random
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from claw.config.schema import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Environment, Transition
+from claw.envs.parallel import in_time
 from claw.envs.registry import Registry
 from claw.errors import ClawError
 from claw.seeds import SEED_LIMIT
@@ -47,7 +49,6 @@ class Pool:
     def __init__(self, config: ServerConfig) -> None:
         self.config, self.registry = config, Registry(config.envs, config.options)
         self.slots: dict[str, Slot] = {}
-        self._workers = ThreadPoolExecutor(config.workers)
         self._creating = threading.Lock()
         self._swept = time.monotonic()
 
@@ -113,14 +114,9 @@ class Pool:
                 threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
 
     def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
-        futures = {name: self._workers.submit(_guarded, act, name, argument) for name, argument in arguments.items()}
-        _, late = wait(futures.values(), self.config.timeout_s)
-        for future in late:
-            future.cancel()
-        if late:  # a thread cannot be stopped, so those that hang are left behind
-            self._workers = ThreadPoolExecutor(self.config.workers)
+        results = in_time(partial(_guarded, act), arguments, self.config.workers, self.config.timeout_s)
         timeout = EnvError("timeout", 504, f"The environment took over {self.config.timeout_s:g} s, and was dropped.")
-        return {name: timeout if future in late else future.result() for name, future in futures.items()}
+        return {name: results.get(name, timeout) for name in arguments}
 
 
 def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
@@ -181,7 +177,7 @@ def _finite(reward: Any) -> float:
 
 def _plain(result: Any) -> Any:
     """A copy in JSON's own types, made here so that an odd value fails only its own environment."""
-    return json.loads(json.dumps(result, allow_nan=False, default=_as_list))
+    return from_json(to_json(result, inf_nan_mode="null", fallback=_as_list))
 
 
 def _as_list(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Episodes over HTTP, in the shapes of AgentJet's swarm server."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from flask import Flask, request
 from pydantic import BaseModel, Field
@@ -72,5 +72,5 @@ def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Call
         return {"engine_status": f"ENGINE.{state}", "engine_status_detail": None, "global_step": step or 0}
 
     @app.post("/<any(sync_train_config, start_engine, stop_engine):route>")
-    def not_offered(route: str) -> None:
+    def not_offered(route: str) -> NoReturn:
         raise ApiError(400, f"There is no /{route}. A run is configured, started and stopped on its command line.")

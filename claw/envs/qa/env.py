@@ -1,6 +1,7 @@
 """One question, one reply, and a check."""
 
 import json
+import unicodedata
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -74,8 +75,10 @@ def _answers(given: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).replace("\N{NO-BREAK SPACE}", " ").strip()
     whole = isinstance(value, float) and value.is_integer()  # a column with a gap turns 4 into 4.0
-    return value.strip() if isinstance(value, str) else json.dumps(int(value) if whole else value, ensure_ascii=False)
+    return json.dumps(int(value) if whole else value, ensure_ascii=False)
 
 
 @lru_cache(maxsize=4)

@@ -1,0 +1,34 @@
+"""Works through a batch by a deadline, with as few threads as it takes."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+DOUBLING_S = 0.01
+
+
+def in_time(act: Callable[[str, Any], Any], batch: Mapping[str, Any], most: int, timeout_s: float) -> dict[str, Any]:
+    """The results that came by the deadline. A thread cannot be stopped, so one that hangs is left behind.
+
+    Threads slow quick work down, so there is one at first, and their number doubles for as long as work is waiting.
+    """
+    waiting, results, deadline = deque(batch.items()), {}, time.monotonic() + timeout_s
+
+    def work() -> None:
+        with suppress(IndexError):
+            while job := waiting.popleft():
+                results[job[0]] = act(*job)
+
+    threads: list[threading.Thread] = []
+    while (more := min(len(threads) or 1, len(waiting), most - len(threads))) and time.monotonic() < deadline:
+        for _ in range(more):
+            threads.append(threading.Thread(target=work, daemon=True))
+            threads[-1].start()
+        threads[0].join(DOUBLING_S)
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    waiting.clear()
+    return results.copy()
