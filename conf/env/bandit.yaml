@@ -14,7 +14,7 @@ env:
   choices: true
   format_penalty: 0.1
 
-steps: 15
+steps: 10
 train:
   tasks_per_step: 64  # a group shares its draw, so it takes many groups to see the average
 eval:  # there is one task, so nothing can be held out

@@ -7,6 +7,9 @@ defaults:
 experiment:
   claim: On ice that does not slip, GRPO on outcomes alone gains at least 0.3 on held-out maps.
 
+steps: 10
+eval:
+  every: 5
 reward:
   verdicts: false
   hints: false
