@@ -2,6 +2,7 @@
 
 import threading
 import time
+import zlib
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ class Client:
         return [*messages, reply.model_dump(exclude_none=True)]
 
     def exchange(self, prompt, feedback, *script):
-        self.say([*self.say([user(prompt)], *script), user(feedback)], max_tokens=1)
+        self.say([*self.say([user(prompt)], *script, seed=zlib.crc32(prompt.encode())), user(feedback)], max_tokens=1)
 
     def status(self):
         return self.http.get("/status").raise_for_status().json()
@@ -113,7 +114,7 @@ class Running(Client):
         self._stop, self.loop = threading.Event(), None
         self.ended = ThreadPoolExecutor(1).submit(self._run, compose(arguments))
         eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread))
-        if self.ended.done():
+        if not (self.loop and self.loop.source.server.thread):
             self.ended.result()
         self.folder, self.store = self.loop.source.folder, self.loop.source.store
         super().__init__(self.loop.source.server.url, key)

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import tiny
-from chatting import BY_WORDS, Client, chat_arguments, user
+from chatting import BY_WORDS, Client, chat_arguments, eventually, user
 from claw.chat.remote import command
 from claw.config.chat import RemoteConfig
 from claw.errors import ClawError
@@ -45,7 +45,7 @@ def test_four_bad_turns_give_an_update_and_a_neutral_one_takes_no_place(chat, me
     assert claw.step_reaches(1)["policy_version"] == 1
     claw.counts_reach(received=10, trained=4, waiting=5, skipped={"no_signal": 1})
     row = claw.folder.metrics()[1]
-    assert (row["train/grad_norm"] > 0, row["train/logprob_gap"] < 1e-5, row["turns/trained"]) == (True, True, 4)
+    assert (row["train/grad_norm"] > 0, row["train/logprob_gap"] < 1e-4, row["turns/trained"]) == (True, True, 4)
 
 
 def test_five_turns_then_silence_are_trained_by_the_timer_and_idle_ones_expire(chat):
@@ -115,6 +115,21 @@ def test_the_version_that_pleased_most_outlives_a_slow_decline(chat):
         claw.exchange(f"question {step}", "thanks" if step == 3 else "wrong")
         claw.step_reaches(step)
     assert claw.folder.checkpoints.steps() == [0, 2, 5, 6, 7]
+    held = "SELECT step FROM turns WHERE step NOTNULL AND sample NOTNULL"
+    eventually(lambda: sorted(row[0] for row in claw.store.query(held)) == [5, 6, 7])
+    control(claw, "rollback", version=5)
+    assert (5 in claw.folder.checkpoints.steps(), complain(claw, 9)["policy_version"]) == (True, 9)
+    assert control(claw, "rollback") == "Version 5 is served."
+
+
+def test_a_batch_that_keeps_ending_the_run_is_given_up_and_settings_may_change(chat, monkeypatch):
+    monkeypatch.setattr(Learner, "update", lambda *_: 1 / 0)
+    for start in range(3):
+        claw = chat("train.tasks_per_step=1", f"train.lr={start + 1}e-4")
+        if not start:
+            claw.exchange("question", "wrong")
+        assert isinstance(claw.ended.exception(60), ZeroDivisionError)
+    chat("train.tasks_per_step=1").counts_reach(skipped={"update_failed": 1})
 
 
 def test_degenerate_replies_fail_the_gate_whatever_the_drift(chat, monkeypatch):

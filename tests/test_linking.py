@@ -76,10 +76,25 @@ def test_heartbeats_and_summaries_come_between_and_change_nothing(claw, kept, he
     claw.say([*(beaten if kept else history), user("too long")], "Short.", extra_headers=headers)
     assert links(claw) == [
         ("At length.", "too long"),
-        ("HEARTBEAT_OK", "heartbeat"),
-        ("Summary.", "summary"),
+        ("", "heartbeat"),
+        ("", "summary"),
         ("Short.", None),
     ]
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Session-Id": "s"}, {"X-Turn-Type": "main"}])
+def test_a_complaint_about_a_summary_is_not_about_the_reply_before(claw, headers):
+    history = claw.say([user("Explain.")], "At length.", extra_headers=headers)
+    history = claw.say([*history, user("Summarize our conversation")], "Briefly.", extra_headers=headers)
+    claw.say([*history, user("wrong")], "Sorry.", extra_headers=headers)
+    assert [turn["next_state"] == "wrong" for turn in claw.turns()] == [False, "X-Turn-Type" in headers, False]
+
+
+def test_the_words_after_a_thumbs_down_are_its_hint(claw):
+    history = claw.say([user("Explain.")], "At length.")
+    claw.http.post("/feedback", json={"session_id": claw.turns()[0]["session_id"], "verdict": -1})
+    claw.say([*history, user("be brief")], "Short.")
+    assert (claw.turns()[0]["verdict"], claw.turns()[0]["hint"]) == (-1, "be brief")
 
 
 def test_a_call_that_comes_back_respelled_is_linked_to_all_its_results(claw):

@@ -67,6 +67,7 @@ class Desk:
                     turn=number,
                     created_step=self.current_step(),
                     request="" if side else history.request,
+                    reply="" if side else turn.reply,  # a summary would outlive the deletion of its conversation
                     history_key=history.key,
                     reply_key=key_of(choice.message()) if linkable else None,
                 )

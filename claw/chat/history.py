@@ -24,10 +24,12 @@ class History:
     request_before: str = ""  # what that reply answered
     next_state: str = ""  # all that was said after that reply
     next_role: str = "user"
+    reply_is_side: bool = False  # by the rules. Its client may have said otherwise
 
 
 class Rules:
     def __init__(self, config: RulesConfig) -> None:
+        self._unseen = config.unseen
         try:
             self._machine_text = [re.compile(pattern) for pattern in config.machine_text]
             self._side_turns, self._side_systems = _compiled(config.side_turns), _compiled(config.side_systems)
@@ -43,8 +45,8 @@ class Rules:
                 continue
             if message["role"] == "user":  # housekeeping lasts, through its tool calls, until the user speaks
                 side = _match(self._side_turns, message["content"])
-            if side is None:
-                said.append(message)
+            if side not in self._unseen:
+                said.append(message | {"side": side})
         now = system or side, _request(said), _key(said)
         last = max((index for index, message in enumerate(said) if message["role"] == "assistant"), default=-1)
         before, after = said[: max(last, 0)], said[last + 1 :]
@@ -53,7 +55,16 @@ class Rules:
         if last < 0:
             return History(*now, next_state=following, next_role=role)
         reply = said[last]
-        return History(*now, key_of(reply), len(_essence(reply)), _key(before), _request(before), following, role)
+        return History(
+            *now,
+            key_of(reply),
+            len(_essence(reply)),
+            _key(before),
+            _request(before),
+            following,
+            role,
+            bool(reply["side"]),
+        )
 
     def _cleaned(self, message: Message) -> Message:
         text = message["content"]

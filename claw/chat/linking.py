@@ -24,6 +24,8 @@ def find_link(history: History, session_id: str | None, store: Store) -> Link:
     related = [row for row in alike if _related(row["request"], history.request_before)]
     trusted = session_id is not None or history.reply_length >= TELLING_LENGTH
     candidates = related or (alike if trusted else [])
+    if history.reply_is_side and not candidates:
+        return Link()
     if session_id is not None:
         return Link(candidates[0]) if candidates else _by_session(history, store.last_exchange(session_id))
     waiting = [row for row in candidates if row["next_state"] is None]

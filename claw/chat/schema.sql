@@ -27,6 +27,7 @@ CREATE INDEX turns_by_session ON turns (session_id, turn);
 CREATE INDEX turns_by_completion ON turns (completion_id);
 CREATE INDEX turns_by_state ON turns (state, reason);
 CREATE INDEX turns_by_step ON turns (step);
+CREATE INDEX turns_with_sample ON turns (step) WHERE sample NOTNULL;
 CREATE INDEX turns_by_version ON turns (version, verdict);
 
 CREATE TABLE updates (

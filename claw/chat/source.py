@@ -53,6 +53,8 @@ class Chat(Source):
     def resume(self, step: int) -> int:
         self.folder.episodes_file.touch()
         self.folder.episodes_file.chmod(0o600)
+        if self.store.give_up_on_crashes(step):
+            log.warning("The run has stopped again and again in one update, so its turns are skipped.")
         return self.versions.settle(step)
 
     def open(self) -> None:
@@ -102,10 +104,11 @@ class Chat(Source):
         return []
 
     def wanted_checkpoints(self) -> set[int]:
-        return self.versions.wanted()
+        return self.versions.wanted() | ({self._rollback[0]} if self._rollback else set())
 
     def settle(self, step: int) -> None:
         version = self.versions.settle(step)
+        self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.env.max_age_steps)
         if self._rollback:
             self._rollback[1].set_result(version)
             self._rollback = None

@@ -22,12 +22,14 @@ SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
     f"verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
 )
+LISTED = "(SELECT value FROM json_each(?))"
+MAX_CRASHES = 3
 CANDIDATES = 256  # the newest turns with one reply that a link may go to
 
 
 class Store(Database):
     def add(self, turn: Turn, /, **fields: Any) -> None:
-        fields |= {"created": time.time(), "version": turn.completion.version, "reply": turn.reply}
+        fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
         fields["sample"] = _pack(turn) if turn.skipped is None else None
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
@@ -54,6 +56,12 @@ class Store(Database):
             self.query(
                 f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
             )
+            if role == "user":  # a 👎 came first, and these are its words
+                self.query(
+                    f"UPDATE turns SET hint = ? WHERE id = ? AND verdict < 0 AND hint ISNULL AND {OPEN}",
+                    next_state,
+                    id_,
+                )
         return linked
 
     def give_up(self, reason: str, where: str, *values: Any) -> None:
@@ -91,11 +99,11 @@ class Store(Database):
         )
 
     def skip(self, ids: Iterable[int], reason: str) -> None:
-        sql = "UPDATE turns SET state = 'skipped', reason = ? WHERE id IN (SELECT value FROM json_each(?))"
+        sql = f"UPDATE turns SET state = 'skipped', reason = ? WHERE id IN {LISTED}"
         self.query(sql, reason, json.dumps(list(ids)))
 
     def claim(self, ids: Sequence[int], step: int) -> dict[int, Turn]:
-        sql = "UPDATE turns SET step = ? WHERE id IN (SELECT value FROM json_each(?)) RETURNING *"
+        sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
         return dict(sorted(_turns(self.query(sql, step, json.dumps(ids))).items()))
 
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
@@ -108,10 +116,31 @@ class Store(Database):
         """`step` is the newest on disk. Gives the version that it serves."""
         with self.transaction():
             self.query("DELETE FROM updates WHERE step > ?", step)
-            self.query("UPDATE turns SET state = 'judged', reason = NULL, step = NULL WHERE step > ?", step)
+            released = "state = 'judged', reason = NULL, step = NULL"
+            self.query(f"UPDATE turns SET {released} WHERE step > ? AND sample NOTNULL", step)
             fate = "CASE WHEN reason ISNULL THEN 'trained' ELSE 'skipped' END"
             self.query(f"UPDATE turns SET state = {fate} WHERE state = 'judged' AND step NOTNULL")
-            return self.query("SELECT version FROM updates ORDER BY step DESC LIMIT 1")[0][0]
+            return self.served_after(step)
+
+    def served_after(self, step: int) -> int:
+        """Before the first step there is none, which is -1."""
+        rows = self.query("SELECT version FROM updates WHERE step <= ? ORDER BY step DESC LIMIT 1", step)
+        return rows[0][0] if rows else -1
+
+    def give_up_on_crashes(self, step: int) -> bool:
+        """At a start. A batch that brings the process down, as by its size, would otherwise do so for good."""
+        claimed = [row[0] for row in self.query("SELECT id FROM turns WHERE state = 'judged' AND step > ?", step)]
+        crashed_at, count = self.note("crashes", [None, 0])
+        self.set_note("crashes", [step, count := (count if crashed_at == step else 0) + bool(claimed)])
+        if claimed and count >= MAX_CRASHES:
+            sql = f"UPDATE turns SET state = 'skipped', reason = 'update_failed', step = NULL WHERE id IN {LISTED}"
+            self.query(sql, json.dumps(claimed))
+        return bool(claimed) and count >= MAX_CRASHES
+
+    def drop_samples(self, trained_before: int, written_before: int) -> None:
+        """Each holds its whole history. These can no longer be trained on, by any restart or late feedback."""
+        over = "step < ? OR state = 'skipped' AND step ISNULL AND created_step < ?"
+        self.query(f"UPDATE turns SET sample = NULL WHERE sample NOTNULL AND ({over})", trained_before, written_before)
 
     def counts(self) -> dict[str, Any]:
         counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
@@ -127,11 +156,11 @@ class Store(Database):
         rows = self.query(f"SELECT {SHOWN} FROM turns ORDER BY id DESC LIMIT ?", newest)
         return [dict(row) | {"votes": json.loads(row["votes"]), "open": bool(row["open"])} for row in reversed(rows)]
 
-    def updates(self, last_step: int) -> list[dict[str, Any]]:
+    def updates(self, steps: Iterable[int]) -> list[dict[str, Any]]:
         """Each with how the replies of the version that it made were received."""
         count = "SELECT count(*) FROM turns WHERE turns.version = updates.step AND verdict ="
-        sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step <= ? ORDER BY step"
-        return list(map(dict, self.query(sql, last_step)))
+        sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step IN {LISTED} ORDER BY step"
+        return list(map(dict, self.query(sql, json.dumps(list(steps)))))
 
 
 def _pack(turn: Turn) -> bytes:

@@ -26,9 +26,10 @@ class Versions:
         return {0, self.served, best["step"], *(one["step"] for one in kept[-self._keep :])}
 
     def target(self, version: int | None) -> int:
-        """What a rollback goes to: `version`, or else the one before the served one."""
+        """What a rollback goes to: `version`, or else the one that the served one was trained from."""
         kept = [one["step"] for one in self._kept()]
-        earlier = max((step for step in kept if step < self.served), default=None)
+        parent = self._store.served_after(self.served - 1)  # versions in between may have been rolled back
+        earlier = max((step for step in kept if step <= parent), default=None)
         if (chosen := earlier if version is None else version) is None:
             raise ApiError(409, "The base model is being served, and there is nothing before it.")
         if chosen not in kept or not self._checkpoints.whole(chosen):
@@ -37,10 +38,10 @@ class Versions:
         return chosen
 
     def shown(self) -> list[dict[str, Any]]:
-        kept, updates = {one["step"] for one in self._kept()}, self._store.updates(self.step)
-        newest = self.step - NEWEST_SHOWN
-        return [one | {"kept": one["step"] in kept} for one in updates if one["step"] > newest or one["step"] in kept]
+        kept = {one["step"] for one in self._kept()}
+        steps = kept | set(range(self.step - NEWEST_SHOWN + 1, self.step + 1))
+        return [one | {"kept": one["step"] in kept} for one in self._store.updates(steps)]
 
     def _kept(self) -> list[dict[str, Any]]:
-        on_disk = set(self._checkpoints.steps())
-        return [one for one in self._store.updates(self.step) if one["step"] == one["version"] in on_disk]
+        on_disk = (step for step in self._checkpoints.steps() if step <= self.step)
+        return [one for one in self._store.updates(on_disk) if one["step"] == one["version"]]

@@ -19,6 +19,7 @@ class LimitsConfig:
 class RulesConfig:
     machine_text: list[str] = field(default_factory=list)
     side_turns: dict[str, str] = field(default_factory=dict)
+    unseen: list[str] = field(default_factory=list)
     side_systems: dict[str, str] = field(default_factory=dict)
 
 

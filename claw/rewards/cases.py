@@ -37,4 +37,5 @@ class JudgeError(Exception):
 
 def shorten(text: str, max_chars: int) -> str:
     """Keeps both ends."""
-    return text if len(text) <= max_chars else f"{text[: max_chars // 2]} … {text[-(max_chars // 2) :]}"
+    half = max_chars // 2
+    return text if len(text) <= max_chars else f"{text[:half]} … {text[len(text) - half :]}"

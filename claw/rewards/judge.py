@@ -51,7 +51,8 @@ class Judge(Scorer):
         if self.url:
             self._model = RemoteModel(self.url, self.model, self.timeout_s)
         else:
-            self._model = LocalModel(self.model or (CPU_MODEL if on_cpu else config.model.path), config, policy)
+            path = self.model or (CPU_MODEL if on_cpu else config.model.path)
+            self._model = LocalModel(path, config, policy, self.timeout_s)
         self._reader: LabelReader | Voter = Voter(self._model, self.votes, self.retries, self.parallel)
         by_labels = self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu)
         if by_labels and isinstance(self._model, LocalModel):

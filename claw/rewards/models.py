@@ -1,6 +1,7 @@
 """The models that a judge can ask: one in this process, or any OpenAI-compatible server."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
 from claw.records import Failure, Message
 from claw.rewards.cases import JudgeError
+from claw.web import is_loopback
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
 CACHE_TOKENS = 4096
@@ -23,8 +25,8 @@ CACHE_TOKENS = 4096
 class LocalModel:
     """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
 
-    def __init__(self, path: str, config: Config, policy: Policy) -> None:
-        self.path, self.policy = path, policy
+    def __init__(self, path: str, config: Config, policy: Policy, timeout_s: float) -> None:
+        self.path, self.policy, self._timeout_s = path, policy, timeout_s
         if path != config.model.path:
             model = ModelConfig(path)
             template, network = load_template(model), load_network(model, config.hardware, adapter_seed=None)
@@ -32,7 +34,8 @@ class LocalModel:
             self.policy = Policy(EmbeddedEngine(settings, network, Path()), template, network.context_tokens)
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
-        (turn,) = self.policy.reply([Call(messages, seed)], sampling, BASE)
+        call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
+        (turn,) = self.policy.reply([call], sampling, BASE)
         if isinstance(turn, Failure):
             raise JudgeError(f"{turn.detail} Lower reward.max_chars.")
         return turn.reply
@@ -47,7 +50,10 @@ class RemoteModel:
         try:
             base = httpx.URL(url)
             self._http = httpx.Client(
-                base_url=base if base.path.strip("/") else base.join("/v1"), headers=headers, timeout=timeout_s
+                base_url=base if base.path.strip("/") else base.join("/v1"),
+                headers=headers,
+                timeout=timeout_s,
+                trust_env=not is_loopback(base.host),  # a proxy is for other machines
             )
             self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:

@@ -28,6 +28,8 @@ FREE_KEYS = (
     *("env.host", "env.max_wait_s", "env.max_age_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
     *("reward.timeout_s", "reward.retries", "reward.parallel"),
 )
+# A chat is there to be kept running, not to be repeated.
+FREE_IN_A_CHAT = ("train.lr", "train.tasks_per_step", "sampling.*", "reward.*", "method.*")
 
 
 def identity(config: dict[str, Any], free: tuple[str, ...] = FREE_KEYS) -> dict[str, Any]:
@@ -104,7 +106,8 @@ class RunFolder:
                 raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():
             return  # nothing was measured, so nothing can be lost
-        before, now = identity(self.config()), identity(config)
+        free = FREE_KEYS + FREE_IN_A_CHAT * (config["env"]["name"] == "chat")
+        before, now = identity(self.config(), free), identity(config, free)
         changed = [
             f"{key} ({before.get(key)} there, {now.get(key)} here)"
             for key in before | now

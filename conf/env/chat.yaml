@@ -17,6 +17,7 @@ env:
       summary: '(?i)\A<conversation>|\Asummari[sz]e (the|this|our) (conversation|chat)\b'
       memory: '\APre-compaction memory flush'
       title: '(?i)\A(### Task:\s+)?(generate|create|write|suggest)\b[^\n]{0,80}\b(title|slug|tags)\b[^\n]{0,60}\b(conversation|chat)\b'
+    unseen: [heartbeat, memory]  # the user never sees these replies, so what follows is about the reply before
     side_systems:  # the same, for a request whose system prompt matches
       summary: '(?i)\AYou are an? [\w ]{0,30}summari[sz](er|ation)\b'
   gate:
