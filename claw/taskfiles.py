@@ -115,7 +115,7 @@ def _table(text: str, columns: Sequence[str], path: Path) -> Iterator[Row]:
     for line, cells in _records(text, delimiter, path, strict_after=header_line):
         if line <= header_line or list(map(_name, cells)) == names:
             continue
-        if any(cell.strip() for cell in cells[max(i for i, name in enumerate(names) if name) + 1 :]):
+        if any(cell.strip() for cell in cells[_width(header) :]):
             raise ClawError(f"{path}, line {line} has more cells than the header. Quote text that holds {delimiter!r}.")
         values = {name.strip(): cell.strip() for name, cell in zip(header, cells + [""] * len(header), strict=False)}
         yield Row(f"{path}, line {line}", {name: value for name, value in values.items() if name})
@@ -131,6 +131,11 @@ def _find_header(text: str, columns: Sequence[str], path: Path) -> tuple[str, in
     headers = [(one, line, cells) for one in likeliest for line, cells in tops[one]]
     fitting = next(header for header in headers if _width(header[2]) >= usual[header[0]][0])
     if not columns:
+        place, names = f"{path}, line {fitting[1]}", ", ".join(fitting[2])[:200]
+        if any(cell.strip().replace(".", "").isdigit() for cell in fitting[2]):
+            raise ClawError(f"{place} holds a number, so it is no header: {names}. Begin with the columns' names.")
+        if fitting[1] > 1:
+            log.warning("%s is read as the header, and the lines above it are left out: %s", place, names)
         return fitting
     for header in headers:
         if set(map(_name, columns)) <= set(map(_name, header[2])):
@@ -179,7 +184,9 @@ def _lacks(place: str, columns: Sequence[str], found: Sequence[str]) -> ClawErro
 def _is_blank(value: Any) -> bool:
     if isinstance(value, dict):
         return all(one is None or one == "" for one in value.values())
-    return value is None or value != value or value == [] or (isinstance(value, str) and not value.strip())
+    if isinstance(value, list):
+        return not value or any(one is None or one == "" for one in value)
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
 def _name(cell: str) -> str:
@@ -187,4 +194,4 @@ def _name(cell: str) -> str:
 
 
 def _width(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)

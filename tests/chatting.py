@@ -59,6 +59,7 @@ def chat_arguments(model_path, run_dir):
     return [
         *("env=chat", "env.port=0", "hardware=cpu", "hardware.threads=1", "wandb.mode=disabled"),
         *(f"model.path={model_path}", f"run_dir={run_dir}", "sampling.max_tokens=12", "env.gate.reply_tokens=8"),
+        "env.gate.max_degenerate_share=1",  # a tiny model's noise often counts as degenerate
     ]
 
 

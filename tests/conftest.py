@@ -27,7 +27,7 @@ os.environ |= {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYTHONPATH": f"{Path(__file__).parent}{os.pathsep}{Path(__file__).parents[1]}",  # child processes import the toy environments
+    "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),  # child processes import the toys
 }
 
 

@@ -135,6 +135,7 @@ def test_a_batch_that_keeps_ending_the_run_is_given_up_and_settings_may_change(c
 def test_degenerate_replies_fail_the_gate_whatever_the_drift(chat, monkeypatch):
     claw = chat("train.tasks_per_step=1", "env.gate.max_drift_nats=1e9", "env.gate.reply_tokens=24")
     complain(claw, 1)
+    claw.loop.config.env.gate.max_degenerate_share = 0.25
     monkeypatch.setattr("claw.chat.gate.is_degenerate", lambda text: text not in served)
     served = {turn.reply for turn in claw.loop.source._gate._replies[1]}
     claw.loop.config.train.lr = 1.0

@@ -147,7 +147,7 @@ def test_session_turn_type_and_done_marks(claw, in_body):
         ("same", None),
         ("again", None),
         ("again?", None),
-        ("aside", "side_turn"),
+        ("", "side_turn"),
         ("bye", "session_done"),
     ]
 

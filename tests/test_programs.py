@@ -152,6 +152,17 @@ def test_abort_and_a_timeout_release_the_episode_and_its_key(start, tasks, backg
     assert [turn.skipped for turn in turns_of([group])] == ["aborted", None]
 
 
+def test_a_refused_call_that_the_program_shrugs_off_is_no_reward(start, tasks, background):
+    one = "train.tasks_per_step=1", "train.episodes_per_task=1", "env.retries=0"
+    loop = start(tasks(*"abcdefghij"), *one, "model.context_tokens=100")
+    collected, episode = background(loop, loop.source.collect, 1), Client(loop.source.server.url).begin()
+    ask(episode, [user("a")])
+    with pytest.raises(openai.BadRequestError):
+        ask(episode, [user("z " * 100)])
+    assert not episode.end(0)
+    assert collected.result(60)[0].episodes[0].failure.cause == "context_overflow"
+
+
 def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background, monkeypatch):
     monkeypatch.setenv("CLAW_API_KEY", "secret")
     loop = start("env.parallel=1")

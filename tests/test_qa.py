@@ -68,6 +68,7 @@ def test_headers_in_other_case_parquet_and_a_named_encoding(tmp_path):
         ("a.csv", b"PK\x03\x04", "workbook"),
         ("a.jsonl", LINES + "{oops}\n", "line 3 is not JSON"),
         ("a.jsonl", LINES + '\n{"question": "Why?"}', "line 4 has no 'answer'"),
+        ("a.jsonl", '{"question": "Why?", "answer": [""]}', "line 1 has no answer"),
         ("a.json", "[1]", "item 1 is not an object"),
         ("a.json", "[" * 100_000, "too deep"),
         ("a.parquet", b"PAR1", "no whole Parquet"),
@@ -100,6 +101,13 @@ def test_any_file_gives_tasks_or_a_message(tmp_path_factory, pieces, columns):
         ("numeric", "It is 7/2", "3,5", True),
         ("numeric", "4, or rather 14", "4", False),
         ("numeric", "1/0", "4", False),
+        ("numeric", "1000001", "1000000", False),
+        ("numeric", r"\boxed{\frac{1}{2}}", "0.5", True),
+        ("numeric", "2^3", "3", False),
+        ("numeric", "**Answer**: 42 (6 times 7)\nI hope this answer is 1 help.", "42", True),
+        ("exact", "Answer: a b\nc d\nDone.", "a b\nc d", True),
+        ("math", r"Answer: 2\sqrt{2}", "2", False),
+        ("math", r"<think>\boxed{4}</think><answer>x+1</answer>", "1+x", True),
         ("auto", "I make it 4.0", "4", True),
         ("auto", "4", "four", False),
         ("math", r"So \boxed{0.5}", r"\frac{1}{2}", True),
@@ -138,3 +146,21 @@ def test_reasoning_gym_is_a_source():
     assert not env.step("Answer: none").success
     with pytest.raises(ClawError, match="cannot make 'nothing'"):
         QA("reasoning_gym:nothing")
+
+
+def test_a_scorer_that_evaluates_answers_runs_no_reply(tmp_path):
+    env = QA("reasoning_gym:spiral_matrix")
+    env.reset(0)
+    assert env.step(f"Answer: [open('{tmp_path}/made', 'w')]").reward == 0
+    assert (env.step(f"Answer: {env._task['answer']}").success, list(tmp_path.iterdir())) == (True, [])
+
+
+@pytest.mark.slow
+def test_an_endless_calculation_is_wrong_and_the_next_check_works():
+    assert [CHECKS["math"](reply, "2") for reply in (r"\boxed{9^{9^{9}}}", r"\boxed{1+1}")] == [False, True]
+
+
+def test_with_no_columns_to_look_for_a_row_of_data_is_no_header(tmp_path):
+    assert read(tmp_path, "a.csv", ",ask,order\n0,Where?,964\n1,When?,7\n", ())[0] == {"ask": "Where?", "order": "964"}
+    with pytest.raises(ClawError, match="line 1 holds a number"):
+        read(tmp_path, "b.csv", "Title,2024\nask,order\nWhere?,964\n", ())

@@ -84,20 +84,24 @@ class RemoteEnvs:
                 results |= self._send(operation, {seat: arguments[seat] for seat in self._replay(failed)})
         for seat, result in results.items():
             if isinstance(result, Failure):
-                self._create([seat])  # a late environment was dropped, and a broken one is not to be trusted
+                self._rebuild([seat])  # a late environment was dropped, and a broken one is not to be trusted
             elif operation in ("reset", "step"):
                 self._seats[seat].moves.append((operation, arguments[seat], result[0]))
         return results
 
     def _replay(self, seats: list[int]) -> list[int]:
         """Rebuilds the environments and repeats their moves. Gives those that showed the same as before."""
-        self._create(seats)
+        self._rebuild(seats)
         for index in range(max(len(self._seats[seat].moves) for seat in seats)):
             due = {seat: self._seats[seat].moves[index] for seat in seats if index < len(self._seats[seat].moves)}
             results = self._send("step" if index else "reset", {seat: move[1] for seat, move in due.items()})
             astray = [seat for seat, r in results.items() if isinstance(r, Failure) or r[0] != due[seat][2]]
             seats = [seat for seat in seats if seat not in astray]
         return seats
+
+    def _rebuild(self, seats: list[int]) -> None:
+        with suppress(ClawError):  # one that cannot be made just now fails its next call, and is tried again then
+            self._create(seats)
 
     def _create(self, seats: Iterable[int]) -> None:
         names = [self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name for seat in seats]

@@ -4,6 +4,7 @@ import random
 from collections import deque
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from claw.config.schema import number
 from claw.envs.grid import MOVES, Cell, GridGame, View, beside, directions
@@ -81,6 +82,10 @@ class FrozenLake(GridGame):
 
     def lost(self) -> bool:
         return self._tiles[self._player] == "H"
+
+    def _review(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
+        """Where moves slip, a verdict would reward luck, and the shortest way is not the safest."""
+        return {} if self.is_slippery else super()._review(best, move)
 
     def _draw(self) -> list[str]:
         side = range(self.size)

@@ -46,7 +46,7 @@ class RllmEnv(Environment):
     def start(self, task: dict[str, Any]) -> Observation:
         self.close()
         # rLLM's trainer spreads the task among the arguments, and AgentSDK's wrapper names it.
-        self._env = self._kind.from_dict(deepcopy(self.env_args | task | {"task": task, "max_steps": self.max_steps}))
+        self._env = self._kind.from_dict(deepcopy(task | self.env_args | {"task": task, "max_steps": self.max_steps}))
         self._rewards: list[float] = []
         self._final: float | None = None
         return _observed(*self._env.reset())

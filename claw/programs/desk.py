@@ -36,6 +36,7 @@ class Session:
     active: float = field(default_factory=time.monotonic)
     calls: "count[int]" = field(default_factory=count)
     answering: int = 0
+    refusal: Failure | None = None  # of its last call
 
 
 class Desk:
@@ -86,7 +87,9 @@ class Desk:
             if (session := self._live.pop(id_, None)) is None:
                 return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
             episode = session.episode
-            if isinstance(result, Failure):
+            if session.refusal:  # whatever the program made of it
+                episode.fail(session.refusal)
+            elif isinstance(result, Failure):
                 episode.fail(result, Ending.TIMED_OUT if result.cause == "timeout" else Ending.FAILED)
             elif not episode.turns:
                 cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
@@ -109,7 +112,9 @@ class Desk:
         """The run decides how replies are drawn, or a program's temperature of 0 would leave nothing to compare."""
         session, config = self.session(), self._config
         ask.temperature = config.eval.temperature if session.seat.evaluation else config.sampling.temperature
-        ask.top_p, ask.top_k, ask.seed = 1.0, 0, derive_seed(session.seat.seed, next(session.calls))
+        # A crash that a reply caused need not come again in training. An evaluation gets no second draw.
+        attempt = [session.seat.attempts] if session.seat.attempts and not session.seat.evaluation else []
+        ask.top_p, ask.top_k, ask.seed = 1.0, 0, derive_seed(session.seat.seed, next(session.calls), *attempt)
         self._count_answering(session, 1)
         return Ticket(
             {}, partial(self._record, session), session.seat.version, partial(self._count_answering, session, -1)

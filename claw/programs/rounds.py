@@ -40,12 +40,13 @@ class Handout:
         self._ended: list[tuple[Seat, Episode]] = []
 
     def offer(self, evaluation: bool) -> Seat | None:
-        return self._free.popleft() if self._free else None
+        fits = self._free and (self._free[0].evaluation or not evaluation)  # one who asks to be evaluated never trains
+        return self._free.popleft() if fits else None
 
     def settle(self, seat: Seat, episode: Episode, task_id: str) -> None:
         seat.attempts += 1
         if again := episode.failure is not None and seat.attempts <= self._retries:
-            self._free.appendleft(seat)
+            self._free.append(seat)
         else:
             self._open -= 1
         if not (again and seat.evaluation):  # an evaluation counts each task once

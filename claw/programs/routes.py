@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
-from flask import Flask, request
+from flask import Flask, Response, g, request
 from pydantic import BaseModel, Field
 
 from claw.endpoint.ask import ApiError, read_body
@@ -30,6 +30,25 @@ class Named(BaseModel):
 class End(Named):
     task_id: str | int = ""
     workflow_output: dict[str, Any]
+
+
+def watch_calls(app: Flask, desk: Desk) -> None:
+    """Admits a model call by its episode's key, and notes whether it was answered."""
+
+    @app.before_request
+    def admit() -> None:
+        if request.path.startswith("/v1/"):
+            g.session = desk.session()
+
+    @app.after_request
+    def note(response: Response) -> Response:
+        if "session" in g and request.path == "/v1/chat/completions":
+            g.session.refusal = None
+            if response.status_code != 200:
+                error = response.get_json()["error"]
+                cause = "context_overflow" if error["code"] == "context_length_exceeded" else "call_refused"
+                g.session.refusal = Failure(cause, f"Its last model call was refused: {error['message']}")
+        return response
 
 
 def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Callable[[], int | None]) -> None:

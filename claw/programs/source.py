@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 
-from flask import Flask, request
+from flask import Flask
 
 from claw import web
 from claw.endpoint.routes import Endpoint
@@ -14,7 +14,7 @@ from claw.errors import ClawError
 from claw.programs.command import Command
 from claw.programs.desk import Desk
 from claw.programs.rounds import Handout, Intake, Round, Seat
-from claw.programs.routes import add_episode_routes
+from claw.programs.routes import add_episode_routes, watch_calls
 from claw.records import Failure, Group
 from claw.seeds import derive_seed
 from claw.sources.source import Source
@@ -72,12 +72,7 @@ class Programs(Source):
         env, desk = self._config.env, self._desk
         app = Endpoint(stage.policy, self._config.sampling, env.limits, desk.receive, self.fail).create_app(__name__)
         web.guard(app, own_keys="/v1/")
-
-        @app.before_request
-        def admit() -> None:
-            if request.path.startswith("/v1/"):
-                desk.session()
-
+        watch_calls(app, desk)
         add_episode_routes(app, desk, env.timeout_s, lambda: self._step)
         return app
 

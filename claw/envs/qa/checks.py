@@ -1,70 +1,84 @@
 """Ways to hold a reply against a reference answer."""
 
-import logging
-import math
 import re
 import unicodedata
+from contextlib import suppress
+from decimal import Decimal
 
 from claw import markup
+from claw.envs.qa import mathematics
 
-NUMBER = re.compile(
-    r"(?<![\w.,])-?\$?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d+|/\d+)?"
-)
+DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d++(?:[.,]\d++)?|\.\d++"
+NUMBER = re.compile(rf"(?<![\w.,^{{])-?\$?(?>{DIGITS})(?:[eE][-+]?\d+|/\d+)?(?![\^\\])")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-MARKED = re.compile(
-    r"\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}|<answer>([^<]*+)</answer>|(?:####|\banswer(?: is\b:?|:))\s*+([^\n]++)",
-    re.IGNORECASE,
-)
-MAX_MATH_CHARS = 2000
+FRACTION, ASIDE = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}"), re.compile(r"(?<=\w) \([^()]*\)")
+# The surest first. The last match of the first that has any is the answer.
+MARKS = [
+    re.compile(pattern, re.IGNORECASE | re.DOTALL)
+    for pattern in (
+        r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}",
+        r"<answer>((?:(?!</?answer>).)*+)</answer>",
+        r"(?:####|\banswer\**:\**)\s*+((?:(?!####|\banswer\**:).)++)",
+        r"\banswer is\b:?\s*+([^\n]++)",
+    )
+]
 
 
-def final_answer(reply: str) -> str:
-    """What the reply marks last as its answer, or else all that it says outside its reasoning."""
-    text = markup.parse(reply, tools=False, whole=True).content
-    for _ in range(2):  # as in "The answer is \boxed{4}"
-        if marked := MARKED.findall(text):
-            text = "".join(marked[-1])
-    return text.strip()
+def marked(reply: str, lines: int = 1) -> str | None:
+    """What the reply marks as its answer, outside its reasoning. A mark with no end reaches over so many lines."""
+    for mark in MARKS:
+        if found := mark.findall(_said(reply)):
+            return "\n".join(found[-1].strip().split("\n")[: lines if mark is MARKS[2] else None]).strip()
+    return None
+
+
+def final_answer(reply: str, reference: str = "") -> str:
+    return marked(reply, reference.strip().count("\n") + 1) or _said(reply)
 
 
 def exact(reply: str, answer: str) -> bool:
     """But for case, spacing, and the punctuation around it."""
-    return _plain(answer) in (_plain(reply), _plain(final_answer(reply)))
+    return _plain(answer) in (_plain(reply), _plain(final_answer(reply, answer)))
 
 
 def numeric(reply: str, answer: str) -> bool:
-    """The last number in the reply's answer."""
-    said, wanted = NUMBER.findall(_unified(final_answer(reply))), as_number(answer)
-    given = as_number(said[-1]) if said else None
-    return given is not None and wanted is not None and math.isclose(given, wanted, rel_tol=1e-6)
+    """The last number in the reply's answer, asides apart. Only a reference with a fraction allows for rounding."""
+    said, wanted = NUMBER.findall(ASIDE.sub("", _unified(final_answer(reply)))), as_number(answer)
+    if wanted is None or not said or (given := as_number(said[-1])) is None:
+        return False
+    return abs(given - wanted) <= (0 if wanted == wanted.to_integral_value() else abs(wanted) / 10**6)
 
 
 def mathematical(reply: str, answer: str) -> bool:
-    import math_verify
-
-    # Its time limits are signals, which work in the main thread alone. The server's deadline stands in for them.
-    logging.getLogger("math_verify").setLevel(logging.ERROR)
-    reference = answer if "$" in answer or "\\boxed" in answer else f"${final_answer(answer)}$"
-    wanted, given = (math_verify.parse(text[-MAX_MATH_CHARS:], parsing_timeout=None) for text in (reference, reply))
-    return bool(math_verify.verify(wanted, given, timeout_seconds=None))
+    given = marked(reply)
+    return mathematics.equal(_as_latex(given) if given else _said(reply), _as_latex(final_answer(answer)))
 
 
 def automatic(reply: str, answer: str) -> bool:
     return exact(reply, answer) if as_number(answer) is None else numeric(reply, answer)
 
 
-def as_number(text: str) -> float | None:
+def as_number(text: str) -> Decimal | None:
     """A comma sets thousands apart where it can, as in 1,250, and is a decimal point elsewhere, as in 1,25."""
-    text = _unified(final_answer(text))
-    if not NUMBER.fullmatch(text):
-        return None
-    top, _, bottom = text.replace("$", "").partition("/")
-    value = float(top.replace(",", "" if THOUSANDS.match(top) else "."))
-    return value / (float(bottom or 1) or math.nan)
+    if NUMBER.fullmatch(text := _unified(final_answer(text))):
+        top, _, bottom = text.replace("$", "").partition("/")
+        with suppress(ArithmeticError):
+            value = Decimal(top.replace(",", "" if THOUSANDS.match(top) else "."))
+            if abs(value.adjusted()) < 10_000:
+                return value / Decimal(bottom) if bottom else value
+    return None
+
+
+def _said(reply: str) -> str:
+    return markup.parse(reply, tools=False, whole=True).content.strip()
+
+
+def _as_latex(text: str) -> str:
+    return text if "$" in text else f"${text.rstrip('.')}$"
 
 
 def _unified(text: str) -> str:
-    return text.replace("\N{MINUS SIGN}", "-")
+    return FRACTION.sub(r"\1/\2", text.replace("\N{MINUS SIGN}", "-").replace("{,}", ","))
 
 
 def _plain(text: str) -> str:

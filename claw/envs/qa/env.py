@@ -3,19 +3,16 @@
 import json
 import unicodedata
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from omegaconf import MISSING
 
 from claw.config.checks import locate
 from claw.envs.base import Environment, Observation, Transition
-from claw.envs.qa.checks import CHECKS, as_number, final_answer
-from claw.errors import ClawError, first_line
-from claw.seeds import SEED_LIMIT
+from claw.envs.qa import gym
+from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
+from claw.errors import ClawError
 from claw.taskfiles import read_tasks
-
-GYM = "reasoning_gym:"
 
 
 @dataclass
@@ -38,8 +35,8 @@ class QA(Environment):
             raise ValueError(f"check is one of {', '.join(CHECKS)}, or module.function, and not '{self.check}'.")
         self._check = CHECKS.get(self.check) or locate(self.check)
         self._rows, self._gym = [], None
-        if self.tasks and self.tasks.startswith(GYM):
-            self._gym = _open_gym(self.tasks.removeprefix(GYM), json.dumps(self.generator))
+        if self.tasks and self.tasks.startswith(gym.PREFIX):
+            self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
         elif self.tasks:
             self._rows = read_tasks(self.tasks, (self.question, self.answer), self.encoding)
         for place, row in self._rows if self.check == "numeric" else ():
@@ -48,20 +45,26 @@ class QA(Environment):
 
     def reset(self, seed: int) -> Observation:
         if self._gym:
-            return self.start(self._gym[seed % SEED_LIMIT])
+            return self._pose(self._gym.task(seed))
         if not self._rows:
             raise ValueError("it has no tasks. Set env.tasks to a file.")
-        return self.start(self._rows[seed % len(self._rows)].values)
+        return self._pose(self._rows[seed % len(self._rows)].values)
 
     def start(self, task: dict[str, Any]) -> Observation:
+        if self._gym:
+            raise TypeError("reasoning-gym's scorers trust their tasks, so those can only be chosen by seed.")
+        return self._pose(task)
+
+    def _pose(self, task: dict[str, Any]) -> Observation:
         self._task, question = task, _text(task[self.question])
         # A question that is in the file twice, in other case or spacing, must fall on one side of the split.
         return Observation(question, tuple(self.choices), self.prefill, key=" ".join(question.casefold().split()))
 
     def step(self, reply: str) -> Transition:
-        answers, reply = _answers(self._task[self.answer]), reply.removeprefix(self.prefill.rstrip(" "))
+        answers = _answers(self._task[self.answer])
+        reply = reply if marked(reply) else reply.removeprefix(self.prefill.rstrip(" "))
         if self._gym and self.check == "auto":
-            score = float(self._gym.score_answer(final_answer(reply), self._task))
+            score = self._gym.score(final_answer(reply, answers[0]), self._task)
         else:
             score = max(float(self._check(reply, answer)) for answer in answers)
         known = self.hint and self._task[self.answer] is not None
@@ -79,17 +82,3 @@ def _text(value: Any) -> str:
         return unicodedata.normalize("NFC", value).replace("\N{NO-BREAK SPACE}", " ").strip()
     whole = isinstance(value, float) and value.is_integer()  # a column with a gap turns 4 into 4.0
     return json.dumps(int(value) if whole else value, ensure_ascii=False)
-
-
-@lru_cache(maxsize=4)
-def _open_gym(name: str, settings: str) -> Any:
-    try:
-        import reasoning_gym
-    except ImportError as error:
-        raise ClawError("reasoning-gym is not installed. Run: pip install 'claw-rl[reasoning-gym]'") from error
-    try:
-        return reasoning_gym.create_dataset(name, **{"seed": 0, "size": SEED_LIMIT} | json.loads(settings))
-    except (ValueError, TypeError, AssertionError) as error:
-        raise ClawError(
-            f"reasoning-gym cannot make '{name}': {first_line(error)}. Check env.tasks and env.generator."
-        ) from error
