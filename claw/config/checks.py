@@ -1,11 +1,14 @@
 """Turns plain settings into a dataclass, or says in one line what is wrong with them."""
 
 import difflib
+import json
 import math
 import operator
 import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from omegaconf import OmegaConf
@@ -20,6 +23,10 @@ BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le,
 
 
 def typed(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
+    return kind(**_arguments(kind, values, prefix))
+
+
+def _arguments(kind: Any, values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     for key, value in flatten(values):
         if "${" in str(value):  # these may come from a request, which must not reach OmegaConf's resolvers
             raise ClawError(f"{dotted(prefix, key)} may not hold '${{'.")
@@ -27,7 +34,8 @@ def typed(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
     try:
         merged = OmegaConf.merge(schema, values)
         _check_bounds(merged, prefix)
-        return cast(Settings, OmegaConf.to_object(merged))
+        given = {field.name: merged[field.name] for field in fields(kind) if field.init}
+        return {name: OmegaConf.to_object(one) if OmegaConf.is_config(one) else one for name, one in given.items()}
     except OmegaConfBaseException as error:
         known = (key for key, _ in flatten(cast(Any, OmegaConf.to_container(schema))))
         raise explain(error, (dotted(prefix, key) for key in known), prefix) from error
@@ -55,9 +63,15 @@ def locate(target: str) -> Any:
 def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
     """A dataclass has its options checked against its fields' types and bounds."""
     try:
-        return typed(cast(Any, kind), options, prefix) if is_dataclass(kind) else kind(**options)
+        return kind(**deepcopy(_known_arguments(kind, json.dumps(options), prefix) if is_dataclass(kind) else options))
     except (TypeError, ValueError) as error:
         raise ClawError(f"{kind.__name__} refuses its options: {error}") from error
+
+
+@lru_cache(maxsize=16)
+def _known_arguments(kind: Any, options: str, prefix: str) -> dict[str, Any]:
+    """Checking takes milliseconds, and a server makes thousands of environments from one config."""
+    return _arguments(kind, json.loads(options), prefix)
 
 
 def instantiate(section: Mapping[str, Any], prefix: str) -> Any:

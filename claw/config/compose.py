@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,10 +36,15 @@ def has_gpu() -> bool:
 
 
 def register() -> None:
+    _register_once()
+    ConfigStore.instance().store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
+
+
+@cache
+def _register_once() -> None:
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
     store.store("schema", schema.Config)
-    store.store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
     sections = {"method": schema.MethodConfig, "hardware": schema.HardwareConfig, "model": schema.ModelConfig}
     for group, node in sections.items():
         store.store(group, node, group=TYPES, package=group)

@@ -71,7 +71,7 @@ class RllmAgent(Agent):
 
 
 def make_agent(config: EnvConfig) -> Agent:
-    agent = construct(locate(config.agent), deepcopy(config.agent_args), "env.agent_args") if config.agent else Agent()
+    agent = construct(locate(config.agent), config.agent_args, "env.agent_args") if config.agent else Agent()
     if isinstance(agent, Agent):
         agent.history_turns = config.history_turns
         return agent

@@ -1,5 +1,6 @@
 """math-verify, in a process that can be ended. In a thread, a reply such as 9^9^9 would hold the whole server."""
 
+import atexit
 import logging
 import multiprocessing
 import threading
@@ -25,6 +26,7 @@ def equal(given: str, wanted: str) -> bool:
 @cache
 def _worker() -> Pool:
     worker = multiprocessing.get_context("spawn").Pool(1)
+    atexit.register(worker.terminate)
     worker.apply(_verify, ("$1$", "$1$"))  # the slow imports are not on the clock
     return worker
 
