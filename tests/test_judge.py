@@ -156,7 +156,7 @@ def test_a_mistaken_judge_is_found_at_the_start(open_loop, remote, setting, word
 @pytest.mark.slow
 def test_the_default_judge_still_reads_its_development_set():
     scripts = Path(__file__).parents[1] / "scripts"
-    code = "from judge_check.__main__ import check; print(*check('development', ['hardware=cpu']))"
+    code = "from judge_check.__main__ import check; print(*check('development', ['hardware=cpu'], 72))"
     said = subprocess.run([sys.executable, "-c", code], cwd=scripts, check=True, stdout=subprocess.PIPE, text=True)
     right, neutral = map(float, said.stdout.split()[-2:])
     assert (right >= 0.85, neutral >= 0.7) == (True, True)

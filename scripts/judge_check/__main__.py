@@ -16,9 +16,10 @@ from claw.tracking.console import say, show_table
 LABELS = {1: "good", 0: "neutral", -1: "bad"}
 
 
-def check(split: str, overrides: list[str]) -> tuple[float, float]:
+def check(split: str, overrides: list[str], first: int | None = None) -> tuple[float, float]:
     """The share of good and bad that it gets right, and of topic changes that it leaves neutral."""
     rows = list(map(json.loads, Path(__file__).with_name(f"{split}.jsonl").read_text(encoding="utf-8").splitlines()))
+    rows = rows[:first]
     with ExitStack() as stack:
         judge = Stage(compose(["env=chat", *overrides]), Path, stack).scorer
         assert isinstance(judge, Judge)
