@@ -110,7 +110,7 @@ def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
     words = (
         f"prompts of up to {max((len(turn.prompt_ids) for turn in turns), default=0)} tokens, in a context of {context}"
     )
-    words += f". {cut} of {len(turns)} replies were cut off at their limit" * bool(cut)
+    words += f". {cut} of {len(turns)} replies were cut off: raise sampling.max_tokens if they need more" * bool(cut)
     words += f". {over} episodes did not fit: shorten them, or raise model.context_tokens" * bool(over)
     return Finding("Lengths", not over, words)
 
@@ -121,7 +121,8 @@ def _signal(groups: Sequence[Group], config: Config) -> Finding:
         any((method.rl_weight and turn.advantage) or (method.opd_weight and turn.hint) for turn in turns_of([group]))
         for group in groups
     )
-    words = f"{taught} of {len(groups)} groups teach something with method={method.name}; outcomes differ in {spread}"
+    hinted = sum(any(method.opd_weight and turn.hint for turn in turns_of([group])) for group in groups)
+    words = f"{taught} of {len(groups)} groups teach something: outcomes differ in {spread}, and {hinted} have hints"
     remedy = ". Add easier tasks, partial rewards, choices or hints, or take a larger model"
     return Finding("Signal", taught > 0, words + remedy * (not taught))
 

@@ -46,8 +46,11 @@ def _describe(status: dict[str, Any]) -> str:
     turns, batch = status["turns"], status["batch"]
     counts = [f"{turns[state]} {state}" for state in ("received", "waiting", "judged", "trained")]
     counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
-    training = "Training is paused" if status["paused"] else "Next update"
+    kept = ", ".join(str(update["step"]) for update in status["updates"] if update["kept"])
     return (
-        f"Serving version {status['policy_version']} of {status['model']}.\nTurns: {', '.join(counts)}.\n"
-        f"{training}: {batch['ready']} of {batch['size']} turns."
+        f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}.\n"
+        f"Turns: {', '.join(counts)}.\n"
+        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']} turns."
+        + " Training is paused."
+        * status["paused"]
     )

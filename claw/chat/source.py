@@ -87,12 +87,13 @@ class Chat(Source):
         version, metrics = self.versions.served, {}
         if self._rollback:
             outcome, detail, version = "rollback", f"From version {version}.", self._rollback[0]
-            log.info("Rolling back to version %d.", version)
+            log.info("Step %d rolls back to version %d.", step, version)
         else:
             finding = self._gate.check(step, version)
             outcome, detail, metrics = "accepted" if finding.passed else "rejected", finding.detail, finding.metrics
             if finding.passed:
                 version = step
+                log.info("Version %d has passed the gate. %s", step, detail)
             else:
                 log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
                 for turn in turns.values():

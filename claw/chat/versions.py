@@ -34,7 +34,7 @@ class Versions:
             raise ApiError(409, "The base model is being served, and there is nothing before it.")
         if chosen not in kept or not self._checkpoints.whole(chosen):
             others = ", ".join(str(step) for step in kept if step != chosen)
-            raise ApiError(409, f"There is no whole copy of version {chosen}. Choose from: {others}.")
+            raise ApiError(409, f"Version {chosen} is not kept, or is damaged. Choose from: {others}.")
         return chosen
 
     def shown(self) -> list[dict[str, Any]]:

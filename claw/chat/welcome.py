@@ -28,7 +28,8 @@ Ready. Chat, and watch it learn, at {url}/
 With the OpenAI SDK:
     {"import os; " * locked}from openai import OpenAI
     client = OpenAI(base_url="{url}/v1", api_key={f'os.environ["{web.KEY_VARIABLE}"]' if locked else '"unused"'})
-    client.chat.completions.create(model="policy", messages=[dict(role="user", content="Hello")])
+    answer = client.chat.completions.create(model="policy", messages=[dict(role="user", content="Hello")])
+    print(answer.choices[0].message.content)
 
 With OpenClaw, in ~/.openclaw/openclaw.json:{too_short * (context <= OPENCLAW_PROMPT_TOKENS)}
     {json.dumps(settings)}

@@ -82,12 +82,15 @@ class Display:
         pairs = list(zip(first, last, strict=False))
         before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
         changes = Counter(after["success"] - before["success"] for before, after in pairs)
-        say(f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse. This one gained most.")
+        say(
+            f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse."
+            + " This is one that got better." * bool(changes[1])
+        )
         for when, episode in (("before", before), ("after", after)):
             result = "solved" if episode["success"] else "not solved"
             say(f"\nOne {self._label} task {when} training (step {episode['step']}): {result}", "bold")
             frames = [
-                f"{turn['board'] or turn['messages'][-1]['content']}\n{turn['reply']}" for turn in episode["turns"]
+                f"{turn['board'] or turn['messages'][-1]['content']}\n> {turn['reply']}" for turn in episode["turns"]
             ]
             frames += [turn["next_board"] for turn in episode["turns"][-1:]]
             console.print(Columns([Text(CONTROL.sub("", frame)[-400:]) for frame in frames], padding=(1, 3)))
@@ -95,4 +98,4 @@ class Display:
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes}:{rest:02}"
+    return f"{minutes // 60} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min {rest:02} s"

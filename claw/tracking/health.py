@@ -34,7 +34,8 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
         )
     if mean("rollout/truncated_share") > 0.5 and not config["sampling"]["ignore_eos"]:
         findings["truncation"] = (
-            f"{mean('rollout/truncated_share'):.0%} of replies are cut off. Raise sampling.max_tokens."
+            f"{mean('rollout/truncated_share'):.0%} of replies are cut off. "
+            "Raise sampling.max_tokens, or the client's own limit if it sets one."
         )
     if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", history[1:2]):
         findings["collapse"] = (

@@ -87,7 +87,7 @@ function turnRow(turn) {
     make("td", make("div", turn.next_state)),
     make("td", [make("div", VERDICTS[turn.verdict], VERDICTS[turn.verdict]), make("div", by, "note"), make("div", turn.hint, "note")]),
     make("td", [make("div", turn.state), make("div", turn.reason, "note"), make("div", `${turn.session_id}, turn ${turn.turn}`, "note")]),
-    make("td", [...(turn.open ? [button("Good", rate(1)), button("Bad", rate(-1))] : []), button("Delete", erase, "Delete the conversation")]),
+    make("td", [...(turn.open ? [button("Good", rate(1)), button("Bad", rate(-1))] : []), button("Delete chat", erase, "Delete the conversation")]),
   ]);
 }
 

@@ -19,13 +19,13 @@ class VagenSokoban(Tagged):
 
     cell_pixels = 16
     looks: ClassVar[dict[str, Look]] = {
-        "#": ("sienna", "", ""),
-        "_": ("black", "", ""),
-        "O": ("darkred", "", ""),
-        "X": ("black", "rectangle", "gold"),
-        "√": ("darkred", "rectangle", "gold"),
-        "P": ("black", "ellipse", "limegreen"),
-        "S": ("darkred", "ellipse", "limegreen"),
+        "#": ("dimgray", "", ""),
+        "_": ("white", "", ""),
+        "O": ("red", "", ""),
+        "X": ("white", "rectangle", "gold"),
+        "√": ("red", "rectangle", "gold"),
+        "P": ("white", "ellipse", "limegreen"),
+        "S": ("red", "ellipse", "limegreen"),
     }
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class VagenSokoban(Tagged):
         )
         rules = (
             "You play Sokoban. Push each box onto a target. You cannot pull a box, or push one into a wall.\n"
-            f"In text: {views.LEGEND}. In a picture you are green, boxes yellow, targets red and walls brown."
+            f"In text: {views.LEGEND}. In a picture you are green, boxes yellow, targets red and walls grey."
         )
         self.play(game, rules, "box", "X")
 

@@ -13,10 +13,14 @@ THOUGHTS: dict[str, tuple[str, ...] | None] = {
     "worldmodeling": ("reasoning", "prediction"),
     "grounding_worldmodeling": ("observation", "reasoning", "prediction"),
 }
-STYLES = {  # how a state is to be told, and an example
-    "": ("in words", "The {thing} is below me"),
-    "_symbolic": ("as the grid's symbols", "_P__\n_{symbol}__"),
-    "_structured": ("as rows and columns", "{{player: (0, 1), {thing}: (1, 1)}}"),
+STYLES = {  # how a state is to be told, and an example before a move down and after it
+    "": ("in words", "The {thing} is two cells below me", "The {thing} is just below me"),
+    "_symbolic": ("as the grid's symbols", "_P_\n___\n_{symbol}_", "___\n_P_\n_{symbol}_"),
+    "_structured": (
+        "as (row, column) pairs",
+        "{{player: (0, 1), {thing}: (2, 1)}}",
+        "{{player: (1, 1), {thing}: (2, 1)}}",
+    ),
 }
 FORMATS = {name + style: (parts, style) for name, parts in THOUGHTS.items() for style in STYLES if parts or not style}
 
@@ -37,13 +41,14 @@ def instructions(format_name: str, separator: str, max_actions: int) -> str:
         prediction=f"the board after your moves, {told}",
         answer="your moves",
     )
-    return f"Give up to {max_actions} moves, with {separator} between them. Reply in exactly this form:\n{shape}"
+    return f"Make at most {max_actions} moves, with '{separator}' between them. Reply in exactly this form:\n{shape}"
 
 
-def example(format_name: str, separator: str, max_actions: int, thing: str, symbol: str) -> str:
-    state = STYLES[FORMATS[format_name][1]][1].format(thing=thing, symbol=symbol)
-    moves = separator.join(["Left", "Down"][:max_actions])
-    return written(format_name, observation=state, reasoning="I start by going left", prediction=state, answer=moves)
+def example(format_name: str, thing: str, symbol: str) -> str:
+    before, after = (state.format(thing=thing, symbol=symbol) for state in STYLES[FORMATS[format_name][1]][1:])
+    return written(
+        format_name, observation=before, reasoning=f"I go toward the {thing}", prediction=after, answer="Down"
+    )
 
 
 def read(reply: str, format_name: str, separator: str, max_actions: int, tags: Sequence[str]) -> dict[str, Any]:

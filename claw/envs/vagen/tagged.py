@@ -53,7 +53,7 @@ class Tagged(Environment):
             raise ValueError("there is no state reward. Set use_state_reward to false.")
         self._game, self._format = game, (self.prompt_format, self.action_sep, self.max_actions_per_step)
         self._instructions = replies.instructions(*self._format)
-        example = replies.example(*self._format, thing, symbol)
+        example = replies.example(self.prompt_format, thing, symbol)
         self.system_prompt = (
             f"{rules}\nThe moves are {', '.join(ACTIONS)}.\n{self._instructions}\nFor example:\n{example}"
         )
