@@ -5,10 +5,10 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: The recipe of personal_agent also teaches a second user's preference, for short replies.
+  claim: The recipe of personal_agent also teaches a second user's preference, for a warm phrase.
 
 env:
-  preference: short
+  preference: warm
 eval:
   episodes: 32
 
