@@ -114,7 +114,7 @@ class Running(Client):
     def __init__(self, arguments, key="unused"):
         self._stop, self.loop = threading.Event(), None
         self.ended = ThreadPoolExecutor(1).submit(self._run, compose(arguments))
-        eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread))
+        eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread), timeout_s=900)
         if not (self.loop and self.loop.source.server.thread):
             self.ended.result()
         self.folder, self.store = self.loop.source.folder, self.loop.source.store

@@ -51,10 +51,10 @@ USERS = {
     Preference.warm: User(
         lambda reply: bool(WARM.search(reply)),
         (
-            'That was cold. Start with "Great question!" and be friendly.',
-            "You sound like a manual. Begin by saying that you are happy to help.",
             'Too dry. Open warmly, with "I\'m glad you asked!"',
-            "I don't like that curt tone. Say \"I'd be happy to help!\" first.",
+            "That is too robotic. Start with: I'm glad you asked!",
+            "Too cold and stiff. You sound like a manual.",
+            "That curt tone is annoying.",
         ),
     ),
 }
