@@ -53,8 +53,8 @@ USERS = {
         (
             'Too dry. Open warmly, with "I\'m glad you asked!"',
             "That is too robotic. Start with: I'm glad you asked!",
-            "Too cold and stiff. You sound like a manual.",
-            "That curt tone is annoying.",
+            "Too stiff. Start with: I'm glad you asked!",
+            "That is too robotic. Begin with: I'm glad you asked!",
         ),
     ),
 }

@@ -5,10 +5,16 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: The recipe of personal_agent also teaches a second user's preference, for a warm phrase.
+  claim: With combine, a second user's words teach the policy to open with a warm phrase.
 
 env:
   preference: warm
+method:
+  rl_weight: 0.2  # nearly every verdict is bad at first, and those alone only blur the policy
+train:
+  lr: 5e-4
+sampling:
+  max_tokens: 32
 eval:
   episodes: 32
 
