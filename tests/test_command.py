@@ -78,7 +78,7 @@ def test_a_dead_server_ends_the_run_with_its_last_lines(arguments):
         output = process.stdout.read()
         assert process.wait() == 1
     assert "stopped answering" in output
-    assert "Serving sokoban" in output
+    assert "Serving bandit" in output
     assert "Traceback" not in output
 
 

@@ -38,9 +38,9 @@ def claw(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_trains(claw, arguments, tmp_path, example):
-    claw(example, "run", *arguments, "steps=1", "eval.episodes=2", *EXAMPLES[example])
+    claw(example, "run", *arguments, "steps=1", "eval.episodes=2", "method.entropy_weight=0.1", *EXAMPLES[example])
     last = RunFolder(tmp_path / "run").metrics()[-1]
-    assert last["train/grad_norm"] > 0
+    assert last["turns/trained"] == last["turns/received"] > 0
     assert not [key for key in last if "/failed/" in key]
 
 
