@@ -110,7 +110,8 @@ def test_health_is_told_in_plain_words(tmp_path, metrics, words):
 def test_a_collapse_of_entropy_is_noticed(tmp_path):
     folder = written_run(tmp_path / "run", 0.2, **{"rollout/entropy": 1.0})
     append_rows(
-        folder.metrics_file, [{"step": step, "signal/both": 1, "rollout/success": 0.1, "rollout/entropy": 0.01} for step in range(2, 8)]
+        folder.metrics_file,
+        [{"step": step, "signal/both": 1, "rollout/success": 0.1, "rollout/entropy": 0.01} for step in range(2, 8)],
     )
     ((_, step, _, finding),) = tables.health(write_report([tmp_path])).rows
     assert (step, finding[:21]) == (6, "Entropy has collapsed")

@@ -32,7 +32,7 @@ def _arguments(kind: Any, values: Mapping[str, Any], prefix: str) -> dict[str, A
             raise ClawError(f"{dotted(prefix, key)} may not hold '${{'.")
     schema = OmegaConf.structured(kind)
     try:
-        merged = OmegaConf.merge(schema, values)
+        merged: Any = OmegaConf.merge(schema, values)
         _check_bounds(merged, prefix)
         given = {field.name: merged[field.name] for field in fields(kind) if field.init}
         return {name: OmegaConf.to_object(one) if OmegaConf.is_config(one) else one for name, one in given.items()}
@@ -63,7 +63,8 @@ def locate(target: str) -> Any:
 def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
     """A dataclass has its options checked against its fields' types and bounds."""
     try:
-        return kind(**deepcopy(_known_arguments(kind, json.dumps(options), prefix) if is_dataclass(kind) else options))
+        checked = _known_arguments(cast(Any, kind), json.dumps(options), prefix) if is_dataclass(kind) else options
+        return kind(**deepcopy(checked))
     except (TypeError, ValueError) as error:
         raise ClawError(f"{kind.__name__} refuses its options: {error}") from error
 

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 DOUBLING_S = 0.01
+QUICK = 20  # results in that time
 
 
 def in_time(act: Callable[[str, Any], Any], batch: Mapping[str, Any], most: int, timeout_s: float) -> dict[str, Any]:
     """The results that came by the deadline. A thread cannot be stopped, so one that hangs is left behind.
 
-    Threads slow quick work down, so there is one at first, and their number doubles for as long as work is waiting.
+    Threads slow quick work down, so there is one at first, and their number doubles for as long as results are slow.
     """
     waiting, results, deadline = deque(batch.items()), {}, time.monotonic() + timeout_s
 
@@ -27,7 +28,10 @@ def in_time(act: Callable[[str, Any], Any], batch: Mapping[str, Any], most: int,
         for _ in range(more):
             threads.append(threading.Thread(target=work, daemon=True))
             threads[-1].start()
-        threads[0].join(DOUBLING_S)
+        before = -QUICK
+        while threads[0].is_alive() and len(results) >= before + QUICK and time.monotonic() < deadline:
+            before = len(results)
+            threads[0].join(DOUBLING_S)
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
     waiting.clear()

@@ -1,5 +1,6 @@
 """The batch environment server. A route for one environment is a batch of one."""
 
+import gc
 import logging
 from contextlib import closing
 from typing import Any
@@ -14,6 +15,8 @@ from claw.envs.base import Observation, Transition
 from claw.envs.pool import EnvError, Pool
 
 log = logging.getLogger(__name__)
+
+GC_EVERY = 50_000  # allocations. At Python's 700, each batch is walked over again and again
 
 
 def create_app(pool: Pool) -> Flask:
@@ -153,6 +156,7 @@ def _describe(error: EnvError) -> dict[str, Any]:
 
 def serve(config: ServerConfig) -> None:
     web.check_address(config.host, "host")
+    gc.set_threshold(GC_EVERY)
     pool = Pool(config)
     with closing(web.Server(config.host, config.port, "port")) as server:
         log.info("Serving %s at %s", ", ".join(sorted(pool.registry.kinds)), server.url)

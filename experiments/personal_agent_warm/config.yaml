@@ -5,7 +5,7 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: With combine, a second user's words teach the policy to open with a warm phrase.
+  claim: With combine, a second user's words teach the policy a warm phrase. The recorded run does not bear this out.
 
 env:
   preference: warm
