@@ -74,6 +74,7 @@ class Pool:
         return self._each_slot(seeds, _reset)
 
     def step(self, replies: Mapping[str, Any], key: str | None) -> dict[str, Any]:
+        """Each result is JSON already, since writing it twice would be a tenth of the work."""
         return self._each_slot(replies, lambda slot, reply: _step_once(slot, reply, key))
 
     def reward(self, ids: Mapping[str, None]) -> dict[str, Any]:
@@ -135,7 +136,7 @@ def _reset(slot: Slot, seed: Any) -> list[Any]:
     slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
     observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))
     slot.playing, slot.last_step = True, (None, None)
-    return [_plain(observation), {}]
+    return [from_json(_as_json(observation)), {}]
 
 
 def _step_once(slot: Slot, reply: Any, key: str | None) -> Any:
@@ -144,7 +145,7 @@ def _step_once(slot: Slot, reply: Any, key: str | None) -> Any:
     return slot.last_step[1]
 
 
-def _step(slot: Slot, reply: Any) -> list[Any]:
+def _step(slot: Slot, reply: Any) -> bytes:
     if not isinstance(reply, str):
         raise EnvError("bad_request", 400, "An action must be a string: the model's whole reply.")
     if not slot.playing:
@@ -154,7 +155,7 @@ def _step(slot: Slot, reply: Any) -> list[Any]:
     if not isinstance(step, Transition):
         raise TypeError(f"step must give a claw.envs.Transition, not a {type(step).__name__}.")
     _finite(step.reward)
-    packed = _plain(wire.pack_step(step, reply))
+    packed = _as_json(wire.pack_step(step, reply))
     slot.playing = not step.done
     return packed
 
@@ -175,9 +176,9 @@ def _finite(reward: Any) -> float:
     return float(reward)
 
 
-def _plain(result: Any) -> Any:
-    """A copy in JSON's own types, made here so that an odd value fails only its own environment."""
-    return from_json(to_json(result, inf_nan_mode="null", fallback=_as_list))
+def _as_json(result: Any) -> bytes:
+    """Written here, so that an odd value fails only its own environment."""
+    return to_json(result, inf_nan_mode="null", fallback=_as_list)
 
 
 def _as_list(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """The batch environment server. A route for one environment is a batch of one."""
 
 import gc
+import json
 import logging
 from contextlib import closing
+from itertools import starmap
 from typing import Any
 
 from flask import Flask, Response, abort, jsonify, request
@@ -65,13 +67,19 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
         return _batch("results", results, lambda _, error: [{"obs_str": ""}, _describe(error)])
 
     @app.post("/batch/step")
-    def batch_step() -> dict[str, Any]:
+    def batch_step() -> Response:
         replies = _field("ids2actions", dict)
 
-        def ended(name: str, error: EnvError) -> list[Any]:
-            return wire.pack_step(Transition(Observation(""), 0.0, True, info=_describe(error)), replies[name])
+        def entry(name: str, result: bytes | EnvError) -> bytes:
+            if isinstance(result, EnvError):  # a stand-in, as in `_batch`
+                ended = Transition(Observation(""), 0.0, True, info=_describe(result))
+                result = json.dumps(wire.pack_step(ended, replies[name])).encode()
+            return b"%s:%s" % (json.dumps(name).encode(), result)
 
-        return _batch("results", pool.step(replies, request.headers.get("Idempotency-Key")), ended)
+        results = pool.step(replies, request.headers.get("Idempotency-Key"))
+        errors = [f'"errors":{json.dumps(found)}'.encode() for found in _errors(results).values()]
+        entries = b'"results":{%s}' % b",".join(starmap(entry, results.items()))
+        return Response(b"{%s}" % b",".join([entries, *errors]), mimetype="application/json")
 
     @app.post("/batch/reward")
     def batch_reward() -> dict[str, Any]:
@@ -95,7 +103,7 @@ def _add_single_routes(app: Flask, pool: Pool) -> None:
     @app.post("/step/<name>")
     def step(name: str) -> dict[str, Any]:
         result = _only(pool.step({name: _field("action", str)}, request.headers.get("Idempotency-Key")))
-        return dict(zip(("observation", "reward", "done", "info"), result, strict=True))
+        return dict(zip(("observation", "reward", "done", "info"), json.loads(result), strict=True))
 
     @app.get("/reward/<name>")
     def reward(name: str) -> dict[str, Any]:

@@ -23,10 +23,9 @@ class Board(NamedTuple):
 
     def after(self, move: str) -> "Board":
         """A move into a wall, or into a box that cannot give way, changes nothing."""
-        ahead, beyond = beside(self.player, move), beside(self.player, move, 2)
-        if ahead not in self.boxes:
-            return self._replace(player=ahead) if ahead in self.floor else self
-        if not self._free(beyond):
+        if (ahead := beside(self.player, move)) not in self.boxes:
+            return Board(self.shape, self.floor, self.targets, self.boxes, ahead) if ahead in self.floor else self
+        if not self._free(beyond := beside(ahead, move)):
             return self
         return self._replace(player=ahead, boxes=self.boxes - {ahead} | {beyond})
 

@@ -1,5 +1,6 @@
 """Two ways to show a board: as a grid, or as directions from the player."""
 
+from functools import lru_cache
 from itertools import product
 
 from claw.envs.grid import Cell, directions
@@ -9,11 +10,16 @@ LEGEND = "# wall, _ floor, P you, X box, O target, √ box on a target, S you on
 
 
 def cells(board: Board) -> list[str]:
-    rows = [["#"] * board.shape[1] for _ in range(board.shape[0])]
-    for some, symbols in ((board.floor, "_O"), (board.boxes, "X√"), ([board.player], "PS")):
-        for cell in some:
-            rows[cell[0]][cell[1]] = symbols[cell in board.targets]
-    return list(map("".join, rows))
+    rows = list(_room(board.shape, board.floor, board.targets))
+    for (row, column), symbols in [*((box, "X√") for box in board.boxes), (board.player, "PS")]:
+        rows[row] = rows[row][:column] + symbols[(row, column) in board.targets] + rows[row][column + 1 :]
+    return rows
+
+
+@lru_cache(maxsize=32_768)
+def _room(shape: Cell, floor: frozenset[Cell], targets: frozenset[Cell]) -> tuple[str, ...]:
+    rows = ([(row, column) for column in range(shape[1])] for row in range(shape[0]))
+    return tuple("".join("_O"[cell in targets] if cell in floor else "#" for cell in row) for row in rows)
 
 
 def relative(board: Board) -> str:

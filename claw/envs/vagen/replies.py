@@ -58,7 +58,8 @@ def read(reply: str, format_name: str, separator: str, max_actions: int, tags: S
     correct = found is not None and found.span() == (0, len(reply))
     said = found.groupdict() if found and (correct or parts) else {}
     contents = {part: said.get(part, "") for part in ("think", "action", *(parts or ()))}
-    for tag in filter(None, tags):
+    everything = "".join(contents.values())
+    for tag in (tag for tag in tags if tag and tag in everything):
         contents = {part: text.replace(tag, "") for part, text in contents.items()}
     actions = list(filter(None, map(str.strip, contents["action"].split(separator))))
     if len(actions) > max_actions:
