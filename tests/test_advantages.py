@@ -86,3 +86,11 @@ def test_stepwise_credit_compares_turns_of_one_number():
     expected = [first[0], 1, first[1], first[2], -1, -1]  # the last has no peer, and keeps its reward
     assert advantages(Group([won, lost, slow]), credit=Credit.stepwise) == pytest.approx(expected, abs=1e-5)
     assert advantages(outcomes(0.1, 0.1, 0.1), credit=Credit.stepwise) == [0, 0, 0]
+
+
+def test_centred_verdicts_favour_the_rare_one_and_still_teach_when_all_agree():
+    def of(*verdicts):
+        return advantages(*(Group([episode(0, verdict=one)]) for one in verdicts), verdict_centring=0.8)
+
+    assert of(-1, -1, -1, 1, 0, None) == pytest.approx([-0.6, -0.6, -0.6, 1.4, 0, 0])
+    assert of(-1, -1, -1, -1) == pytest.approx([-0.2] * 4)

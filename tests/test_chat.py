@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import tiny
-from chatting import BY_WORDS, Client, chat_arguments, eventually, user
+from chatting import tiny_views, BY_WORDS, Client, chat_arguments, eventually, user
 from claw.chat.remote import command
 from claw.config.chat import RemoteConfig
 from claw.errors import ClawError
@@ -19,7 +19,7 @@ from claw.tracking.folder import RunFolder
 from claw.users.prompts import TOPICS
 from claw.users.scripts import USERS
 
-ALWAYS_BAD = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={no: -1}"
+ALWAYS_BAD = "reward.labels.examples=[]", *tiny_views(), "+reward.labels.biases.bad=99", "reward.labels.biases_for=null"
 
 
 def fingerprint(claw):

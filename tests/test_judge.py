@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from werkzeug.serving import make_server
 
 import tiny
-from chatting import eventually, user
+from chatting import eventually, tiny_views, user
 from claw.errors import ClawError
 from claw.records import turns_of
 from claw.rewards.cases import Case, JudgeError, Ruling
@@ -123,22 +123,20 @@ def test_it_judges_a_game_too_and_leaves_the_outcome_to_the_game(open_loop, remo
 
 
 def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loop, model_path):
-    labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1,down:0}"
-    labels += "+reward.labels.biases.down=0.5", f"reward.labels.biases_for={model_path}"
-    loop = open_loop("reward=judge", f"reward.model={model_path}", "reward.labels.case='{next_state}'", *labels)
+    labels = "reward.labels.examples=[]", *tiny_views(), f"reward.labels.biases_for={model_path}"
+    loop = open_loop("reward=judge", f"reward.model={model_path}", *labels)
     tiny.disturb(loop.learner.network)
     loop.publisher.publish(1)
     loop.publisher.serve(1)
     judge, template = loop.source._scorer, loop.learner.template
-    messages = [{"role": "system", "content": judge.labels.instructions}, user(CASE.next_state)]
-    logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
-        torch.tensor([template.prompt_ids(messages, judge.labels.prefill)])
-    ).logits
-    logits = logits[0, -1, [template.encode(f" {label}")[0] for label in ("up", "left", "down")]]
-    chances = (logits + torch.tensor([0, 0, 0.5])).softmax(0).tolist()
-    assert judge._reader.chances([CASE]) == [pytest.approx(dict(zip((1, -1, 0), chances, strict=True)), abs=1e-4)]
-    likeliest = (1, -1, 0)[chances.index(max(chances))]
-    for sure, verdict in ((max(chances) - 0.01, likeliest), (max(chances) + 0.01, 0)):
+    base, logits = transformers.AutoModelForCausalLM.from_pretrained(model_path), 0
+    for view in judge.labels.views.values():
+        messages = [{"role": "system", "content": view.instructions}, user(CASE.fill(view.case))]
+        logits += base(torch.tensor([template.prompt_ids(messages, view.prefill)])).logits[0, -1] / 2
+    logits = logits[[template.encode(f" {word}")[0] for word in ("up", "left", "down")]]
+    chances = (logits + torch.tensor([judge.labels.biases["good"], 0, judge.labels.biases["neutral"]])).softmax(0)
+    likeliest = (1, -1, 0)[chances.argmax()]
+    for sure, verdict in ((chances.max() - 1e-3, likeliest), (chances.max() + 1e-3, 0)):
         judge.labels.min_probability = sure
         assert judge.rule([CASE]) == [Ruling(verdict, [likeliest], CASE.next_state if verdict < 0 else None)]
     assert isinstance(judge.rule([CASE._replace(next_state="z" * 3000)])[0], JudgeError)

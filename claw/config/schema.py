@@ -53,6 +53,7 @@ class MethodConfig:
     opd_weight: float = number(1.0, at_least=0)
     group_weight: float = number(1.0, at_least=0)
     verdict_weight: float = number(1.0, at_least=0)
+    verdict_centring: float = number(0.0, at_least=0, below=1)  # at 1, verdicts that all agree would teach nothing
     credit: Credit = Credit.token
     discount: float = number(0.9, at_least=0, at_most=1)
     divide_by_deviation: bool = False

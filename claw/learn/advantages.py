@@ -14,13 +14,16 @@ def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
     kept = math.ceil(method.keep_groups_share * len(by_spread))
     for turn in turns_of(by_spread[kept:]):
         turn.skipped = turn.skipped or "low_spread"
+    verdicts = [turn.verdict for turn in turns_of(groups) if turn.verdict and turn.skipped is None]
+    usual = method.verdict_centring * fmean(verdicts or [0])
     for group in by_spread[:kept]:
         if method.credit is Credit.stepwise:
             _compare_turn_by_turn(group, method)
             continue
         for episode, relative in zip(group.scored, _relative_returns(group, method), strict=True):
             for turn, value in zip(episode.turns, relative, strict=True):
-                turn.advantage = method.group_weight * value + method.verdict_weight * (turn.verdict or 0)
+                verdict = turn.verdict - usual if turn.verdict else 0
+                turn.advantage = method.group_weight * value + method.verdict_weight * verdict
 
 
 def _compare_turn_by_turn(group: Group, method: MethodConfig) -> None:

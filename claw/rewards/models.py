@@ -19,7 +19,7 @@ from claw.rewards.cases import JudgeError
 from claw.web import is_loopback
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
-CACHE_TOKENS = 4096
+CACHE_TOKENS = 8192
 
 
 class LocalModel:

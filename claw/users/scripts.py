@@ -51,10 +51,10 @@ USERS = {
     Preference.warm: User(
         lambda reply: bool(WARM.search(reply)),
         (
-            'Too dry. Open warmly, with "I\'m glad you asked!"',
-            "That is too robotic. Start with: I'm glad you asked!",
-            "Too stiff. Start with: I'm glad you asked!",
-            "That is too robotic. Begin with: I'm glad you asked!",
+            "Too dry. Your response should start with the phrase: Great question!",
+            "That is too robotic. Your response should begin with the words: Great question!",
+            "Too stiff. Begin your response with I'm happy to help.",
+            "That felt cold. Your reply should start with the phrase: Great question!",
         ),
     ),
 }

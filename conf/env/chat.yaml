@@ -42,6 +42,8 @@ train:
   episodes_per_task: 1
 method:
   kl_weight: 0.1
+  verdict_centring: 0.8  # or a user who is rarely pleased would only push the policy away from all that it says
+  hint_label: "\n"  # the user's words are a paragraph of their own. A small teacher would parrot "Hint:"
 checkpoint:
   every: 1
   keep: 5
