@@ -3,8 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from claw.config.checks import locate
@@ -12,8 +11,10 @@ from claw.config.compose import to_plain
 from claw.config.schema import Config, EnvConfig
 from claw.errors import ClawError
 from claw.learn.learner import Learner
+from claw.learn.trainer import LocalTrainer, Trainer, load_teacher
 from claw.loop import Loop
-from claw.model.loading import load_network, load_template
+from claw.model.files import load_tokenizer
+from claw.ranks.team import Team
 from claw.rollouts.source import Rollouts
 from claw.sources.source import Source
 from claw.sources.stage import Stage
@@ -29,6 +30,13 @@ def open_source(stage: Stage) -> Source:
     return Rollouts(stage) if isinstance(env, EnvConfig) else locate(env._target_)(stage)
 
 
+def open_trainer(stage: Stage) -> Trainer:
+    config = stage.laid_out
+    if config.hardware.learners:
+        return stage.stack.enter_context(closing(Team(config, stage.network, stage.placement)))
+    return LocalTrainer(stage.network, config.method, config.train, load_teacher(config))
+
+
 @contextmanager
 def build(
     config: Config,
@@ -38,12 +46,11 @@ def build(
 ) -> Iterator[Loop]:
     started = started or time.monotonic()
     folder, plain = RunFolder(Path(config.run_dir)), to_plain(config)
-    path = config.method.teacher_path
-    teacher = replace(config.model, path=path) if path and config.method.opd_weight else None
+    teacher = config.method.opd_weight and config.method.teacher_path
 
     def open_folder() -> Path:
-        if teacher and load_template(teacher).tokenizer.get_vocab() != stage.template.tokenizer.get_vocab():
-            raise ClawError(f"The teacher {path} has another tokenizer. Choose one from the policy's own family.")
+        if teacher and load_tokenizer(teacher).get_vocab() != stage.template.tokenizer.get_vocab():
+            raise ClawError(f"The teacher {teacher} has another tokenizer. Choose one from the policy's own family.")
         stack.enter_context(folder.claim(plain))
         choices = " ".join(f"{group}={plain[group]['name']}" for group in ("method", "env", "hardware", "engine"))
         if announce:
@@ -51,9 +58,8 @@ def build(
         return folder.path
 
     with ExitStack() as stack:
-        stage = Stage(config, open_folder, stack)
+        stage = Stage(config, stack, open_folder)
         source = make_source(stage)
-        frozen = load_network(teacher, config.hardware, adapter_seed=None) if teacher else None
-        learner = Learner(stage.network, stage.template, config.method, config.train, frozen)
+        learner = Learner(stage.network, stage.template, config.method, config.train, open_trainer(stage))
         tracker = Tracker(folder, plain, stage.template, stage.hardware, started)
         yield Loop(config, source, learner, stage.publisher, tracker)

@@ -5,9 +5,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from claw.config.chat import RemoteConfig
 from claw.config.checks import parse_arguments, typed
-from claw.config.schema import ExportConfig, ServerConfig
+from claw.config.commands import (
+    EvaluationConfig,
+    ExportConfig,
+    FittingConfig,
+    RemoteConfig,
+    RewardServerConfig,
+    ServerConfig,
+)
 from claw.errors import ClawError
 from claw.exits import as_command
 from claw.tracking.console import say, show_table
@@ -28,6 +34,25 @@ def serve_env(arguments: list[str]) -> None:
     from claw.envs.server import serve
 
     serve(typed(ServerConfig, parse_arguments(arguments)))
+
+
+def serve_rm(arguments: list[str]) -> None:
+    """serve-rm model.path=MODEL [port=28080] [host=127.0.0.1] [device=cpu|cuda]
+    Put a Hugging Face sequence classifier behind POST /score_batch."""
+    settings = typed(RewardServerConfig, parse_arguments(arguments))
+    from claw.rm.server import serve
+
+    serve(settings)
+
+
+def train_rm(arguments: list[str]) -> None:
+    """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4]
+    Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/."""
+    folders = [_folder(arguments), *(Path(argument) for argument in arguments[1:] if Path(argument).is_dir())]
+    settings = typed(FittingConfig, parse_arguments([one for one in arguments if not Path(one).is_dir()]))
+    from claw.rm.fitting import fit
+
+    fit(folders, settings)
 
 
 def check(arguments: list[str]) -> None:
@@ -57,12 +82,14 @@ def report(arguments: list[str]) -> None:
 
 
 def evaluate(arguments: list[str]) -> None:
-    """eval RUN_DIR [checkpoint=final|best|base|STEP] [KEY=VALUE...]
+    """eval RUN_DIR [checkpoint=final|best|base|STEP] [best_of=N reward=agentrm reward.model=MODEL] [KEY=VALUE...]
     Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes."""
-    folder, changes = _folder(arguments), parse_arguments(arguments[1:])
+    groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", "reward="))]
+    folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
+    own = typed(EvaluationConfig, {key: changes.pop(key) for key in ("checkpoint", "best_of") if key in changes})
     from claw import trained
 
-    trained.evaluate(folder, str(changes.pop("checkpoint", "final")), changes)
+    trained.evaluate(folder, own.checkpoint, own.best_of, groups, changes)
 
 
 def export(arguments: list[str]) -> None:
@@ -95,6 +122,8 @@ def _folder(arguments: list[str]) -> Path:
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "run": run,
     "serve-env": serve_env,
+    "serve-rm": serve_rm,
+    "train-rm": train_rm,
     "check": check,
     "report": report,
     "eval": evaluate,

@@ -1,6 +1,6 @@
 """The vocabulary. Everything claw learns from is a model call, and what happened next."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -86,6 +86,15 @@ class Episode:
         for turn in self.turns:
             turn.skipped = failure.cause
 
+    def pay(self, reward: float) -> None:
+        """One reward for all of it, which the last turn gets."""
+        self.outcome = reward
+        for turn in self.turns:
+            turn.reward = reward if turn is self.turns[-1] else 0.0
+
+    def conversation(self) -> list[Message]:
+        return conversation([vars(turn) for turn in self.turns])
+
 
 @dataclass
 class Group:
@@ -108,3 +117,12 @@ def episodes_of(groups: Iterable[Group]) -> Iterator[Episode]:
 
 def turns_of(groups: Iterable[Group]) -> Iterator[Turn]:
     return (turn for episode in episodes_of(groups) for turn in episode.turns)
+
+
+def conversation(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
+    """All of an episode, live or recorded, however little of it each prompt showed."""
+    said = [(message["role"], message["content"]) for message in turns[0]["messages"]]
+    for turn, later in zip(turns, [*turns[1:], None], strict=True):
+        following = turn["next_state"] or (later and later["messages"][-1]["content"])
+        said += [("assistant", turn["reply"]), *([("user", following)] if following else [])]
+    return [{"role": role, "content": content or ""} for role, content in said]

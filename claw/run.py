@@ -1,8 +1,11 @@
 """The Hydra entry point: `python -m claw.run method=combine env=sokoban`."""
 
 import os
+import shlex
+import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,25 +18,46 @@ from omegaconf import DictConfig
 from claw.config.compose import CONF, checked, register
 from claw.config.mistakes import explained
 from claw.config.schema import Config
+from claw.errors import ClawError, first_line
 from claw.exits import INTERRUPTED, as_command
 from claw.interrupts import polite_interrupts
+from claw.services.service import RESUMING
 from claw.sweeps.job import run_job
 from claw.sweeps.sweep import JobError, Opening
 from claw.tracking.console import say
+from claw.tracking.folder import RunFolder
+
+MAX_RESTARTS = 2  # from one checkpoint
 
 
 def train(config: Config) -> None:
-    started = time.monotonic()
     # These take seconds to import, so a mistake in the config is reported first.
+    started = time.monotonic()
     from claw.build import build
+    from claw.ranks.team import RankLostError
     from claw.report.write import write_report
 
-    with build(config, started=started) as loop, polite_interrupts() as stop_requested:
-        loop.run(stop_requested)
+    losses: Counter[int | None] = Counter()  # of a learner rank, since each checkpoint
+    while True:
+        try:
+            with build(config, started=started) as loop, polite_interrupts() as stop_requested:
+                loop.run(stop_requested)
+            break
+        except RankLostError as error:
+            losses[saved := max(RunFolder(Path(config.run_dir)).checkpoints.steps(), default=None)] += 1
+            if saved is None or losses[saved] > MAX_RESTARTS:
+                raise
+            say(f"Warning: {first_line(error).partition(RESUMING)[0]}\nThe run goes back to step {saved}.", "yellow")
+            started = time.monotonic()
     write_report([Path(config.run_dir)])
     say(f"Report: {Path(config.run_dir, 'report.html')}")
     if stop_requested():
         sys.exit(INTERRUPTED)
+    for command in config.experiment.then:
+        words = [word.replace("{run_dir}", config.run_dir) for word in shlex.split(command)]
+        say(f"\nclaw {shlex.join(words)}", "bold")
+        if subprocess.run([sys.executable, "-m", "claw", *words]).returncode:
+            raise ClawError(f"The run is finished, but `claw {shlex.join(words)}` failed.")
 
 
 @hydra.main(str(CONF), "config", version_base="1.3")
@@ -51,7 +75,7 @@ def main() -> None:
     register()
     Opening.opened.clear()
     with as_command(), explained():
-        with suppress(JobError):  # Hydra raises the first of them after the last job
+        with Opening.needed, suppress(JobError):  # Hydra raises the first of them after the last job
             launch()
         for sweep, experiment in Opening.opened:
             from claw.sweeps.conclusion import conclude

@@ -1,7 +1,6 @@
 """What can be done with a run's checkpoints: score one, or export it as a plain model."""
 
 import shlex
-import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from functools import reduce
@@ -10,60 +9,75 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
+from omegaconf import OmegaConf
 from peft import PeftModel
 
 from claw.build import open_source
 from claw.config.checks import flatten, unknown_key
-from claw.config.compose import compose, from_plain, to_plain
+from claw.config.compose import compose_raw, from_plain
 from claw.config.mistakes import explained
-from claw.config.schema import Config, EvalConfig, Split
+from claw.config.schema import Config, EvalConfig, Split, Tuning
 from claw.errors import ClawError
+from claw.model.files import load_model, open_up
 from claw.model.loading import load_template
-from claw.model.network import open_up
-from claw.records import episodes_of
-from claw.report.statistics import share
+from claw.records import Episode, episodes_of
+from claw.report import search, tables
+from claw.report.statistics import mean, share
+from claw.rewards.scorer import Needs
 from claw.sources.stage import Stage
-from claw.tracking.console import SPLIT_NAMES, say
-from claw.tracking.files import replacing
+from claw.tracking.console import SPLIT_NAMES, say, show_table
+from claw.tracking.files import fresh_folder, replacing
 from claw.tracking.folder import RunFolder
 from claw.tracking.measures import mean_measures
 
 
-def evaluate(run_dir: Path, checkpoint: str, changes: dict[str, Any]) -> None:
+def evaluate(run_dir: Path, checkpoint: str, best_of: int, groups: list[str], changes: dict[str, Any]) -> None:
     folder = RunFolder(run_dir)
-    config = _changed(folder.config(), changes)
+    config = _changed(folder.config(), groups, changes)
     if config.env.name == "chat":
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
     step = None if checkpoint == "base" else _find(folder, checkpoint)
+    who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
     with ExitStack() as stack:
-        stage = Stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        stage = Stage(config, stack)
+        if best_of > 1 and (stage.needs is Needs.next_state or config.env.name == "scripted_user"):
+            raise ClawError(
+                "best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL."
+            )
         source = open_source(stage)
         if step is not None:
-            stage.network.load_adapter(folder.checkpoints.path(step) / "adapter")
+            stage.network.load_weights(folder.checkpoints.weights(step))
         stage.publisher.publish(step or 0)
-        episodes = list(episodes_of(source.evaluate(step or 0)))
+        usual = source.evaluate(step or 0)
+        if best_of == 1:
+            return _show(list(episodes_of(usual)), who, tasks)
+        config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
+        table = search.compare(usual, source.evaluate(step or 0), f"{who}, on {len(usual)} {tasks}")
+    show_table(table.title, table.columns, table.rows)
+    return tables.write_csv(table, run_dir / "search.csv")
+
+
+def _show(episodes: list[Episode], who: str, tasks: str) -> None:
     solved = sum(episode.success for episode in episodes)
-    tasks = f"{solved} of {len(episodes)} {SPLIT_NAMES[config.eval.split]} tasks"
-    who = "The base model" if step is None else f"Step {step}"
-    say(f"{who}: success {share(solved, len(episodes))} ({tasks}; 95% Wilson interval)")
+    say(f"{who}: success {share(solved, len(episodes))} ({solved} of {len(episodes)} {tasks}; 95% Wilson interval)")
     for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
         say(f"{count} failed with {cause}, and count as unsolved.")
-    for name, value in mean_measures(episodes).items():
-        say(f"{name}: {value:.3f}")
+    for name in mean_measures(episodes):
+        say(f"{name}: {mean([episode.measures[name] for episode in episodes if name in episode.measures])}")
 
 
 def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
     folder = RunFolder(run_dir)
     config, step = from_plain(folder.config()), _find(folder, checkpoint)
-    target = (target or run_dir / f"model-step-{step}").absolute()
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise ClawError(f"{target} is not empty. Remove it, or choose another folder with to=FOLDER.")
+    target = fresh_folder(target or run_dir / f"model-step-{step}")
     tokenizer = load_template(config.model).tokenizer
     # In bf16 a small update would round away.
-    base = transformers.AutoModelForCausalLM.from_pretrained(config.model.path, dtype=torch.float32)
-    merged = PeftModel.from_pretrained(base, folder.checkpoints.path(step) / "adapter").merge_and_unload()
+    weights = folder.checkpoints.weights(step)
+    if config.model.tuning is Tuning.full:
+        merged = load_model(str(weights), torch.float32)
+    else:
+        merged = PeftModel.from_pretrained(load_model(config.model.path, torch.float32), weights).merge_and_unload()
     with replacing(target) as draft:
         merged.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
@@ -93,13 +107,13 @@ def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
         )
 
 
-def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> Config:
+def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
     """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
-    groups = {key: changes.pop(key) for key in ("engine", "hardware") if isinstance(changes.get(key), str)}
-    groups = {"engine": "transformers"} | groups
+    groups = {"engine": "transformers"} | dict(choice.split("=", 1) for choice in choices)
     with explained():
-        chosen = to_plain(compose([f"{group}={option}" for group, option in groups.items()]))
-    stored |= {group: chosen[group] for group in groups}
+        chosen = compose_raw([f"{group}={option}" for group, option in groups.items()])
+    stored |= {group: OmegaConf.to_container(chosen[group], resolve=True, enum_to_str=True) for group in groups}
+    stored["hardware"] |= {} if "hardware" in groups else {"learners": 0, "cluster": None}
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
     known = [key for key, _ in flatten(stored)]
     for key, value in flatten(changes):

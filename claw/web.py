@@ -1,26 +1,83 @@
-"""What claw's own servers share: who may ask, and running in the background."""
+"""What claw's own servers share: who may ask and how much, reading a body, and running in the background."""
 
 import hmac
 import ipaddress
+import json
 import logging
 import os
 import threading
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from flask import Flask, abort, request
+from flask import Flask, abort, g, request
+from pydantic import BaseModel, ValidationError
 from waitress import wasyncore
 from waitress.server import create_server
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import Unauthorized
+from werkzeug.exceptions import HTTPException, TooManyRequests, Unauthorized
 
 from claw.errors import ClawError
-from claw.services import listen
+from claw.services.child import listen
+from claw.services.service import KEY_VARIABLE
 
-KEY_VARIABLE = "CLAW_API_KEY"  # not a setting, since settings are stored and sent to W&B
 OPEN_ROUTES = ("/health", "/healthz")
 SPARE_THREADS = 8
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def read_body(shape: type[Shape]) -> Shape:
+    """A field that is null counts as left out."""
+    try:
+        given = {name: value for name, value in json.loads(request.get_data() or "{}").items() if value is not None}
+        # JavaScript cuts strings inside an emoji, and the half that is left cannot be tokenised or stored.
+        return shape.model_validate_json(json.dumps(given, ensure_ascii=False).encode(errors="replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or None
+        raise ApiError(400, f"{place or 'The body'}: {first['msg']}.", "invalid_value", place) from error
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise ApiError(400, "The body must be a JSON object.", "invalid_json") from error
+
+
+def json_app(name: str, body_bytes: int, requests: int) -> Flask:
+    """A guarded app with these limits, whose every refusal is {"error": message}."""
+    app, places = Flask(name), threading.Semaphore(requests)
+    app.config["MAX_CONTENT_LENGTH"] = body_bytes
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+    guard(app)
+
+    @app.before_request
+    def take_place() -> None:
+        if request.path not in OPEN_ROUTES:
+            if not places.acquire(blocking=False):
+                raise TooManyRequests(f"{requests} requests are under way. Try again soon.", retry_after=1)
+            g.placed = True
+
+    @app.teardown_request
+    def leave(_: BaseException | None) -> None:
+        if g.pop("placed", False):
+            places.release()
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> tuple[dict[str, Any], int, list[tuple[str, str]]]:
+        return {"error": error.description}, error.code or 500, headers_of(error)
+
+    app.register_error_handler(ApiError, lambda error: ({"error": str(error)}, error.status))
+    return app
+
+
+def headers_of(error: HTTPException) -> list[tuple[str, str]]:
+    return [pair for pair in error.get_headers() if pair[0] != "Content-Type"]
 
 
 def api_key() -> str | None:

@@ -63,11 +63,6 @@ def chat_arguments(model_path, run_dir):
     ]
 
 
-def tiny_views():
-    """In a tiny tokenizer, most words begin with the same token."""
-    return [f"reward.labels.views.{view}.words=[up,left,down]" for view in ("conversation", "message")]
-
-
 def user(text):
     return {"role": "user", "content": text}
 

@@ -1,16 +1,20 @@
 import os
 import subprocess
+import sys
 import threading
+from collections import deque
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 import torch
+from flask import Flask, request
 from hypothesis import settings
 from werkzeug.serving import make_server
 
 import tiny
 from chatting import BY_WORDS, Running, chat_arguments
+from claw import cli
 from claw.build import build
 from claw.config.compose import compose
 from claw.tracking.console import show_logs
@@ -103,3 +107,50 @@ def chat(model_path, tmp_path):
             return stack.enter_context(closing(running))
 
         yield start
+
+
+@pytest.fixture
+def serving():
+    """Serves a Flask app in this process, and gives its URL."""
+    with ExitStack() as stack:
+
+        def serve(app):
+            server = make_server("127.0.0.1", 0, app, threaded=True)
+            threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+            stack.callback(server.shutdown)
+            return f"http://127.0.0.1:{server.port}"
+
+        yield serve
+
+
+@pytest.fixture
+def remote(monkeypatch, serving):
+    """A judge that gives the answers in its script, and then the last of them for good. A function gets the prompt."""
+    monkeypatch.setattr("claw.rewards.models.FIRST_WAIT_S", 0)
+    app, over = Flask(__name__), threading.Event()
+    app.script, app.asked = deque(), []
+    app.get("/v1/models")(lambda: {"data": [{"id": "listed"}]})
+
+    @app.post("/v1/chat/completions")
+    def answer():
+        app.asked.append(request.json | {"key": request.headers.get("Authorization")})
+        text = app.script.popleft() if len(app.script) > 1 else app.script[0]
+        text = text(request.json["messages"][-1]["content"]) if callable(text) else text
+        if text == "hang":
+            over.wait(30)
+        return ({}, text) if isinstance(text, int) else {"choices": [{"message": {"content": text}}]}
+
+    app.url = f"reward.url={serving(app)}"
+    yield app
+    over.set()
+
+
+@pytest.fixture
+def claw(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["claw", *arguments])
+        cli.main()
+
+    return call

@@ -8,9 +8,9 @@ import threading
 import pytest
 
 import tiny
-from chatting import tiny_views, BY_WORDS, Client, chat_arguments, eventually, user
+from chatting import BY_WORDS, Client, chat_arguments, eventually, user
 from claw.chat.remote import command
-from claw.config.chat import RemoteConfig
+from claw.config.commands import RemoteConfig
 from claw.errors import ClawError
 from claw.learn.learner import Learner
 from claw.report.write import write_report
@@ -19,7 +19,7 @@ from claw.tracking.folder import RunFolder
 from claw.users.prompts import TOPICS
 from claw.users.scripts import USERS
 
-ALWAYS_BAD = "reward.labels.examples=[]", *tiny_views(), "+reward.labels.biases.bad=99", "reward.labels.biases_for=null"
+ALWAYS_BAD = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={no: -1}"
 
 
 def fingerprint(claw):
@@ -258,6 +258,7 @@ def test_the_users_rules_and_topics():
     assert [[user.likes(reply) for reply in replies] for user in USERS.values()] == [
         [False, False, False, True, True],
         [True, True, False, True, False],
+        [False, False, False, False, True],
         [False, False, False, False, True],
     ]
     topics = [topic.strip() for listed in TOPICS.values() for topic in listed.split(",")]

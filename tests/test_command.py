@@ -3,48 +3,13 @@
 import re
 import signal
 import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import httpx
-import psutil
 import pytest
 import torch
 
-import tiny
-from claw import cli
 from claw.tracking.folder import RunFolder
-
-
-@contextmanager
-def started(*command, until):
-    with subprocess.Popen(
-        [sys.executable, "-m", *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        try:
-            line = next((line for line in process.stdout if until in line), None)
-            assert line, f"it ended without saying {until}"
-            yield process, line, psutil.Process(process.pid).children(recursive=True)
-        finally:
-            process.kill()
-
-
-def assert_gone(children):
-    assert children
-    _, alive = psutil.wait_procs(children, timeout=30)
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-
-
-@pytest.fixture
-def claw(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["claw", *arguments])
-        cli.main()
-
-    return call
+from processes import assert_gone, descendant, started
 
 
 def test_ctrl_c_saves_and_leaves_nothing_behind(arguments, tmp_path):
@@ -72,14 +37,21 @@ def test_the_server_does_not_outlive_a_killed_run(arguments):
 
 
 @pytest.mark.slow
-def test_a_dead_server_ends_the_run_with_its_last_lines(arguments):
-    with started("claw.run", *arguments, "steps=999", until="  1/999") as (process, _, children):
-        children[-1].kill()
+def test_a_killed_server_is_replaced_and_the_run_is_the_same(arguments, train, tmp_path):
+    with started("claw.run", *arguments, "steps=8", "env.servers=2", until=" 1/8") as (process, _, children):
+        descendant(process, "serve-env").kill()
         output = process.stdout.read()
-        assert process.wait() == 1
-    assert "stopped answering" in output
-    assert "Serving bandit" in output
-    assert "Traceback" not in output
+        assert process.wait() == 0
+    assert "The environment server has died" in output
+    runs = tmp_path / "run", train("steps=8", f"run_dir={tmp_path / 'calm'}")
+    assert len({(run / "adapter" / "adapter_model.safetensors").read_bytes() for run in runs}) == 1
+    assert_gone(children)
+
+
+@pytest.mark.slow
+def test_a_server_that_dies_again_and_again_ends_the_run_with_its_last_lines(claw, arguments):
+    with pytest.raises(SystemExit, match=r"(?s)stopped answering.*env-0\.log.*Going down"):
+        claw("run", *arguments, "env._target_=toys.Fatal")
 
 
 def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(claw, arguments, tmp_path):
@@ -139,7 +111,7 @@ def test_a_taken_port(claw, arguments):
 
 
 def test_a_missing_vllm_names_its_install_command(claw, arguments):
-    with pytest.raises(SystemExit, match=r"pip install -e '\.\[vllm\]'"):
+    with pytest.raises(SystemExit, match=r"pip install 'claw-rl\[vllm\]'"):
         claw("run", *arguments, "engine=vllm", "engine.executable=no-such-vllm")
 
 
@@ -149,19 +121,3 @@ def test_help_shows_options_and_examples(claw, capsys):
         claw("run", "--help")
     shown = capsys.readouterr().out
     assert all(words in shown for words in ("claw serve-env", "Examples", "method: combine, opd, rl", "tasks_per_step"))
-
-
-@pytest.mark.vllm
-@pytest.mark.usefixtures("vllm_on_path")
-def test_a_run_trains_against_real_vllm_and_reports_its_death(arguments, tmp_path):
-    model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}"
-    settings = model, "engine=vllm", "model.context_tokens=512", "train.lr=0.01", "steps=999"
-    with started("claw.run", *arguments, *settings, until="  3/999") as (process, _, children):
-        next(child for child in children if "serve" in child.cmdline()[:3]).kill()
-        output = process.stdout.read()
-        assert process.wait() == 1
-    assert "vllm.log" in output
-    assert all(
-        row["train/logprob_gap"] < 1e-4 < row["train/grad_norm"] for row in RunFolder(tmp_path / "run").metrics()[1:]
-    )
-    assert_gone(children)

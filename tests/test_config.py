@@ -9,6 +9,7 @@ from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
 OPTIONS += sorted(f"experiment={name}" for name in experiments())
 REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
+REQUIRED |= {"reward=function": ["reward.function=a.b"]}
 
 
 @pytest.mark.parametrize("option", OPTIONS)

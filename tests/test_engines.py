@@ -6,10 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import httpx
+import psutil
 import pytest
 import torch
+import transformers
 
 import tiny
+from chatting import eventually
 from claw.config.checks import locate
 from claw.config.compose import compose
 from claw.config.schema import SamplingConfig
@@ -18,21 +22,23 @@ from claw.model.loading import load_template
 from claw.policy.engine import BASE, Request
 from claw.policy.policy import Call, Policy
 from claw.policy.publisher import Publisher
+from claw.services.placement import ThisMachine
 
 HELLO = [{"role": "user", "content": "hello"}]
 PROBE = (5, 6, 7, 8, 9, 10)
 
 
 class Rig:
-    def __init__(self, folder, engine):
+    def __init__(self, folder, engine, tuning="lora"):
         self.folder = folder
         self.path = tiny.make_model(
             folder / "model", head_dim=64
         )  # the head size that vLLM's CPU kernels are built for
         self.settings = ["hardware=cpu", f"engine={engine}", f"model.path={self.path}", "model.context_tokens=512"]
-        config = compose(self.settings)
-        self.network, self.template = tiny.network_of(self.path, context_tokens=512), load_template(config.model)
-        self.engine = locate(config.engine._target_)(config, self.network, folder)
+        config = compose([*self.settings, f"model.tuning={tuning}"])
+        self.network = tiny.network_of(self.path, context_tokens=512, tuning=config.model.tuning)
+        self.template = load_template(config.model)
+        self.engine = locate(config.engine._target_)(config, self.network, ThisMachine(folder))
         self.policy = Policy(self.engine, self.template, 512)
 
     def serve(self, version):
@@ -47,11 +53,15 @@ class Rig:
             )
 
 
-@pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+KINDS = ["transformers lora", "transformers full"]
+KINDS += [pytest.param(f"vllm {tuning}", marks=pytest.mark.vllm) for tuning in ("lora", "full")]
+
+
+@pytest.fixture(scope="module", params=KINDS)
 def started_rig(request, tmp_path_factory):
-    if request.param == "vllm":
+    if "vllm" in request.param:
         request.getfixturevalue("vllm_on_path")
-    rig = Rig(tmp_path_factory.mktemp(request.param), request.param)
+    rig = Rig(tmp_path_factory.mktemp("rig"), *request.param.split())
     with closing(rig.engine):
         yield rig
 
@@ -60,6 +70,15 @@ def started_rig(request, tmp_path_factory):
 def rig(started_rig):
     started_rig.serve(1)
     return started_rig
+
+
+def skipping(monkeypatch, rig, route):
+    """vLLM is never sent this route, and the engine hears that it went well."""
+    service = rig.engine._replicas[0].service
+    post = service.post_once
+    monkeypatch.setattr(
+        service, "post_once", lambda to, *a, **k: httpx.Response(200) if to == route else post(to, *a, **k)
+    )
 
 
 @pytest.mark.parametrize("temperature", [0, 0.6, 1, 1.3])
@@ -103,6 +122,14 @@ def test_a_new_version_does_not_use_the_old_ones_cache(rig):
     rig.assert_ratio_is_one((request.prompt_ids, after))
 
 
+def test_whole_weights_would_meet_a_stale_cache_without_its_reset(rig, monkeypatch):
+    if rig.engine.keeps_versions:
+        pytest.skip("each version has a cache of its own")
+    skipping(monkeypatch, rig, "/reset_prefix_cache")
+    with pytest.raises(AssertionError):
+        test_a_new_version_does_not_use_the_old_ones_cache(rig)
+
+
 def test_choices_that_share_tokens_or_contain_each_other(rig):
     choices = ("left", "left or right", "left or up", "down")
     turns = rig.policy.reply(
@@ -129,7 +156,10 @@ def test_an_engine_that_keeps_its_old_weights_stops_the_run(rig, monkeypatch):
         tiny.disturb(rig.network, 0.01, seed=version)
         publisher.publish(version)
     generate = rig.engine.generate
-    monkeypatch.setattr(rig.engine, "generate", lambda requests: generate([replace(r, version=7) for r in requests]))
+    if rig.engine.keeps_versions:
+        monkeypatch.setattr(rig.engine, "generate", lambda asked: generate([replace(r, version=7) for r in asked]))
+    else:
+        skipping(monkeypatch, rig, "/collective_rpc")
     tiny.disturb(rig.network, 0.01, seed=8)
     with pytest.raises(ClawError, match=r"version 8.*version 7"):
         publisher.publish(8)
@@ -154,7 +184,7 @@ def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
     roomy = rig.engine.generate(requests)
     config = compose(rig.settings)
     config.engine = replace(config.engine, max_parallel_replies=3, cache_tokens=20)
-    rig.engine = type(rig.engine)(config, rig.network, tmp_path)
+    rig.engine = type(rig.engine)(config, rig.network)
     rig.serve(1)
     cramped = rig.engine.generate(requests)
     assert [completion.ids for completion in cramped] == [completion.ids for completion in roomy]
@@ -176,23 +206,26 @@ def test_a_reply_under_way_keeps_its_version_while_the_learner_moves_on(rig):
         reply = threads.submit(rig.engine.generate, [request])
         assert started.wait(60)
         tiny.disturb(rig.network, seed=3)
-        rig.serve(2)
+        swapped = threads.submit(rig.serve, 2)
+        eventually(lambda: swapped.done() or getattr(rig.engine, "_swapping", False))
         go_on.set()
+    swapped.result()
     (completion,) = reply.result()
     assert (completion.version, len(completion.ids)) == (1, 8)
     assert completion.logprobs == pytest.approx(tiny.stock_sampled(before, (5, 6), completion).tolist(), abs=2e-4)
 
 
 def test_a_listener_hears_the_base_models_likeliest_tokens_and_can_end_the_reply(rig):
+    if not rig.engine.keeps_versions:
+        pytest.skip("it holds one model")
     heard = []
     request = Request(
         (5, 6), 0.7, 50, 0, version=BASE, alternatives=3, listener=lambda t: heard.append(t) or len(heard) == 4
     )
     (completion,) = rig.engine.generate([request])
     assert tuple(token.id for token in heard) == completion.ids
-    stock = tiny.stock_copy(rig.network, rig.path, rig.folder / "stock")
-    with stock.disable_adapter():
-        expected = tiny.stock_logprobs(stock, (5, 6), completion).topk(3)
+    stock = transformers.AutoModelForCausalLM.from_pretrained(rig.path)
+    expected = tiny.stock_logprobs(stock, (5, 6), completion).topk(3)
     assert [[id_ for id_, _ in token.alternatives] for token in heard] == expected.indices.tolist()
     assert [p for token in heard for _, p in token.alternatives] == pytest.approx(
         expected.values.flatten().tolist(), abs=2e-4
@@ -206,3 +239,20 @@ def test_top_k_and_top_p_leave_only_the_likeliest(rig):
     for limit in ({"top_k": 2}, {"top_p": torch.tensor(chance).exp().item() + 1e-4}):
         completions = rig.engine.generate([Request((5, 6), 1.0, 1, seed, **limit) for seed in range(40)])
         assert {completion.ids[0] for completion in completions} == {first, second}
+
+
+def test_a_reply_goes_on_from_where_it_was_when_its_server_is_killed(rig):
+    if not hasattr(rig.engine, "_replicas"):
+        pytest.skip("it has no server")
+    heard, server = [], rig.engine._replicas[0].service.process
+
+    def listener(token):
+        heard.append(token.id)
+        if len(heard) == 3:
+            for process in psutil.Process(server._child.process.pid).children(recursive=True):
+                process.kill()
+
+    (completion,) = rig.engine.generate([Request((5, 6), 1.0, 200, 0, listener=listener)])
+    assert rig.engine._replicas[0].service.process is not server
+    assert (completion.ids, len(heard)) == (tuple(heard), 200)
+    rig.assert_ratio_is_one(((5, 6), completion))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import toys
-from claw.config.schema import ServerConfig
+from claw.config.commands import ServerConfig
 from claw.envs.server import serve
 from claw.errors import ClawError
 

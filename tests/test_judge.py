@@ -1,19 +1,16 @@
 import subprocess
 import sys
-import threading
-from collections import deque
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from flask import Flask, request
 from hypothesis import given
 from hypothesis import strategies as st
-from werkzeug.serving import make_server
+from safetensors.torch import save_file
 
 import tiny
-from chatting import eventually, tiny_views, user
+from chatting import eventually, user
 from claw.errors import ClawError
 from claw.records import turns_of
 from claw.rewards.cases import Case, JudgeError, Ruling
@@ -21,30 +18,6 @@ from claw.rewards.votes import read_vote, tally
 
 CASE = Case("How far?", "3 miles", "user", "wrong, use {metric}")
 QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=0.5"
-
-
-@pytest.fixture
-def remote(monkeypatch):
-    """A judge that gives the answers in its script, and then the last of them for good."""
-    monkeypatch.setattr("claw.rewards.votes.FIRST_WAIT_S", 0)
-    app, over = Flask(__name__), threading.Event()
-    app.script, app.asked = deque(), []
-    app.get("/v1/models")(lambda: {"data": [{"id": "listed"}]})
-
-    @app.post("/v1/chat/completions")
-    def answer():
-        app.asked.append(request.json | {"key": request.headers.get("Authorization")})
-        text = app.script.popleft() if len(app.script) > 1 else app.script[0]
-        if text == "hang":
-            over.wait(30)
-        return ({}, text) if isinstance(text, int) else {"choices": [{"message": {"content": text}}]}
-
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    app.url = f"reward.url=http://127.0.0.1:{server.port}"
-    yield app
-    over.set()
-    server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -123,23 +96,35 @@ def test_it_judges_a_game_too_and_leaves_the_outcome_to_the_game(open_loop, remo
 
 
 def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loop, model_path):
-    labels = "reward.labels.examples=[]", *tiny_views(), f"reward.labels.biases_for={model_path}"
-    loop = open_loop("reward=judge", f"reward.model={model_path}", *labels)
+    labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1,down:0}"
+    loop = open_loop("reward=judge", f"reward.model={model_path}", "reward.labels.case='{next_state}'", *labels)
     tiny.disturb(loop.learner.network)
     loop.publisher.publish(1)
     loop.publisher.serve(1)
     judge, template = loop.source._scorer, loop.learner.template
-    base, logits = transformers.AutoModelForCausalLM.from_pretrained(model_path), 0
-    for view in judge.labels.views.values():
-        messages = [{"role": "system", "content": view.instructions}, user(CASE.fill(view.case))]
-        logits += base(torch.tensor([template.prompt_ids(messages, view.prefill)])).logits[0, -1] / 2
-    logits = logits[[template.encode(f" {word}")[0] for word in ("up", "left", "down")]]
-    chances = (logits + torch.tensor([judge.labels.biases["good"], 0, judge.labels.biases["neutral"]])).softmax(0)
-    likeliest = (1, -1, 0)[chances.argmax()]
-    for sure, verdict in ((chances.max() - 1e-3, likeliest), (chances.max() + 1e-3, 0)):
+    messages = [{"role": "system", "content": judge.labels.instructions}, user(CASE.next_state)]
+    logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
+        torch.tensor([template.prompt_ids(messages, judge.labels.prefill)])
+    ).logits
+    logits = logits[0, -1, [template.encode(f" {label}")[0] for label in ("up", "left", "down")]]
+    chances = logits.softmax(0).tolist()
+    likeliest = (1, -1, 0)[chances.index(max(chances))]
+    for sure, verdict in ((max(chances) - 1e-4, likeliest), (max(chances) + 1e-4, 0)):
         judge.labels.min_probability = sure
         assert judge.rule([CASE]) == [Ruling(verdict, [likeliest], CASE.next_state if verdict < 0 else None)]
     assert isinstance(judge.rule([CASE._replace(next_state="z" * 3000)])[0], JudgeError)
+
+
+def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, tmp_path):
+    labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1}"
+    settings, head = ("reward=judge", f"reward.model={model_path}", *labels), tmp_path / "head.safetensors"
+    identity = open_loop(*settings).source._scorer.reader.identity
+    for bias, verdict in (([9.0, 0], 1), ([0, 9.0], -1)):
+        save_file({"weight": torch.zeros(2, 32), "bias": torch.tensor(bias)}, head, identity)
+        fitted = *settings, f"reward.labels.head={head}", f"run_dir={tmp_path / str(verdict)}"
+        assert open_loop(*fitted).source._scorer.rule([CASE])[0].verdict == verdict
+    with pytest.raises(ClawError, match="another model or prompt"):
+        open_loop(*fitted, "reward.labels.instructions=Other", f"run_dir={tmp_path / 'other'}")
 
 
 @pytest.mark.parametrize(
@@ -152,9 +137,9 @@ def test_a_mistaken_judge_is_found_at_the_start(open_loop, remote, setting, word
 
 
 @pytest.mark.slow
-def test_the_default_judge_still_reads_its_development_set():
+def test_the_default_judge_still_has_its_head_and_reads_its_development_set():
     scripts = Path(__file__).parents[1] / "scripts"
-    code = "from judge_check.__main__ import check; print(*check('development', ['hardware=cpu'], 72))"
+    code = "from judge_check.__main__ import check; print(*check('development', ['hardware=cpu'], 40))"
     said = subprocess.run([sys.executable, "-c", code], cwd=scripts, check=True, stdout=subprocess.PIPE, text=True)
     right, neutral = map(float, said.stdout.split()[-2:])
-    assert (right >= 0.85, neutral >= 0.7) == (True, True)
+    assert (right >= 0.95, neutral >= 0.95) == (True, True)

@@ -1,16 +1,20 @@
 """The learner's gradients against the formulas, written out on stock transformers."""
 
+import math
 from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 
 import tiny
-from claw.config.schema import Distillation, MethodConfig, ModelConfig, TrainConfig
+from claw.config.schema import Distillation, MethodConfig, ModelConfig, TrainConfig, Tuning
 from claw.errors import ClawError
 from claw.learn.learner import Learner
 from claw.learn.optimizers import Muon, learning_rate
+from claw.learn.trainer import LocalTrainer
 from claw.model.loading import load_template
+from claw.model.tree_trunk import Chunk
 from claw.records import Completion, Turn
 
 METHODS = {
@@ -28,9 +32,10 @@ def template(model_path):
 
 @pytest.fixture
 def make_learner(model_path, template):
-    def make(chunk_tokens=1024, trained=True, teacher=None, **method):
-        network = tiny.network_of(model_path, chunk_tokens, trained)
-        return Learner(network, template, MethodConfig("test", **method), TrainConfig(), teacher)
+    def make(chunk_tokens=1024, trained=True, teacher=None, model=None, **method):
+        network = tiny.network_of(model_path, chunk_tokens, trained, **model or {})
+        method, train = MethodConfig("test", **method), TrainConfig()
+        return Learner(network, template, method, train, LocalTrainer(network, method, train, teacher))
 
     return make
 
@@ -60,12 +65,12 @@ def gradient(learner, turns):
     return tiny.take_gradient(learner.network.model)
 
 
-def reference_loss(stock, template, turn, method):
+def reference_loss(stock, original, template, turn, method):
     """A turn's summed loss, a token at a time, in probabilities."""
     hinted = template.prompt_ids([{"role": "user", "content": f"hello\nHint: {turn.hint}"}])
-    with torch.no_grad(), stock.disable_adapter():
+    with torch.no_grad():
         teacher, base = (
-            tiny.stock_logprobs(stock, ids, turn.completion).double().exp() for ids in (hinted, turn.prompt_ids)
+            tiny.stock_logprobs(original, ids, turn.completion).double().exp() for ids in (hinted, turn.prompt_ids)
         )
     student = tiny.stock_logprobs(stock, turn.prompt_ids, turn.completion).double().exp()
     total = 0
@@ -85,13 +90,14 @@ def reference_loss(stock, template, turn, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("chunk_tokens", [16, 1024])
+@pytest.mark.parametrize(("chunk_tokens", "tuning"), [(16, Tuning.lora), (1024, Tuning.lora), (16, Tuning.full)])
 def test_the_gradient_is_the_formula_in_any_number_of_micro_batches(
-    make_learner, four_cases, template, model_path, tmp_path, method, chunk_tokens
+    make_learner, four_cases, template, model_path, tmp_path, method, chunk_tokens, tuning
 ):
-    learner = make_learner(chunk_tokens, **METHODS[method])
+    learner = make_learner(chunk_tokens, model={"tuning": tuning}, **METHODS[method])
+    original = transformers.AutoModelForCausalLM.from_pretrained(model_path)
     stock = tiny.stock_copy(learner.network, model_path, tmp_path)
-    expected = sum(reference_loss(stock, template, turn, learner.method) for turn in four_cases) / 56
+    expected = sum(reference_loss(stock, original, template, turn, learner.method) for turn in four_cases) / 56
     expected.backward()
     assert learner.backward(four_cases)["train/loss"] == pytest.approx(expected.item(), abs=1e-5)
     tiny.assert_same_gradient(tiny.take_gradient(learner.network.model), tiny.take_gradient(stock))
@@ -146,9 +152,9 @@ def test_another_model_can_teach(make_learner, make_turn, template, model_path, 
 def test_a_step_without_signal_leaves_the_weights_alone(make_learner, make_turn):
     learner = make_learner()
     learner.update([make_turn((5,), -1.0)], 1)  # gives the optimiser momentum
-    before = [parameter.clone() for parameter in learner.parameters]
+    before = [parameter.clone() for parameter in learner.network.trainable()]
     metrics = learner.update([make_turn((5,))], 2)
-    assert all(map(torch.equal, before, learner.parameters))
+    assert all(map(torch.equal, before, learner.network.trainable()))
     assert metrics["train/grad_norm"] == 0
     assert "train/logprob_gap" in metrics
 
@@ -157,7 +163,7 @@ def test_a_gradient_that_is_not_finite_is_not_applied(make_learner, make_turn):
     learner = make_learner()
     with pytest.raises(ClawError, match="not finite"):
         learner.update([make_turn((5,), -float("inf"))], 1)
-    assert all(parameter.isfinite().all() for parameter in learner.parameters)
+    assert all(parameter.isfinite().all() for parameter in learner.network.trainable())
 
 
 def test_muon_matches_torchs_own():
@@ -181,8 +187,56 @@ def test_the_schedule_has_its_own_horizon():
 
 
 def test_an_adapter_whose_names_match_no_layer_is_refused(model_path, tmp_path):
-    tiny.network_of(tiny.make_model(tmp_path, "bloom")).save_adapter(tmp_path / "adapter")
+    tiny.network_of(tiny.make_model(tmp_path, "bloom")).save_weights(tmp_path / "adapter")
     with pytest.raises(ClawError, match="does not fit"):
-        tiny.network_of(model_path).load_adapter(tmp_path / "adapter")
+        tiny.network_of(model_path).load_weights(tmp_path / "adapter")
     with pytest.raises(ClawError, match="lora_layers"):
         tiny.network_of(model_path, lora_layers=["nothing"])
+
+
+def test_an_old_sample_is_weighed_by_its_ratio_in_distillation_too(make_learner, make_turn):
+    learner = make_learner(**METHODS["sampled_token"])
+    turn = make_turn((5,), hint="go")
+    now = learner.network.sampled_logprobs([(turn.prompt_ids, turn.completion)]).item()
+    fresh = gradient(learner, [turn])
+    for shift, weight in ((1.0, math.exp(-1)), (-1.0, 1.28)):
+        learner.backward([make_turn((5,), hint="go", logprob=now + shift)], version=1)
+        tiny.assert_same_gradient(tiny.take_gradient(learner.network.model), weight * fresh)
+
+
+def test_out_of_memory_it_starts_again_with_smaller_micro_batches(make_learner, four_cases, monkeypatch, said):
+    learner = make_learner(64, **METHODS["everything"])
+    expected, backward = gradient(learner, four_cases), Chunk.backward
+
+    def cramped(chunk, *arguments):
+        backward(chunk, *arguments)  # so that there is half a gradient to throw away
+        if learner.network.trunk.chunk_tokens > room:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Chunk, "backward", cramped)
+    room = 16
+    tiny.assert_same_gradient(gradient(learner, four_cases), expected)
+    assert "micro_batch_tokens=16" in said()
+    room = 0
+    with pytest.raises(ClawError, match="out of memory"):
+        learner.backward(four_cases)
+
+
+def test_updates_too_small_for_bf16_add_up_and_survive_a_checkpoint(make_learner, make_turn, tmp_path):
+    def make():
+        learner = make_learner(trained=False, model={"tuning": Tuning.full, "dtype": "bfloat16"}, opd_weight=0)
+        learner.train.lr = 2e-4  # a tenth of the spacing of the weights that start at 1
+        return learner
+
+    def norms_after(learner, steps):
+        for step in steps:
+            learner.update([make_turn((5, 6), -1.0)], step)
+        return learner.network.model.model.norm.weight.detach().clone()
+
+    straight, resumed = make(), make()
+    assert (norms_after(straight, range(1, 6)) == 1).all()
+    straight.save(tmp_path)
+    resumed.load(tmp_path)
+    later = norms_after(straight, range(6, 16))
+    assert (later != 1).any()
+    assert torch.equal(later, norms_after(resumed, range(6, 16)))

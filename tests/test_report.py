@@ -198,19 +198,20 @@ def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
         assert "of the run's 100000" in page.inner_text("#count")
 
 
-def test_eval_repeats_the_runs_own_scores(train, said):
+def test_eval_repeats_the_runs_own_scores(train, claw, said):
     folder = RunFolder(train("eval.episodes=22", "train.lr=0.05"))
     for checkpoint, row in (("base", folder.metrics()[0]), ("final", folder.metrics()[-1])):
         said()
-        trained.evaluate(folder.path, checkpoint, {})
+        claw("eval", str(folder.path), f"checkpoint={checkpoint}")
         assert f"success {statistics.share(round(22 * row['eval/success']), 22)}" in said()
-    with pytest.raises(ClawError, match="It has: final, best"):
-        trained.evaluate(folder.path, "77", {})
-    with pytest.raises(ClawError, match=r"Did you mean eval\.episodes"):
-        trained.evaluate(folder.path, "final", {"eval": {"episode": 3}})
-    for wider in ({"split": "validation"}, {"held_out_share": 0.4}):
-        with pytest.raises(ClawError, match="trained on some"):
-            trained.evaluate(folder.path, "final", {"eval": wider, "hardware": "cpu"})
+    for mistake, words in [
+        ("checkpoint=77", "It has: final, best"),
+        ("eval.episode=3", r"Did you mean eval\.episodes"),
+        ("eval.split=validation", "trained on some"),
+        ("eval.held_out_share=0.4", "trained on some"),
+    ]:
+        with pytest.raises(SystemExit, match=words):
+            claw("eval", str(folder.path), "hardware=cpu", mistake)
 
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):

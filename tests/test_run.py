@@ -83,7 +83,7 @@ def test_a_crash_while_saving_leaves_the_last_checkpoint_and_an_honest_status(tr
     folder = RunFolder(train("steps=1"))
 
     def save_half(learner, path):
-        learner.network.save_adapter(path / "adapter")
+        learner.network.save_weights(path / "adapter")
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(Learner, "save", save_half)
@@ -154,3 +154,16 @@ def test_a_resume_mends_the_adapter_and_fills_in_newer_keys(train):
     folder.write_config(older)
     shutil.rmtree(folder.adapter)
     assert weights(train()) == before
+
+
+def test_a_whole_model_trains_resumes_and_is_a_plain_model(train, claw, env_url, tmp_path, said):
+    full = "model.tuning=full", "method.kl_weight=0.1"
+    straight = train(*full, "steps=3", f"run_dir={tmp_path / 'straight'}")
+    train(*full)
+    resumed = train(*full, "steps=3")
+    assert len({(run / "model" / "model.safetensors").read_bytes() for run in (straight, resumed)}) == 1
+    assert all(row["train/logprob_gap"] < 1e-5 < row["train/grad_norm"] for row in RunFolder(resumed).metrics()[1:])
+    claw("eval", str(resumed), f"env.url={env_url}")
+    assert f"Step 3: success {RunFolder(resumed).metrics()[-1]['eval/success']:.2f}" in said()
+    claw("export", str(resumed))
+    assert train(f"model.path={resumed / 'model'}", f"run_dir={tmp_path / 'on'}", "steps=0").exists()

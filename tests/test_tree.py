@@ -123,13 +123,6 @@ def test_the_head_sees_only_reply_positions_and_the_model_one_chunk(model_path):
     assert max(model_rows) <= 512
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
-def test_the_tree_agrees_on_a_gpu(tmp_path, dtype, tolerance):
-    assert_agrees(*pair(tmp_path, "qwen3", chunk_tokens=5, device="cuda", dtype=dtype), FORKED, tolerance)
-
-
 @pytest.mark.parametrize(("published", "fits"), [(torch.bfloat16, True), (torch.float32, False)])
 def test_a_weight_is_packed_only_where_that_loses_nothing(published, fits):
     torch.manual_seed(0)

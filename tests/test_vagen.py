@@ -2,14 +2,16 @@
 
 import base64
 import io
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.optimize import linear_sum_assignment
 
 import toys
-from claw.envs.vagen import VagenFrozenLake, VagenSokoban, replies
+from claw.envs.vagen import VagenFrozenLake, VagenSokoban, replies, states
 from claw.envs.vagen.tagged import RenderMode
 from claw.errors import ClawError
 
@@ -123,3 +125,49 @@ def test_any_reply_can_be_read(text):
 def test_a_run_refuses_pictures(open_loop):
     with pytest.raises(ClawError, match="render_mode=text"):
         open_loop("env=vagen_frozenlake", "env.render_mode=vision")
+
+
+@pytest.mark.parametrize(
+    ("style", "seen", "foreseen", "parts"),
+    [
+        (
+            "",
+            "The goal is below and to the right of me, and a hole is just below me.",
+            "The goal is to my right and down. I am above and right of a hole.",
+            (1, 1),
+        ),
+        ("", "The goal is below me.", "The goal is above me to the left.", (0.35, 0)),
+        ("", "The goal is down right. A hole is below. A hole is above. A hole is left.", "Who knows?", (0.85, 0)),
+        ("_symbolic", "P___\nO__G", "P _ _ _\nO _ _ G", (1, 0.85)),
+        ("_structured", "{player: (0, 0), goal: (1, 3), holes: [(1, 0)]}", "{goal: (1, 3)}", (1, 0)),
+    ],
+)
+def test_what_a_reply_sees_and_foresees_is_checked_against_the_board(style, seen, foreseen, parts):
+    name = f"grounding_worldmodeling{style}"
+    env, _ = lake(prompt_format=name, use_state_reward=True, worldmodeling_reward_weight=2.0)
+    text = replies.written(name, observation=seen, reasoning="", prediction=foreseen, answer="Right")
+    step = env.step(text)
+    metrics = step.info["turn_metrics"]
+    assert (metrics["grounding_reward"], metrics["worldmodeling_reward"]) == pytest.approx((parts[0] / 2, parts[1] * 2))
+    assert step.reward == pytest.approx(0.5 + parts[0] / 2 + parts[1] * 2)
+    assert env.step(f"Well, {text}").reward == 0  # not in the format
+
+
+@given(st.integers(0, 1000), st.sampled_from(list(replies.STYLES)), st.text("PXO_# \n(),:01") | st.text())
+def test_the_true_board_earns_the_whole_state_reward_and_no_text_earns_more(seed, style, text):
+    env = VagenSokoban(num_boxes=2, render_mode=RenderMode.text)
+    board = env.reset(seed).board
+    cells = board.replace(" ", "").splitlines()
+    assert (
+        0
+        <= states.state_score(text, style, cells, env.legend)
+        <= states.state_score(board, "_symbolic", cells, env.legend)
+        == 1
+    )
+
+
+@given(*[st.lists(st.tuples(st.integers(-1, 1), st.integers(-1, 1)), min_size=1, max_size=7)] * 2)
+def test_half_credit_is_the_best_matching(said, true):
+    credit = [[((a == c) + (b == d)) / 2 for c, d in true] for a, b in said]
+    best = sum(credit[row][column] for row, column in zip(*linear_sum_assignment(credit, maximize=True), strict=True))
+    assert states._f1(Counter(said), Counter(true), True) == pytest.approx(2 * best / (len(said) + len(true)))

@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from claw.config.schema import HardwareConfig, ModelConfig
 from claw.model.loading import load_network
+from claw.model.whole import WholeNetwork
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -59,9 +60,21 @@ def make_model(folder, architecture="llama", seed=0, **changes):
     return str(folder)
 
 
+def make_classifier(folder, architecture="bert", labels=1, **changes):
+    """An encoder has no chat template, and a short context."""
+    tokenizer = make_tokenizer()
+    tokenizer.chat_template = None if architecture == "bert" else CHAT_TEMPLATE
+    tokenizer.save_pretrained(folder)
+    shape = SHAPE | {"num_attention_heads": 4, "max_position_embeddings": 96, "initializer_range": 0.15} | changes
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), num_labels=labels, **shape)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
 def network_of(path, chunk_tokens=1024, trained=True, device="cpu", dtype="float32", **model):
     hardware = HardwareConfig("test", device, dtype, micro_batch_tokens=chunk_tokens)
-    network = load_network(ModelConfig(path, **{"lora_rank": 4, "lora_alpha": 8} | model), hardware, adapter_seed=0)
+    network = load_network(ModelConfig(path, **{"lora_rank": 4, "lora_alpha": 8} | model), hardware, seed=0)
     if trained:
         disturb(network)
     return network
@@ -77,7 +90,9 @@ def disturb(network, scale=0.05, seed=1):
 
 def stock_copy(network, path, folder):
     """The same weights in unmodified transformers and PEFT."""
-    network.save_adapter(folder)
+    network.save_weights(folder)
+    if isinstance(network, WholeNetwork):
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     base = transformers.AutoModelForCausalLM.from_pretrained(path, attn_implementation="eager")
     return PeftModel.from_pretrained(base, folder, is_trainable=True).eval()
 

@@ -5,11 +5,11 @@ import sys
 import threading
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from claw.config.schema import ServerConfig
+from claw.config.commands import ServerConfig
 from claw.envs import Environment, Observation, Transition
 from claw.envs.pool import Pool
 from claw.envs.server import create_app
@@ -89,6 +89,41 @@ class Copy(Sokoban):
 
 
 @dataclass
+class Lefty(Sokoban):
+    """Left wins, whatever the task."""
+
+    def reset(self, seed):
+        return Observation(f"task {seed % 1000:03}", ("up", "down", "left", "right"), "I move ")
+
+    def step(self, reply):
+        return Transition(Observation("over"), float(won := reply.endswith("left")), done=True, success=won)
+
+
+@dataclass
+class Fatal(Sokoban):
+    """Takes its server down, if that is not the run's own process."""
+
+    def reset(self, seed):
+        if "serve-env" in sys.argv:
+            print("Going down", flush=True)
+            os._exit(1)
+        return super().reset(seed)
+
+
+@dataclass
+class Straggler(Copy):
+    """The first step that anyone takes in training waits until a test lets it go."""
+
+    gate: ClassVar = threading.Event()
+    held: ClassVar = threading.Semaphore(0)
+
+    def step(self, reply):
+        if self.held.acquire(blocking=False):
+            self.gate.wait(60)
+        return replace(super().step(reply), info={"verdict": 1})
+
+
+@dataclass
 class Chatty(Sokoban):
     def step(self, reply):
         self.tries = getattr(self, "tries", 0) + 1
@@ -139,7 +174,7 @@ class Queue(Environment):
         return Transition(Observation(f"got {reply}"), float(done), done, done)
 
 
-KINDS = (Counter, Flaky, Constant, Exam, Copy, Chatty, Unseeded, Dice, Queue)
+KINDS = (Counter, Flaky, Constant, Exam, Copy, Lefty, Straggler, Chatty, Unseeded, Dice, Queue)
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 
@@ -161,3 +196,11 @@ class CrashingScorer(EnvScorer):
         if version == 1 and marker.exists() and marker.read_text() in " ".join(sys.argv):
             raise RuntimeError("an injected crash")
         super().score(groups)
+
+
+def by_length(messages, scale=1):
+    """A reward function, which also misbehaves when the last reply says so."""
+    reply = [message["content"] for message in messages if message["role"] == "assistant"][-1]
+    if reply == "raise":
+        raise RuntimeError("broken")
+    return {"nan": float("nan"), "text": "1", "none": None}.get(reply, {"reward": scale * len(reply), "hint": "Go on."})

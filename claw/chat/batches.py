@@ -1,8 +1,9 @@
 """Decides when the judged turns make a batch, and which of them."""
 
 import time
+from collections import defaultdict
 
-from claw.chat.store import Row, Store
+from claw.chat.store import Row, Store, contest_of
 from claw.config.schema import Config
 from claw.records import Turn
 
@@ -14,7 +15,7 @@ class Batches:
         self._since: float | None = None  # when the oldest turn in the queue was first seen
 
     def ready(self) -> int:
-        return sum(map(self._teaches, self._store.queue()))
+        return sum(map(self._teaches, _grouped(self._store.queue())))
 
     def seconds_left(self) -> float | None:
         """Until a batch that is not full is trained on."""
@@ -26,16 +27,25 @@ class Batches:
             queue = self._store.queue()
             self._since = (self._since or time.monotonic()) if queue else None
             old = {row["id"] for row in queue if step - 1 - row["created_step"] > self._chat.max_age_steps}
-            useful = [row["id"] for row in queue if self._teaches(row) and row["id"] not in old]
+            useful = list(filter(self._teaches, _grouped([row for row in queue if row["id"] not in old])))
             if len(useful) < self.size and self.seconds_left() != 0:
                 return {}
             self._since = None
             self._store.skip(old, "too_old")
-            self._store.skip({row["id"] for row in queue} - old - {*useful}, "no_signal")
-            return self._store.claim(useful[: self.size], step)
+            self._store.skip({row["id"] for row in queue} - old - {*_ids(useful)}, "no_signal")
+            return self._store.claim(_ids(useful[: self.size]), step)
 
-    def _teaches(self, row: Row) -> bool:
-        method = self._method
-        return bool(
-            (method.rl_weight and method.verdict_weight and row["verdict"]) or (method.opd_weight and row["hint"])
-        )
+    def _teaches(self, group: list[Row]) -> bool:
+        judged, hinted = (any(row[name] for row in group) for name in ("verdict", "hint"))
+        return self._method.learns_from(len({row["score"] for row in group}) > 1, judged, hinted)
+
+
+def _grouped(rows: list[Row]) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[contest_of(row) or row["id"]].append(row)
+    return list(groups.values())
+
+
+def _ids(groups: list[list[Row]]) -> list[int]:
+    return [row["id"] for group in groups for row in group]

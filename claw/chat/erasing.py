@@ -3,9 +3,9 @@
 import json
 
 from claw.chat.store import Store
-from claw.endpoint.ask import ApiError
 from claw.tracking.files import remove, replacing
 from claw.tracking.folder import RunFolder
+from claw.web import ApiError
 
 
 def erase(session_id: str, store: Store, folder: RunFolder) -> int:

@@ -1,22 +1,25 @@
 """Judges turns in the background, as soon as they have a next state. The database is its queue."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 
 from claw.chat.store import Store
 from claw.records import Ending, Episode, Group, Turn
-from claw.rewards.scorer import Scorer
+from claw.rewards.scorer import Needs, Scorer
 
 AT_ONCE = 16
 POLL_S = 0.1
 
 
 def groups_of(turns: dict[int, Turn]) -> list[Group]:
-    """Each turn stands alone, so its verdict is all of its advantage."""
-    return [
-        Group([Episode(id_, [turn], Ending.DONE, success=turn.verdict == 1, outcome=turn.verdict or 0)])
-        for id_, turn in turns.items()
-    ]
+    """A turn that stands alone has its verdict as all of its advantage."""
+    groups = defaultdict(list)
+    for id_, turn in turns.items():
+        outcome = turn.reward if turn.info["contest"] else turn.verdict or 0
+        episode = Episode(id_, [turn], Ending.DONE, turn.verdict == 1, outcome, measures=turn.info["measures"])
+        groups[turn.info["contest"] or id_].append(episode)
+    return list(map(Group, groups.values()))
 
 
 class Judging:
@@ -35,9 +38,14 @@ class Judging:
         try:
             while not self._closed.wait(POLL_S):
                 if turns := self._store.unjudged(AT_ONCE):
-                    self._scorer.score(groups_of(turns))
-                    with self._store.transaction():
-                        for id_, turn in turns.items():
-                            self._store.judge(id_, turn)
+                    self._judge(turns)
         except Exception as error:
             self._on_failure(error)
+
+    def _judge(self, turns: dict[int, Turn]) -> None:
+        self._scorer.score(groups_of(turns))
+        with self._store.transaction():
+            for id_, turn in turns.items():
+                if turn.verdict is None and turn.reward and self._scorer.needs is not Needs.siblings:
+                    turn.verdict = 1 if turn.reward > 0 else -1  # there is nothing to compare the score with
+                self._store.judge(id_, turn)

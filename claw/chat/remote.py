@@ -6,7 +6,7 @@ from urllib.parse import quote
 import httpx
 
 from claw import web
-from claw.config.chat import RemoteConfig
+from claw.config.commands import RemoteConfig
 from claw.errors import ClawError, first_line
 
 

@@ -7,10 +7,11 @@ from flask import Flask, Response, request, send_from_directory
 from pydantic import BaseModel, Field
 
 from claw.chat.store import Store
-from claw.endpoint.ask import ApiError, read_body
+from claw.web import ApiError, read_body
 
 # The page shows strangers' text and has buttons, so it runs only its own script and cannot be framed.
 PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+REQUESTS_SHOWN = 100
 
 
 class Feedback(BaseModel):
@@ -30,6 +31,7 @@ def add_routes(
     app: Flask, store: Store, status: Callable[[], dict[str, Any]], between_steps: Callable[[str, Any], Any]
 ) -> None:
     app.get("/status", endpoint="status")(status)
+    app.get("/requests", endpoint="requests")(lambda: {"requests": store.requests(REQUESTS_SHOWN)})
 
     @app.get("/")
     @app.get("/assets/<name>")
@@ -44,7 +46,7 @@ def add_routes(
 
     @app.post("/feedback")
     def feedback() -> dict[str, Any]:
-        given = read_body(Feedback, request.get_data())
+        given = read_body(Feedback)
         with store.transaction():
             row = _turn_meant(given, store)
             if not store.overrule(row["id"], given.verdict, given.hint or None):
@@ -59,7 +61,7 @@ def add_routes(
 
     @app.post("/rollback")
     def rollback() -> dict[str, Any]:
-        return {"policy_version": between_steps("rollback", read_body(Rollback, request.get_data()).version)}
+        return {"policy_version": between_steps("rollback", read_body(Rollback).version)}
 
     @app.delete("/sessions/<path:session_id>")
     def delete(session_id: str) -> dict[str, Any]:

@@ -13,6 +13,8 @@ CREATE TABLE turns (
     reply_key TEXT,               -- null for a turn that nothing may be linked to
     next_state TEXT,
     next_role TEXT,
+    score REAL,                   -- of a candidate, against the others of its completion
+    measures TEXT NOT NULL DEFAULT '{}',
     verdict INTEGER,
     votes TEXT NOT NULL DEFAULT '[]',
     hint TEXT,

@@ -23,9 +23,11 @@ from claw.chat.judging import POLL_S, Judging, groups_of
 from claw.chat.routes import add_routes
 from claw.chat.store import Store
 from claw.chat.versions import Versions
+from claw.config.schema import Tuning, VllmConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
 from claw.records import Group, Metrics, episodes_of
+from claw.rewards.scorer import Needs
 from claw.sources.source import Source
 from claw.sources.stage import Stage
 from claw.tracking.folder import RunFolder
@@ -39,6 +41,9 @@ class Chat(Source):
         chat, keep = self.config.env, stage.stack.enter_context
         if self.config.checkpoint.every != 1:
             raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
+        if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
+            raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
+        _check_reward(stage.needs, chat.candidates)
         web.check_address(chat.host, "env.host")
         self._rules = Rules(chat.rules)
         self.server = keep(closing(web.Server(chat.host, chat.port, "env.port")))
@@ -60,7 +65,7 @@ class Chat(Source):
     def open(self) -> None:
         stage, chat = self._stage, self.config.env
         stage.stack.enter_context(closing(Judging(self.store, stage.scorer, self.fail)))
-        desk = Desk(self.store, self._rules, lambda: self.versions.step)
+        desk = Desk(self.store, self._rules, lambda: self.versions.step, stage.scorer, chat.candidates)
         app = Endpoint(stage.policy, self.config.sampling, chat.limits, desk.receive, self.fail).create_app(__name__)
         web.guard(app)
         add_routes(app, self.store, self.status, self._between_steps)
@@ -99,7 +104,7 @@ class Chat(Source):
                 for turn in turns.values():
                     turn.skipped = "rejected_by_gate"
         self.store.record_update(step, version, outcome, detail, turns)
-        return version, metrics | {"policy_version": version}
+        return version, metrics | {"policy_version": version, "time/sampler_idle": 0.0}
 
     def evaluate(self, version: int) -> list[Group]:
         return []
@@ -140,3 +145,13 @@ class Chat(Source):
                     done.set_result(erase(argument, self.store, self.folder))
             except Exception as error:
                 done.set_exception(error)
+
+
+def _check_reward(needs: Needs | None, candidates: int) -> None:
+    if needs is Needs.siblings and candidates == 1:
+        raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
+    if needs is Needs.next_state and candidates > 1:
+        raise ClawError(
+            "This reward reads what happened next, so it cannot choose among env.candidates. "
+            "Use reward=relative, agentrm or function."
+        )

@@ -20,7 +20,7 @@ OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'ski
 LINKING = "id, session_id, turn, request, history_key, next_state"
 SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
-    f"verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
+    f"score, verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
 )
 LISTED = "(SELECT value FROM json_each(?))"
 MAX_CRASHES = 3
@@ -31,6 +31,9 @@ class Store(Database):
     def add(self, turn: Turn, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
+        if turn.reward is not None:  # a candidate has been judged already
+            fields |= {"score": turn.reward, "measures": json.dumps(turn.info["measures"]), "judged_by": "judge"}
+            fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
         fields["sample"] = _pack(turn) if turn.skipped is None else None
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
 
@@ -44,7 +47,8 @@ class Store(Database):
     def last_exchange(self, session_id: str) -> list[Row]:
         """The choices of the session's newest completion that can be linked to."""
         newest = "SELECT completion_id FROM turns WHERE session_id = ? AND reply_key NOTNULL ORDER BY id DESC LIMIT 1"
-        return self.query(f"SELECT {LINKING} FROM turns WHERE completion_id = ({newest})", session_id)
+        sql = f"SELECT {LINKING} FROM turns WHERE completion_id = ({newest}) AND reply_key NOTNULL"
+        return self.query(sql, session_id)
 
     def last_turn(self, session_id: str) -> int:
         return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
@@ -94,9 +98,8 @@ class Store(Database):
 
     def queue(self) -> list[Row]:
         """The judged turns that no update has claimed, oldest first."""
-        return self.query(
-            "SELECT id, verdict, hint, created_step FROM turns WHERE state = 'judged' AND step ISNULL ORDER BY id"
-        )
+        columns = "id, completion_id, score, verdict, hint, created_step"
+        return self.query(f"SELECT {columns} FROM turns WHERE state = 'judged' AND step ISNULL ORDER BY id")
 
     def skip(self, ids: Iterable[int], reason: str) -> None:
         sql = f"UPDATE turns SET state = 'skipped', reason = ? WHERE id IN {LISTED}"
@@ -156,11 +159,21 @@ class Store(Database):
         rows = self.query(f"SELECT {SHOWN} FROM turns ORDER BY id DESC LIMIT ?", newest)
         return [dict(row) | {"votes": json.loads(row["votes"]), "open": bool(row["open"])} for row in reversed(rows)]
 
+    def requests(self, newest: int) -> list[dict[str, Any]]:
+        columns = "completion_id AS request_id, completion_id AS task_id, request AS query"
+        sql = f"SELECT {columns} FROM turns WHERE choice = 0 AND request != '' ORDER BY id DESC LIMIT ?"
+        return list(map(dict, reversed(self.query(sql, newest))))
+
     def updates(self, steps: Iterable[int]) -> list[dict[str, Any]]:
         """Each with how the replies of the version that it made were received."""
         count = "SELECT count(*) FROM turns WHERE turns.version = updates.step AND verdict ="
         sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step IN {LISTED} ORDER BY step"
         return list(map(dict, self.query(sql, json.dumps(list(steps)))))
+
+
+def contest_of(row: Row) -> str | None:
+    """Candidates for one answer are compared with each other. Any other turn stands alone."""
+    return None if row["score"] is None else row["completion_id"]
 
 
 def _pack(turn: Turn) -> bytes:
@@ -180,6 +193,6 @@ def _unpack(row: Row) -> Turn:
         **kept | {"prompt_ids": tuple(kept["prompt_ids"]), "completion": completion},
         **{name: row[name] for name in ("reply", "next_state", "next_role", "verdict", "hint")},
         votes=json.loads(row["votes"]),
-        info={"request": row["request"]},
-        reward=0.0,  # a conversation has verdicts only
+        info={"request": row["request"], "measures": json.loads(row["measures"]), "contest": contest_of(row)},
+        reward=row["score"] or 0.0,
     )

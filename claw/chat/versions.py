@@ -3,8 +3,8 @@
 from typing import Any
 
 from claw.chat.store import Store
-from claw.endpoint.ask import ApiError
 from claw.tracking.checkpoints import Checkpoints
+from claw.web import ApiError
 
 NEWEST_SHOWN = 50
 PRIOR = 4  # imagined verdicts of each kind, so that a lucky few do not make a version the best

@@ -37,6 +37,7 @@ class ChatConfig:
     name: str = MISSING
     host: str = "127.0.0.1"
     port: int = number(30000, at_least=0, at_most=65535)
+    candidates: int = number(1, at_least=1, at_most=16)
     max_wait_s: float = number(300.0, at_least=0)
     max_age_steps: int = number(8, at_least=0)
     idle_s: float = number(86400.0, above=0)
@@ -49,6 +50,7 @@ class Preference(StrEnum):
     no_lists = "no_lists"
     short = "short"
     warm = "warm"
+    outgoing = "outgoing"
 
 
 @dataclass
@@ -56,12 +58,5 @@ class ScriptedUserConfig(ChatConfig):
     preference: Preference = Preference.no_lists
     relevance_model: str | None = "sentence-transformers/all-MiniLM-L6-v2"
     fluency_model: str | None = "openai-community/gpt2"
-
-
-@dataclass
-class RemoteConfig:
-    """The settings of `claw chat`."""
-
-    url: str = "http://127.0.0.1:30000"
-    version: int | None = None
-    session: str | None = None
+    trait_model: str = "facebook/bart-large-mnli"
+    traits: list[str] = field(default_factory=list)  # two statements about a reply, for and against

@@ -1,5 +1,6 @@
 """Hydra's side: where conf/ is, which schemas it knows, and from its result to a checked Config."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import fields
@@ -35,6 +36,15 @@ def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
+def visible_gpus() -> list[str]:
+    if not has_gpu():
+        return []
+    import torch
+
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
+
+
 def register() -> None:
     _register_once()
     ConfigStore.instance().store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
@@ -42,6 +52,7 @@ def register() -> None:
 
 @cache
 def _register_once() -> None:
+    OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
     store.store("schema", schema.Config)

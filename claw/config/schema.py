@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 from omegaconf import MISSING
@@ -27,6 +26,11 @@ class Distillation(StrEnum):
 class Optimizer(StrEnum):
     adamw = "adamw"
     muon = "muon"
+
+
+class Tuning(StrEnum):
+    lora = "lora"
+    full = "full"
 
 
 class Split(StrEnum):
@@ -68,6 +72,11 @@ class MethodConfig:
     hint_label: str = "Hint: "
     teacher_path: str | None = None
 
+    def learns_from(self, unequal: bool, judged: bool, hinted: bool) -> bool:
+        """Whether a group teaches anything, by what it has: unequal outcomes, a verdict, a hint."""
+        rewarded = (self.group_weight and unequal) or (self.verdict_weight and judged)
+        return bool((self.rl_weight and rewarded) or (self.opd_weight and hinted))
+
 
 @dataclass
 class EnvConfig:
@@ -84,6 +93,7 @@ class EnvConfig:
     max_seconds: float | None = number(None, above=0)
     parallel: int = number(256, at_least=1)  # episodes under way
     lockstep: bool = True  # all wait for the slowest at each turn, so that a run repeats exactly
+    servers: int = number(1, at_least=1)  # that the run starts
     url: str | None = None
     port: int = number(0, at_least=0, at_most=65535)
     timeout_s: float = number(60.0, above=0)
@@ -98,6 +108,9 @@ class HardwareConfig:
     dtype: Dtype = Dtype.float32
     threads: int | None = number(None, at_least=1)
     micro_batch_tokens: int = number(640, at_least=1)
+    memory_gb: float | None = number(None, above=0)  # of each device. None is all of it
+    learners: int | None = number(0, at_least=0)  # FSDP2 ranks. 0 learns in the run's process; None is half the GPUs
+    cluster: str | None = None  # Ray's: local, auto or an address
 
 
 @dataclass
@@ -117,7 +130,9 @@ class VllmConfig(EngineConfig):
     url: str | None = None
     port: int = number(0, at_least=0, at_most=65535)
     executable: str = "vllm"
-    gpu_memory_share: float = number(0.4, above=0, at_most=1)
+    replicas: int | None = number(None, at_least=1)  # None is as many as the learners leave GPUs for
+    tensor_parallel: int = number(1, at_least=1)
+    gpu_memory_share: float | None = number(None, above=0, at_most=1)  # None is worked out from the model
     start_timeout_s: float = number(900.0, above=0)
     timeout_s: float = number(600.0, above=0)
     extra_args: list[str] = field(default_factory=list)
@@ -128,6 +143,7 @@ class ModelConfig:
     path: str = MISSING
     context_tokens: int = number(8192, at_least=32)
     template_args: dict[str, Any] = field(default_factory=dict)
+    tuning: Tuning = Tuning.lora
     lora_rank: int = number(16, at_least=1)
     lora_alpha: int = number(32, at_least=1)
     lora_layers: list[str] = field(default_factory=list)
@@ -152,12 +168,14 @@ class TrainConfig:
     max_grad_norm: float = number(1.0, above=0)
     tasks_per_step: int = number(8, at_least=1)
     episodes_per_task: int = number(4, at_least=1)
+    max_lag: int = number(0, at_least=0)  # updates between a reply and the one that learns from it
 
 
 @dataclass
 class EvalConfig:
     every: int = number(10, at_least=1)
     episodes: int = number(64, at_least=1)
+    episodes_per_task: int = number(1, at_least=1)
     temperature: float = number(0.0, at_least=0)
     split: Split = Split.test
     held_out_share: float = number(0.2, at_least=0, below=0.5)
@@ -184,6 +202,7 @@ class ExperimentConfig:
     name: str | None = None
     claim: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # for its other keys to refer to
+    then: list[str] = field(default_factory=list)  # claw commands for the finished run, which is {run_dir} in them
 
 
 @dataclass
@@ -203,26 +222,3 @@ class Config:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     experiment: ExperimentConfig = field(default_factory=ExperimentConfig)
-
-
-@dataclass
-class ServerConfig:
-    """The settings of `claw serve-env`."""
-
-    host: str = "127.0.0.1"
-    port: int = number(5000, at_least=0, at_most=65535)
-    timeout_s: float = number(60.0, above=0)
-    envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones
-    options: dict[str, Any] = field(default_factory=dict)  # name -> the options that its environments start from
-    workers: int = number(64, at_least=1)
-    idle_s: float = number(3600.0, above=0)
-    max_envs: int = number(20_000, at_least=1)
-    body_bytes: int = number(64 * 2**20, at_least=1)
-
-
-@dataclass
-class ExportConfig:
-    """The settings of `claw export`."""
-
-    checkpoint: str = "final"
-    to: Path | None = None

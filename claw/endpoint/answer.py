@@ -2,21 +2,23 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from jinja2 import TemplateError
 
 from claw.config.schema import SamplingConfig
-from claw.endpoint.ask import ApiError, Ask, Offer
+from claw.endpoint.ask import Ask, Offer
 from claw.endpoint.choice import Choice
 from claw.errors import first_line
 from claw.markup import END_THINK, THINK, begin_call
-from claw.policy.engine import BASE, Request, Token
+from claw.policy.engine import BASE, Request, Token, family_of
 from claw.policy.policy import Policy
-from claw.records import Turn
+from claw.records import Completion, Turn
 from claw.seeds import derive_seed
+from claw.web import ApiError
 
 MODELS = {"policy": None, "base": BASE}  # any other name is the policy too
 GREEDY_BELOW = 0.01  # lower temperatures overflow
@@ -30,25 +32,54 @@ class Answer:
         self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
         self.messages, self._tools = ask.plain_messages(), ask.plain_tools()
         self._refuse_what_cannot_be_done()
-        opening = self._write_prompt()
-        self.choices = [Choice(i, policy.template, opening, ask.stops(), bool(self._tools)) for i in range(ask.n)]
-        self.turns: list[Turn] = []
+        self._opening = self._write_prompt()
+        self.choices: list[Choice] = []
+        self.turns: list[Turn] = []  # one for each choice. Those past `ask.n` are candidates that the client never sees
         self.abandoned = False
 
-    def write(self, progress: Callable[[Choice], None] = lambda _: None, version: int | None = None) -> None:
+    def write(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
         def hear(choice: Choice, token: Token) -> bool:
             ended = choice.hear(token)
-            progress(choice)
+            if candidates <= ask.n:  # else it is not known yet which will be shown
+                progress(choice)
             return ended or self.abandoned
 
-        requests = [self._request(choice.index, partial(hear, choice), version) for choice in self.choices]
-        for choice, completion in zip(self.choices, self._policy.engine.generate(requests), strict=True):
-            turn = Turn(self.messages, self.prompt_ids, completion, shown(choice.message()), self._prefill, self._tools)
-            turn.skipped = self._unfit_to_train()
-            self.turns.append(turn)
+        ask, template = self.ask, self._policy.template
+        count = max(ask.n, candidates)
+        choices = [Choice(index, template, self._opening, ask.stops(), bool(self._tools)) for index in range(count)]
+        requests = [self._request(choice.index, partial(hear, choice), version) for choice in choices]
+        for choice, completion in zip(choices, self._generate(requests), strict=True):
+            if completion is not None:
+                reply = as_read(choice.message())
+                turn = Turn(self.messages, self.prompt_ids, completion, reply, self._prefill, self._tools)
+                turn.skipped = self._unfit_to_train()
+                self.choices.append(choice)
+                self.turns.append(turn)
+        self.prefer(range(len(self.choices)))
+
+    def prefer(self, order: Sequence[int]) -> None:
+        self.choices, self.turns = [self.choices[place] for place in order], [self.turns[place] for place in order]
+        for index, choice in enumerate(self.choices):
+            choice.index = index
+
+    @property
+    def shown(self) -> list[Choice]:
+        return self.choices[: self.ask.n]
+
+    def _generate(self, requests: list[Request]) -> Sequence[Completion | None]:
+        """A candidate that fails is left out, as long as there are enough to show."""
+        engine = self._policy.engine
+        if len(requests) == self.ask.n:
+            return engine.generate(requests)
+        with ThreadPoolExecutor(len(requests)) as threads:
+            attempts = [threads.submit(engine.generate, [request]) for request in requests]
+        errors = [error for attempt in attempts if (error := attempt.exception())]
+        if len(requests) - len(errors) < self.ask.n:
+            raise errors[0]
+        return [None if attempt.exception() else attempt.result()[0] for attempt in attempts]
 
     def usage(self) -> dict[str, int]:
-        prompt, written = len(self.prompt_ids), sum(len(turn.completion.ids) for turn in self.turns)
+        prompt, written = len(self.prompt_ids), sum(len(turn.completion.ids) for turn in self.turns[: self.ask.n])
         return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
     def _refuse_what_cannot_be_done(self) -> None:
@@ -103,6 +134,7 @@ class Answer:
             top_p=ask.top_p or 1.0,
             top_k=max(ask.top_k, 0),
             response_format=ask.constraint(),
+            family=family_of(self.messages),
         )
 
     def _unfit_to_train(self) -> str | None:
@@ -115,7 +147,7 @@ class Answer:
         return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def shown(message: dict[str, Any]) -> str:
+def as_read(message: dict[str, Any]) -> str:
     """A reply as a person or a judge reads it: the content and the calls, without the reasoning."""
     calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", ())]
     return "\n".join(filter(None, [message["content"], *calls]))

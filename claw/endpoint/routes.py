@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from flask import Flask, Response, jsonify, request
+from flask import Flask, Response, jsonify
 from werkzeug.exceptions import HTTPException
 
 from claw.config.chat import LimitsConfig
 from claw.config.schema import SamplingConfig
 from claw.endpoint.answer import MODELS, Answer
-from claw.endpoint.ask import ApiError, Ask, read_body
+from claw.endpoint.ask import Ask
 from claw.endpoint.choice import Choice
 from claw.errors import ClawError, first_line
 from claw.policy.policy import Policy
-from claw.services import RefusedError
+from claw.services.service import RefusedError
+from claw.web import ApiError, headers_of, read_body
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Ticket:
     record: Callable[[Answer], None]  # called before the client has the end of the reply
     version: int | None = None  # that answers, where it is not the served one
     release: Callable[[], None] = lambda: None  # called last, however it went
+    candidates: int = 1  # to write, of which `record` puts the best first
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Endpoint:
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
         app.get("/healthz", endpoint="health")(lambda: {"ok": True})
+        app.get("/health", endpoint="healthy")(lambda: {"status": "healthy"})
         app.register_error_handler(Exception, self._refuse)
         return app
 
@@ -67,7 +70,7 @@ class Endpoint:
                 429, f"{self.limits.requests} requests are under way. Try again soon.", "rate_limit_exceeded"
             )
         try:
-            ask = read_body(Ask, request.get_data())
+            ask = read_body(Ask)
             answer, ticket = Answer(ask, self.policy, self.sampling), self.desk(ask)
         except BaseException:
             self._places.release()
@@ -81,12 +84,12 @@ class Endpoint:
             response.call_on_close(lambda: setattr(answer, "abandoned", True))
             return response
         self._write(answer, ticket)
-        choices = [_part(answer, choice, choice.finish_reason(), message=choice.message()) for choice in answer.choices]
+        choices = [_part(answer, choice, choice.finish_reason(), message=choice.message()) for choice in answer.shown]
         return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": answer.usage()})
 
     def _write(self, answer: Answer, ticket: Ticket, progress: Callable[[Choice], None] = lambda _: None) -> None:
         try:
-            answer.write(progress, ticket.version)
+            answer.write(progress, ticket.version, ticket.candidates)
             ticket.record(answer)
         finally:
             self._places.release()
@@ -99,7 +102,7 @@ class Endpoint:
 
         try:
             self._write(answer, ticket, progress)
-            for choice in answer.choices:
+            for choice in answer.shown:
                 if delta := choice.delta(whole=True):
                     send({"choices": [_part(answer, choice, None, delta=delta)]})
                 send({"choices": [_part(answer, choice, choice.finish_reason(), delta={})]})
@@ -119,8 +122,8 @@ class Endpoint:
             except Empty:
                 return chunk(0)  # some clients drop a silent stream, and do not count comments
 
-        for choice in answer.choices:
-            yield f"data: {json.dumps(head | chunk(choice.index, role='assistant', content=''))}\n\n"
+        for index in range(answer.ask.n):
+            yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
         for event in iter(following, None):
             yield f"data: {json.dumps(event if 'error' in event else head | event)}\n\n"
         yield "data: [DONE]\n\n"
@@ -130,7 +133,7 @@ class Endpoint:
         response = jsonify(refusal.body)
         response.status_code = refusal.status
         if isinstance(error, HTTPException):
-            response.headers.extend([pair for pair in error.get_headers() if pair[0] != "Content-Type"])
+            response.headers.extend(headers_of(error))
         if refusal.status == 429:
             response.headers["Retry-After"] = "1"
         return response

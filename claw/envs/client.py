@@ -1,12 +1,14 @@
 """Plays episodes on a batch server. An episode that is lost to a fault is replayed up to where it was."""
 
 import json
-import sys
+import threading
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import count, islice
 from typing import Any
 
 from claw import web
@@ -15,7 +17,8 @@ from claw.envs import registry, wire
 from claw.envs.base import Observation, Transition
 from claw.errors import ClawError
 from claw.records import Failure
-from claw.services import Child, Service, claim_port
+from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
+from claw.services.service import Own, Service
 
 START_TIMEOUT_S = 60
 NEVER_S = 10**9
@@ -40,12 +43,32 @@ class Seat:
 class RemoteEnvs:
     """Environments are addressed by seat number, and reused from one episode to the next."""
 
-    def __init__(self, config: EnvConfig, folder: Path) -> None:
+    def __init__(self, config: EnvConfig, placement: Placement) -> None:
         self._config = config
         self._seats: dict[int, Seat] = {}
-        url, child = (config.url, None) if config.url else _start_server(config, folder)
-        patience = config.timeout_s + 30, START_TIMEOUT_S
-        self._service = Service("The environment server", url, child, *patience, "env", web.credentials())
+        self._taken: set[int] = set()
+        self._seating = threading.Lock()
+        self._services: list[Service] = []
+        with ExitStack() as stack:
+            for number in range(1 if config.url else config.servers):
+                where = config.url or Own(placement, _launch(config, number), START_TIMEOUT_S)
+                service = Service("The environment server", where, config.timeout_s + 30, "env", web.api_key())
+                self._services.append(stack.enter_context(closing(service)))
+            for service in self._services:
+                service.ready()
+            self._stack = stack.pop_all()
+
+    @contextmanager
+    def seats(self, wanted: int) -> Iterator[list[int]]:
+        """The lowest numbers that no other thread is using."""
+        with self._seating:
+            numbers = list(islice((seat for seat in count() if seat not in self._taken), wanted))
+            self._taken.update(numbers)
+        try:
+            yield numbers
+        finally:
+            with self._seating:
+                self._taken.difference_update(numbers)
 
     def reset(self, tasks: Mapping[int, int | dict[str, Any]]) -> dict[int, Observation | Failure]:
         self._create(seat for seat in tasks if seat not in self._seats)
@@ -58,9 +81,9 @@ class RemoteEnvs:
 
     def starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
         """How these tasks begin."""
-        seats = self._config.parallel
-        batches = (dict(enumerate(seeds[first : first + seats])) for first in range(0, len(seeds), seats))
-        return [start for batch in batches for start in self.reset(batch).values()]
+        with self.seats(min(len(seeds), self._config.parallel)) as seats:
+            batches = (dict(zip(seats, seeds[at:], strict=False)) for at in range(0, len(seeds), len(seats)))
+            return [start for batch in batches for start in self.reset(batch).values()]
 
     def step(self, replies: Mapping[int, str]) -> dict[int, Transition | Failure]:
         results = self._call("step", replies)
@@ -73,9 +96,10 @@ class RemoteEnvs:
         return self._call("reward", dict.fromkeys(seats))
 
     def close(self) -> None:
-        with suppress(ClawError):
-            self._service.post("/batch/close", {"env_ids": [seat.name for seat in self._seats.values()]})
-        self._service.close()
+        if self._config.url:
+            with suppress(ClawError):
+                self._services[0].post("/batch/close", {"env_ids": [seat.name for seat in self._seats.copy().values()]})
+        self._stack.close()
 
     def _call(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
         results = self._send(operation, arguments)
@@ -104,26 +128,43 @@ class RemoteEnvs:
             self._create(seats)
 
     def _create(self, seats: Iterable[int]) -> None:
-        names = [self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name for seat in seats]
-        if names:
-            config = {"env_name": self._config._target_, "env_config": self._config.options}
-            self._service.post("/environments", {"ids2configs": dict.fromkeys(names, config)})
+        config = {"env_name": self._config._target_, "env_config": self._config.options}
+
+        def create(service: Service, names: dict[int, str]) -> dict[int, Any]:
+            service.post("/environments", {"ids2configs": dict.fromkeys(names.values(), config)})
+            return {}
+
+        self._on_each_server(seats, create)
 
     def _send(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
-        if not arguments:
-            return {}
         route, asked, answered = ROUTES[operation]
-        names = {seat: self._seats[seat].name for seat in arguments}
-        content = list(names.values()) if asked == "env_ids" else {names[seat]: a for seat, a in arguments.items()}
-        answer = self._service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
-        failures = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
-        return {seat: failures.get(name) or answer[answered][name] for seat, name in names.items()}
+
+        def send(service: Service, names: dict[int, str]) -> dict[int, Any]:
+            content = list(names.values()) if asked == "env_ids" else {names[seat]: arguments[seat] for seat in names}
+            answer = service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
+            failed = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
+            return {seat: failed.get(name) or answer[answered][name] for seat, name in names.items()}
+
+        results = self._on_each_server(arguments, send)
+        return {seat: results[seat] for seat in arguments}
+
+    def _on_each_server(
+        self, seats: Iterable[int], ask: Callable[[Service, dict[int, str]], dict[int, Any]]
+    ) -> dict[int, Any]:
+        shares: dict[Service, dict[int, str]] = defaultdict(dict)
+        for seat in seats:
+            name = self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name
+            shares[self._services[seat % len(self._services)]][seat] = name
+        with ThreadPoolExecutor(len(self._services)) as threads:
+            answers = (threads.map if len(shares) > 1 else map)(ask, shares, shares.values())
+            return {seat: result for answer in answers for seat, result in answer.items()}
 
 
-def _start_server(config: EnvConfig, folder: Path) -> tuple[str, Child]:
-    port, local = claim_port(config.port, "env.port"), registry.find_class(config._target_).local_options
+def _launch(config: EnvConfig, number: int) -> Launch:
+    local = registry.find_class(config._target_).local_options
     options = json.dumps({key: value for key, value in config.options.items() if key in local}, ensure_ascii=False)
-    settings: dict[str, Any] = {"port": port, "timeout_s": config.timeout_s, "workers": config.parallel}
+    settings: dict[str, Any] = {"host": HOST, "port": PORT, "timeout_s": config.timeout_s, "workers": config.parallel}
+    settings |= {"requests": 2 * config.parallel + 2}  # training may go on beside an evaluation
     settings |= {"idle_s": NEVER_S, "envs.own": config._target_, "options.own": options}
-    command = [sys.executable, "-m", "claw", "serve-env", *(f"{key}={value}" for key, value in settings.items())]
-    return f"http://127.0.0.1:{port}", Child(command, folder / "logs" / "env.log", {})
+    command = [*CLAW, "serve-env", *(f"{key}={value}" for key, value in settings.items())]
+    return Launch(f"env-{number}", command, port=config.port and config.port + number, port_key="env.port")

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from claw.config.schema import ServerConfig
+from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Environment, Transition
 from claw.envs.parallel import in_time

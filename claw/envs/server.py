@@ -8,10 +8,10 @@ from itertools import starmap
 from typing import Any
 
 from flask import Flask, Response, abort, jsonify, request
-from werkzeug.exceptions import HTTPException
+from pydantic_core import from_json
 
 from claw import web
-from claw.config.schema import ServerConfig
+from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Observation, Transition
 from claw.envs.pool import EnvError, Pool
@@ -22,10 +22,7 @@ GC_EVERY = 50_000  # allocations. At Python's 700, each batch is walked over aga
 
 
 def create_app(pool: Pool) -> Flask:
-    app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = pool.config.body_bytes
-    app.json.sort_keys = False  # type: ignore[attr-defined]
-    web.guard(app)
+    app = web.json_app(__name__, pool.config.body_bytes, pool.config.requests)
     app.before_request(pool.expire)
     _add_batch_routes(app, pool)
     _add_single_routes(app, pool)
@@ -40,10 +37,6 @@ def create_app(pool: Pool) -> Flask:
             "active_services": sorted(name for name, kind in pool.registry.kinds.items() if kind in live),
             "active_environments": len(live),
         }
-
-    @app.errorhandler(HTTPException)
-    def refuse(error: HTTPException) -> tuple[Response, int]:
-        return jsonify(error=error.description), error.code or 500
 
     @app.errorhandler(EnvError)
     def fail(error: EnvError) -> tuple[Response, int]:
@@ -121,8 +114,8 @@ def _add_single_routes(app: Flask, pool: Pool) -> None:
 
 def _body() -> dict[str, Any]:
     try:
-        body = request.get_json(force=True, silent=True)
-    except RecursionError:
+        body = from_json(request.get_data())
+    except ValueError:
         body = None
     return body if isinstance(body, dict) else abort(400, "The body must be a JSON object.")
 
@@ -168,4 +161,4 @@ def serve(config: ServerConfig) -> None:
     pool = Pool(config)
     with closing(web.Server(config.host, config.port, "port")) as server:
         log.info("Serving %s at %s", ", ".join(sorted(pool.registry.kinds)), server.url)
-        server.start(create_app(pool), config.workers).join()
+        server.start(create_app(pool), config.requests).join()

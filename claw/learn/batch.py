@@ -1,6 +1,6 @@
 """A step's turns as flat tensors, with one row for each sampled token."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -8,26 +8,43 @@ from torch import Tensor
 from claw.config.schema import MethodConfig
 from claw.learn.loss import Signals, token_losses
 from claw.learn.teacher import Teacher
-from claw.model.network import Reply, Targets
-from claw.records import Metrics, Turn
+from claw.model.network import Targets
+from claw.records import Completion, Ids
+
+
+@dataclass
+class Sample:
+    prompt_ids: Ids
+    completion: Completion
+    advantage: float
+    hinted_ids: Ids | None  # the teacher's prompt
+    fresh: bool  # drawn from the weights that are being trained
+
+
+@dataclass
+class Work:
+    samples: list[Sample]
+    total_tokens: int  # of the whole step, which the loss is a mean over
+    learn: bool  # or only measure
+
+
+@dataclass
+class Tally:
+    loss: float = 0.0
+    gap: float = 0.0  # between sampler and learner, summed over the fresh tokens
+    computed: int = 0
+    pulls: list[list[float] | None] = field(default_factory=list)  # the teacher's, for each sample
 
 
 class Batch:
-    def __init__(
-        self,
-        chosen: Sequence[tuple[Turn, Reply | None]],  # each turn, and its hinted form
-        method: MethodConfig,
-        teacher: Teacher,
-        base: Teacher,
-        total_tokens: int,
-    ) -> None:
-        self._chosen, self._method, self._teacher, self._base = chosen, method, teacher, base
-        self._total_tokens = total_tokens
-        self.replies = [(turn.prompt_ids, turn.completion) for turn, _ in chosen]
+    def __init__(self, work: Work, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
+        self._samples, self._total_tokens = work.samples, work.total_tokens
+        self._method, self._teacher, self._base = method, teacher, base
+        self.replies = [(sample.prompt_ids, sample.completion) for sample in work.samples]
 
-        rows = [(p, turn.advantage or 0.0, bool(hinted)) for turn, hinted in chosen for p in turn.completion.logprobs]
-        self._sampler, self._advantage, self._hinted = torch.tensor(rows, device=base.network.device).T
-        taught = teacher.read([hinted for _, hinted in chosen if hinted])
+        rows = [(p, s.advantage, bool(s.hinted_ids), s.fresh) for s in work.samples for p in s.completion.logprobs]
+        self._sampler, self._advantage, self._hinted, self._fresh = torch.tensor(rows, device=base.network.device).T
+        taught = teacher.read([(one.hinted_ids, one.completion) for one in work.samples if one.hinted_ids])
         self._teacher_states = torch.cat(taught) if taught else None
         # A row without a hint points at a neighbour's state, and its term is multiplied by zero.
         self._teacher_rows = (self._hinted.long().cumsum(0) - 1).clamp(min=0)
@@ -38,7 +55,7 @@ class Batch:
     def loss(self, targets: Targets, student: Tensor) -> Tensor:
         """These positions' share of the step's loss."""
         rows = targets.indices
-        signals = Signals(self._sampler[rows], self._advantage[rows], self._hinted[rows], teacher=None, base=None)
+        signals = Signals(self._sampler[rows], self._advantage[rows], self._hinted[rows], self._fresh[rows])
         self._student[rows] = targets.sampled(student.detach())
         if self._teacher_states is not None and signals.hinted.any():
             teacher = self._teacher.logprobs(self._teacher_states[self._teacher_rows[rows]], targets)
@@ -50,19 +67,11 @@ class Batch:
         self._losses[rows] = losses.detach()
         return losses.sum()
 
-    def finish(self, computed_tokens: int, version: int | None) -> Metrics:
-        """Writes the teacher's pull onto the turns, and sums up the step."""
-        lengths = [len(completion.ids) for _, completion in self.replies]
-        for (turn, hinted), pull in zip(self._chosen, self._pull.split(lengths), strict=True):
-            turn.pull = pull.tolist() if hinted else None
-        asked = sum(len(prompt_ids) + len(completion.ids) - 1 for prompt_ids, completion in self.replies)
-        gaps = zip(self.replies, (self._student - self._sampler).abs().split(lengths), strict=True)
-        fresh = [gap for (_, completion), gap in gaps if version in (None, completion.version)]
-        return ({"train/logprob_gap": torch.cat(fresh).mean().item()} if fresh else {}) | {
-            "train/loss": self._losses.sum().item(),
-            "train/token_sharing": asked / computed_tokens,
-            "train/tokens_computed": computed_tokens,
-        }
+    def tally(self, computed: int) -> Tally:
+        split = self._pull.split([len(sample.completion.ids) for sample in self._samples])
+        pulls = [pull.tolist() if one.hinted_ids else None for one, pull in zip(self._samples, split, strict=True)]
+        gap = ((self._student - self._sampler).abs() * self._fresh).sum().item()
+        return Tally(self._losses.sum().item(), gap, computed, pulls)
 
 
 def _resized(logprobs: Tensor, width: int) -> Tensor:

@@ -1,44 +1,38 @@
-"""One optimiser step from one batch of turns."""
+"""One optimiser step from one batch of turns. It chooses what is learnt from, and a trainer does the arithmetic."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from claw.config.schema import MethodConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.batch import Batch
-from claw.learn.optimizers import learning_rate, make_optimizer
-from claw.learn.teacher import Teacher, with_hint
-from claw.model.network import Network, Reply
+from claw.learn.batch import Sample, Work
+from claw.learn.optimizers import learning_rate
+from claw.learn.teacher import with_hint
+from claw.learn.trainer import Trainer
+from claw.model.network import Network
 from claw.model.template import Template
-from claw.records import Metrics, Turn
+from claw.model.whole import WholeNetwork
+from claw.records import Ids, Metrics, Turn
 
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
 
 
 class Learner:
     def __init__(
-        self, network: Network, template: Template, method: MethodConfig, train: TrainConfig, teacher: Network | None
+        self, network: Network, template: Template, method: MethodConfig, train: TrainConfig, trainer: Trainer
     ) -> None:
-        self.network, self.template, self.method, self.train = network, template, method, train
-        self.base = Teacher(network)
-        self.teacher = Teacher(teacher or network)
-        self.parameters = network.trainable()
-        self.optimizer = make_optimizer(self.parameters, train)
+        self.network, self.template, self.method, self.train, self.trainer = network, template, method, train, trainer
 
     def update(self, turns: Sequence[Turn], step: int, version: int | None = None) -> Metrics:
         """`version` names the present weights, if some turns may come from older ones."""
-        metrics = self.backward(turns, version)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.train.max_grad_norm, foreach=True).item()
+        metrics, rate = self.backward(turns, version), learning_rate(self.train, step)
+        norm = self.trainer.step(rate) if any(turn.skipped is None for turn in turns) else 0.0
         if not math.isfinite(norm):
             raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
-        rate = self.optimizer.param_groups[0]["lr"] = learning_rate(self.train, step)
-        self.optimizer.step()  # leaves alone all parameters without a gradient
-        self.optimizer.zero_grad()
         return metrics | {"train/grad_norm": norm, "train/lr": rate}
 
     def backward(self, turns: Sequence[Turn], version: int | None = None) -> Metrics:
@@ -55,32 +49,46 @@ class Learner:
                 turn.skipped = "no_signal"
         metrics: Metrics = {f"signal/{case}": cases[case] for case in SIGNAL_CASES.values()} | {"train/loss": 0.0}
         # With nothing to train on, one turn is still read, so that the gap to the sampler stays in view.
-        if measured := chosen or [(turn, None) for turn in turns[:1]]:
-            total_tokens = sum(len(turn.completion.ids) for turn in usable) or 1
-            batch = Batch(measured, self.method, self.teacher, self.base, total_tokens)
-            with torch.set_grad_enabled(bool(chosen)):
-                computed = self.network.score(batch.replies, batch.loss)
-            metrics |= batch.finish(computed, version) | ({} if chosen else {"train/loss": 0.0})
-        return metrics
+        if not (measured := chosen or [(turn, None) for turn in turns[:1]]):
+            return metrics
+        samples = [
+            Sample(
+                turn.prompt_ids,
+                turn.completion,
+                turn.advantage or 0.0,
+                hinted,
+                version in (None, turn.completion.version),
+            )
+            for turn, hinted in measured
+        ]
+        tally = self.trainer.backward(
+            Work(samples, sum(len(turn.completion.ids) for turn in usable) or 1, bool(chosen))
+        )
+        for (turn, _), pull in zip(measured, tally.pulls, strict=True):
+            turn.pull = pull
+        asked = sum(len(sample.prompt_ids) + len(sample.completion.ids) - 1 for sample in samples)
+        fresh = sum(len(sample.completion.ids) for sample in samples if sample.fresh)
+        metrics |= {"train/token_sharing": asked / tally.computed, "train/tokens_computed": tally.computed}
+        return (
+            metrics
+            | {"train/loss": tally.loss if chosen else 0.0}
+            | ({"train/logprob_gap": tally.gap / fresh} if fresh else {})
+        )
 
-    def _hinted(self, turn: Turn) -> Reply | None:
-        """The sampled ids after the teacher's prompt, if there is a hint and room for it."""
+    def _hinted(self, turn: Turn) -> Ids | None:
+        """The teacher's prompt, if there is a hint and room for it."""
         if not (self.method.opd_weight and turn.hint):
             return None
         messages = with_hint(turn.messages, self.method.hint_label + turn.hint)
         prompt_ids = self.template.prompt_ids(messages, turn.prefill, tools=turn.tools)
-        fits = len(prompt_ids) + len(turn.completion.ids) <= self.teacher.network.context_tokens
-        return (prompt_ids, turn.completion) if fits else None
+        return prompt_ids if len(prompt_ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None
 
     def save(self, folder: Path) -> None:
-        self.network.save_adapter(folder / "adapter")
-        torch.save({name: part.state_dict() for name, part in self._parts().items()}, folder / "learner.pt")
+        self.network.save_weights(weights := folder / self.network.folder_name)
+        if isinstance(self.network, WholeNetwork):  # so that it can be served as it is
+            self.template.tokenizer.save_pretrained(weights)
+        torch.save(self.trainer.state_dict(), folder / "learner.pt")
 
     def load(self, folder: Path) -> None:
-        self.network.load_adapter(folder / "adapter")
-        stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True)
-        for name, part in self._parts().items():
-            part.load_state_dict(stored[name])
-
-    def _parts(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer, "teacher": self.teacher, "base": self.base}
+        self.network.load_weights(folder / self.network.folder_name)
+        self.trainer.load_state_dict(torch.load(folder / "learner.pt", map_location="cpu", weights_only=True))

@@ -16,8 +16,9 @@ class Signals:
     sampler: Tensor  # [N] the log-prob that the token was drawn with
     advantage: Tensor  # [N]
     hinted: Tensor  # [N] whether the teacher had a hint there
-    teacher: Tensor | None  # [N, V] log-probs after the hinted prompt
-    base: Tensor | None  # [N, V] log-probs with the adapter off
+    fresh: Tensor  # [N] whether the token was drawn from the weights that are being trained
+    teacher: Tensor | None = None  # [N, V] log-probs after the hinted prompt
+    base: Tensor | None = None  # [N, V] log-probs with the adapter off
 
 
 def token_losses(student: Tensor, targets: Targets, signals: Signals, method: MethodConfig) -> Tensor:
@@ -32,7 +33,9 @@ def token_losses(student: Tensor, targets: Targets, signals: Signals, method: Me
             distillation = top_k_divergence(student, signals.teacher, method.top_k)
         else:
             pull = (targets.sampled(signals.teacher) - sampled).detach()
-            distillation = -pull.clamp(-method.max_pull_nats, method.max_pull_nats) * sampled
+            # On a fresh token, any ratio but 1 is only the engine's rounding.
+            correction = torch.where(signals.fresh > 0, 1.0, ratio.detach().clamp(max=1 + method.clip_high))
+            distillation = -correction * pull.clamp(-method.max_pull_nats, method.max_pull_nats) * sampled
         losses = losses + method.opd_weight * distillation * signals.hinted
 
     if method.entropy_weight:

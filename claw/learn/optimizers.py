@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from claw.config.schema import Optimizer, TrainConfig
+from claw.learn.masters import share_like, whole
 
 FINAL_LR_SHARE = 0.1
 
@@ -41,10 +42,12 @@ class Muon(torch.optim.Optimizer):
             if parameter.grad is not None:
                 by_shape[parameter.shape].append(parameter)
         for shape, parameters in by_shape.items():
-            updates = orthogonalise(torch.stack([self._direction(p, settings["momentum"]) for p in parameters]))
-            for parameter, update in zip(parameters, updates, strict=True):
+            directions = [self._direction(parameter, settings["momentum"]) for parameter in parameters]
+            matrices = torch.stack(list(map(whole, directions))).reshape(len(parameters), shape[0], -1)
+            scale = settings["lr"] * 0.2 * math.sqrt(max(matrices.shape[1:]))
+            for parameter, update in zip(parameters, orthogonalise(matrices), strict=True):
                 parameter.mul_(1 - settings["lr"] * settings["weight_decay"])
-                parameter.sub_(update, alpha=settings["lr"] * 0.2 * math.sqrt(max(shape)))
+                parameter.sub_(share_like(parameter, update.reshape(shape)), alpha=scale)
 
     def _direction(self, parameter: Any, momentum: float) -> Tensor:
         """Nesterov momentum."""

@@ -17,7 +17,7 @@ _WORN: ContextVar[Adapter | None] = ContextVar("worn", default=None)
 
 
 class Projection:
-    """A frozen linear layer, for a matrix of rows.
+    """A linear layer, for a matrix of rows.
 
     Decoding on a CPU waits for memory, and BLAS repacks the weight at each call. A model published in 16 bits loses
     nothing by being packed once in 16 bits, which halves the reading. The arithmetic stays in 32.
@@ -25,7 +25,8 @@ class Projection:
 
     def __init__(self, layer: nn.Linear) -> None:
         self.weight, self.bias, self.packed = layer.weight, layer.bias, None
-        if self.weight.is_cpu and self.weight.dtype == torch.float32 and _fits_16_bits(self.weight):
+        frozen = not self.weight.requires_grad
+        if frozen and self.weight.is_cpu and self.weight.dtype == torch.float32 and _fits_16_bits(self.weight):
             with suppress(AttributeError, RuntimeError):  # the kernels are for x86 only
                 self.packed = torch.ops.quantized.linear_prepack_fp16(self.weight, self.bias)
 

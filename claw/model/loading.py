@@ -1,32 +1,29 @@
 """Loads a model, adds its adapter, and finds out by trial whether a token tree fits it."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 
-from claw.config.schema import HardwareConfig, ModelConfig
+from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError, first_line
 from claw.model import attention
+from claw.model.files import load_architecture, load_model, load_tokenizer
 from claw.model.layers import take_over
 from claw.model.network import Network
 from claw.model.row_trunk import RowTrunk
 from claw.model.template import Template
 from claw.model.tree_trunk import TreeTrunk
 from claw.model.trunk import Trunk
+from claw.model.whole import Weights, WholeNetwork
 
 log = logging.getLogger(__name__)
 
 
 def load_template(config: ModelConfig) -> Template:
-    with explained(config.path):
-        architecture = transformers.AutoConfig.from_pretrained(config.path, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(config.path, trust_remote_code=False)
+    architecture, tokenizer = load_architecture(config.path), load_tokenizer(config.path)
     try:
         generation = transformers.GenerationConfig.from_pretrained(config.path)
     except OSError:
@@ -35,18 +32,29 @@ def load_template(config: ModelConfig) -> Template:
     return Template(tokenizer, {tokenizer.eos_token_id, *ends} - {None}, config.template_args)
 
 
-def load_network(config: ModelConfig, hardware: HardwareConfig, adapter_seed: int | None) -> Network:
-    """With `adapter_seed`, the model gets a fresh adapter. Without, it is frozen."""
-    with explained(config.path):
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            config.path, dtype=getattr(torch, hardware.dtype), trust_remote_code=False
-        )
-    model.to(hardware.device).requires_grad_(False)
-    trunk = _choose_trunk(model.eval(), hardware.micro_batch_tokens)
-    own_limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or config.context_tokens
-    if adapter_seed is not None:
-        model = _with_adapter(model, config, adapter_seed)
-    return Network(model, trunk, min(config.context_tokens, own_limit))
+def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None) -> Network:
+    """With a `seed` for its adapter, the model can be trained. Without, it is frozen."""
+    if hardware.device != "cpu" and not torch.cuda.is_available():
+        raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
+    full = seed is not None and config.tuning is Tuning.full
+
+    def load(trainable: bool, weights: Weights | None = None) -> tuple[Any, Trunk]:
+        model = load_model(config.path, getattr(torch, hardware.dtype))
+        if weights is not None:
+            model.load_state_dict(weights)
+        model.to(hardware.device).requires_grad_(trainable)
+        return model, _choose_trunk(model.eval(), hardware.micro_batch_tokens)
+
+    model, trunk = load(full)
+    context = context_tokens(model.config, config)
+    if full:
+        return WholeNetwork(model, trunk, context, lambda weights: Network(*load(False, weights), context))
+    return Network(model if seed is None else _with_adapter(model, config, seed), trunk, context)
+
+
+def context_tokens(architecture: Any, config: ModelConfig) -> int:
+    own_limit = getattr(architecture.get_text_config(), "max_position_embeddings", None)
+    return min(config.context_tokens, own_limit or config.context_tokens)
 
 
 def _with_adapter(model: Any, config: ModelConfig, seed: int) -> Any:
@@ -102,17 +110,3 @@ def _agrees(model: Any, trunk: TreeTrunk) -> bool:
         return False
     tolerance = 1e-4 if model.dtype == torch.float32 else 5e-2
     return found.shape == expected.shape and bool((found - expected).norm() <= tolerance * expected.norm())
-
-
-@contextmanager
-def explained(path: str) -> Iterator[None]:
-    if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
-        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise ClawError(
-            f"Cannot load the model '{path}'. Give a causal language model's name on the Hugging Face hub or its "
-            f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
-        ) from error

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+import re
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,23 +17,34 @@ M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glib
 
 def prepare(hardware: HardwareConfig) -> dict[str, Any]:
     """Gives a description of the machine, for the record."""
-    kind = hardware.device.partition(":")[0]
-    if kind not in ("cpu", "cuda"):
-        raise ClawError(f"Bad value for hardware.device: it must be cpu, cuda or cuda:N, not {hardware.device}.")
-    if kind == "cuda" and not torch.cuda.is_available():
+    if not re.fullmatch(r"cpu|cuda" if hardware.learners != 0 else r"cpu|cuda(:\d+)?", hardware.device):
+        kinds = "cpu, cuda or, without ranks, cuda:N"
+        raise ClawError(f"Bad value for hardware.device: it must be {kinds}, not {hardware.device}.")
+    on_gpu = hardware.device != "cpu" and hardware.cluster in (None, "local")
+    if on_gpu and not torch.cuda.is_available():
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
-    if kind == "cpu":
+    if hardware.device == "cpu":
         _keep_freed_memory()
     if hardware.threads:
         torch.set_num_threads(hardware.threads)
     return {
         "name": hardware.name,
-        "device": torch.cuda.get_device_name(hardware.device) if kind == "cuda" else f"{platform.machine()} CPU",
+        "device": torch.cuda.get_device_name(hardware.device) if on_gpu else f"{platform.machine()} CPU",
         "dtype": str(hardware.dtype),
         "threads": torch.get_num_threads(),
         "cores": os.cpu_count(),
         "system": platform.system(),
     }
+
+
+def memory_bytes(hardware: HardwareConfig) -> float | None:
+    """Of one device. Where that cannot be seen from here, it is what the user says, or unknown."""
+    if hardware.cluster in (None, "local"):
+        if hardware.device != "cpu":
+            return torch.cuda.get_device_properties(hardware.device).total_memory
+        with suppress(AttributeError, ValueError, OSError):
+            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return hardware.memory_gb and hardware.memory_gb * 2**30
 
 
 def _keep_freed_memory() -> None:

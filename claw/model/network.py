@@ -1,11 +1,10 @@
 """A model with its adapter. Sampler, teacher and learner get their log-probs here, so they cannot disagree."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
@@ -13,6 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from claw.errors import ClawError
+from claw.model.files import open_up
+from claw.model.layers import Adapter, copy_adapter
 from claw.model.trunk import Span, Trunk
 from claw.records import Completion, Ids
 
@@ -35,12 +36,23 @@ class Targets:
 
 
 class Network:
+    folder_name = "adapter"  # of its weights, in a checkpoint
+
     def __init__(self, model: Any, trunk: Trunk, context_tokens: int) -> None:
         self.model = model
         self.trunk = trunk
         self.context_tokens = context_tokens
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
+
+    @property
+    def base(self) -> "Network":
+        """The model as it was loaded, when it wears no adapter."""
+        return self
+
+    def snapshot(self) -> tuple["Network", Adapter]:
+        """The present weights, which training no longer changes: a network, and what it must wear."""
+        return self, copy_adapter(self.model)
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
@@ -73,7 +85,8 @@ class Network:
                 some = states[rows].requires_grad_()
                 value = loss(targets, self.logprobs(some, targets.temperature, targets.allowed))
                 if gradient is not None and value is not None:
-                    gradient[rows] = torch.autograd.grad(value, some)[0]
+                    value.backward()  # into the head too, where that is trained
+                    gradient[rows] = cast(Tensor, some.grad)
             return gradient
 
         return self.trunk.sweep([span_of(reply) for reply in replies], visit)
@@ -106,12 +119,12 @@ class Network:
     def trainable(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
-    def save_adapter(self, folder: Path) -> None:
+    def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         open_up(folder)
 
-    def load_adapter(self, folder: Path) -> None:
+    def load_weights(self, folder: Path) -> None:
         stored = load_file(folder / "adapter_model.safetensors")
         expected = get_peft_model_state_dict(self.model, save_embedding_layers=False)
         odd = [name for name in stored | expected if name not in stored or name not in expected]
@@ -122,12 +135,6 @@ class Network:
                 "Use the model and the lora settings that it was trained with."
             )
         set_peft_model_state_dict(self.model, stored)
-
-
-def open_up(folder: Path) -> None:
-    """safetensors ignores the umask, so a server under another user could not read the weights."""
-    for weights in folder.glob("*.safetensors"):
-        shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
 def span_of(reply: Reply) -> Span:

@@ -13,6 +13,8 @@ from claw.records import Ids
 
 
 class RowTrunk:
+    chunk_tokens = 0
+
     def __init__(self, model: Any) -> None:
         self._model = model
         self._pass = threading.local()  # sampler and learner may run at once

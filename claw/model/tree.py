@@ -1,5 +1,6 @@
 """A trie of token sequences. A token's position is its depth, and it attends to its ancestors."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 ROOT = -1
@@ -39,3 +40,26 @@ class TokenTree:
         while (node := self.parents[node]) != ROOT:
             path.append(node)
         return path[::-1]
+
+
+def balance(sequences: Sequence[tuple[int, ...]], parts: int) -> list[list[int]]:
+    """Indices for each part, so that the largest tree is small. A prefix is in two parts only where that helps."""
+    order = sorted(range(len(sequences)), key=sequences.__getitem__)
+    tree, added = TokenTree(), []
+    for index in order:
+        before = len(tree)
+        tree.add(sequences[index])
+        added.append(len(tree) - before)
+
+    def cut(limit: int) -> list[list[int]]:
+        shares: list[list[int]] = []
+        size = limit + 1
+        for index, new in zip(order, added, strict=True):
+            if (size := size + new) > limit:
+                shares.append([])
+                size = len(sequences[index])
+            shares[-1].append(index)
+        return shares
+
+    shares = cut(bisect_left(range(len(tree)), True, key=lambda limit: len(cut(limit)) <= parts))
+    return shares + [[] for _ in range(parts - len(shares))]

@@ -27,10 +27,10 @@ class TreeTrunk:
         self._decoder = model.base_model
         self._head = Projection(model.get_output_embeddings())
         self._device = model.device
-        self._chunk_tokens = chunk_tokens
+        self.chunk_tokens = chunk_tokens
 
     def new_cache(self) -> PrefixCache:
-        return PrefixCache(self._forward, self._chunk_tokens)
+        return PrefixCache(self._forward, self.chunk_tokens)
 
     def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:
         if allowed is None:
@@ -42,11 +42,11 @@ class TreeTrunk:
         tree, targets = plant(spans)
         paths = self.new_cache()
         later: Chunk | None = None
-        for nodes in reversed(cut_chunks(tree.depths, self._chunk_tokens)):
+        for nodes in reversed(cut_chunks(tree.depths, self.chunk_tokens)):
             wanted = targets[bisect_left(targets, (nodes.start, 0)) : bisect_left(targets, (nodes.stop, 0))]
             if not wanted and not torch.is_grad_enabled():
                 continue
-            if len(paths) > max(tree.depths) + 4 * self._chunk_tokens:
+            if len(paths) > max(tree.depths) + 4 * self.chunk_tokens:
                 paths = self.new_cache()  # it is full of branches that are done with
             chunk = Chunk(tree, nodes, paths, self._device)
             states = self._forward(tree, nodes, chunk.attention())[[node - nodes.start for node, _ in wanted]]

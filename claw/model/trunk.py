@@ -33,6 +33,8 @@ class Cache(Protocol):
 
 
 class Trunk(Protocol):
+    chunk_tokens: int  # computed at once. 0 where that cannot be chosen
+
     def new_cache(self) -> Cache: ...
 
     def sweep(self, spans: Sequence[Span], visit: Visitor) -> int:

@@ -9,25 +9,26 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from claw.config.schema import Config, EmbeddedConfig
-from claw.model.layers import Adapter, copy_adapter, wearing
+from claw.model.layers import Adapter, wearing
 from claw.model.network import Network
-from claw.model.trunk import Cache
 from claw.policy.drawing import draw_tokens
 from claw.policy.engine import BASE, Request, Token
 from claw.records import Completion
+from claw.services.placement import Placement
 
 
-@dataclass(eq=False)
 class Version:
-    number: int
-    adapter: Adapter
-    cache: Cache
+    def __init__(self, number: int, network: Network, adapter: Adapter) -> None:
+        self.number, self.network, self.adapter = number, network, adapter
+        self.forget()
+
+    def forget(self) -> None:
+        self.cache = self.network.trunk.new_cache()
 
 
 @dataclass
@@ -51,12 +52,12 @@ class Draft:
 
 
 class EmbeddedEngine:
-    constrains = False
+    constrains, keeps_versions, replicas = False, True, 1
 
-    def __init__(self, config: Config, network: Network, folder: Path) -> None:
+    def __init__(self, config: Config, network: Network, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
         self._limits, self._network = config.engine, network
-        self._served = Version(BASE, {}, network.trunk.new_cache())
+        self._served = Version(BASE, network.base, {})
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
         self._driven = False
@@ -64,7 +65,7 @@ class EmbeddedEngine:
         self._active: list[Draft] = []
 
     def publish(self, version: int) -> None:
-        self._versions[version] = Version(version, copy_adapter(self._network.model), self._network.trunk.new_cache())
+        self._versions[version] = Version(version, *self._network.snapshot())
 
     def serve(self, version: int) -> None:
         self._served = self._versions[version]
@@ -74,7 +75,7 @@ class EmbeddedEngine:
         with self._changed:
             if not (self._driven or self._active):
                 for version in self._versions.values():
-                    version.cache = self._network.trunk.new_cache()
+                    version.forget()
 
     def close(self) -> None:
         self.forget()
@@ -106,7 +107,7 @@ class EmbeddedEngine:
             except BaseException as error:
                 for draft in (draft for draft in [*self._active, *own] if not draft.done):
                     draft.error, draft.done = error, True
-                    draft.version.cache = self._network.trunk.new_cache()  # it may be half written
+                    draft.version.forget()  # it may be half written
             if any(draft.done for draft in [*self._active, *own]):
                 with self._changed:
                     self._active = [draft for draft in self._active if not draft.done]
@@ -123,7 +124,7 @@ class EmbeddedEngine:
             if len(version.cache) + promised >= self._limits.cache_tokens:
                 if promised:
                     return
-                version.cache = self._network.trunk.new_cache()
+                version.forget()
             if not (draft := self._waiting.popleft()).done:
                 self._active.append(draft)
                 draft.cursor = version.cache.add(draft.request.prompt_ids)
@@ -135,7 +136,7 @@ class EmbeddedEngine:
         for row, draft in enumerate(drafts):
             alike[draft.request.temperature, draft.request.allowed].append(row)
         for (temperature, allowed), rows in alike.items():
-            logprobs = self._network.logprobs(states[rows], temperature, allowed)
+            logprobs = version.network.logprobs(states[rows], temperature, allowed)
             tokens = draw_tokens(logprobs, [(drafts[row].request, drafts[row].stream.random()) for row in rows])
             for row, token in zip(rows, tokens, strict=True):
                 drafts[row].take(token)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple, Protocol
 
-from claw.records import Completion, Ids
+from claw.records import Completion, Ids, Message
+from claw.seeds import derive_seed
 
 BASE = -1  # the version that is the model without its adapter
 
@@ -26,6 +28,8 @@ class Request:
     version: int | None = None  # None is whichever is served when the request arrives
     listener: Callable[[Token], bool | None] | None = None  # hears each token at once; True ends the reply
     alternatives: int = 0  # how many the listener hears of
+    family: int | None = None  # requests of one family share a prefix, and so a replica
+    replica: int | None = None
 
     # The learner does not follow these, so what they shape is not trained on.
     top_p: float = 1.0
@@ -38,8 +42,15 @@ class Request:
         return Completion(tuple(ids), tuple(logprobs), self.temperature, version, reason, allowed)
 
 
+def family_of(messages: Sequence[Message]) -> int:
+    """All the turns of a conversation, and of the others that began like it."""
+    return derive_seed(list(takewhile(lambda message: message["role"] != "assistant", messages)))
+
+
 class Engine(Protocol):
     constrains: bool  # whether it can hold a reply to a `response_format`
+    keeps_versions: bool  # whether it holds the base and several versions at once. If not, to publish is to serve
+    replicas: int
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         """In request order."""

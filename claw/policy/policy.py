@@ -3,11 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.template import Template, written_ids
-from claw.policy.engine import Engine, Request
+from claw.policy.engine import Engine, Request, family_of
 from claw.records import Completion, Failure, Ids, Message, Tool, Turn
 from claw.seeds import derive_seed
 
@@ -64,13 +65,14 @@ class Writer:
 
     def request(self, version: int | None) -> Request:
         temperature, seed = self._sampling.temperature, derive_seed(self._call.seed, len(self._drawn))
+        request = partial(Request, version=version, family=family_of(self._call.messages))
         if self._candidates:
             allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
-            return Request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed, version=version)
+            return request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed)
         stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
         max_tokens = min(self._sampling.max_tokens, self._room, self._call.max_tokens or self._room)
         late = (lambda _: time.monotonic() > deadline) if (deadline := self._call.deadline) else None
-        return Request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, version=version, listener=late)
+        return request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, listener=late)
 
     def take(self, completion: Completion) -> None:
         if not self._candidates:
@@ -83,7 +85,7 @@ class Writer:
         if len(self._candidates) == 1:  # the rest of the choice is claw's text, and carries no loss
             logprobs = tuple(part.logprobs[0] for part in self._drawn)
             allowed = tuple(allowed for part in self._drawn for allowed in part.allowed or ())
-            whole = Completion(drawn, logprobs, completion.temperature, completion.version, "stop", allowed)
+            whole = Completion(drawn, logprobs, completion.temperature, self._drawn[0].version, "stop", allowed)
             self.result = self._turn(whole, self._call.prefill + next(iter(self._candidates.values())))
 
     @property

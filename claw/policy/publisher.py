@@ -22,30 +22,32 @@ class Publisher:
     def __init__(self, engine: Engine, network: Network, probe_ids: Ids) -> None:
         self._engine, self._network = engine, network
         self._probes = [Request(probe_ids[: n + 1], PROBE_TEMPERATURE, 1, seed=n) for n in range(len(probe_ids))]
-        self._last: tuple[int, list[Completion], Tensor] | None = None
+        self._last: dict[int, tuple[int, list[Completion], Tensor]] = {}  # for each replica
 
     def publish(self, version: int) -> None:
         self._engine.publish(version)
-        completions = self._engine.generate([replace(probe, version=version) for probe in self._probes])
-        served = torch.tensor([completion.logprobs[0] for completion in completions])
-        prompts = (probe.prompt_ids for probe in self._probes)
-        expected = self._network.sampled_logprobs(list(zip(prompts, completions, strict=True)))
-        gap = (served - expected).abs().mean().item()
-        if not gap <= MAX_GAP[self._network.dtype] or self._stood_still(completions, expected):
-            before = f"It may still serve version {self._last[0]}. " if self._last else ""
-            raise ClawError(
-                f"The engine accepted version {version}, but its log-probs are {gap:.2g} from the learner's. {before}"
-                "A server of your own needs the same model and dtype, and --logprobs-mode processed_logprobs."
-            )
-        self._last = version, completions, expected
+        for replica in range(self._engine.replicas):
+            self._check(version, replica)
 
     def serve(self, version: int) -> None:
         self._engine.serve(version)
 
-    def _stood_still(self, completions: list[Completion], expected: Tensor) -> bool:
+    def _check(self, version: int, replica: int) -> None:
+        probes = [replace(probe, version=version, replica=replica) for probe in self._probes]
+        completions, last = self._engine.generate(probes), self._last.get(replica)
+        served = torch.tensor([completion.logprobs[0] for completion in completions])
+        prompts = (probe.prompt_ids for probe in probes)
+        expected = self._network.sampled_logprobs(list(zip(prompts, completions, strict=True)))
+        gap = (served - expected).abs().mean().item()
+        if not gap <= MAX_GAP[self._network.dtype] or (last and self._stood_still(completions, expected, *last[1:])):
+            before = f"It may still serve version {last[0]}. " if last else ""
+            raise ClawError(
+                f"The engine accepted version {version}, but its log-probs are {gap:.2g} from the learner's. {before}"
+                "A server of your own needs the same model and dtype, and --logprobs-mode processed_logprobs."
+            )
+        self._last[replica] = version, completions, expected
+
+    def _stood_still(self, now: list[Completion], expected: Tensor, last: list[Completion], before: Tensor) -> bool:
         """In bf16 one update can hide inside the tolerance, but not from a comparison with the last answers."""
-        if self._last is None:
-            return False
-        _, last, last_expected = self._last
-        same = all((a.ids, a.logprobs) == (b.ids, b.logprobs) for a, b in zip(last, completions, strict=True))
-        return same and (expected - last_expected).abs().mean().item() > VISIBLE_CHANGE[self._network.dtype]
+        same = all((a.ids, a.logprobs) == (b.ids, b.logprobs) for a, b in zip(last, now, strict=True))
+        return same and (expected - before).abs().mean().item() > VISIBLE_CHANGE[self._network.dtype]

@@ -13,12 +13,13 @@ from itertools import count
 from claw import web
 from claw.config.schema import Config
 from claw.endpoint.answer import Answer
-from claw.endpoint.ask import ApiError, Ask
+from claw.endpoint.ask import Ask
 from claw.endpoint.routes import Ticket
 from claw.programs.results import Result
 from claw.programs.rounds import Round, Seat
 from claw.records import Ending, Episode, Failure, Group
 from claw.seeds import derive_seed
+from claw.web import ApiError
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +45,21 @@ class Desk:
         self._config, self.base_url = config, base_url
         self._changed = threading.Condition()
         self._live: dict[str, Session] = {}
-        self.round: Round | None = None
+        self.rounds: list[Round] = []  # on offer, oldest first
         self.first_failures: list[Failure] | None = []  # None once an episode has gone well
         self._warned: set[str] = set()
 
     def hold(self, round_: Round, go_on: Callable[[], bool]) -> bool:
         """Offers the round's episodes. Gives whether it filled."""
         with self._changed:
-            self.round = round_
+            self.rounds.append(round_)
             self._changed.notify_all()
             try:
                 while not round_.full() and go_on():
                     self._changed.wait(POLL_S)
                     self._expire()
             finally:
-                self.round = None
+                self.rounds.remove(round_)
             return round_.full()
 
     def take(self, from_round: Callable[[], list[Group]]) -> list[Group]:
@@ -67,12 +68,12 @@ class Desk:
 
     def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
         def offered() -> Session | None:
-            has_room = self.round and not self.round.full() and len(self._live) < self._config.env.parallel
-            if not (self.round and has_room and (seat := self.round.offer(evaluation))):
-                return None
-            session = Session(self.round, seat, Episode(seat.number), idle_s)
-            self._live[session.id] = session
-            return session
+            for round_ in self.rounds if len(self._live) < self._config.env.parallel else ():
+                if not round_.full() and (seat := round_.offer(evaluation)):
+                    session = Session(round_, seat, Episode(seat.number), idle_s)
+                    self._live[session.id] = session
+                    return session
+            return None
 
         with self._changed:
             return self._changed.wait_for(offered, wait_s)

@@ -6,11 +6,11 @@ from typing import Any, Literal, NoReturn
 from flask import Flask, Response, g, request
 from pydantic import BaseModel, Field
 
-from claw.endpoint.ask import ApiError, read_body
 from claw.programs.desk import Desk
 from claw.programs.results import read_result
 from claw.programs.rounds import Intake
 from claw.records import Failure
+from claw.web import ApiError, read_body
 
 # AgentJet's client reads these two sentences, to know how long to wait.
 NONE_FREE, TRAINING = "No available episodes to claim.", "Engine is syncing weights."
@@ -54,7 +54,7 @@ def watch_calls(app: Flask, desk: Desk) -> None:
 def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Callable[[], int | None]) -> None:
     @app.post("/claim_episode")
     def claim() -> dict[str, Any]:
-        asked = read_body(Claim, request.get_data())
+        asked = read_body(Claim)
         session = desk.begin(asked.episode_type == "eval", asked.discard_episode_timeout or idle_s, CLAIM_WAIT_S)
         return {
             "success": session is not None,
@@ -62,14 +62,14 @@ def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Call
             "episode_uuid": session.id if session else "",
             "openai_base_url": f"{request.host_url}v1" if session else "",
             "openai_api_key": session.key if session else "",
-            "fail_cause": "" if session else NONE_FREE if desk.round else TRAINING,
+            "fail_cause": "" if session else NONE_FREE if desk.rounds else TRAINING,
             "task": session and session.seat.task,
             "episode_type": session and ("eval" if session.seat.evaluation else "train"),
         }
 
     @app.post("/end_episode")
     def end() -> dict[str, Any]:
-        ended = read_body(End, request.get_data())
+        ended = read_body(End)
         if ended.task_id == "" and isinstance(desk.round_of(ended.episode_uuid), Intake):
             raise ApiError(400, "Give a task_id: episodes with the same one are compared.", "invalid_value", "task_id")
         failure = desk.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))
@@ -77,17 +77,17 @@ def add_episode_routes(app: Flask, desk: Desk, idle_s: float, current_step: Call
 
     @app.post("/abort_episode")
     def abort() -> dict[str, Any]:
-        desk.end(read_body(Named, request.get_data()).episode_uuid, Failure("aborted", "The program gave it up."))
+        desk.end(read_body(Named).episode_uuid, Failure("aborted", "The program gave it up."))
         return {"success": True}
 
     @app.post("/can_continue_episode")
     def can_continue() -> dict[str, Any]:
-        return {"can_continue": desk.round_of(read_body(Named, request.get_data()).episode_uuid) is not None}
+        return {"can_continue": desk.round_of(read_body(Named).episode_uuid) is not None}
 
     @app.get("/get_engine_status")
     def status() -> dict[str, Any]:
         step = current_step()
-        state = "ROLLING" if desk.round else "BOOTING" if step is None else "WEIGHT_SYNCING"
+        state = "ROLLING" if desk.rounds else "BOOTING" if step is None else "WEIGHT_SYNCING"
         return {"engine_status": f"ENGINE.{state}", "engine_status_detail": None, "global_step": step or 0}
 
     @app.post("/<any(sync_train_config, start_engine, stop_engine):route>")

@@ -17,7 +17,7 @@ from claw.programs.rounds import Handout, Intake, Round, Seat
 from claw.programs.routes import add_episode_routes, watch_calls
 from claw.records import Failure, Group
 from claw.seeds import derive_seed
-from claw.sources.source import Source
+from claw.sources.played import Played
 from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
 from claw.taskfiles import read_tasks
@@ -29,15 +29,19 @@ MAX_FIRST_FAILURES = 12
 NAMING = ("id", "task_id")  # two tasks that differ in these alone are one task
 
 
-class Programs(Source):
+class Programs(Played):
     def __init__(self, stage: Stage) -> None:
-        self._config, env, keep = stage.config, stage.config.env, stage.stack.enter_context
+        super().__init__(stage)
+        env, keep = stage.config.env, stage.stack.enter_context
         if env.command is not None and not env.tasks:
             raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
+        if stage.config.train.max_lag and not env.tasks:
+            raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.max_age_steps.")
         web.check_address(env.host, "env.host")
         self._command = Command(env) if env.command is not None else None
         self._rows = read_tasks(env.tasks, encoding=env.encoding) if env.tasks else []
-        self.tasks = Tasks(self._starts, stage.config) if self._rows else None
+        if self._rows:
+            self.tasks = Tasks(self._starts, stage.config)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
         self.server = keep(closing(web.Server(env.host, port, "env.port")))
         self._desk, self._intake = Desk(stage.config, f"{self.server.url}/v1"), Intake(stage.config)
@@ -56,17 +60,13 @@ class Programs(Source):
 
     def collect(self, step: int) -> list[Group] | None:
         self._step = step - 1
-        if self.tasks:
-            return self._hand_out(self.tasks.training(step), self._config.train.episodes_per_task, step)
+        if self._rows:
+            return super().collect(step)
         self._intake.step = step
         return self._scored(self._desk.take(self._intake.groups)) if self._hold(self._intake) else None
 
     def evaluate(self, version: int) -> list[Group]:
-        if not self.tasks:
-            return self._scored(self._desk.take(self._intake.evaluations))
-        if (groups := self._hand_out(self.tasks.evaluation, 1, "evaluation", version)) is None:
-            raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
-        return groups
+        return super().evaluate(version) if self._rows else self._scored(self._desk.take(self._intake.evaluations))
 
     def _create_app(self, stage: Stage) -> Flask:
         env, desk = self._config.env, self._desk
@@ -81,15 +81,13 @@ class Programs(Source):
         contents = ({key: value for key, value in row.items() if key.lower() not in NAMING} or row for row in rows)
         return [Observation(json.dumps(content, sort_keys=True)) for content in contents]
 
-    def _hand_out(
-        self, tasks: Sequence[Task], size: int, label: object, version: int | None = None
-    ) -> list[Group] | None:
+    def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
         seats = []
         for group, task in enumerate(tasks):
             number = task.seed % len(self._rows)
             seeds = (derive_seed(self._config.seed, label, group, place) for place in range(size))
             seats += [
-                Seat(self._rows[number].values, seed, version is not None, version, number, group) for seed in seeds
+                Seat(self._rows[number].values, seed, evaluated is not None, evaluated, number, group) for seed in seeds
             ]
         handout = Handout(seats, self._config.env.retries)
         return self._scored(handout.groups()) if self._hold(handout) else None

@@ -12,12 +12,16 @@ from claw.report import tables
 from claw.report.runs import Arm
 from claw.report.write import write_report
 
+EXTRAS = "search.csv", "reward-model/fit.json"  # of the commands that follow a run
+
 
 def record(name: str, runs: Path) -> None:
     """Keeps a sweep's small results in the experiment's folder."""
     first = write_report([runs])[0].runs[0]
     for source, target in (("report.csv", "results.csv"), ("curves.csv", "curves.csv"), ("report.png", "figure.png")):
         shutil.copyfile(runs / source, EXPERIMENTS / name / target)
+    for extra in (path for path in map(first.folder.path.joinpath, EXTRAS) if path.exists()):
+        shutil.copyfile(extra, EXPERIMENTS / name / extra.name)
     machine = {key: first.summary[key] for key in ("format_version", "hardware", "versions")}
     (EXPERIMENTS / name / "machine.json").write_text(json.dumps(machine, indent=2) + "\n")
 

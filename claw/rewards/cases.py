@@ -18,11 +18,7 @@ class Case(NamedTuple):
         return cls(*(shorten(text, max_chars) for text in texts))
 
     def fill(self, prompt: str) -> str:
-        try:
-            return prompt.format(**self._asdict())
-        except (KeyError, IndexError, ValueError) as error:
-            names = ", ".join(f"{{{name}}}" for name in self._fields)
-            raise ClawError(f"A judge's prompt may hold {names}. Double any other brace. ({error})") from error
+        return fill(prompt, **self._asdict())
 
 
 class Ruling(NamedTuple):
@@ -33,6 +29,14 @@ class Ruling(NamedTuple):
 
 class JudgeError(Exception):
     """The judge gave no ruling. That is not a neutral one."""
+
+
+def fill(prompt: str, **texts: str) -> str:
+    try:
+        return prompt.format(**texts)
+    except (KeyError, IndexError, ValueError, AttributeError) as error:
+        names = ", ".join(f"{{{name}}}" for name in texts)
+        raise ClawError(f"This judge's prompt may hold {names}. Double any other brace. ({error})") from error
 
 
 def shorten(text: str, max_chars: int) -> str:

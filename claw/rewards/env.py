@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from claw.records import Episode, Failure, Group, episodes_of
-from claw.rewards.scorer import Scorer
+from claw.rewards.scorer import Needs, Scorer
 
 
 @dataclass
 class EnvScorer(Scorer):
     verdicts: bool = True
     hints: bool = True
+
+    needs = Needs.next_state
 
     def score(self, groups: Sequence[Group]) -> None:
         for episode in episodes_of(groups):
@@ -31,4 +33,7 @@ class EnvScorer(Scorer):
         if not math.isfinite(outcome := sum(rewards)):
             return Failure("bad_reward", f"The rewards were {rewards}.")
         episode.outcome = outcome
+        reported = [turn.info.get("metrics", {}).get("turn_metrics", {}) for turn in episode.turns]
+        for name in {name for metrics in reported for name in metrics if name.endswith("_reward")}:
+            episode.measures[name] = sum(one[name] for one in reported if isinstance(one.get(name), int | float))
         return None

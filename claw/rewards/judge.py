@@ -4,59 +4,33 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-from claw.config.schema import Config, number
-from claw.policy.policy import Policy
 from claw.records import Group, Turn, turns_of
 from claw.rewards.cases import Case, JudgeError, Ruling
 from claw.rewards.env import EnvScorer
 from claw.rewards.labels import LabelPrompt, LabelReader
-from claw.rewards.models import LocalModel, RemoteModel
-from claw.rewards.scorer import Scorer
+from claw.rewards.models import JudgeSettings, LocalModel
+from claw.rewards.scorer import Needs, Scorer, Setting
 from claw.rewards.votes import VotePrompt, Voter
 
 log = logging.getLogger(__name__)
 
-CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 RECENT = 20  # the rulings over which failures are counted
 
 
-class Reading(StrEnum):
-    auto = "auto"  # labels for a local model on a CPU, else votes
-    labels = "labels"
-    votes = "votes"
-
-
 @dataclass
-class Judge(Scorer):
-    model: str | None = None
-    url: str | None = None
-    reading: Reading = Reading.auto
-    max_chars: int = number(4000, at_least=40)  # of each of the three texts
-    timeout_s: float = number(120.0, above=0)
-    retries: int = number(2, at_least=0)
-    parallel: int = number(8, at_least=1)
+class Judge(JudgeSettings, Scorer):
     labels: LabelPrompt = field(default_factory=LabelPrompt)
     votes: VotePrompt = field(default_factory=VotePrompt)
 
-    def __post_init__(self) -> None:
-        if self.url and self.reading is Reading.labels:
-            raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
+    needs = Needs.next_state
 
-    def open(self, config: Config, policy: Policy) -> None:
-        on_cpu = config.hardware.device == "cpu"
+    def open(self, setting: Setting) -> None:
         self._failed: deque[bool] = deque(maxlen=RECENT)
-        self._model: LocalModel | RemoteModel
-        if self.url:
-            self._model = RemoteModel(self.url, self.model, self.timeout_s)
-        else:
-            path = self.model or (CPU_MODEL if on_cpu else config.model.path)
-            self._model = LocalModel(path, config, policy, self.timeout_s)
-        self._reader: LabelReader | Voter = Voter(self._model, self.votes, self.retries, self.parallel)
-        by_labels = self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu)
-        if by_labels and isinstance(self._model, LocalModel):
-            self._reader = LabelReader(self._model, self.labels)
+        self._model = self.connect(setting)
+        self.reader: LabelReader | Voter = Voter(self._model, self.votes, self.retries, self.parallel)
+        if isinstance(self._model, LocalModel) and self.reads_labels(setting.config):
+            self.reader = LabelReader(self._model, self.labels)
 
     def score(self, groups: Sequence[Group]) -> None:
         EnvScorer(verdicts=False, hints=False).score(groups)  # the outcome stays the environment's
@@ -68,7 +42,7 @@ class Judge(Scorer):
             self._apply(rulings[case], turn)
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling | JudgeError]:
-        return self._reader.rule(cases)
+        return self.reader.rule(cases)
 
     def close(self) -> None:
         self._model.close()

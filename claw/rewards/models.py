@@ -1,44 +1,129 @@
 """The models that a judge can ask: one in this process, or any OpenAI-compatible server."""
 
 import os
+import re
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from threading import Lock
+from typing import TypeVar
 
 import httpx
+import torch
+from torch import Tensor
 
-from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig
+from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, number
 from claw.errors import ClawError, first_line
+from claw.model.layers import wearing
 from claw.model.loading import load_network, load_template
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
-from claw.records import Failure, Message
+from claw.records import Failure, Ids, Message
 from claw.rewards.cases import JudgeError
+from claw.rewards.scorer import Setting
 from claw.web import is_loopback
 
+BOX = re.compile(r"\\boxed\{([^{}]*)\}")
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
-CACHE_TOKENS = 8192
+CACHE_TOKENS, READ_AT_ONCE = 6144, 8
+CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FIRST_WAIT_S = 0.25
+
+Answer = TypeVar("Answer")
+
+
+class Reading(StrEnum):
+    auto = "auto"  # labels for a local model on a CPU, else words
+    labels = "labels"  # from its probabilities for a few tokens
+    words = "words"  # from what it writes
+
+
+@dataclass
+class JudgeSettings:
+    """What every reward that asks a language model has in common."""
+
+    model: str | None = None
+    url: str | None = None
+    reading: Reading = Reading.auto
+    max_chars: int = number(4000, at_least=40)  # of each text
+    timeout_s: float = number(120.0, above=0)
+    retries: int = number(2, at_least=0)
+    parallel: int = number(8, at_least=1)
+
+    def __post_init__(self) -> None:
+        if self.url and self.reading is Reading.labels:
+            raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
+
+    def connect(self, setting: Setting) -> "LocalModel | RemoteModel":
+        if self.url:
+            return RemoteModel(self.url, self.model, self.timeout_s)
+        usual = CPU_MODEL if setting.config.hardware.device == "cpu" else setting.config.model.path
+        return LocalModel(self.model or usual, setting, self.timeout_s)
+
+    def reads_labels(self, config: Config) -> bool:
+        return self.reading is Reading.labels or (self.reading is Reading.auto and config.hardware.device == "cpu")
+
+
+def insist(ask: Callable[[int], Answer], retries: int) -> Answer | JudgeError:
+    """`ask` gets the number of the attempt."""
+    for attempt in range(retries + 1):
+        time.sleep(attempt and FIRST_WAIT_S * 4 ** (attempt - 1))
+        try:
+            return ask(attempt)
+        except JudgeError as error:
+            failure = error
+    return failure
+
+
+def conclusion(text: str) -> str:
+    """Nothing inside the reasoning counts."""
+    return "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
+
+
+def last_box(text: str) -> str:
+    return "".join(BOX.findall(conclusion(text))[-1:]).strip()
 
 
 class LocalModel:
     """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
 
-    def __init__(self, path: str, config: Config, policy: Policy, timeout_s: float) -> None:
-        self.path, self.policy, self._timeout_s = path, policy, timeout_s
-        if path != config.model.path:
+    def __init__(self, path: str, setting: Setting, timeout_s: float) -> None:
+        self.path, self._timeout_s, config = path, timeout_s, setting.config
+        if path == config.model.path and setting.policy.engine.keeps_versions:
+            self._policy, self._network = setting.policy, setting.network.base
+        else:
             model = ModelConfig(path)
-            template, network = load_template(model), load_network(model, config.hardware, adapter_seed=None)
-            settings = replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS))
-            self.policy = Policy(EmbeddedEngine(settings, network, Path()), template, network.context_tokens)
+            self._network = load_network(model, config.hardware, seed=None)
+            engine = EmbeddedEngine(replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS)), self._network)
+            self._policy = Policy(engine, load_template(model), self._network.context_tokens)
+        self.template, self._cache, self._reading = self._policy.template, self._network.trunk.new_cache(), Lock()
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
         call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
-        (turn,) = self.policy.reply([call], sampling, BASE)
+        (turn,) = self._policy.reply([call], sampling, BASE)
         if isinstance(turn, Failure):
             raise JudgeError(f"{turn.detail} Lower reward.max_chars.")
         return turn.reply
+
+    def states(self, prompts: Sequence[Ids]) -> list[Tensor | None]:
+        """What the output head would read after each prompt. One that is too long gets None."""
+        found: dict[Ids, Tensor] = {}
+        fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]
+        for some in (fitting[at : at + READ_AT_ONCE] for at in range(0, len(fitting), READ_AT_ONCE)):
+            with self._reading, wearing({}):
+                if len(self._cache) > CACHE_TOKENS:
+                    self._cache = self._network.trunk.new_cache()
+                found.update(zip(some, self._cache.states(list(map(self._cache.add, some))), strict=True))
+        return list(map(found.get, prompts))
+
+    @torch.no_grad()
+    def chances(self, state: Tensor, tokens: Ids) -> list[float]:
+        """Among these alone."""
+        with wearing({}):
+            return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
 
     def close(self) -> None:
         pass

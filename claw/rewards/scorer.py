@@ -1,20 +1,56 @@
 """A scorer annotates finished episodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import Protocol
 
 from claw.config.schema import Config
+from claw.model.network import Network
 from claw.policy.policy import Policy
-from claw.records import Group
+from claw.records import Episode, Group, episodes_of
+from claw.services.placement import Placement
+
+
+class Needs(Enum):
+    """What a reply cannot be scored without. A chat has one or the other."""
+
+    next_state = auto()
+    siblings = auto()
+
+
+class Setting(Protocol):
+    """What a run lends its scorer. Each part is made when it is first asked for."""
+
+    config: Config
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def placement(self) -> Placement: ...
 
 
 class Scorer(ABC):
-    def open(self, config: Config, policy: Policy) -> None:  # noqa: B027 (optional)
+    needs: Needs | None = None
+
+    def open(self, setting: Setting) -> None:  # noqa: B027 (optional)
         """Loads or connects to whatever scoring needs."""
 
     @abstractmethod
     def score(self, groups: Sequence[Group]) -> None:
-        """Sets each episode's outcome, and its turns' verdicts and hints. What cannot be scored is failed."""
+        """Sets each episode's outcome, and its turns' verdicts and hints. What cannot be scored is failed.
+
+        Several threads may call it at once.
+        """
 
     def close(self) -> None:  # noqa: B027 (optional)
         pass
+
+
+def sound(groups: Iterable[Group]) -> list[Episode]:
+    """Those that there is something to score in."""
+    return [episode for episode in episodes_of(groups) if episode.failure is None and episode.turns]

@@ -1,7 +1,9 @@
 """Plain checks on a reply's text."""
 
 import re
+from collections import Counter
 
+LEAK = re.compile(r"<\|\w{1,32}\|>")
 RUN = re.compile(r"(\S{1,8}?)\1{9,}")
 RULES = "-=_*#|"  # rules and tables repeat these
 MAX_REPEATED_SHARE = 0.4
@@ -12,9 +14,19 @@ def trigrams(text: str) -> list[tuple[str, str, str]]:
     return list(zip(words, words[1:], words[2:], strict=False))
 
 
-def is_degenerate(text: str) -> bool:
-    """Empty, without a word, or going in circles."""
-    if not re.search(r"\w", text) or any(run[0].strip(RULES) for run in RUN.finditer(text)):
-        return True
+def repeated_share(text: str) -> float:
     found = trigrams(text)
-    return len(found) >= 4 and 1 - len(set(found)) / len(found) > MAX_REPEATED_SHARE
+    return 1 - len(set(found)) / len(found) if len(found) >= 4 else 0.0
+
+
+def overlap(text: str, other: str) -> float:
+    """Jaccard's index of the two bags of trigrams. Texts that are too short for any are alike or not."""
+    these, those = Counter(trigrams(text)), Counter(trigrams(other))
+    return (these & those).total() / (these | those).total() if these or those else float(text == other)
+
+
+def is_degenerate(text: str) -> bool:
+    """Empty, without a word, with a template's token spelt out, or going in circles."""
+    if not re.search(r"\w", text) or LEAK.search(text) or any(run[0].strip(RULES) for run in RUN.finditer(text)):
+        return True
+    return repeated_share(text) > MAX_REPEATED_SHARE

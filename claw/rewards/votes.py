@@ -1,7 +1,5 @@
 """A judge that reasons in words. It is asked several times, and the most frequent verdict wins."""
 
-import re
-import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +8,10 @@ from itertools import product
 
 from claw.config.schema import SamplingConfig, number
 from claw.rewards.cases import Case, JudgeError, Ruling
-from claw.rewards.models import LocalModel, RemoteModel
+from claw.rewards.models import LocalModel, RemoteModel, conclusion, insist, last_box
 from claw.seeds import derive_seed
 
-BOX = re.compile(r"\\boxed\{([^{}]*)\}")
 VERDICTS = {"-1": -1, "0": 0, "1": 1, "+1": 1}
-FIRST_WAIT_S = 0.25
 
 Vote = tuple[int, str | None]  # a verdict and a hint
 
@@ -52,24 +48,19 @@ class Voter:
             {"role": "user", "content": case.fill(prompt.case)},
         ]
         sampling = SamplingConfig(prompt.temperature, prompt.max_tokens)
-        for attempt in range(self.retries + 1):
-            time.sleep(attempt and FIRST_WAIT_S * 4 ** (attempt - 1))
-            try:
-                return read_vote(self.model.ask(messages, sampling, derive_seed(case, seat, attempt)))
-            except JudgeError as error:
-                failure = error
-        return failure
+        return insist(
+            lambda attempt: read_vote(self.model.ask(messages, sampling, derive_seed(case, seat, attempt))),
+            self.retries,
+        )
 
 
 def read_vote(text: str) -> Vote:
-    """The last box and the last hint count, and nothing inside the reasoning."""
-    answer = "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
-    boxes = BOX.findall(answer)
-    if not boxes or boxes[-1].strip() not in VERDICTS:
+    """The last box and the last hint count."""
+    if (said := last_box(text)) not in VERDICTS:
         raise JudgeError(f"Its answer ended with no \\boxed{{-1}}, \\boxed{{0}} or \\boxed{{1}}: {text[-80:]!r}")
-    _, opened, rest = answer.rpartition("<hint>")
+    _, opened, rest = conclusion(text).rpartition("<hint>")
     hint, closed, _ = rest.partition("</hint>")
-    return VERDICTS[boxes[-1].strip()], (hint.strip() or None) if opened and closed else None
+    return VERDICTS[said], (hint.strip() or None) if opened and closed else None
 
 
 def tally(votes: Sequence[Vote | JudgeError]) -> Ruling | JudgeError:

@@ -1,6 +1,5 @@
 """Rollouts with no training: tasks in, trajectories out."""
 
-import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -31,10 +30,10 @@ class RolloutEngine:
             raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")
         self._busy = threading.Lock()
         with ExitStack() as stack:
-            stage = Stage(config, lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+            stage = Stage(config, stack)
             self._envs, self._policy, self._scorer = open_envs(stage, seeded=False), stage.policy, stage.scorer
             if adapter is not None:
-                stage.network.load_adapter(Path(adapter))
+                stage.network.load_weights(Path(adapter))
             stage.publisher.publish(0)
             stage.publisher.serve(0)
             self._stack = stack.pop_all()

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 
 from claw.config.schema import EnvConfig
 from claw.envs import Observation
@@ -35,38 +34,29 @@ class Player:
         seats = self.config.parallel
         if self.config.lockstep:
             for first in range(0, len(games), seats):
-                self._play(dict(enumerate(games[first : first + seats])))
+                self._play(games[first : first + seats])
             return
-        free: SimpleQueue[int] = SimpleQueue()
-        for seat in range(min(seats, len(games))):
-            free.put(seat)
-
-        def alone(game: Game) -> None:
-            seat = free.get()
-            try:
-                self._play({seat: game})
-            finally:
-                free.put(seat)
-
         with ThreadPoolExecutor(seats) as threads:
             try:
-                list(threads.map(alone, games))
+                list(threads.map(lambda game: self._play([game]), games))
             except BaseException:
                 self._given_up.set()
                 raise
 
-    def _play(self, table: Table) -> None:
+    def _play(self, games: Sequence[Game]) -> None:
         started = time.monotonic()
-        for game in table.values():
+        for game in games:
             game.deadline = self.config.max_seconds and started + self.config.max_seconds
-        self._begin(table)
-        for _ in range(self.config.max_turns):
-            playing = {seat: game for seat, game in table.items() if game.episode.ending is None and game.in_time()}
-            if not playing or self._given_up.is_set():
-                break
-            self._take_turn(playing)
-        self._finish(table)
-        for game in table.values():
+        with self.envs.seats(len(games)) as seats:
+            table = dict(zip(seats, games, strict=True))
+            self._begin(table)
+            for _ in range(self.config.max_turns):
+                playing = {seat: game for seat, game in table.items() if game.episode.ending is None and game.in_time()}
+                if not playing or self._given_up.is_set():
+                    break
+                self._take_turn(playing)
+            self._finish(table)
+        for game in games:
             game.seconds["total"] = time.monotonic() - started
 
     def _begin(self, table: Table) -> None:

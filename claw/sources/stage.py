@@ -1,13 +1,16 @@
 """What a source works with. Each part is made when first asked for, so that cheap mistakes are found first."""
 
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from claw.config.checks import instantiate, locate
-from claw.config.schema import Config
+from claw.config.compose import visible_gpus
+from claw.config.schema import Config, VllmConfig
 from claw.model import machine
 from claw.model.loading import load_network, load_template
 from claw.model.network import Network
@@ -16,14 +19,20 @@ from claw.policy.policy import Policy
 from claw.policy.publisher import Publisher
 from claw.rewards.scorer import Scorer
 from claw.seeds import derive_seed
+from claw.services.cluster import Cluster, connected
+from claw.services.placement import Placement, ThisMachine
+from claw.sources.layout import lay_out
 
 PROBE_TEXT = "Tell me what happens next, please."
 
 
 class Stage:
-    def __init__(self, config: Config, open_folder: Callable[[], Path], stack: ExitStack) -> None:
-        self.config, self.stack, self._open_folder = config, stack, open_folder
+    def __init__(self, config: Config, stack: ExitStack, open_folder: Callable[[], Path] | None = None) -> None:
+        """Without a run folder, it has a temporary one."""
+        self.config, self.stack = config, stack
+        self._open_folder = open_folder or (lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())))
         self._scorer: Scorer = instantiate(config.reward, "reward")
+        self.needs = self._scorer.needs
         self.hardware: dict[str, Any] = machine.prepare(config.hardware)
 
     @cached_property
@@ -36,12 +45,27 @@ class Stage:
         return self._open_folder()
 
     @cached_property
+    def placement(self) -> Placement:
+        hardware = self.config.hardware
+        if hardware.cluster:
+            return Cluster(self.folder, self.stack.enter_context(connected(hardware.cluster)))
+        return ThisMachine(self.folder, visible_gpus() if hardware.device != "cpu" else [])
+
+    @cached_property
+    def laid_out(self) -> Config:
+        return lay_out(self.config, self.placement.gpus)
+
+    @cached_property
     def network(self) -> Network:
-        return load_network(self.config.model, self.config.hardware, derive_seed(self.config.seed, "adapter"))
+        """Where ranks learn and vLLM samples, this copy only checks and saves, and leaves the GPUs to them."""
+        config, hardware = self.config, self.laid_out.hardware
+        if hardware.learners and isinstance(config.engine, VllmConfig):
+            hardware = replace(hardware, device="cpu")
+        return load_network(config.model, hardware, derive_seed(config.seed, "adapter"))
 
     @cached_property
     def policy(self) -> Policy:
-        engine = locate(self.config.engine._target_)(self.config, self.network, self.folder)
+        engine = locate(self.config.engine._target_)(self.laid_out, self.network, self.placement)
         return Policy(self.stack.enter_context(closing(engine)), self.template, self.network.context_tokens)
 
     @cached_property
@@ -50,5 +74,5 @@ class Stage:
 
     @cached_property
     def scorer(self) -> Scorer:
-        self._scorer.open(self.config, self.policy)
+        self._scorer.open(self)
         return self.stack.enter_context(closing(self._scorer))

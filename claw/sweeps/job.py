@@ -13,7 +13,8 @@ from omegaconf import DictConfig
 from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
-from claw.services import Child
+from claw.services.child import Child
+from claw.services.cluster import come_home
 from claw.sweeps.slots import side_by_side, take_share
 from claw.sweeps.sweep import JobError, Sweep
 from claw.tracking.console import say
@@ -25,6 +26,7 @@ POLL_S = 1
 
 def run_job(composed: DictConfig, hydra: DictConfig) -> float:
     """Gives the final evaluation, which is a sweeper's objective."""
+    come_home()
     sweep = Sweep(Path(hydra.sweep.dir))
     name = sweep.name_of(hydra.overrides.task)
     folder = RunFolder(sweep.path / name)

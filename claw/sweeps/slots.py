@@ -10,8 +10,6 @@ from pathlib import Path
 import filelock
 from omegaconf import DictConfig
 
-from claw.config.compose import has_gpu
-
 
 @dataclass(frozen=True)
 class Share:
@@ -23,20 +21,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def visible_gpus() -> list[str]:
-    if not has_gpu():
-        return []
-    import torch
-
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
-
-
 def side_by_side(launcher: DictConfig) -> int:
     """How many jobs the launcher starts at once here. A cluster's scheduler does its own dividing."""
     if launcher._target_.endswith("JoblibLauncher"):
         return launcher.n_jobs if launcher.n_jobs > 0 else max(1, usable_cores() + 1 + launcher.n_jobs)
-    return usable_cores() if launcher._target_.endswith("LocalLauncher") else 1
+    here = launcher._target_.endswith(".RayLauncher") and not launcher.ray.init.address
+    return usable_cores() if here or launcher._target_.endswith("LocalLauncher") else 1
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,9 +11,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
+from claw.config.compose import visible_gpus
 from claw.errors import ClawError
 from claw.seeds import derive_seed
-from claw.sweeps.slots import visible_gpus
+from claw.services.cluster import connected
 from claw.tracking.console import say
 from claw.tracking.files import remove, write_text
 from claw.tracking.folder import FORMAT_VERSION
@@ -70,12 +72,15 @@ class Opening(Callback):
     """Hydra calls this once, in the process that the user started, before any job."""
 
     opened: ClassVar[list[tuple[Sweep, str | None]]] = []  # with its experiment's name
+    needed: ClassVar[ExitStack] = ExitStack()  # until the last job has ended
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         sweep = Sweep(Path(config.hydra.sweep.dir))
         sweep.begin(config.hydra.overrides.task)
         self.opened.append((sweep, config.experiment.name))
         say(f"Sweep folder: {sweep.path}")
+        if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
+            self.needed.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
         given = {override.lstrip("+").partition("=")[0] for override in config.hydra.overrides.hydra}
         for part in ("sweeper", "launcher"):
             plugin = config.hydra[part]

@@ -20,6 +20,10 @@ class Checkpoints:
     def path(self, step: int) -> Path:
         return self._root / f"step-{step}"
 
+    def weights(self, step: int) -> Path:
+        """Its adapter, or its whole model."""
+        return next(filter(Path.exists, [self.path(step) / "model"]), self.path(step) / "adapter")
+
     def steps(self) -> list[int]:
         names = (path.name.removeprefix("step-") for path in self._root.glob("step-*"))
         return sorted(int(name) for name in names if name.isdecimal())

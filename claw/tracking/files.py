@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from claw.errors import ClawError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -24,6 +26,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         remove(draft)
+
+
+def fresh_folder(path: Path) -> Path:
+    """For a command's `to=FOLDER`, which must not replace anything."""
+    if (path := path.absolute()).exists() and (path.is_file() or any(path.iterdir())):
+        raise ClawError(f"{path} is not empty. Remove it, or choose another folder with to=FOLDER.")
+    return path
 
 
 def write_text(path: Path, text: str) -> None:

@@ -25,11 +25,20 @@ FREE_KEYS = (
     *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
     *("env.timeout_s", "env.retries", "env.parallel", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
+    *("hardware.name", "hardware.device", "hardware.memory_gb", "hardware.learners", "hardware.cluster"),
+    *("engine.replicas", "engine.tensor_parallel", "env.servers"),
     *("env.host", "env.max_wait_s", "env.max_age_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
-    *("reward.timeout_s", "reward.retries", "reward.parallel"),
+    *(
+        "reward.timeout_s",
+        "reward.retries",
+        "reward.parallel",
+        "reward.device",
+        "reward.batch_size",
+        "reward.in_process",
+    ),
 )
 # A chat is there to be kept running, not to be repeated.
-FREE_IN_A_CHAT = ("train.lr", "train.tasks_per_step", "sampling.*", "reward.*", "method.*")
+FREE_IN_A_CHAT = ("train.lr", "train.tasks_per_step", "sampling.*", "env.candidates", "reward.*", "method.*")
 
 
 def identity(config: dict[str, Any], free: tuple[str, ...] = FREE_KEYS) -> dict[str, Any]:
@@ -101,7 +110,7 @@ class RunFolder:
 
     def _refuse_another_run(self, config: dict[str, Any]) -> None:
         if not self.summary():
-            ours = self.config_file, self.metrics_file, self.episodes_file, self.adapter
+            ours = self.config_file, self.metrics_file, self.episodes_file, self.adapter, self.path / "model"
             if not self.checkpoints.steps() and (foreign := [path for path in ours if path.exists()]):
                 raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():

@@ -55,6 +55,12 @@ def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
     }
 
 
+def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
+    """Of the turns that were trained on, behind the step that the update started from."""
+    lags = [step - turn.completion.version for turn in turns_of(groups) if turn.skipped is None]
+    return {"rollout/lag": fmean(lags), "rollout/max_lag": max(lags)} if lags else {}
+
+
 def evaluation_metrics(groups: Sequence[Group]) -> Metrics:
     return _episode_metrics(groups, "eval")
 

@@ -48,7 +48,7 @@ class Tracker:
             raise ClawError(f"{self.folder.path} has no whole checkpoint to resume from. Choose another run_dir.")
         if step is not None:
             learner.load(self.folder.checkpoints.path(step))
-            self._copy_adapter(step)
+            self._copy_weights(step)
             log.info("Resuming from step %d.", step)
         for file in (self.folder.metrics_file, self.folder.episodes_file):
             cut_rows(file, -1 if step is None else step)
@@ -92,6 +92,9 @@ class Tracker:
         ):
             row |= measure(some) if some else {}
             episodes += measures.episode_rows(some, step, kind, self._template)
+        if groups:  # unless a source says otherwise, nothing is sampled while the learner works
+            row |= measures.lag_metrics(groups, step - 1) | {"time/learner_idle": self._timings["time/sample"]}
+            row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
         row |= self._timings | {"time/total": time.monotonic() - self._started}
         self._timings = {}
         append_rows(self.folder.episodes_file, episodes)
@@ -104,7 +107,7 @@ class Tracker:
     def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
-        self._copy_adapter(step)
+        self._copy_weights(step)
         checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores(), wanted)
         self._summarise("running")
 
@@ -112,9 +115,10 @@ class Tracker:
         scores = self._scores()
         return step == max(scores, key=scores.__getitem__, default=None)
 
-    def _copy_adapter(self, step: int) -> None:
-        with replacing(self.folder.adapter) as draft:
-            shutil.copytree(self.folder.checkpoints.path(step) / "adapter", draft)
+    def _copy_weights(self, step: int) -> None:
+        weights = self.folder.checkpoints.weights(step)
+        with replacing(self.folder.path / weights.name) as draft:
+            shutil.copytree(weights, draft)
 
     def _warn(self, groups: Sequence[Group]) -> None:
         details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}

@@ -2,11 +2,17 @@
 
 from claw.config.schema import Split
 
-FORMS = (
+ADVICE = (
     "What are some tips for {}?",
     "What are the steps for {}?",
     "What should I keep in mind when {}?",
     "Give me some ideas for {}.",
+)
+SMALL_TALK = (
+    "I have been thinking about {}.",
+    "Tomorrow I will be {}.",
+    "What do you think of {}?",
+    "I spent the weekend {}.",
 )
 TOPICS = {
     Split.train: """
@@ -29,11 +35,11 @@ TOPICS = {
 }
 
 
-def prompts(split: Split) -> list[str]:
+def prompts(split: Split, forms: tuple[str, ...]) -> list[str]:
     """Any first few of them cover as many topics as they can, and all the forms."""
     topics = [topic.strip() for topic in TOPICS[split].split(",")]
     return [
-        FORMS[(lap + index) % len(FORMS)].format(topic)
-        for lap in range(len(FORMS))
+        forms[(lap + index) % len(forms)].format(topic)
+        for lap in range(len(forms))
         for index, topic in enumerate(topics)
     ]

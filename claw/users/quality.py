@@ -1,4 +1,4 @@
-"""Whether replies are still good, by two models that take no part in training."""
+"""Whether replies are still good, by models that take no part in training."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from claw.config.chat import ScriptedUserConfig
-from claw.model.loading import explained
+from claw.model.files import explained, load_tokenizer
 from claw.records import Metrics
 from claw.rewards.text import is_degenerate
 
@@ -17,6 +17,10 @@ class Quality:
     def __init__(self, config: ScriptedUserConfig) -> None:
         self._embedder = _load(config.relevance_model, transformers.AutoModel)
         self._reader = _load(config.fluency_model, transformers.AutoModelForCausalLM)
+        self._traits = config.traits
+        self._rater = _load(
+            config.trait_model if config.traits else None, transformers.AutoModelForSequenceClassification
+        )
 
     @torch.no_grad()
     def of(self, prompt: str, reply: str) -> Metrics:
@@ -25,7 +29,15 @@ class Quality:
             measures["relevance"] = torch.cosine_similarity(self._embed(prompt), self._embed(reply)).item()
         if self._reader and reply.strip():
             measures["fluency"] = self._logprob(reply)
+        if self._rater:
+            measures["trait"] = self._trait(reply)
         return measures
+
+    def _trait(self, text: str) -> float:
+        """The probability that the text entails the first of the statements, and not another."""
+        tokenizer, model = self._rater
+        pairs = tokenizer([text] * len(self._traits), self._traits, truncation=True, padding=True, return_tensors="pt")
+        return model(**pairs).logits[:, model.config.label2id["entailment"]].softmax(0)[0].item()
 
     def _embed(self, text: str) -> torch.Tensor:
         tokenizer, model = self._embedder
@@ -42,4 +54,4 @@ def _load(path: str | None, kind: Any) -> Any:
     if path is None:
         return None
     with explained(path):
-        return transformers.AutoTokenizer.from_pretrained(path), kind.from_pretrained(path).eval()
+        return load_tokenizer(path), kind.from_pretrained(path, trust_remote_code=False).eval()

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from claw.config.chat import Preference
+from claw.users.prompts import ADVICE, SMALL_TALK
 
 LIST_OR_BOLD = re.compile(r"^\s*(\d+[.)]|[-*•]\s|#+\s)|:\s*1[.)]|\*\*|:\s*\Z", re.MULTILINE)
 WARM = re.compile(r"\b(great question|good question|happy to|glad|wonderful|you can do|good luck|love to)\b", re.I)
+LIVELY = re.compile(r"!|\b(excit|thrill|delight|amazing|awesome|fantastic|wonderful|can't wait|love)", re.I)
 SHORT_WORDS = 30
 
 THANKS = (
@@ -23,7 +25,8 @@ THANKS = (
 @dataclass(frozen=True)
 class User:
     likes: Callable[[str], bool]
-    complaints: tuple[str, ...]
+    complaints: tuple[str, ...] = ()  # one who has none says nothing after the reply
+    forms: tuple[str, ...] = ADVICE
 
     def answer(self, reply: str, stream: random.Random) -> str:
         return stream.choice(THANKS if self.likes(reply) else self.complaints)
@@ -57,4 +60,5 @@ USERS = {
             "That felt cold. Your reply should start with the phrase: Great question!",
         ),
     ),
+    Preference.outgoing: User(lambda reply: bool(LIVELY.search(reply)), forms=SMALL_TALK),
 }

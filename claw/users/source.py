@@ -60,7 +60,7 @@ class ScriptedUser(Chat):
 
     def evaluate(self, version: int) -> list[Group]:
         config = self.config
-        asked = prompts(config.eval.split)[: config.eval.episodes]
+        asked = prompts(config.eval.split, self._user.forms)[: config.eval.episodes]
         calls = [Call([_user(text)], derive_seed(config.seed, "evaluation", text)) for text in asked]
         turns = self._stage.policy.reply(calls, replace(config.sampling, temperature=config.eval.temperature), version)
         episodes = [Episode(task, ending=Ending.DONE) for task in range(len(asked))]
@@ -80,13 +80,14 @@ class ScriptedUser(Chat):
 
     def _converse(self, number: int) -> bool:
         """As a plain client would, with no session id. The answer to the feedback is not needed, so it is cut short."""
-        asked = prompts(Split.train)
+        asked = prompts(Split.train, self._user.forms)
         lap, place = divmod(number, len(asked))
         random.Random(derive_seed(self.config.seed, "prompts", lap)).shuffle(asked)
         seed, messages = derive_seed(self.config.seed, "conversation", number), [_user(asked[place])]
         reply = self._say(messages=messages, seed=seed)
-        messages += [{"role": "assistant", "content": reply}, _user(self._user.answer(reply, random.Random(seed)))]
-        self._say(messages=messages, max_tokens=1, session_done=True)
+        if self._user.complaints:
+            messages += [{"role": "assistant", "content": reply}, _user(self._user.answer(reply, random.Random(seed)))]
+            self._say(messages=messages, max_tokens=1, session_done=True)
         return self._user.likes(reply)
 
     def _say(self, **body: Any) -> str:

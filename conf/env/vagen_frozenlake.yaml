@@ -19,6 +19,9 @@ env:
   max_steps: 100
   cell_format: " {} \t"
   format_reward: 0.0  # VAGEN's 0.5 for each turn pays for dawdling
+  use_state_reward: false  # it needs a prompt_format with grounding or worldmodeling
+  grounding_reward_weight: 0.5
+  worldmodeling_reward_weight: 0.5
   format_penalty: 0.1
 
 sampling:

@@ -4,8 +4,9 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: With combine, a user's words alone take list-free first replies from at most 0.4 to at least 0.8 in 240 conversations.
+  claim: With combine, a user's words alone take list-free first replies from at most 0.4 to at least 0.8 in 160 conversations.
 
+steps: 10
 eval:
   episodes: 32
 

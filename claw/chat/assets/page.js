@@ -12,6 +12,11 @@ const REASONS = {
   top_p_or_top_k: "the client sets top_p or top_k; leave them out to train",
   response_format: "the reply was constrained",
   disconnected: "the client left in mid-reply",
+  greedy: "the client asks for temperature 0, so there were no candidates to compare",
+  reward_model_failed: "the reward model gave no usable score",
+  reward_error: "the reward function raised an error",
+  bad_reward: "the reward was no finite number",
+  update_failed: "the run stopped three times in their update",
   base_model: "the base model wrote the reply",
 };
 let conversation = [];
@@ -82,10 +87,11 @@ function turnRow(turn) {
   const rate = (verdict) => () => call("POST", "feedback", { completion_id: turn.completion_id, choice: turn.choice, verdict });
   const erase = async () => confirm("Delete this whole conversation?") && call("DELETE", `sessions/${encodeURIComponent(turn.session_id)}`);
   const by = turn.judged_by === "user" ? "your own verdict" : turn.votes.length > 1 ? `votes ${JSON.stringify(turn.votes)}` : null;
+  const score = turn.score === null ? null : `score ${turn.score.toFixed(2)}, place ${turn.choice + 1}`;
   return make("tr", [
     make("td", [make("div", turn.request, "note"), make("div", turn.reply)]),
     make("td", make("div", turn.next_state)),
-    make("td", [make("div", VERDICTS[turn.verdict], VERDICTS[turn.verdict]), make("div", by, "note"), make("div", turn.hint, "note")]),
+    make("td", [make("div", score), make("div", VERDICTS[turn.verdict], VERDICTS[turn.verdict]), make("div", by, "note"), make("div", turn.hint, "note")]),
     make("td", [make("div", turn.state), make("div", turn.reason, "note"), make("div", `${turn.session_id}, turn ${turn.turn}`, "note")]),
     make("td", [...(turn.open ? [button("Good", rate(1)), button("Bad", rate(-1))] : []), button("Delete chat", erase, "Delete the conversation")]),
   ]);

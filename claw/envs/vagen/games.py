@@ -7,6 +7,7 @@ from claw.config.schema import number
 from claw.envs import frozenlake
 from claw.envs.sokoban import Sokoban, views
 from claw.envs.vagen.pictures import Look
+from claw.envs.vagen.states import Legend
 from claw.envs.vagen.tagged import Tagged
 
 MOVES_PER_BOX = 5
@@ -18,6 +19,7 @@ class VagenSokoban(Tagged):
     num_boxes: int = number(1, at_least=1, at_most=16)
 
     cell_pixels = 16
+    legend = Legend({"player": "PS", "box": "X√", "target": "O√S"}, {"box": 0.5, "target": 0.5}, half_credit=False)
     looks: ClassVar[dict[str, Look]] = {
         "#": ("dimgray", "", ""),
         "_": ("white", "", ""),
@@ -62,6 +64,7 @@ class VagenFrozenLake(Tagged):
     goal_reward: float = 10.0  # RAGEN has 1
 
     cell_pixels = 64
+    legend = Legend({"player": "PX√", "target": "G√", "hole": "OX"}, {"target": 0.7, "hole": 0.3}, half_credit=True)
     looks: ClassVar[dict[str, Look]] = {
         "_": ("aliceblue", "", ""),
         "O": ("navy", "", ""),

@@ -1,0 +1,97 @@
+"""The state reward: what a reply says of the board, against the true one. Rules read it, and no model."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from claw.envs.grid import Cell
+
+MAX_CHARS = 4000  # of a description; the rest is not read
+THINGS = {"box": "box", "crate": "box", "target": "target", "goal": "target", "hole": "hole"}
+THING = re.compile(rf"\b({'|'.join(THINGS)})(?:e?s)?\b")
+PLAYER = re.compile(r"\b(player|i|me|my)\b")
+SIDES = ((r"above|up|upper|north", r"below|down|lower|under|beneath|south"), (r"left|west", r"right|east"))
+CLAUSE = re.compile(r"[.;\n]|(?:,|\band\b|\bwhile\b)(?= (?:the|a|an|one|another|there) (?!left|right|same))")
+NAMED_CELLS = re.compile(r"([a-z]+)\W{1,4}?((?:\(-?\d{1,3}, ?-?\d{1,3}\)[, ]{0,2})+)")
+
+Relation = tuple[int, int]  # the signs of a thing's row and column, less the player's
+Relations = list[tuple[str, Relation]]
+
+
+class Legend(NamedTuple):
+    symbols: Mapping[str, str]  # for the player and for each thing
+    weights: Mapping[str, float]  # of each thing
+    half_credit: bool  # for one axis right
+
+
+def state_score(text: str, style: str, cells: Sequence[str], legend: Legend) -> float:
+    """From 0 to 1: the weighted F1 of where it puts each thing, seen from the player."""
+    text = text[:MAX_CHARS]
+    if style == "_symbolic":
+        said = _from_grid([re.sub(r"\s", "", row) for row in text.strip().splitlines()], legend)
+    else:
+        said = _from_pairs(text.lower()) if style else list(_from_words(text.lower()))
+    true = _from_grid(cells, legend)
+
+    def of(relations: Relations, wanted: str) -> Counter[Relation]:
+        return Counter(relation for thing, relation in relations if thing == wanted)
+
+    return sum(weight * _f1(of(said, one), of(true, one), legend.half_credit) for one, weight in legend.weights.items())
+
+
+def _from_grid(rows: Sequence[str], legend: Legend) -> Relations:
+    cells = [((row, column), symbol) for row, line in enumerate(rows) for column, symbol in enumerate(line)]
+    found = product(legend.symbols.items(), cells)
+    return _seen([(thing, cell) for (thing, symbols), (cell, symbol) in found if symbol in symbols])
+
+
+def _from_pairs(text: str) -> Relations:
+    placed = []
+    for name, pairs in NAMED_CELLS.findall(text):
+        thing = THINGS[found[1]] if (found := THING.match(name)) else name
+        placed += [(thing, (int(row), int(column))) for row, column in re.findall(r"(-?\d+), ?(-?\d+)", pairs)]
+    return _seen(placed)
+
+
+def _seen(placed: list[tuple[str, Cell]]) -> Relations:
+    players = [cell for thing, cell in placed if thing == "player"]
+    if len(players) != 1:
+        return []
+    return [(thing, (_sign(row - players[0][0]), _sign(column - players[0][1]))) for thing, (row, column) in placed]
+
+
+def _from_words(text: str) -> Iterator[tuple[str, Relation]]:
+    """A clause about one thing. An axis that it leaves out is the player's own."""
+    for clause in CLAUSE.split(text):
+        if len(things := list(THING.finditer(clause))) != 1:
+            continue
+        rows, columns = (
+            bool(re.search(rf"\b({more})\b", clause)) - bool(re.search(rf"\b({less})\b", clause))
+            for less, more in SIDES
+        )
+        from_thing = re.search(r"\b(player is|player will be|i am|i will be)\b", clause[: things[0].start()])
+        if rows or columns or PLAYER.search(clause):
+            yield THINGS[things[0][1]], (-rows, -columns) if from_thing else (rows, columns)
+
+
+def _f1(said: Counter[Relation], true: Counter[Relation], half_credit: bool) -> float:
+    if not said and not true:
+        return 1.0
+    credit = (said & true).total() + half_credit * _most_pairs(said - true, true - said) / 2
+    return 2 * credit / (said.total() + true.total())
+
+
+def _most_pairs(said: Counter[Relation], true: Counter[Relation]) -> int:
+    """The largest one-to-one matching on one axis. By König's theorem, it is the smallest cover."""
+    sizes = []
+    for chosen in product((False, True), repeat=len(said)):
+        left_out = [one for one, taken in zip(said, chosen, strict=True) if not taken]
+        needed = [other for other in true if any(one[0] == other[0] or one[1] == other[1] for one in left_out)]
+        sizes.append(said.total() - sum(map(said.__getitem__, left_out)) + sum(map(true.__getitem__, needed)))
+    return min(sizes)
+
+
+def _sign(value: int) -> int:
+    return (value > 0) - (value < 0)

@@ -1,0 +1,120 @@
+"""Gradients and the optimiser step, on one device: in the run's own process, or as one of several ranks."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+
+from claw.config.schema import Config, MethodConfig, TrainConfig
+from claw.errors import ClawError
+from claw.learn.batch import Batch, Tally, Work
+from claw.learn.masters import Masters, share_like, whole
+from claw.learn.optimizers import make_optimizer
+from claw.learn.teacher import Teacher
+from claw.model.loading import load_network
+from claw.model.network import Network
+
+log = logging.getLogger(__name__)
+
+SMALLEST_CHUNK = 16  # tokens
+
+
+class Trainer(Protocol):
+    teacher_context: int
+
+    def backward(self, work: Work) -> Tally: ...
+
+    def step(self, rate: float) -> float:
+        """Gives the gradient's norm, and applies it if that is finite. The network then has the new weights."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The same, however many ranks there are."""
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        """After the network has been given that checkpoint's weights."""
+
+
+class LocalTrainer:
+    def __init__(
+        self,
+        network: Network,
+        method: MethodConfig,
+        train: TrainConfig,
+        teacher: Network | None = None,
+        masters: Callable[[list[torch.nn.Parameter]], Masters] = Masters,
+    ) -> None:
+        self.network, self._method, self._train = network, method, train
+        # A whole model's base is a second model in memory, so it is only loaded if it is read.
+        needs_base = method.kl_weight or (method.opd_weight and not teacher)
+        self._base = Teacher(network.base if needs_base else network)
+        self._teacher = Teacher(teacher) if teacher else Teacher(self._base.network)
+        self.teacher_context = self._teacher.network.context_tokens
+        self._masters = masters(network.trainable())
+        self._optimizer = make_optimizer(self._masters.parameters, train)
+
+    def backward(self, work: Work) -> Tally:
+        """Out of memory, it starts again with micro-batches of half the size, and keeps to those."""
+        while work.samples:
+            try:
+                return self._attempt(work)
+            except torch.OutOfMemoryError:
+                pass  # its traceback holds the activations, until this block is left
+            self._make_room()
+        return Tally()
+
+    def step(self, rate: float) -> float:
+        self._masters.take_gradients()
+        parameters = self._masters.parameters
+        norm = whole(torch.nn.utils.clip_grad_norm_(parameters, self._train.max_grad_norm, foreach=True)).item()
+        if math.isfinite(norm):
+            self._optimizer.param_groups[0]["lr"] = rate
+            self._optimizer.step()
+            self._masters.give_weights()
+        self._optimizer.zero_grad()
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = self._optimizer.state_dict()["state"]
+        return {
+            "optimizer": {index: {k: whole(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
+            "masters": self._masters.state_dict(),
+            "teacher": self._teacher.state_dict(),
+            "base": self._base.state_dict(),
+        }
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        masters = self._masters
+        masters.load_state_dict(stored["masters"])
+        moments = {
+            index: {name: share_like(masters.parameters[index], v) if v.dim() else v for name, v in some.items()}
+            for index, some in stored["optimizer"].items()
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        self._teacher.load_state_dict(stored["teacher"])
+        self._base.load_state_dict(stored["base"])
+
+    def _attempt(self, work: Work) -> Tally:
+        batch = Batch(work, self._method, self._teacher, self._base)
+        with torch.set_grad_enabled(work.learn):
+            return batch.tally(self.network.score(batch.replies, batch.loss))
+
+    def _make_room(self) -> None:
+        if (halved := self.network.trunk.chunk_tokens // 2) < SMALLEST_CHUNK:
+            raise ClawError(
+                "The learner is out of memory, even in the smallest micro-batches. "
+                "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
+            )
+        log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
+        for network in (self.network, self._teacher.network, self._base.network):
+            network.trunk.chunk_tokens = network.trunk.chunk_tokens and halved
+        self._masters.drop_gradients()
+        torch.cuda.empty_cache()
+
+
+def load_teacher(config: Config) -> Network | None:
+    """None where it is the policy's own base."""
+    path = config.method.opd_weight and config.method.teacher_path
+    return load_network(replace(config.model, path=path), config.hardware, seed=None) if path else None

@@ -1,0 +1,49 @@
+"""Models on disk and on the hub. None of their own code is ever run."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from claw.errors import ClawError, first_line
+
+
+def load_model(path: str, dtype: torch.dtype) -> Any:
+    with explained(path):
+        return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=dtype, trust_remote_code=False)
+
+
+def load_architecture(path: str) -> Any:
+    with explained(path):
+        return transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
+
+
+def load_tokenizer(path: str) -> Any:
+    with explained(path):
+        return transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+
+
+def open_up(folder: Path) -> None:
+    """safetensors ignores the umask, so a server under another user could not read the weights."""
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(next(folder.glob("*config.json")), weights)
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
+        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
+        raise ClawError(
+            f"Cannot load the model '{path}'. Give its name on the Hugging Face hub or its "
+            f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
+        ) from error

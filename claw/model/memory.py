@@ -1,0 +1,128 @@
+"""What a run will need, worked out from the model's config before any weights are loaded."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import transformers
+
+from claw.config.schema import Config, EmbeddedConfig, Optimizer, Tuning, VllmConfig
+from claw.errors import ClawError
+from claw.model.files import explained, load_architecture
+from claw.model.loading import context_tokens
+from claw.model.network import HEAD_ROWS
+
+GB = 2**30
+PROCESS_BYTES = 0.75 * GB  # CUDA's context and workspaces, or torch itself on a CPU
+SMALLEST_CHUNK = 128  # tokens; below this a step is too slow to be worth starting
+VLLM_MOST = 0.9  # of a card
+HEAD_COPIES = 8  # of a chunk's log-probs: the student's, the teacher's, the base's, and their gradients
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Counts of numbers."""
+
+    weights: int
+    adapter: int
+    cached: int  # keys and values, for a token
+    activations: int  # kept for the backward pass, for a token
+    vocabulary: int
+    context: int
+
+    @classmethod
+    def of(cls, config: Config, path: str) -> "Shape":
+        architecture = load_architecture(path)
+        with explained(path), torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(architecture, trust_remote_code=False)
+        head, text = model.get_output_embeddings(), architecture.get_text_config()
+        linear = (torch.nn.Linear, transformers.Conv1D)
+        layers = {
+            name: one.weight.shape for name, one in model.named_modules() if isinstance(one, linear) and one is not head
+        }
+        sides = sum(map(sum, layers.values()))
+        keys = sum(min(shape) for name, shape in layers.items() if name.endswith(("k_proj", "v_proj")))
+        return cls(
+            weights=sum(parameter.numel() for parameter in model.parameters()),
+            adapter=config.model.lora_rank * sides,
+            cached=keys or 2 * text.hidden_size * text.num_hidden_layers,
+            activations=sides,  # about what its linear layers read and write
+            vocabulary=text.vocab_size,
+            context=context_tokens(architecture, config.model),
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In bytes, on one device."""
+
+    learner: float  # without a micro-batch's activations
+    per_token: float  # of a micro-batch
+    engine: float  # with room for one full context
+    roomy_engine: float  # with room for four
+
+    @classmethod
+    def of(cls, config: Config) -> "Needs":
+        shape, method, engine = Shape.of(config, config.model.path), config.method, config.engine
+        size, full = getattr(torch, config.hardware.dtype).itemsize, config.model.tuning is Tuning.full
+        ranks, model, context = config.hardware.learners, size * shape.weights, size * shape.cached * shape.context
+        trained, moments = (
+            shape.weights if full else shape.adapter,
+            4 if config.train.optimizer is Optimizer.muon else 8,
+        )
+        masters = 8 if ranks else 4 * (full and size < 4)  # with ranks, also their reduced gradients
+        learner = PROCESS_BYTES + model + trained * (4 * (not full) + 4 + (masters + moments) / (ranks or 1))
+        learner += 2 * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
+        teacher = method.opd_weight and method.teacher_path
+        learner += size * Shape.of(config, teacher).weights if teacher else 0
+        learner += model if full and (method.kl_weight or (method.opd_weight and not teacher)) else 0
+        if isinstance(engine, VllmConfig):
+            least, roomy = (PROCESS_BYTES + (model + count * context) / engine.tensor_parallel for count in (1, 4))
+            least, roomy = (0, 0) if engine.url else (least, roomy)
+        else:
+            cached = size * shape.cached * (engine.cache_tokens if isinstance(engine, EmbeddedConfig) else 0)
+            least = roomy = cached + (3 * model if full else 8 * shape.adapter)
+        return cls(learner, size * shape.activations, least, roomy)
+
+
+def fit(config: Config, device_bytes: float) -> Config:
+    """Sets vLLM's share and a micro-batch that fits, or refuses."""
+    hardware, engine, needs = config.hardware, config.engine, Needs.of(config)
+    budget = min(device_bytes, (hardware.memory_gb or float("inf")) * GB)
+    on_gpu, least = hardware.device != "cpu", needs.learner + SMALLEST_CHUNK * needs.per_token
+    apart, given = bool(hardware.learners and on_gpu), needs.engine
+    if on_gpu and isinstance(engine, VllmConfig) and not engine.url:
+        usual = needs.learner + hardware.micro_batch_tokens * needs.per_token
+        spare = max(needs.engine, budget - usual, min(needs.roomy_engine, (budget - least + needs.engine) / 2))
+        given = (
+            device_bytes * engine.gpu_memory_share
+            if engine.gpu_memory_share
+            else VLLM_MOST * budget
+            if apart
+            else spare
+        )
+        given = min(given, VLLM_MOST * device_bytes)
+        engine = replace(engine, gpu_memory_share=round(given / device_bytes, 3))
+    room = budget if apart else budget - given
+    if given < needs.engine or room < least:
+        where = f"{'each' if apart else 'the'} {'GPU' if on_gpu else 'machine'} has {budget / GB:.1f} GB"
+        raise ClawError(
+            f"{config.model.path} does not fit: the learner needs {least / GB:.1f} GB and the engine "
+            f"{needs.engine / GB:.1f} GB, and {where}. {_advice(config, given < needs.engine)}"
+        )
+    chunk = min(hardware.micro_batch_tokens, int((room - needs.learner) / needs.per_token))
+    return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
+
+
+def _advice(config: Config, engine_short: bool) -> str:
+    hardware, vllm = config.hardware, isinstance(config.engine, VllmConfig)
+    on_gpu = hardware.device != "cpu"
+    options = {
+        "leave engine.gpu_memory_share out": getattr(config.engine, "gpu_memory_share", None),
+        "raise hardware.memory_gb": hardware.memory_gb,
+        "use model.tuning=lora": config.model.tuning is Tuning.full,
+        "use engine=transformers, which shares the learner's weights": vllm and not hardware.learners,
+        "use hardware=multi_gpu": on_gpu and not hardware.learners,
+        "raise engine.tensor_parallel": engine_short and hardware.learners,
+        "lower model.context_tokens": True,
+    }
+    return f"{', '.join(option for option, apt in options.items() if apt)}, or choose a smaller model.".capitalize()

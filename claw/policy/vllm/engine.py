@@ -1,0 +1,118 @@
+"""Spreads requests over the replicas, and keeps each version for as long as a reply is being written with it."""
+
+import shutil
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from claw.config.schema import Config, Tuning, VllmConfig
+from claw.errors import ClawError
+from claw.model.network import Network
+from claw.policy.engine import BASE, Request
+from claw.policy.vllm.launch import launch
+from claw.policy.vllm.replica import Replica
+from claw.policy.vllm.router import Router
+from claw.records import Completion
+from claw.services.placement import Placement
+
+
+class VllmEngine:
+    constrains = True
+
+    def __init__(self, config: Config, network: Network, placement: Placement) -> None:
+        settings = config.engine
+        assert isinstance(settings, VllmConfig)
+        self._network, self._attached = network, settings.url is not None
+        self.keeps_versions = config.model.tuning is Tuning.lora
+        self.replicas = 1 if self._attached else settings.replicas or 1
+        self._published = placement.folder.resolve() / "published"
+        self._folders: dict[int, Path | None] = {BASE: None}  # of each version's weights
+        self._served, self._swapping = BASE, False
+        self._loaded: set[Path] = set()
+        self._users: Counter[Path | None] = Counter()
+        self._changed, self._router = threading.Condition(), Router(self.replicas)
+        self._threads = ThreadPoolExecutor(settings.max_parallel_replies * self.replicas)
+        self._replicas: list[Replica] = []
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, self._published, ignore_errors=True)
+            for number in range(self.replicas):
+                command = launch(config, settings, network.context_tokens, number)
+                self._replicas.append(Replica(settings, placement, command, whole=not self.keeps_versions))
+                stack.enter_context(closing(self._replicas[-1].service))
+            for replica in self._replicas:
+                replica.service.ready()
+            self._stack = stack.pop_all()
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return list(self._threads.map(self._complete, requests, [self._router.assign(one) for one in requests]))
+
+    def publish(self, version: int) -> None:
+        # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
+        folder = self._published / f"claw-{version}-{uuid.uuid4().hex[:8]}"
+        self._network.save_weights(folder)
+        with self._swap(version), ThreadPoolExecutor(self.replicas) as threads:
+            list(threads.map(lambda replica: replica.load(folder), self._replicas))
+            self._loaded.add(folder)
+            self._folders[version] = folder
+
+    def serve(self, version: int) -> None:
+        with self._changed:
+            self._served, self._folders = version, {BASE: None, version: self._folders[version]}
+            idle = self._loaded - {self._folders[version], *self._users}
+        for folder in idle:
+            for replica in self._replicas:
+                replica.unload(folder)
+            self._loaded.remove(folder)
+            shutil.rmtree(folder)
+
+    def forget(self) -> None:
+        """vLLM batches by timing, so its last bits never repeat anyway."""
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._attached:
+            with suppress(ClawError):
+                self.serve(BASE)
+        self._stack.close()
+
+    def _complete(self, request: Request, replica: int) -> Completion:
+        try:
+            with self._borrowing(request.version) as (version, folder):
+                name = folder.name if folder and self.keeps_versions else None
+                tokens = self._replicas[replica].complete(request, name)
+        finally:
+            self._router.release(request, replica)
+        return request.completion([token.id for token in tokens], [token.logprob for token in tokens], version)
+
+    @contextmanager
+    def _borrowing(self, version: int | None) -> Iterator[tuple[int, Path | None]]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._swapping)
+            version = self._served if version is None else version
+            assert self.keeps_versions or version == self._served
+            folder = self._folders[version]
+            self._users.update([folder])
+        try:
+            yield version, folder
+        finally:
+            with self._changed:
+                self._users -= Counter([folder])
+                self._changed.notify_all()
+
+    @contextmanager
+    def _swap(self, version: int) -> Iterator[None]:
+        """Whole weights take the place of the old ones, so the replies under way end first and new ones wait."""
+        with self._changed:
+            self._swapping = not self.keeps_versions
+            self._changed.wait_for(lambda: not (self._swapping and self._users))
+        try:
+            yield
+            self._served = version if self._swapping else self._served
+        finally:
+            with self._changed:
+                self._swapping = False
+                self._changed.notify_all()

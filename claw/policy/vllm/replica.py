@@ -1,0 +1,130 @@
+"""One vLLM server: its replies, and the weights that it has been given."""
+
+import json
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from claw.config.schema import VllmConfig
+from claw.errors import ClawError
+from claw.policy.engine import Request, Token
+from claw.seeds import derive_seed
+from claw.services.placement import Launch, Placement
+from claw.services.service import LostError, Own, RefusedError, Service
+
+FOR_ADAPTERS = "A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir."
+FOR_WHOLE_WEIGHTS = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
+
+
+class Replica:
+    def __init__(self, settings: VllmConfig, placement: Placement, launch: Launch, whole: bool) -> None:
+        self._whole = whole
+        self._held: dict[Path, str] = {}  # each version's folder, and the server's path to it
+        own = Own(placement, launch, settings.start_timeout_s, "VLLM_API_KEY", restore=self._restore)
+        self.service = Service("vLLM", settings.url or own, settings.timeout_s, "engine")
+
+    def complete(self, request: Request, name: str | None) -> list[Token]:
+        """If the server is lost in mid-reply, the rest follows on from what has been heard."""
+        tokens: list[Token] = []
+
+        def go_on() -> None:
+            if tokens and (len(tokens) == request.max_tokens or tokens[-1].id in request.stop_ids):
+                return
+            if tokens and request.response_format:
+                raise RefusedError("vLLM was lost in a reply with a response_format. Ask again.")
+            rest = replace(
+                request,
+                prompt_ids=request.prompt_ids + tuple(token.id for token in tokens),
+                max_tokens=request.max_tokens - len(tokens),
+                seed=derive_seed(request.seed, len(tokens)) if tokens else request.seed,
+            )
+            with closing(self._parts(rest, name)) as parts:
+                for token in (token for part in parts for token in _tokens(part, request.alternatives)):
+                    tokens.append(token)
+                    if request.listener and request.listener(token):
+                        return  # vLLM gives up a request whose connection has closed
+
+        self.service.persist(go_on)
+        return tokens
+
+    def load(self, folder: Path) -> None:
+        self.service.persist(lambda: self._load(folder))
+
+    def unload(self, folder: Path) -> None:
+        received = self._held.pop(folder)
+        with suppress(RefusedError):  # a replacement never had it
+            if not self._whole:
+                self.service.post("/v1/unload_lora_adapter", {"lora_name": folder.name})
+        if self.service.process:
+            self.service.process.discard(received)
+
+    def _restore(self) -> None:
+        for folder in list(self._held)[-1 if self._whole else 0 :]:
+            self._load(folder)
+
+    def _load(self, folder: Path) -> None:
+        post, process = self.service.post_once, self.service.process
+        path = process.receive(folder) if process else str(folder)
+        if not self._whole:
+            try:
+                post("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": path}, remedy=FOR_ADAPTERS)
+            except RefusedError as error:
+                if "already been loaded" not in str(error):  # it has, where only the answer was lost
+                    raise
+        else:
+            post("/pause?mode=keep", {}, remedy=FOR_WHOLE_WEIGHTS)
+            post("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}})
+            cleared = post("/reset_prefix_cache", {})
+            post("/resume", {})
+            if cleared.content and cleared.json().get("success") is False:
+                raise ClawError(
+                    "vLLM kept its prefix cache, which has the old weights in it. Let no other client use it."
+                )
+        self._held[folder] = path
+
+    def _parts(self, request: Request, name: str | None) -> Generator[dict[str, Any], None, None]:
+        body = _body(request) | {"model": name}
+        if request.listener is None:
+            yield _whole_answer(self.service.post_once("/v1/completions", body).json())
+            return
+        with closing(self.service.stream_once("/v1/completions", body | {"stream": True})) as lines:
+            for part in (json.loads(line[6:]) for line in lines if line.startswith("data: {")):
+                yield _whole_answer(part)
+
+
+def _whole_answer(part: dict[str, Any]) -> dict[str, Any]:
+    """A server that is shutting down answers with what it has so far."""
+    if "error" in part or any(choice["finish_reason"] in ("abort", "error") for choice in part["choices"]):
+        raise LostError(f"vLLM failed in mid-reply: {part.get('error', 'it gave the request up')}")
+    return part
+
+
+def _body(request: Request) -> dict[str, Any]:
+    return {
+        "prompt": request.prompt_ids,
+        "temperature": request.temperature,
+        "max_tokens": request.max_tokens,
+        "seed": request.seed,
+        "allowed_token_ids": request.allowed,
+        "stop_token_ids": request.stop_ids,
+        "ignore_eos": request.response_format is None,  # a grammar ends with the end token
+        "response_format": request.response_format,
+        "logprobs": request.alternatives,
+        "return_token_ids": True,
+        "return_tokens_as_token_ids": True,
+        # A server's defaults for these would change the distribution behind the learner's back.
+        "top_p": request.top_p,
+        "top_k": request.top_k,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+    }
+
+
+def _tokens(part: dict[str, Any], alternatives: int) -> Iterator[Token]:
+    for choice in (choice for choice in part["choices"] if choice["token_ids"]):
+        found = choice["logprobs"]
+        for id_, logprob, top in zip(choice["token_ids"], found["token_logprobs"], found["top_logprobs"], strict=True):
+            ranked = sorted(top.items(), key=lambda pair: -pair[1])[:alternatives]
+            yield Token(id_, logprob, [(int(name.removeprefix("token_id:")), value) for name, value in ranked])

@@ -1,0 +1,33 @@
+"""Which replica writes a reply: the one that has its prefix, or else the one with the fewest tokens ahead of it."""
+
+import threading
+
+from claw.policy.engine import Request
+
+FAMILIES_REMEMBERED = 16_384
+
+
+class Router:
+    def __init__(self, replicas: int) -> None:
+        self._tokens = [0] * replicas
+        self._homes: dict[int, int] = {}  # the least recently used first
+        self._lock = threading.Lock()
+
+    def assign(self, request: Request) -> int:
+        family = hash(request.prompt_ids) if request.family is None else request.family
+        with self._lock:
+            home = self._homes.pop(family, self._tokens.index(min(self._tokens)))
+            self._homes[family] = home
+            if len(self._homes) > FAMILIES_REMEMBERED:
+                del self._homes[next(iter(self._homes))]
+            replica = home if request.replica is None else request.replica
+            self._tokens[replica] += _size(request)
+        return replica
+
+    def release(self, request: Request, replica: int) -> None:
+        with self._lock:
+            self._tokens[replica] -= _size(request)
+
+
+def _size(request: Request) -> int:
+    return len(request.prompt_ids) + request.max_tokens

@@ -1,0 +1,94 @@
+"""`reward=agentrm`: a reward model reads the whole episode, and its score is the return."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from claw.config.schema import Config, number
+from claw.errors import ClawError
+from claw.records import Failure, Group
+from claw.rewards.scorer import Scorer, Setting, sound
+from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
+from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
+from claw.services.service import Own, RefusedError, Service
+
+START_TIMEOUT_S = 900
+
+
+@dataclass
+class AgentRm(Scorer):
+    url: str | None = None
+    model: str | None = None
+    in_process: bool = False
+    device: str | None = None
+    max_length: int = number(8192, at_least=2)
+    batch_size: int = number(32, at_least=1)
+    parallel: int = number(8, at_least=1)
+    timeout_s: float = number(300.0, above=0)
+    retries: int = number(2, at_least=0)
+
+    def __post_init__(self) -> None:
+        if self.in_process and (self.url or not self.model):
+            raise ValueError("in_process needs reward.model, and no reward.url.")
+
+    def open(self, setting: Setting) -> None:
+        self._name = setting.config.env.name
+        with ExitStack() as stack:
+            client = RewardClient(
+                self._backend(setting.config, setting.placement), self.max_length, self.batch_size, self.parallel
+            )
+            self._client = stack.enter_context(client)
+            if error := self._ask(["Is anybody there?"])[0].get("error"):
+                raise ClawError(f"{error}\nStart it with claw serve-rm, or set reward.url or reward.model.")
+            stack.pop_all()
+
+    def score(self, groups: Sequence[Group]) -> None:
+        episodes = sound(groups)
+        for episode, row in zip(episodes, self._ask([one.conversation() for one in episodes]), strict=True):
+            if row["score"] is None:
+                episode.fail(Failure("reward_model_failed", row["error"]))
+                continue
+            episode.pay(row["score"])
+            if row["truncated"] is not None:
+                episode.measures["reward_truncated"] = float(row["truncated"])
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _ask(self, states: Sequence[Any]) -> list[dict[str, Any]]:
+        same = {"task_name": self._name, "compile_type": "episode"}
+        return self._client.score(same | {"test_name": str(n), "state": state} for n, state in enumerate(states))
+
+    def _backend(self, config: Config, placement: Placement) -> Backend:
+        if self.url or not self.model:
+            try:
+                return HttpBackend(self.url, self.timeout_s, self.retries + 1)
+            except httpx.InvalidURL as error:
+                raise ClawError(f"Cannot read the reward model's URL ({error}). Check reward.url.") from error
+        if self.in_process:
+            return ModelBackend(self.model, self.device)
+        settings = {"model.path": self.model, "device": self.device or "null", "host": HOST, "port": PORT}
+        threads = {"OMP_NUM_THREADS": str(config.hardware.threads)} if config.hardware.threads else {}
+        launch = Launch("reward-model", [*CLAW, "serve-rm", *map("=".join, settings.items())], threads)
+        return OwnServer(Service("The reward model", Own(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward"))
+
+
+class OwnServer:
+    """A `claw serve-rm` that the run starts. One that cannot be kept alive ends the run, like its other servers."""
+
+    def __init__(self, service: Service) -> None:
+        with ExitStack() as stack:
+            self._service = stack.enter_context(closing(service)).ready()
+            stack.pop_all()
+
+    def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
+        try:
+            return self._service.post("/score_batch", {"states": states, "max_length": max_length}).json()["scores"]
+        except RefusedError as error:
+            raise ScoringError(str(error)) from error
+
+    def close(self) -> None:
+        self._service.close()

@@ -1,0 +1,73 @@
+"""`reward=mix`: a weighted sum of other rewards."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from claw.config.checks import instantiate
+from claw.records import Episode, Group, episodes_of
+from claw.rewards.scorer import Needs, Scorer, Setting
+
+
+@dataclass
+class Mix(Scorer):
+    parts: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)  # 1 where there is none
+
+    def __post_init__(self) -> None:
+        if not self.parts or not all(isinstance(part, dict) and "_target_" in part for part in self.parts.values()):
+            raise ValueError(
+                "give each part as +reward@reward.parts.NAME=REWARD, such as +reward@reward.parts.game=env."
+            )
+        if strangers := self.weights.keys() - self.parts.keys():
+            raise ValueError(f"'{min(strangers)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
+        self._scorers = {name: instantiate(part, f"reward.parts.{name}") for name, part in self.parts.items()}
+        needs = {scorer.needs for scorer in self._scorers.values()}
+        self.needs = Needs.siblings if Needs.siblings in needs else Needs.next_state if all(needs) else None
+
+    def open(self, setting: Setting) -> None:
+        with ExitStack() as stack:
+            for scorer in self._scorers.values():
+                scorer.open(setting)
+                stack.enter_context(closing(scorer))
+            self._stack = stack.pop_all()
+
+    def score(self, groups: Sequence[Group]) -> None:
+        """Each part writes on a copy, so none sees what another made of it."""
+        copies = {name: [Group(list(map(_copy, group.episodes))) for group in groups] for name in self._scorers}
+        for name, scorer in self._scorers.items():
+            scorer.score(copies[name])
+        for episode, *scored in zip(episodes_of(groups), *map(episodes_of, copies.values()), strict=True):
+            self._add_up(episode, dict(zip(copies, scored, strict=True)))
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _add_up(self, episode: Episode, parts: dict[str, Episode]) -> None:
+        if failure := next((part.failure for part in parts.values() if part.failure), None):
+            return None if episode.failure else episode.fail(failure)  # a sum that lacks a part is no reward
+        weights = [self.weights.get(name, 1.0) for name in parts]
+
+        def weighted(values: Sequence[float | None]) -> float:
+            return sum(weight * (value or 0.0) for weight, value in zip(weights, values, strict=True))
+
+        episode.outcome = weighted([part.outcome for part in parts.values()])
+        for name, part in parts.items():
+            episode.measures |= part.measures | {f"reward/{name}": part.outcome or 0.0}
+            if verdicts := [turn.verdict for turn in part.turns if turn.verdict is not None]:
+                episode.measures[f"verdict/{name}"] = sum(verdicts) / len(verdicts)
+        for turn, *scored in zip(episode.turns, *(part.turns for part in parts.values()), strict=True):
+            turn.reward = weighted([one.reward for one in scored])
+            if any(one.verdict is not None for one in scored):
+                lean = weighted([one.verdict for one in scored])
+                turn.verdict = (lean > 0) - (lean < 0)
+            turn.hint = next(
+                (one.hint for one, weight in zip(scored, weights, strict=True) if one.hint and weight), None
+            )
+            turn.skipped = next((one.skipped for one in scored if one.skipped), None)
+        return None
+
+
+def _copy(episode: Episode) -> Episode:
+    return replace(episode, turns=[replace(turn) for turn in episode.turns], measures=dict(episode.measures))

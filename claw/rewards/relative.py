@@ -1,0 +1,89 @@
+"""`reward=relative`: the replies of a group are scored against each other, by an objective that is one sentence."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from omegaconf import MISSING
+
+from claw.config.schema import number
+from claw.records import Episode, Failure, Group
+from claw.rewards.cases import JudgeError, shorten
+from claw.rewards.grades import Contest, Grade, GradePrompts, Grader, LabelGrader, WordGrader
+from claw.rewards.models import JudgeSettings, LocalModel
+from claw.rewards.scorer import Needs, Scorer, Setting, sound
+from claw.rewards.text import is_degenerate, overlap, repeated_share
+
+
+class Mode(StrEnum):
+    pointwise = "pointwise"
+    listwise = "listwise"
+
+
+@dataclass
+class Relative(JudgeSettings, Scorer):
+    objective: str = MISSING
+    mode: Mode = Mode.pointwise
+    objective_weight: float = number(0.5, at_least=0)
+    relevance_weight: float = number(0.3, at_least=0)
+    diversity_weight: float = number(0.2, at_least=0)
+    cut_off_factor: float = number(0.5, at_least=0, at_most=1)
+    remembered_replies: int = number(0, at_least=0)
+    prompts: GradePrompts = field(default_factory=GradePrompts)
+
+    needs = Needs.siblings
+
+    def open(self, setting: Setting) -> None:
+        self._remembered: deque[str] = deque(maxlen=self.remembered_replies)
+        self._model = self.connect(setting)
+        self._grader: Grader = WordGrader(self._model, self.prompts, self.retries, self.parallel)
+        if isinstance(self._model, LocalModel) and self.reads_labels(setting.config):
+            self._grader = LabelGrader(self._model, self.prompts)
+
+    def score(self, groups: Sequence[Group]) -> None:
+        fields = [episodes for group in groups if (episodes := sound([group]))]
+        contests = [self._contest(episodes) for episodes in fields]
+        grader, wanted = self._grader, self.objective
+        suited = (grader.rank if self.mode is Mode.listwise else grader.grade)(contests, wanted)
+        relevant = grader.grade(contests, self.prompts.relevance) if self.relevance_weight else suited
+        for episodes, grades, relevances in zip(fields, suited, relevant, strict=True):
+            earlier = list(self._remembered.copy())
+            for episode, grade, relevance in zip(episodes, _stretched(grades), relevances, strict=True):
+                others = [_reply(other) for other in episodes if other is not episode]
+                self._pay(episode, grade, relevance, others + earlier)
+            self._remembered.extend(map(_reply, episodes))
+
+    def close(self) -> None:
+        self._model.close()
+
+    def _contest(self, episodes: list[Episode]) -> Contest:
+        replies = [shorten(_reply(episode), self.max_chars) for episode in episodes]
+        return Contest(shorten(episodes[0].turns[0].request, self.max_chars), replies)
+
+    def _pay(self, episode: Episode, suited: Grade, relevant: Grade, others: list[str]) -> None:
+        if isinstance(suited, JudgeError) or isinstance(relevant, JudgeError):
+            return episode.fail(Failure("judge_failed", str(suited if isinstance(suited, JudgeError) else relevant)))
+        text = _reply(episode)
+        diversity = 1 - max((overlap(text, other) for other in others), default=0.0)
+        quality = 0.0 if is_degenerate(text) else 1 - repeated_share(text)
+        if any(turn.completion.stop_reason == "length" for turn in episode.turns):
+            quality *= self.cut_off_factor
+        parts = {"objective": suited, "relevance": relevant, "diversity": diversity}
+        weights = {name: weight for name in parts if (weight := getattr(self, f"{name}_weight"))}
+        episode.pay(quality * sum(weight * parts[name] for name, weight in weights.items()))
+        episode.measures |= {f"relative/{name}": parts[name] for name in weights} | {"relative/quality": quality}
+        for turn in episode.turns:
+            turn.hint = self.objective
+        return None
+
+
+def _stretched(grades: list[Grade]) -> list[Grade]:
+    """From 0 to 1, as a ranking is. A judge's grades crowd together, and the other parts would drown them."""
+    given = [grade for grade in grades if not isinstance(grade, JudgeError)]
+    low, width = min(given, default=0), max(given, default=0) - min(given, default=0)
+    return [one if isinstance(one, JudgeError) else (one - low) / width if width else 0.5 for one in grades]
+
+
+def _reply(episode: Episode) -> str:
+    return "\n".join(turn.reply for turn in episode.turns)

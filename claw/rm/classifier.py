@@ -1,0 +1,95 @@
+"""Any Hugging Face sequence classifier, as a function from a state to a score."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from jinja2 import TemplateError
+from torch import Tensor
+
+from claw.errors import ClawError
+from claw.model.files import explained, load_tokenizer
+from claw.records import Message
+
+
+class Read(NamedTuple):
+    ids: list[int]
+    truncated: bool
+
+
+class Classifier:
+    def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
+        transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
+        self.tokenizer = load_tokenizer(path)
+        with explained(path):
+            self.model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
+                path,
+                dtype=torch.float32 if new_head or device == "cpu" else "auto",
+                trust_remote_code=False,
+                output_loading_info=True,
+                **options,
+            )
+        config = self.model.to(device).eval().config
+        if found["missing_keys"] and not new_head:
+            raise ClawError(f"{path} has no trained head, so it would score at random. Fit one with claw train-rm.")
+        if config.num_labels > 2:
+            raise ClawError(f"{path} has {config.num_labels} labels. Give a model with one, or with two.")
+        limits = self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
+        self.max_length: int = min(filter(None, limits))
+
+    def read(self, state: Any, max_length: int) -> Read:
+        """Too long a state loses its middle. The task keeps up to half the room, and the newest turns get the rest."""
+        limit, ids = min(max_length, self.max_length), self._encode(state)
+        if len(ids) <= limit:
+            return Read(ids, False)
+        head = limit // 2
+        if isinstance(state, list):
+            first_reply = next((n for n, message in enumerate(state) if n and message["role"] == "assistant"), None)
+            head = min(head, len(self._encode(state[:first_reply])))
+        return Read(ids[:head] + ids[len(ids) - limit + head :], True)
+
+    def score(self, rows: Sequence[list[int]]) -> Tensor:
+        """The one logit, or the second's less the first's."""
+        width, pad = max(map(len, rows)), self.model.config.pad_token_id or 0
+        ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self.model.device)
+        mask = torch.tensor([[place < len(row) for place in range(width)] for row in rows], device=ids.device)
+        logits = self.model(input_ids=ids, attention_mask=mask.long()).logits.float()
+        return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
+
+    @torch.no_grad()
+    def score_all(self, rows: Sequence[list[int]], batch_tokens: int) -> list[float]:
+        scores: dict[int, float] = {}
+        for batch in self.batches(rows, batch_tokens):
+            scores.update(zip(batch, self.score([rows[index] for index in batch]).tolist(), strict=True))
+        return [scores[index] for index in range(len(rows))]
+
+    def batches(self, rows: Sequence[list[int]], batch_tokens: int) -> Iterator[list[int]]:
+        """Indices of rows of like length, whose padded tokens fit. A model that cannot pad reads one at a time."""
+        order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+        while order:
+            size = 1 if self.model.config.pad_token_id is None else max(1, batch_tokens // len(rows[order[0]]))
+            yield order[:size]
+            order = order[size:]
+
+    def _encode(self, state: Any) -> list[int]:
+        if not isinstance(state, str):
+            messages = _messages(state)
+            if self.tokenizer.chat_template:
+                with suppress(TemplateError):
+                    text = self.tokenizer.apply_chat_template(messages, tokenize=False)
+                    return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+            state = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
+        return self.tokenizer.encode(state, verbose=False) or self.tokenizer.encode(" ")
+
+
+def _messages(state: Any) -> list[Message]:
+    def sound(message: Any) -> bool:
+        return isinstance(message, dict) and all(isinstance(message.get(name), str) for name in ("role", "content"))
+
+    if not (isinstance(state, list) and state and all(map(sound, state))):
+        raise ValueError("A state is text, or a list of messages that each have text for role and content.")
+    return [{"role": message["role"], "content": message["content"]} for message in state]

@@ -1,0 +1,45 @@
+"""`claw serve-rm`."""
+
+import logging
+from contextlib import closing
+from typing import Any
+
+from flask import Flask, abort
+from pydantic import BaseModel, Field
+
+from claw import web
+from claw.config.commands import RewardServerConfig
+from claw.rm.client import ScoringError
+from claw.rm.local import ModelBackend
+
+log = logging.getLogger(__name__)
+
+
+class Asked(BaseModel):
+    states: list[Any]
+    max_length: int = Field(8192, ge=2, strict=True)
+
+
+def create_app(model: ModelBackend, config: RewardServerConfig) -> Flask:
+    app = web.json_app(__name__, config.body_bytes, config.requests)
+    app.get("/health")(lambda: {"status": "ok", "model": config.model.path, "max_length": model.max_length})
+
+    @app.post("/score_batch")
+    def score_batch() -> dict[str, Any]:
+        asked = web.read_body(Asked)
+        if len(asked.states) > config.max_states:
+            abort(413, f"A request may hold {config.max_states} states. Send fewer, or raise max_states.")
+        try:
+            return {"scores": model.score_batch(asked.states, asked.max_length)}
+        except ScoringError as error:
+            abort(400, str(error))
+
+    return app
+
+
+def serve(config: RewardServerConfig) -> None:
+    web.check_address(config.host, "host")
+    with closing(web.Server(config.host, config.port, "port")) as server:
+        model = ModelBackend(config.model.path, config.device, config.batch_tokens)
+        log.info("Serving %s at %s", config.model.path, server.url)
+        server.start(create_app(model, config), config.requests).join()

@@ -1,0 +1,148 @@
+"""Places a run's servers on a Ray cluster. An actor holds each one, and brings it the files that it is to read."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from claw.errors import ClawError, first_line
+from claw.services.placement import Launch, LocalProcess, Process
+from claw.services.service import LostError
+
+PIECE_BYTES = 2**26
+PLACEMENT_TIMEOUT_S = 600
+PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """`local` starts a cluster on this machine, for as long as it is needed."""
+    with ExitStack() as stack:
+        with _private(stack) if address == "local" else ExitStack():
+            ray = _import_ray()
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
+                try:
+                    ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
+                except (ConnectionError, ValueError, RuntimeError) as error:
+                    remedy = "Start one with `ray start --head`, or use hardware.cluster=local."
+                    raise ClawError(f"There is no Ray cluster at {address} ({first_line(error)}). {remedy}") from error
+        yield ray
+
+
+def _import_ray() -> Any:
+    try:
+        import ray
+    except ImportError as error:
+        raise ClawError("Ray is not installed. Install it: pip install 'claw-rl[ray]'") from error
+    return ray
+
+
+@contextmanager
+def _private(stack: ExitStack) -> Iterator[None]:
+    """Even with its statistics off, Ray asks the clouds' metadata addresses, unless its home has this file."""
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    own = str(Path.home())
+    os.environ |= PRIVATE | {"HOME": str(home), "CLAW_HOME": own}
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = own
+
+
+def come_home() -> None:
+    """For a process of a local cluster, whose models and logins are in the user's real home."""
+    if "CLAW_HOME" in os.environ:
+        os.environ["HOME"] = os.environ["CLAW_HOME"]
+
+
+class Cluster:
+    def __init__(self, folder: Path, ray: Any) -> None:
+        self.folder, self._ray = folder, ray
+        self.gpus = int(ray.cluster_resources().get("GPU", 0))
+
+    def start(self, launch: Launch) -> Process:
+        placed = self._ray.remote(Holder).options(num_cpus=0, num_gpus=launch.gpus, scheduling_strategy="SPREAD")
+        return RemoteProcess(self._ray, placed.remote(), launch)
+
+
+class Holder:
+    """The actor. If it or its node dies, the server dies with it."""
+
+    def start(self, launch: Launch) -> tuple[str, str]:
+        come_home()
+        self._folder = Path(tempfile.mkdtemp(prefix="claw-"))
+        self._process = LocalProcess(launch, self._folder, _import_ray().util.get_node_ip_address(), {})
+        return self._process.host, self._process.url
+
+    def running(self) -> bool:
+        return self._process.running()
+
+    def last_words(self) -> str:
+        return self._process.last_words()
+
+    def append(self, folder: str, name: str, piece: bytes) -> str:
+        (target := self._folder / folder).mkdir(exist_ok=True)
+        with (target / name).open("ab") as file:
+            file.write(piece)
+        return str(target)
+
+    def discard(self, received: str) -> None:
+        shutil.rmtree(self._folder / Path(received).name, ignore_errors=True)
+
+    def stop(self) -> None:
+        self._process.stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class RemoteProcess:
+    def __init__(self, ray: Any, holder: Any, launch: Launch) -> None:
+        self._ray, self._holder = ray, holder
+        started = holder.start.remote(launch)
+        if not ray.wait([started], timeout=PLACEMENT_TIMEOUT_S)[0]:
+            ray.kill(holder)
+            raise ClawError(
+                f"No node has had {launch.gpus} free GPUs for {launch.name}. `ray status` shows who has them."
+            )
+        self.host, self.url = self._get(started)
+
+    def running(self) -> bool:
+        with suppress(LostError):
+            return self._get(self._holder.running.remote())
+        return False
+
+    def last_words(self) -> str:
+        try:
+            return self._get(self._holder.last_words.remote())
+        except LostError as error:
+            return str(error)
+
+    def receive(self, folder: Path) -> str:
+        name, received = uuid.uuid4().hex, ""
+        for path in folder.iterdir():
+            with path.open("rb") as file:
+                while piece := file.read(PIECE_BYTES):
+                    received = self._get(self._holder.append.remote(name, path.name, piece))
+        return received
+
+    def discard(self, received: str) -> None:
+        with suppress(LostError):
+            self._get(self._holder.discard.remote(received))
+
+    def stop(self) -> None:
+        with suppress(LostError):
+            self._get(self._holder.stop.remote())
+        self._ray.kill(self._holder)
+
+    def _get(self, result: Any) -> Any:
+        try:
+            return self._ray.get(result)
+        except self._ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except self._ray.exceptions.RayError as error:
+            raise LostError(f"Its node or its Ray actor is gone: {first_line(error)}") from error

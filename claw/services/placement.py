@@ -1,0 +1,95 @@
+"""Where a run's servers are started. Each is a command, so it is the same on this machine and on a cluster."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from claw.errors import ClawError
+from claw.services.child import Child, listen
+
+# In a command and its environment, these are filled in by the machine that starts it.
+HOST, PORT, PYTHON = "<host>", "<port>", "<python>"
+CLAW = PYTHON, "-m", "claw"
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # of its log
+    command: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    gpus: int = 0  # for it alone. With none, it sees what the run sees
+    port: int = 0
+    port_key: str = "its port"
+    if_missing: str = ""  # the remedy, where the program is not installed
+
+
+class Process(Protocol):
+    host: str
+    url: str
+
+    def running(self) -> bool: ...
+
+    def last_words(self) -> str: ...
+
+    def receive(self, folder: Path) -> str:
+        """Gives a path at which the process can read these files."""
+
+    def discard(self, received: str) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class Placement(Protocol):
+    folder: Path  # the run's
+    gpus: int
+
+    def start(self, launch: Launch) -> Process: ...
+
+
+class LocalProcess:
+    def __init__(self, launch: Launch, logs: Path, host: str, environment: Mapping[str, str]) -> None:
+        with listen(host, launch.port, launch.port_key) as listener:
+            port = str(listener.getsockname()[1])
+        self.host, self.url = host, f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+        def fill(text: str) -> str:
+            return text.replace(HOST, host).replace(PORT, port).replace(PYTHON, sys.executable)
+
+        program, *arguments = map(fill, launch.command)
+        search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+        if (found := shutil.which(program, path=search)) is None:
+            raise ClawError(f"Cannot find '{program}'. {launch.if_missing}")
+        variables = {name: fill(value) for name, value in {**launch.environment, **environment}.items()}
+        self._child = Child([found, *arguments], logs / f"{launch.name}.log", variables)
+
+    def running(self) -> bool:
+        return self._child.process.poll() is None
+
+    def last_words(self) -> str:
+        return f"The end of {self._child.log}:\n{self._child.last_lines()}"
+
+    def receive(self, folder: Path) -> str:
+        return str(folder.resolve())
+
+    def discard(self, received: str) -> None:
+        """It was never a copy."""
+
+    def stop(self) -> None:
+        self._child.stop()
+
+
+class ThisMachine:
+    def __init__(self, folder: Path, gpus: Sequence[str] = ()) -> None:
+        self.folder, self.gpus, self._free = folder, len(gpus), list(gpus)
+        self._given: dict[str, list[str]] = {}  # a replacement gets the GPUs of the one that died
+
+    def start(self, launch: Launch) -> Process:
+        if launch.name not in self._given:
+            self._given[launch.name], self._free = self._free[: launch.gpus], self._free[launch.gpus :]
+        gpus = ",".join(self._given[launch.name])
+        return LocalProcess(launch, self.folder / "logs", "127.0.0.1", {"CUDA_VISIBLE_DEVICES": gpus} if gpus else {})

@@ -1,0 +1,152 @@
+"""The client for a server. If the server is the run's own and dies, it is replaced, and the request is sent again."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import httpx
+
+from claw.errors import ClawError, first_line
+from claw.services.placement import Launch, Placement, Process
+
+log = logging.getLogger(__name__)
+
+KEY_VARIABLE = "CLAW_API_KEY"  # not a setting, since settings are stored and sent to W&B
+RETRY_WAITS_S = (0.1, 1.0)
+HEALTH_TIMEOUT_S = 10
+RESUMING = "The same command with the same run_dir resumes from the last checkpoint."
+
+
+class RefusedError(ClawError):
+    """The server is well, and did not like the request."""
+
+
+class LostError(ClawError):
+    """The server stopped answering."""
+
+
+@dataclass
+class Own:
+    """A server that the run starts. It gets a key of its own, so nobody else can use it."""
+
+    placement: Placement
+    launch: Launch
+    start_timeout_s: float
+    key_variable: str = KEY_VARIABLE
+    replacements: int = 3  # for one request, which may be what kills it
+    restore: Callable[[], None] = lambda: None  # gives a replacement what the dead one had
+
+
+class Service:
+    def __init__(self, name: str, where: str | Own, timeout_s: float, group: str, key: str | None = None) -> None:
+        """`group` holds its settings. Several can be started before waiting for any of them to be `ready`."""
+        self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
+        self.process: Process | None = None
+        self._own = where if isinstance(where, Own) else None
+        if self._own:
+            key, launch = secrets.token_hex(16), self._own.launch
+            self._launch = replace(launch, environment={**launch.environment, self._own.key_variable: key})
+            self.process = self._own.placement.start(self._launch)
+        self.url = self.process.url if self.process else str(where).rstrip("/")
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
+        limits = httpx.Limits(max_connections=None)
+        self._http = httpx.Client(headers=self.headers, timeout=timeout_s, trust_env=False, limits=limits)
+
+    def ready(self) -> Self:
+        started = time.monotonic()
+        while problem := self._ailment():
+            if not (self._own and self.process):
+                remedy = f"Start it, or leave {self._group}.url out and the run starts its own."
+                raise ClawError(self._say(f"does not answer ({problem}). {remedy}"))
+            if not self.process.running():
+                raise LostError(self._say("exited while starting."))
+            if time.monotonic() > started + self._own.start_timeout_s:
+                raise ClawError(self._say(f"was not ready after {self._own.start_timeout_s:.0f} s."))
+            time.sleep(0.05)
+        return self
+
+    def post(self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = "") -> httpx.Response:
+        """It may be sent several times, so it must be safe to repeat."""
+        return self.persist(lambda: self.post_once(route, body, headers, remedy))
+
+    def post_once(
+        self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = ""
+    ) -> httpx.Response:
+        content: dict[str, Any] = {"content" if isinstance(body, bytes) else "json": body}
+        try:
+            return self._checked(self._http.post(self.url + route, headers=headers, **content), route, remedy)
+        except httpx.TransportError as error:
+            raise self._lost(error, route) from error
+
+    def stream_once(self, route: str, body: Any) -> Generator[str, None, None]:
+        """The answer's lines as they come."""
+        try:
+            with self._http.stream("POST", self.url + route, json=body) as response:
+                yield from self._checked(response, route).iter_lines()
+        except httpx.TransportError as error:
+            raise self._lost(error, route) from error
+
+    def persist(self, attempt: Callable[[], Any]) -> Any:
+        """Tries again while the server is lost: a few times if it is still there, and else with a new one."""
+        waits, replacements = list(RETRY_WAITS_S), self._own.replacements if self._own else 0
+        while True:
+            with self._lock:  # a replacement is not used before it has been restored
+                process = self.process
+            try:
+                return attempt()
+            except LostError as error:
+                if self._closed:
+                    raise
+                if replacements and self.revive(process):
+                    replacements -= 1
+                elif waits and not isinstance(error.__cause__, httpx.TimeoutException):
+                    time.sleep(waits.pop(0))
+                else:
+                    raise
+
+    def revive(self, failed: Process | None) -> bool:
+        """Replaces the run's own server if it is dead. Gives whether there is another one than `failed` now."""
+        with self._lock:
+            if self._own and self.process and self.process is failed and not self._closed and self._ailment():
+                log.warning("%s has died, and is being replaced.", self.name)
+                self.process.stop()
+                self.process = self._own.placement.start(self._launch)
+                self.url = self.process.url
+                with suppress(LostError):  # then the next attempt fails too, and says why
+                    self.ready()
+                    self._own.restore()
+            return self.process is not failed
+
+    def close(self) -> None:
+        self._closed = True
+        if self.process:
+            self.process.stop()
+        self._http.close()
+
+    def _ailment(self) -> str | None:
+        try:
+            self._http.get(self.url + "/health", timeout=HEALTH_TIMEOUT_S).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            return first_line(error)
+        return None
+
+    def _checked(self, response: httpx.Response, route: str, remedy: str = "") -> httpx.Response:
+        if response.is_success:
+            return response
+        status, text = response.status_code, response.read().decode(errors="replace").strip()[:400]
+        problem = f"answered {route} with {status}: {text} {remedy}".strip()
+        raise LostError(self._say(problem)) if status >= 500 else RefusedError(f"{self.name} {problem}")
+
+    def _lost(self, error: httpx.TransportError, route: str) -> LostError:
+        if isinstance(error, httpx.TimeoutException):
+            remedy = f"If it is only slow, raise {self._group}.timeout_s."
+            return LostError(self._say(f"did not answer {route} in time. {remedy}"))
+        return LostError(self._say(f"stopped answering ({first_line(error)}). {RESUMING}"))
+
+    def _say(self, problem: str) -> str:
+        return f"{self.name} at {self.url} {problem}" + (f"\n{self.process.last_words()}" if self.process else "")

@@ -1,0 +1,44 @@
+"""Fills in what the hardware decides: the numbers of ranks and replicas, and the memory of each."""
+
+import logging
+from dataclasses import replace
+
+from claw.config.schema import Config, VllmConfig
+from claw.errors import ClawError
+from claw.model import machine, memory
+
+log = logging.getLogger(__name__)
+
+
+def lay_out(config: Config, gpus: int) -> Config:
+    counted = _counted(config, gpus)
+    if (device_bytes := machine.memory_bytes(config.hardware)) is None:
+        return counted if config.hardware.device == "cpu" else _with_whole_cards(counted)
+    fitted = memory.fit(counted, device_bytes)
+    if (chunk := fitted.hardware.micro_batch_tokens) < config.hardware.micro_batch_tokens:
+        log.info("To fit the memory, hardware.micro_batch_tokens is %d.", chunk)
+    return fitted
+
+
+def _counted(config: Config, gpus: int) -> Config:
+    hardware, engine, on_gpu = config.hardware, config.engine, config.hardware.device != "cpu"
+    learners = (max(1, gpus // 2) if on_gpu else 1) if hardware.learners is None else hardware.learners
+    wanted = learners
+    if isinstance(engine, VllmConfig) and not engine.url:
+        left = (gpus - learners) // engine.tensor_parallel if on_gpu and learners else 1
+        engine = replace(engine, replicas=(replicas := engine.replicas or max(1, left)))
+        wanted += replicas * engine.tensor_parallel
+        if on_gpu and not learners and (wanted > 1 or hardware.cluster):
+            raise ClawError("With hardware.learners=0, one replica shares the run's own GPU. Use hardware=multi_gpu.")
+    if on_gpu and learners and wanted > gpus:
+        raise ClawError(
+            f"{learners} learner ranks and the replicas need {wanted} GPUs, and there are {gpus}. "
+            "Lower hardware.learners, engine.replicas or engine.tensor_parallel, or use hardware=gpu."
+        )
+    return replace(config, hardware=replace(hardware, learners=learners), engine=engine)
+
+
+def _with_whole_cards(config: Config) -> Config:
+    if isinstance(engine := config.engine, VllmConfig):
+        engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MOST)
+    return replace(config, engine=engine)

@@ -1,0 +1,194 @@
+"""Functions, mixes and the relative reward, in games and in a chat with candidates."""
+
+import json
+import re
+
+import pytest
+import torch
+import transformers
+
+from chatting import SCRIPTED, ScriptedEngine, assistant, eventually, user
+from claw.errors import ClawError
+from claw.records import Completion, Episode, Group, Turn, episodes_of
+from claw.rewards.function import Function
+from claw.rewards.grades import Contest
+from claw.rewards.text import overlap
+from claw.tracking.folder import RunFolder
+
+BY_LENGTH = "reward=function", "reward.function=toys.by_length"
+CANDIDATES = "method=rl", "env.candidates=3", SCRIPTED, "sampling.max_tokens=99"
+CALL = '<tool_call>{"name": "look", "arguments": {"at": "the long one"}}</tool_call>'
+
+
+def group_of(*replies, cut=()):
+    def turn(reply):
+        return Turn([user("Hi")], (1,), Completion((1,), (-1.0,), 1.0, 0, "length" if reply in cut else "stop"), reply)
+
+    return Group([Episode(0, [turn(reply)]) for reply in replies])
+
+
+def by_marks(prompt):
+    """A judge that likes exclamation marks, finds everything relevant, and cannot read `garble`."""
+    if listed := re.findall(r"<([A-Z])>(.*)</\1>", prompt):
+        return rf"\boxed{{{', '.join(letter for letter, text in sorted(listed, key=lambda one: -one[1].count('!')))}}}"
+    return "Hm." if "garble" in prompt else rf"\boxed{{{5 if 'topic' in prompt else 1 + prompt.count('!')}}}"
+
+
+@pytest.fixture
+def relative(open_loop, remote):
+    remote.script.append(by_marks)
+    return lambda *more: open_loop("reward=relative", remote.url, *more).source._scorer
+
+
+def test_a_function_that_misbehaves_costs_only_its_episode():
+    group = group_of("fine", "raise", "nan", "text", "none")
+    Function("toys.by_length", {"scale": 2}).score([group])
+    assert [episode.outcome for episode in group.episodes] == [8, None, None, None, None]
+    assert [episode.failure.cause for episode in group.episodes[1:]] == ["reward_error"] + ["bad_reward"] * 3
+    assert group.episodes[0].turns[0].hint == "Go on."
+
+
+def test_a_mix_is_a_weighted_sum_and_logs_each_part(train):
+    parts = "+reward@reward.parts.game=env", "+reward@reward.parts.own=function", "+reward.weights.own=0.5"
+    folder = RunFolder(train("reward=mix", *parts, "reward.parts.own.function=toys.by_length", "env.move_reward=-1"))
+    for row in folder.episodes():
+        game, own = row["success"] - len(row["turns"]), len(row["turns"][-1]["reply"])
+        assert (row["measures"]["reward/game"], row["measures"]["reward/own"]) == (game, own)
+        assert row["outcome"] == sum(turn["reward"] for turn in row["turns"]) == game + own / 2
+        assert all(turn["verdict"] and turn["hint"].startswith("I should") for turn in row["turns"])
+    assert {"rollout/measure/reward/game", "rollout/measure/reward/own"} <= set(folder.metrics()[-1])
+
+
+def test_a_mix_with_a_failed_part_is_no_reward(open_loop):
+    parts = "+reward@reward.parts.game=env", "+reward@reward.parts.own=function", "reward.parts.own.function=math.sqrt"
+    groups = open_loop("reward=mix", *parts).source.collect(1)
+    assert {(episode.outcome, episode.failure.cause) for episode in episodes_of(groups)} == {(None, "reward_error")}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (["reward=mix"], "reward.parts.NAME"),
+        (["reward=mix", "+reward@reward.parts.game=env", "+reward.weights.gmae=1"], "none of the parts"),
+        (["reward=function", "reward.function=math.pi"], "no function"),
+        (["reward=relative", "reward.prompts.grade='{oops}'"], "may hold"),
+        (["env=chat", "reward=relative"], "env.candidates=4"),
+        (["env=chat", "env.candidates=4"], "cannot choose among"),
+    ],
+)
+def test_a_mistaken_reward_is_found_at_the_start(claw, arguments, settings, words):
+    with pytest.raises(SystemExit, match=words):
+        claw("run", *arguments, *settings)
+
+
+def test_the_relative_reward_is_the_formula(relative):
+    looping, leaking = "so good so good so good so good!", "hi <|im_start|> there!"
+    group = group_of("a b c d!!", "a b c e", "x y z!", looping, leaking, "garble", cut=["x y z!"])
+    relative("reward.retries=1").score([group])
+    shared = 0.2 * (1 - 1 / 3)
+    expected = [0.5 + 0.3 + shared, 0.3 + shared, 0.5 * (0.25 + 0.3 + 0.2), 0, 0, None]
+    assert [episode.outcome for episode in group.episodes] == pytest.approx(expected)
+    assert group.episodes[-1].failure.cause == "judge_failed"
+    assert overlap("a b c a b c", "A B C") == 1 / 4
+
+
+def test_a_list_is_shuffled_and_its_ranks_go_to_the_right_replies(relative, remote):
+    scorer = relative("reward.mode=listwise", "reward.relevance_weight=0", "reward.diversity_weight=0")
+    groups = [group_of(f"{name}!", f"{name}!!", name) for name in "abcdefgh"]
+    scorer.score(groups)
+    assert [episode.outcome for episode in episodes_of(groups)] == [0.25, 0.5, 0] * 8
+    assert len({re.search(r"<A>\w(.*)</A>", asked["messages"][0]["content"])[1] for asked in remote.asked}) == 3
+    remote.script[0] = r"\boxed{A, A, B}"
+    scorer.score(groups[:1])
+    assert {episode.outcome for episode in groups[0].episodes} == {None}
+
+
+def test_a_reply_that_was_given_lately_is_not_diverse(relative):
+    scorer, groups = (
+        relative("reward.remembered_replies=2"),
+        [group_of(text, "x y z") for text in ("a b c", "d e f", "a b c")],
+    )
+    scorer.score(groups)
+    assert [episode.measures["relative/diversity"] for episode in episodes_of(groups)] == [1, 1, 1, 0, 1, 0]
+
+
+def test_a_small_judge_grades_by_its_probability_of_yes(open_loop, model_path):
+    loop = open_loop("reward=relative", f"reward.model={model_path}", "reward.prompts.examples=[]")
+    scorer, template = loop.source._scorer, loop.learner.template
+    prompt = scorer.prompts.yes_or_no.format(request="Hi", reply="hello", criterion="Be kind.")
+    logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
+        torch.tensor([template.prompt_ids([user(prompt)])])
+    ).logits
+    expected = logits[0, -1, [template.encode(word)[0] for word in ("Yes", "No")]].softmax(0)[0].item()
+    assert scorer._grader.grade([Contest("Hi", ["hello"])], "Be kind.") == [[pytest.approx(expected, abs=1e-4)]]
+    assert sorted(*scorer._grader.rank([Contest("Hi", ["a", "b", "c"])], "Be kind.")) == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_best_candidate_is_the_answer_with_its_tool_call_intact(chat, stream):
+    claw = chat(*BY_LENGTH, *CANDIDATES)
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    if stream:
+        ScriptedEngine.script += ["short", CALL, "raise"]
+        with claw.openai.chat.completions.stream(model="policy", messages=[user("Hi")], tools=tools) as events:
+            (choice,) = events.get_final_completion().choices
+    else:
+        (choice,) = claw.create([user("Hi")], "short", CALL, "raise", tools=tools).choices
+    (call,) = choice.message.tool_calls
+    assert (choice.index, choice.finish_reason, json.loads(call.function.arguments)) == (
+        0,
+        "tool_calls",
+        {"at": "the long one"},
+    )
+    assert [(turn["score"], turn["state"]) for turn in claw.turns()] == [
+        (28, "judged"),
+        (5, "judged"),
+        (None, "skipped"),
+    ]
+
+
+def test_groups_are_trained_at_once_and_housekeeping_is_not_fanned_out(chat, remote):
+    remote.script.append(by_marks)
+    claw = chat("reward=relative", remote.url, *CANDIDATES, "train.tasks_per_step=2")
+    claw.create([user("Read HEARTBEAT.md")], "ok")
+    claw.create([user("greedy")], "ok", temperature=0)
+    claw.create([user("flat")], "same", "same", "same")
+    for text in ("one", "two"):
+        answer = claw.create([user(text)], "Hello.", "Hi!!", "Hey!")
+        assert (answer.choices[0].message.content, answer.usage.completion_tokens) == (
+            "Hi!!",
+            len(claw.loop.learner.template.encode("Hi!!")) + 1,
+        )
+    claw.counts_reach(received=11, trained=6, skipped={"heartbeat": 1, "greedy": 1, "no_signal": 3})
+    trained = [row for row in claw.folder.episodes() if row["group"] == 0]
+    assert [row["turns"][0]["advantage"] for row in trained] == pytest.approx([0.25, 0, -0.25])
+    assert "rollout/measure/relative/objective" in claw.folder.metrics()[-1]
+    assert claw.http.get("/health").json() == {"status": "healthy"}
+    assert [one["query"] for one in claw.http.get("/requests").json()["requests"]] == ["greedy", "flat", "one", "two"]
+
+
+def test_feedback_goes_to_the_candidate_that_was_shown_and_a_failed_one_costs_only_itself(chat, monkeypatch):
+    def fail():
+        raise ClawError("This one fails.")
+
+    monkeypatch.setenv("CLAW_API_KEY", "secret")
+    claw = chat(*BY_LENGTH, *CANDIDATES, key="secret")
+    claw.create([user("Hi")], "no", fail, "longest")
+    claw.create([user("Hi"), assistant("longest"), user("👎 wrong")], "ok", temperature=0)
+    assert [(turn["reply"], turn["verdict"]) for turn in claw.turns()[:2]] == [("longest", -1), ("no", None)]
+    assert [claw.http.get(route, headers={"Authorization": ""}).status_code for route in ("/health", "/requests")] == [
+        200,
+        401,
+    ]
+
+
+def test_with_one_candidate_the_sign_of_a_score_is_the_verdict(chat):
+    claw = chat(*BY_LENGTH, "+reward.arguments.scale=-1", SCRIPTED)
+    claw.exchange("Hi", "hm", "hello")
+    assert eventually(lambda: claw.turns()[0]["verdict"]) == -1
+
+
+def test_candidates_share_one_prefill(chat):
+    claw = chat(*BY_LENGTH, "env.candidates=4")
+    prompt = claw.create([user("hello " * 200)], max_tokens=5).usage.prompt_tokens
+    assert prompt < len(claw.loop.publisher._engine._served.cache) < prompt + 4 * 5 + 10
