@@ -87,7 +87,7 @@ def test_sampler_and_learner_use_one_distribution(rig, temperature, allowed):
     requests = [Request((5, 6, 7 + seed % 2), temperature, 6, seed, allowed=allowed) for seed in range(4)]
     completions = rig.engine.generate(requests)
     assert [(len(c.ids), c.stop_reason, c.version) for c in completions] == [(6, "length", 1)] * 4
-    assert (completions[0].ids == completions[2].ids) == (temperature == 0)
+    assert (completions[0].ids == completions[2].ids and completions[1].ids == completions[3].ids) == (temperature == 0)
     rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, completions, strict=True)))
 
 

@@ -230,7 +230,7 @@ def test_updates_too_small_for_bf16_add_up_and_survive_a_checkpoint(make_learner
 
     def norms_after(learner, steps):
         for step in steps:
-            learner.update([make_turn((5, 6), -1.0)], step)
+            learner.update([make_turn((5, 6), 1.0, logprob=-1.0)], step)
         return learner.network.model.model.norm.weight.detach().clone()
 
     straight, resumed = make(), make()

@@ -45,7 +45,7 @@ class Shape:
             weights=sum(parameter.numel() for parameter in model.parameters()),
             adapter=config.model.lora_rank * sides,
             cached=keys or 2 * text.hidden_size * text.num_hidden_layers,
-            activations=sides,  # about what its linear layers read and write
+            activations=sides * 5 // 4,  # what its linear layers read and write, and a little between them
             vocabulary=text.vocab_size,
             context=context_tokens(architecture, config.model),
         )
