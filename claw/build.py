@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -38,15 +38,10 @@ def open_trainer(stage: Stage) -> Trainer:
 
 
 @contextmanager
-def build(
-    config: Config,
-    make_source: Callable[[Stage], Source] = open_source,
-    started: float | None = None,
-    announce: bool = True,
-) -> Iterator[Loop]:
+def build(config: Config, started: float | None = None, announce: bool = True) -> Iterator[Loop]:
     started = started or time.monotonic()
     folder, plain = RunFolder(Path(config.run_dir)), to_plain(config)
-    teacher = config.method.opd_weight and config.method.teacher_path
+    teacher = config.method.other_teacher
 
     def open_folder() -> Path:
         if teacher and load_tokenizer(teacher).get_vocab() != stage.template.tokenizer.get_vocab():
@@ -55,11 +50,13 @@ def build(
         choices = " ".join(f"{group}={plain[group]['name']}" for group in ("method", "env", "hardware", "engine"))
         if announce:
             log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
+            if config.experiment.claim:
+                log.info("The claim under test: %s", config.experiment.claim)
         return folder.path
 
     with ExitStack() as stack:
         stage = Stage(config, stack, open_folder)
-        source = make_source(stage)
+        source = open_source(stage)
         learner = Learner(stage.network, stage.template, config.method, config.train, open_trainer(stage))
         tracker = Tracker(folder, plain, stage.template, stage.hardware, started)
         yield Loop(config, source, learner, stage.publisher, tracker)

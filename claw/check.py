@@ -11,7 +11,7 @@ from claw.build import build
 from claw.config.schema import Config, EnvConfig, Split
 from claw.envs import Transition
 from claw.errors import ClawError
-from claw.learn.advantages import assign_advantages
+from claw.learn.advantages import teaches
 from claw.records import Episode, Group, episodes_of, turns_of
 from claw.report.statistics import share
 from claw.rollouts.source import Rollouts
@@ -39,8 +39,8 @@ def check(config: Config) -> None:
         evaluated = list(episodes_of(source.evaluate(0)))
         evaluation_s = time.monotonic() - started
         groups = source.collect(1) or []
-        assign_advantages(groups, config.method)
-        loop.learner.update(list(turns_of(groups)), 1, 0)
+        signal = _signal(groups, config)
+        loop.learner.learn(groups, 1, 0)
         step_s = time.monotonic() - started - evaluation_s
         episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
         findings = [
@@ -53,7 +53,7 @@ def check(config: Config) -> None:
             _rewards(episodes),
             _lengths(episodes, loop.learner.network.context_tokens),
             Finding("Base model", True, f"success {share(solved, len(evaluated))} on {len(evaluated)} tasks"),
-            _signal(groups, config),
+            signal,
             _time(step_s, evaluation_s, config),
         ]
     rows = [[finding.name, "ok" if finding.sound else "PROBLEM", finding.words] for finding in findings]
@@ -104,7 +104,7 @@ def _rewards(episodes: Sequence[Episode]) -> Finding:
 
 
 def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
-    turns = list(turns_of([Group(list(episodes))]))
+    turns = [turn for episode in episodes for turn in episode.turns]
     over = sum(bool(episode.failure and episode.failure.cause == "context_overflow") for episode in episodes)
     cut = sum(turn.completion.stop_reason == "length" for turn in turns)
     words = (
@@ -117,10 +117,7 @@ def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
 
 def _signal(groups: Sequence[Group], config: Config) -> Finding:
     method, spread = config.method, sum(not group.flat for group in groups)
-    taught = sum(
-        any((method.rl_weight and turn.advantage) or (method.opd_weight and turn.hint) for turn in turns_of([group]))
-        for group in groups
-    )
+    taught = sum(teaches(group, method) for group in groups)
     hinted = sum(any(method.opd_weight and turn.hint for turn in turns_of([group])) for group in groups)
     words = f"{taught} of {len(groups)} groups teach something: outcomes differ in {spread}, and {hinted} have hints"
     remedy = ". Add easier tasks, partial rewards, choices or hints, or take a larger model"

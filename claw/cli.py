@@ -83,13 +83,14 @@ def report(arguments: list[str]) -> None:
 
 def evaluate(arguments: list[str]) -> None:
     """eval RUN_DIR [checkpoint=final|best|base|STEP] [best_of=N reward=agentrm reward.model=MODEL] [KEY=VALUE...]
-    Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes."""
+    Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes.
+    A run with an environment, reward or program of its own needs trust=true."""
     groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", "reward="))]
     folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
-    own = typed(EvaluationConfig, {key: changes.pop(key) for key in ("checkpoint", "best_of") if key in changes})
+    own = typed(EvaluationConfig, {key: changes.pop(key) for key in vars(EvaluationConfig()) if key in changes})
     from claw import trained
 
-    trained.evaluate(folder, own.checkpoint, own.best_of, groups, changes)
+    trained.evaluate(folder, own, groups, changes)
 
 
 def export(arguments: list[str]) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from claw.config.schema import Config
-from claw.learn.advantages import assign_advantages
 from claw.learn.learner import Learner
 from claw.policy.publisher import Publisher
-from claw.records import Group, turns_of
+from claw.records import Group
 from claw.sources.source import Source
 from claw.tracking.tracker import Tracker
 
@@ -35,8 +34,7 @@ class Loop:
                     if groups is None:
                         break
                     with tracker.timing("train"):
-                        assign_advantages(groups, config.method)
-                        learned = self.learner.update(list(turns_of(groups)), step, version)
+                        learned = self.learner.learn(groups, step, version)
                     with tracker.timing("publish"):
                         self.publisher.publish(step)
                         version, reviewed = source.review(step, groups)

@@ -64,6 +64,9 @@ class Ending(StrEnum):
     FAILED = "failed"
 
 
+ENDINGS = {"timeout": Ending.TIMED_OUT, "context_overflow": Ending.OUT_OF_TOKENS}  # by a failure's cause
+
+
 @dataclass(frozen=True)
 class Failure:
     cause: str  # a short name to count by
@@ -80,9 +83,14 @@ class Episode:
     failure: Failure | None = None
     measures: Metrics = field(default_factory=dict)  # logged by name, and not trained on
 
-    def fail(self, failure: Failure, ending: Ending = Ending.FAILED) -> None:
+    def fail(self, failure: Failure) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""
-        self.failure, self.ending, self.outcome, self.success = failure, ending, None, False
+        self.failure, self.ending, self.outcome, self.success = (
+            failure,
+            ENDINGS.get(failure.cause, Ending.FAILED),
+            None,
+            False,
+        )
         for turn in self.turns:
             turn.skipped = failure.cause
 

@@ -14,26 +14,31 @@ from peft import PeftModel
 
 from claw.build import open_source
 from claw.config.checks import flatten, unknown_key
-from claw.config.compose import compose_raw, from_plain
+from claw.config.commands import EvaluationConfig
+from claw.config.compose import compose_raw, from_plain, to_plain
 from claw.config.mistakes import explained
 from claw.config.schema import Config, EvalConfig, Split, Tuning
+from claw.config.trust import foreign_code
 from claw.errors import ClawError
 from claw.model.files import load_model, open_up
 from claw.model.loading import load_template
 from claw.records import Episode, episodes_of
 from claw.report import search, tables
 from claw.report.statistics import mean, share
-from claw.rewards.scorer import Needs
+from claw.rewards.scorer import Reads
 from claw.sources.stage import Stage
+from claw.tracking.checkpoints import scores_of
 from claw.tracking.console import SPLIT_NAMES, say, show_table
 from claw.tracking.files import fresh_folder, replacing
 from claw.tracking.folder import RunFolder
 from claw.tracking.measures import mean_measures
 
 
-def evaluate(run_dir: Path, checkpoint: str, best_of: int, groups: list[str], changes: dict[str, Any]) -> None:
-    folder = RunFolder(run_dir)
+def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: dict[str, Any]) -> None:
+    folder, checkpoint, best_of = RunFolder(run_dir), own.checkpoint, own.best_of
     config = _changed(folder.config(), groups, changes)
+    if not own.trust:
+        _refuse_foreign_code(to_plain(config), changes)
     if config.env.name == "chat":
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
@@ -41,7 +46,7 @@ def evaluate(run_dir: Path, checkpoint: str, best_of: int, groups: list[str], ch
     who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
     with ExitStack() as stack:
         stage = Stage(config, stack)
-        if best_of > 1 and (stage.needs is Needs.next_state or config.env.name == "scripted_user"):
+        if best_of > 1 and (Reads.next_state in stage.reward_reads or config.env.name == "scripted_user"):
             raise ClawError(
                 "best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL."
             )
@@ -53,7 +58,9 @@ def evaluate(run_dir: Path, checkpoint: str, best_of: int, groups: list[str], ch
         if best_of == 1:
             return _show(list(episodes_of(usual)), who, tasks)
         config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
-        table = search.compare(usual, source.evaluate(step or 0), f"{who}, on {len(usual)} {tasks}")
+        tried = source.evaluate(step or 0)
+    _show_failures(list(episodes_of(usual + tried)))
+    table = search.compare(usual, tried, f"{who}, on {len(usual)} {tasks}")
     show_table(table.title, table.columns, table.rows)
     return tables.write_csv(table, run_dir / "search.csv")
 
@@ -61,10 +68,14 @@ def evaluate(run_dir: Path, checkpoint: str, best_of: int, groups: list[str], ch
 def _show(episodes: list[Episode], who: str, tasks: str) -> None:
     solved = sum(episode.success for episode in episodes)
     say(f"{who}: success {share(solved, len(episodes))} ({solved} of {len(episodes)} {tasks}; 95% Wilson interval)")
-    for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
-        say(f"{count} failed with {cause}, and count as unsolved.")
+    _show_failures(episodes)
     for name in mean_measures(episodes):
         say(f"{name}: {mean([episode.measures[name] for episode in episodes if name in episode.measures])}")
+
+
+def _show_failures(episodes: list[Episode]) -> None:
+    for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
+        say(f"{count} of {len(episodes)} episodes failed with {cause}.")
 
 
 def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
@@ -88,7 +99,7 @@ def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
 
 def _find(folder: RunFolder, checkpoint: str) -> int:
     steps = folder.checkpoints.steps()
-    scores = {row["step"]: row["eval/success"] for row in folder.metrics() if "eval/success" in row}
+    scores = scores_of(folder.metrics())
     named = {"final": max(steps), "best": folder.checkpoints.best(scores)} if steps else {}
     step = (named | {str(step): step for step in steps}).get(checkpoint)
     if step is None:
@@ -97,6 +108,12 @@ def _find(folder: RunFolder, checkpoint: str) -> int:
     if not folder.checkpoints.whole(step):
         raise ClawError(f"{folder.checkpoints.path(step)} is damaged. Choose another with checkpoint=STEP.")
     return step
+
+
+def _refuse_foreign_code(config: dict[str, Any], changes: dict[str, Any]) -> None:
+    values, typed_in = dict(flatten(config)), dict(flatten(changes))
+    if named := [f"{key}={values[key]}" for key in foreign_code(config) if key not in typed_in]:
+        raise ClawError(f"This run's config names code to run: {', '.join(named)}. If you trust it, add trust=true.")
 
 
 def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
@@ -117,7 +134,7 @@ def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
     known = [key for key, _ in flatten(stored)]
     for key, value in flatten(changes):
-        if key not in known:
+        if key not in known and not key.startswith("reward.arguments."):
             raise unknown_key(key, known)
         *parents, leaf = key.split(".")
         reduce(getitem, parents, stored)[leaf] = value

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import httpx
 from flask import Flask, abort, g, request
 from pydantic import BaseModel, ValidationError
 from waitress import wasyncore
@@ -23,6 +24,7 @@ from claw.services.service import KEY_VARIABLE
 
 OPEN_ROUTES = ("/health", "/healthz")
 SPARE_THREADS = 8
+CONNECT_TIMEOUT_S = 10
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -92,6 +94,13 @@ def is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     return False
+
+
+def client(url: str, key_variable: str, timeout_s: float) -> httpx.Client:
+    """For a server of the user's, which may be far away. A proxy is for other machines."""
+    headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get(key_variable)) else {}
+    timeout = httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S))
+    return httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=not is_loopback(httpx.URL(url).host))
 
 
 def check_address(host: str, key: str) -> None:

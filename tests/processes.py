@@ -13,8 +13,9 @@ def started(*command, until):
         [sys.executable, "-m", *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         try:
-            line = next((line for line in process.stdout if until in line), None)
-            assert line, f"it ended without saying {until}"
+            said = []
+            line = next((line for line in process.stdout if said.append(line) or until in line), None)
+            assert line, "".join(said)
             yield process, line, psutil.Process(process.pid).children(recursive=True)
         finally:
             process.kill()

@@ -72,7 +72,7 @@ def test_chat_goes_on_with_the_served_weights_in_the_middle_of_an_update(chat, m
 
 
 def test_a_pause_holds_the_queue_and_samples_that_grow_too_old_are_dropped(chat):
-    claw = chat("train.tasks_per_step=1", "env.max_age_steps=1", "env.max_wait_s=0")
+    claw = chat("train.tasks_per_step=1", "train.max_lag=1", "env.max_wait_s=0")
     control(claw, "pause")
     for number in range(3):
         claw.exchange(f"question {number}", "wrong")

@@ -65,7 +65,7 @@ def test_a_group_stays_on_one_rank_and_on_one_replica():
 
 def test_four_billion_weights_and_vllm_share_24_gb(cards):
     config = cards(1, 22.5, "hardware=gpu")
-    needs, share = memory.Needs.of(config), config.engine.gpu_memory_share
+    needs, share = memory.Demand.of(config), config.engine.gpu_memory_share
     assert memory.Shape.of(config, config.model.path).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
     assert needs.engine <= share * 22.5 * memory.GB
     assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 22.5 * memory.GB
@@ -128,4 +128,4 @@ def test_the_estimate_of_activations_covers_what_autograd_keeps(tmp_path, archit
             [(tuple(range(200)), Completion((1,), (0.0,), 1.0, 0, "stop"))], lambda _, logprobs: logprobs.sum()
         )
     measured = sum(size for address, size in kept.items() if address not in weights) / 200
-    assert 1 <= memory.Needs.of(compose(["hardware=cpu", f"model.path={path}"])).per_token / measured <= 1.4
+    assert 1 <= memory.Demand.of(compose(["hardware=cpu", f"model.path={path}"])).per_token / measured <= 1.4

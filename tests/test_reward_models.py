@@ -213,10 +213,10 @@ def test_a_fitted_model_picks_better_than_chance_on_tasks_that_it_never_saw(trai
     with pytest.raises(SystemExit, match="not empty"):
         claw("train-rm", str(run_dir))
     with pytest.raises(SystemExit, match="a reward that chooses"):
-        claw("eval", str(run_dir), "best_of=4")
+        claw("eval", str(run_dir), "best_of=4", "trust=true")
 
     chooser = "reward=agentrm", f"reward.model={run_dir / 'reward-model'}", "reward.in_process=true"
-    claw("eval", str(run_dir), "best_of=6", f"env.url={env_url}", *chooser)
+    claw("eval", str(run_dir), "best_of=6", "trust=true", f"env.url={env_url}", *chooser)
     table = {row["choice"]: row for row in csv.DictReader((run_dir / "search.csv").read_text().splitlines())}
     assert table["best of 6"]["success"] == table["any of 6 (the ceiling)"]["success"]
     assert float(table["best less random, task by task"]["low"]) > 0

@@ -11,7 +11,7 @@ from claw.records import Turn
 class Batches:
     def __init__(self, store: Store, config: Config) -> None:
         self._store, self._method, self._chat = store, config.method, config.env
-        self.size = config.train.tasks_per_step
+        self.size, self._max_lag = config.train.tasks_per_step, config.train.max_lag
         self._since: float | None = None  # when the oldest turn in the queue was first seen
 
     def ready(self) -> int:
@@ -26,7 +26,7 @@ class Batches:
         with self._store.transaction():
             queue = self._store.queue()
             self._since = (self._since or time.monotonic()) if queue else None
-            old = {row["id"] for row in queue if step - 1 - row["created_step"] > self._chat.max_age_steps}
+            old = {row["id"] for row in queue if step - 1 - row["created_step"] > self._max_lag}
             useful = list(filter(self._teaches, _grouped([row for row in queue if row["id"] not in old])))
             if len(useful) < self.size and self.seconds_left() != 0:
                 return {}

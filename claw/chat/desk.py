@@ -1,6 +1,5 @@
 """Takes note of each request: links its feedback to an earlier turn, and stores its own replies."""
 
-import math
 import re
 import uuid
 from collections.abc import Callable
@@ -9,14 +8,13 @@ from functools import partial
 
 from flask import request
 
+from claw.chat.contests import Contests
 from claw.chat.history import History, Rules, key_of
 from claw.chat.linking import Link, find_link
 from claw.chat.store import Store
 from claw.endpoint.answer import MODELS, Answer
 from claw.endpoint.ask import Ask
 from claw.endpoint.routes import Ticket
-from claw.records import Ending, Episode, Group
-from claw.rewards.scorer import Scorer
 
 THUMB = re.compile("([👍👎])[\U0001f3fb-\U0001f3ff\ufe0f]*")  # with its skin tone
 THUMBS = {"👍": 1, "👎": -1}
@@ -27,8 +25,7 @@ class Desk:
     store: Store
     rules: Rules
     current_step: Callable[[], int]
-    scorer: Scorer
-    candidates: int
+    contests: Contests
 
     def receive(self, ask: Ask) -> Ticket:
         """Feedback is linked before the reply is written, so it counts even if that fails."""
@@ -44,9 +41,11 @@ class Desk:
                 self._pass_on(history, link)
                 session = session or (link.turn["session_id"] if link.turn else None)
         session = session or uuid.uuid4().hex[:12]
-        contest = learning and self.candidates > 1 and ask.temperature != 0  # greedy candidates would all be alike
+        contest = (
+            learning and self.contests.candidates > 1 and ask.temperature != 0
+        )  # greedy candidates would all be alike
         record = partial(self._record, history, session, side, done, contest)
-        return Ticket({"session_id": session}, record, candidates=self.candidates if contest else 1)
+        return Ticket({"session_id": session}, record, candidates=self.contests.candidates if contest else 1)
 
     def _pass_on(self, history: History, link: Link) -> None:
         if not history.next_state:
@@ -61,32 +60,18 @@ class Desk:
                 verdict, words = THUMBS[thumbs.pop()], THUMB.sub("", text).strip()
                 self.store.overrule(link.turn["id"], verdict, words if words and verdict < 0 else None)
 
-    def _rank(self, answer: Answer, request: str) -> None:
-        """One that could not be scored comes last, and is not trained on."""
-        unfit = [turn.skipped for turn in answer.turns]
-        episodes = [Episode(0, [turn], Ending.DONE) for turn in answer.turns]
-        for turn in answer.turns:
-            turn.reward, turn.skipped, turn.info = 0.0, None, {"request": request}
-        self.scorer.score([Group(episodes)])
-        for turn, episode, reason in zip(answer.turns, episodes, unfit, strict=True):
-            turn.reward, turn.skipped, turn.info = (
-                episode.outcome,
-                reason or turn.skipped,
-                {"measures": episode.measures},
-            )
-        scores = [-math.inf if episode.outcome is None else episode.outcome for episode in episodes]
-        answer.prefer(sorted(range(len(scores)), key=lambda place: -scores[place]))
-
     def _record(
         self, history: History, session: str, side: str | None, done: bool, contest: bool, answer: Answer
     ) -> None:
         if contest and not answer.abandoned:
-            self._rank(answer, history.request)
+            self.contests.hold(answer, history.request)
         with self.store.transaction():
             number = self.store.last_turn(session) + 1
             for choice, turn in zip(answer.choices, answer.turns, strict=True):
                 linkable = side is None and turn.skipped != "base_model" and choice in answer.shown
-                turn.skipped = side or turn.skipped or ("greedy" if self.candidates > 1 and not contest else None)
+                turn.skipped = (
+                    side or turn.skipped or ("greedy" if self.contests.candidates > 1 and not contest else None)
+                )
                 self.store.add(
                     turn,
                     completion_id=answer.id,

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from claw.chat.store import Store
-from claw.records import Ending, Episode, Group, Turn
-from claw.rewards.scorer import Needs, Scorer
+from claw.records import Ending, Episode, Group, Turn, episodes_of
+from claw.rewards.scorer import Reads, Scorer
+from claw.tracking.health import FirstFailures
 
 AT_ONCE = 16
 POLL_S = 0.1
@@ -19,13 +20,17 @@ def groups_of(turns: dict[int, Turn]) -> list[Group]:
         outcome = turn.reward if turn.info["contest"] else turn.verdict or 0
         episode = Episode(id_, [turn], Ending.DONE, turn.verdict == 1, outcome, measures=turn.info["measures"])
         groups[turn.info["contest"] or id_].append(episode)
+    for episodes in groups.values():
+        worst = min(episode.outcome or 0.0 for episode in episodes)
+        for episode in (one for one in episodes if one.turns[0].verdict == -1):  # the user outranks the scorer
+            episode.outcome = worst
     return list(map(Group, groups.values()))
 
 
 class Judging:
     def __init__(self, store: Store, scorer: Scorer, on_failure: Callable[[Exception], None]) -> None:
         self._store, self._scorer, self._on_failure = store, scorer, on_failure
-        self._closed = threading.Event()
+        self._closed, self._report = threading.Event(), FirstFailures()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -43,9 +48,12 @@ class Judging:
             self._on_failure(error)
 
     def _judge(self, turns: dict[int, Turn]) -> None:
-        self._scorer.score(groups_of(turns))
+        self._scorer.score(groups := groups_of(turns))
+        self._report(episodes_of(groups))
         with self._store.transaction():
-            for id_, turn in turns.items():
-                if turn.verdict is None and turn.reward and self._scorer.needs is not Needs.siblings:
-                    turn.verdict = 1 if turn.reward > 0 else -1  # there is nothing to compare the score with
-                self._store.judge(id_, turn)
+            for episode in episodes_of(groups):
+                (turn,) = episode.turns
+                if turn.reward and Reads.siblings not in self._scorer.reads:  # there is nothing to compare it with
+                    lean = turn.reward + (turn.verdict or 0)
+                    turn.verdict = (lean > 0) - (lean < 0)
+                self._store.judge(episode.task, turn, episode.measures)

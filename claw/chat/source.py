@@ -15,6 +15,7 @@ from typing import Any
 from claw import web
 from claw.chat import welcome
 from claw.chat.batches import Batches
+from claw.chat.contests import Contests
 from claw.chat.desk import Desk
 from claw.chat.erasing import erase
 from claw.chat.gate import Gate
@@ -27,7 +28,7 @@ from claw.config.schema import Tuning, VllmConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
 from claw.records import Group, Metrics, episodes_of
-from claw.rewards.scorer import Needs
+from claw.rewards.scorer import Reads
 from claw.sources.source import Source
 from claw.sources.stage import Stage
 from claw.tracking.folder import RunFolder
@@ -43,7 +44,7 @@ class Chat(Source):
             raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
         if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
             raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
-        _check_reward(stage.needs, chat.candidates)
+        _check_reward(stage.reward_reads, chat.candidates)
         web.check_address(chat.host, "env.host")
         self._rules = Rules(chat.rules)
         self.server = keep(closing(web.Server(chat.host, chat.port, "env.port")))
@@ -65,7 +66,7 @@ class Chat(Source):
     def open(self) -> None:
         stage, chat = self._stage, self.config.env
         stage.stack.enter_context(closing(Judging(self.store, stage.scorer, self.fail)))
-        desk = Desk(self.store, self._rules, lambda: self.versions.step, stage.scorer, chat.candidates)
+        desk = Desk(self.store, self._rules, lambda: self.versions.step, Contests(stage.scorer, chat))
         app = Endpoint(stage.policy, self.config.sampling, chat.limits, desk.receive, self.fail).create_app(__name__)
         web.guard(app)
         add_routes(app, self.store, self.status, self._between_steps)
@@ -114,7 +115,7 @@ class Chat(Source):
 
     def settle(self, step: int) -> None:
         version = self.versions.settle(step)
-        self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.env.max_age_steps)
+        self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.train.max_lag)
         if self._rollback:
             self._rollback[1].set_result(version)
             self._rollback = None
@@ -147,10 +148,10 @@ class Chat(Source):
                 done.set_exception(error)
 
 
-def _check_reward(needs: Needs | None, candidates: int) -> None:
-    if needs is Needs.siblings and candidates == 1:
+def _check_reward(reads: Reads, candidates: int) -> None:
+    if Reads.siblings in reads and candidates == 1:
         raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
-    if needs is Needs.next_state and candidates > 1:
+    if Reads.next_state in reads and candidates > 1:
         raise ClawError(
             "This reward reads what happened next, so it cannot choose among env.candidates. "
             "Use reward=relative, agentrm or function."

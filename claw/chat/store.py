@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from claw.chat.database import Database, Row
-from claw.records import Completion, Turn
+from claw.records import Completion, Metrics, Turn
 
 # Feedback that comes after all brings these back.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
@@ -78,12 +78,12 @@ class Store(Database):
             self.query("SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?", limit)
         )
 
-    def judge(self, id_: int, turn: Turn) -> None:
+    def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """It changes nothing if the user has given a verdict meanwhile."""
         self.query(
-            "UPDATE turns SET verdict = ?, votes = ?, hint = ?, judged_by = ?, state = ?, reason = ? "
+            "UPDATE turns SET verdict = ?, votes = ?, hint = ?, measures = ?, judged_by = ?, state = ?, reason = ? "
             "WHERE id = ? AND state = 'waiting'",
-            *(turn.verdict, json.dumps(turn.votes), turn.hint),
+            *(turn.verdict, json.dumps(turn.votes), turn.hint, json.dumps(measures)),
             *((None, "skipped", turn.skipped) if turn.skipped else ("judge", "judged", None)),
             id_,
         )

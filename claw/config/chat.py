@@ -38,8 +38,8 @@ class ChatConfig:
     host: str = "127.0.0.1"
     port: int = number(30000, at_least=0, at_most=65535)
     candidates: int = number(1, at_least=1, at_most=16)
+    max_scoring_s: float = number(120.0, above=0)  # for one answer's candidates
     max_wait_s: float = number(300.0, at_least=0)
-    max_age_steps: int = number(8, at_least=0)
     idle_s: float = number(86400.0, above=0)
     limits: LimitsConfig = field(default_factory=LimitsConfig)
     rules: RulesConfig = field(default_factory=RulesConfig)

@@ -65,6 +65,7 @@ class EvaluationConfig:
 
     checkpoint: str = "final"
     best_of: int = number(1, at_least=1)
+    trust: bool = False  # run the code that the run's config names
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Hydra's side: where conf/ is, which schemas it knows, and from its result to a checked Config."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
@@ -16,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from claw.config import chat, programs, schema
 from claw.config.checks import typed
+from claw.config.gpus import has_gpu
 from claw.errors import ClawError
 
 PACKAGE = Path(__file__).parents[1]
@@ -26,23 +25,6 @@ TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
 SOURCES = {"chat": chat.ChatConfig, "scripted_user": chat.ScriptedUserConfig, "agent": programs.ProgramsConfig}
 PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
-
-
-def has_gpu() -> bool:
-    if shutil.which("nvidia-smi") is None:  # spares importing torch
-        return False
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def visible_gpus() -> list[str]:
-    if not has_gpu():
-        return []
-    import torch
-
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
 
 
 def register() -> None:

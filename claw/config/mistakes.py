@@ -13,6 +13,7 @@ from claw.config.checks import explain, flatten, unknown_key
 from claw.config.compose import compose_raw
 from claw.errors import ClawError, first_line
 
+EXTRAS = ("joblib", "submitit", "optuna", "ray")  # that bring a launcher or a sweeper of that name
 TRUNCATION = ("sampling.top_k", "sampling.top_p", "sampling.min_p")
 
 
@@ -27,6 +28,8 @@ def explained() -> Iterator[None]:
 def _reworded(error: Exception) -> ClawError:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
+        if extra := next((name for name in EXTRAS if group.startswith("hydra/") and option.startswith(name)), None):
+            return ClawError(f"{group}={option} is not installed. Install it: pip install 'claw-rl[{extra}]'")
         other = " For any other model, set model.path." if group == "model" else ""
         return ClawError(f"There is no {group} '{option}'. Choose from: {', '.join(error.options)}.{other}")
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):

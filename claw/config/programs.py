@@ -21,5 +21,5 @@ class ProgramsConfig:
     timeout_s: float = number(600.0, above=0)
     retries: int = number(2, at_least=0)
     success_at: float = 1.0
-    max_age_steps: int = number(2, at_least=0)
+    group_wait_steps: int = number(2, at_least=0)
     limits: LimitsConfig = field(default_factory=LimitsConfig)

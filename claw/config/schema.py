@@ -71,6 +71,17 @@ class MethodConfig:
     max_pull_nats: float = number(2.0, above=0)
     hint_label: str = "Hint: "
     teacher_path: str | None = None
+    advantages: str = "claw.learn.advantages.assign_advantages"
+    loss: str = "claw.learn.loss.token_losses"
+    options: dict[str, Any] = field(default_factory=dict)  # for functions of your own in those two places
+
+    @property
+    def other_teacher(self) -> str | None:
+        return self.teacher_path if self.opd_weight else None
+
+    @property
+    def reads_base(self) -> bool:
+        return bool(self.kl_weight or (self.opd_weight and not self.teacher_path))
 
     def learns_from(self, unequal: bool, judged: bool, hinted: bool) -> bool:
         """Whether a group teaches anything, by what it has: unequal outcomes, a verdict, a hint."""
@@ -111,6 +122,10 @@ class HardwareConfig:
     memory_gb: float | None = number(None, above=0)  # of each device. None is all of it
     learners: int | None = number(0, at_least=0)  # FSDP2 ranks. 0 learns in the run's process; None is half the GPUs
     cluster: str | None = None  # Ray's: local, auto or an address
+
+    @property
+    def on_this_machine(self) -> bool:
+        return self.cluster in (None, "local")
 
 
 @dataclass

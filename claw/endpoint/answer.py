@@ -40,7 +40,7 @@ class Answer:
     def write(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
         def hear(choice: Choice, token: Token) -> bool:
             ended = choice.hear(token)
-            if candidates <= ask.n:  # else it is not known yet which will be shown
+            if candidates == 1:  # else it is not known yet which will be shown
                 progress(choice)
             return ended or self.abandoned
 

@@ -41,7 +41,7 @@ class Endpoint:
     sampling: SamplingConfig
     limits: LimitsConfig
     desk: Callable[[Ask], Ticket]  # called in Flask's request context, before anything is written
-    on_engine_failure: Callable[[ClawError], None]
+    on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
     def create_app(self, name: str) -> Flask:
         app = Flask(name, static_folder=None)
@@ -151,7 +151,7 @@ class Endpoint:
             case RefusedError():
                 return ApiError(400, str(error))
             case ClawError():
-                self.on_engine_failure(error)
+                self.on_failure(error)
                 return ApiError(503, first_line(error))
         log.error("A request failed.", exc_info=error)
         return ApiError(500, f"claw could not answer: {first_line(error)}")

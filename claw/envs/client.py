@@ -33,7 +33,7 @@ ROUTES = {
 
 
 @dataclass
-class Seat:
+class Remote:
     """One environment on the server, and the moves that led to its present state."""
 
     name: str
@@ -45,7 +45,7 @@ class RemoteEnvs:
 
     def __init__(self, config: EnvConfig, placement: Placement) -> None:
         self._config = config
-        self._seats: dict[int, Seat] = {}
+        self._seats: dict[int, Remote] = {}
         self._taken: set[int] = set()
         self._seating = threading.Lock()
         self._services: list[Service] = []
@@ -153,7 +153,7 @@ class RemoteEnvs:
     ) -> dict[int, Any]:
         shares: dict[Service, dict[int, str]] = defaultdict(dict)
         for seat in seats:
-            name = self._seats.setdefault(seat, Seat(uuid.uuid4().hex)).name
+            name = self._seats.setdefault(seat, Remote(uuid.uuid4().hex)).name
             shares[self._services[seat % len(self._services)]][seat] = name
         with ThreadPoolExecutor(len(self._services)) as threads:
             answers = (threads.map if len(shares) > 1 else map)(ask, shares, shares.values())

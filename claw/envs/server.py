@@ -57,7 +57,7 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
     @app.post("/batch/reset")
     def batch_reset() -> dict[str, Any]:
         results = pool.reset(_field("ids2seeds", dict))
-        return _batch("results", results, lambda _, error: [{"obs_str": ""}, _describe(error)])
+        return _batch("results", results, lambda error: [{"obs_str": ""}, _describe(error)])
 
     @app.post("/batch/step")
     def batch_step() -> Response:
@@ -76,11 +76,11 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
 
     @app.post("/batch/reward")
     def batch_reward() -> dict[str, Any]:
-        return _batch("rewards", pool.reward(_ids()), lambda *_: 0.0)
+        return _batch("rewards", pool.reward(_ids()), lambda _: 0.0)
 
     @app.post("/batch/system_prompt")
     def batch_system_prompt() -> dict[str, Any]:
-        return _batch("system_prompts", pool.system_prompt(_ids()), lambda *_: "")
+        return _batch("system_prompts", pool.system_prompt(_ids()), lambda _: "")
 
     @app.post("/batch/close")
     def batch_close() -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _only(results: dict[str, Any]) -> Any:
 
 def _batch(key: str, results: dict[str, Any], stand_in: Any) -> dict[str, Any]:
     """A failed environment gets a well-formed stand-in, for clients that do not read `errors`."""
-    filled = {name: stand_in(name, r) if isinstance(r, EnvError) else r for name, r in results.items()}
+    filled = {name: stand_in(r) if isinstance(r, EnvError) else r for name, r in results.items()}
     return {key: filled} | _errors(results)
 
 

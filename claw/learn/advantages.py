@@ -26,6 +26,12 @@ def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
                 turn.advantage = method.group_weight * value + method.verdict_weight * verdict
 
 
+def teaches(group: Group, method: MethodConfig) -> bool:
+    turns = [turn for turn in turns_of([group]) if turn.skipped is None]
+    judged, hinted = any(turn.verdict for turn in turns), any(turn.hint for turn in turns)
+    return bool(turns) and method.learns_from(not group.flat, judged, hinted)
+
+
 def _compare_turn_by_turn(group: Group, method: MethodConfig) -> None:
     """A turn that no other episode reached keeps its reward as it is."""
     peers = defaultdict(list)

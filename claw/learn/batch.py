@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from claw.config.checks import locate
 from claw.config.schema import MethodConfig
-from claw.learn.loss import Signals, token_losses
+from claw.learn.loss import Signals
 from claw.learn.teacher import Teacher
 from claw.model.network import Targets
 from claw.records import Completion, Ids
@@ -63,7 +64,7 @@ class Batch:
             self._pull[rows] = targets.sampled(signals.teacher) - self._student[rows]
         if self._base_states is not None:
             signals.base = self._base.logprobs(self._base_states[rows], targets)
-        losses = token_losses(student, targets, signals, self._method) / self._total_tokens
+        losses = locate(self._method.loss)(student, targets, signals, self._method) / self._total_tokens
         self._losses[rows] = losses.detach()
         return losses.sum()
 

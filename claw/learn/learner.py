@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 
+from claw.config.checks import locate
 from claw.config.schema import MethodConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.batch import Sample, Work
@@ -16,7 +18,7 @@ from claw.learn.trainer import Trainer
 from claw.model.network import Network
 from claw.model.template import Template
 from claw.model.whole import WholeNetwork
-from claw.records import Ids, Metrics, Turn
+from claw.records import Group, Ids, Metrics, Turn, turns_of
 
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
 
@@ -26,6 +28,11 @@ class Learner:
         self, network: Network, template: Template, method: MethodConfig, train: TrainConfig, trainer: Trainer
     ) -> None:
         self.network, self.template, self.method, self.train, self.trainer = network, template, method, train, trainer
+        self._assign_advantages, _ = map(locate, (method.advantages, method.loss))
+
+    def learn(self, groups: Sequence[Group], step: int, version: int) -> Metrics:
+        self._assign_advantages(groups, self.method)
+        return self.update(list(turns_of(groups)), step, version)
 
     def update(self, turns: Sequence[Turn], step: int, version: int | None = None) -> Metrics:
         """`version` names the present weights, if some turns may come from older ones."""
@@ -91,4 +98,8 @@ class Learner:
 
     def load(self, folder: Path) -> None:
         self.network.load_weights(folder / self.network.folder_name)
-        self.trainer.load_state_dict(torch.load(folder / "learner.pt", map_location="cpu", weights_only=True))
+        try:
+            stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True)
+        except UnpicklingError as error:
+            raise ClawError(f"{folder / 'learner.pt'} holds more than tensors, so it is not loaded.") from error
+        self.trainer.load_state_dict(stored)

@@ -116,5 +116,5 @@ class LocalTrainer:
 
 def load_teacher(config: Config) -> Network | None:
     """None where it is the policy's own base."""
-    path = config.method.opd_weight and config.method.teacher_path
+    path = config.method.other_teacher
     return load_network(replace(config.model, path=path), config.hardware, seed=None) if path else None

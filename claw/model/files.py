@@ -15,17 +15,17 @@ from claw.errors import ClawError, first_line
 
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
-    with explained(path):
+    with loading(path):
         return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=dtype, trust_remote_code=False)
 
 
 def load_architecture(path: str) -> Any:
-    with explained(path):
+    with loading(path):
         return transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
 
 
 def load_tokenizer(path: str) -> Any:
-    with explained(path):
+    with loading(path):
         return transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
 
 
@@ -36,7 +36,7 @@ def open_up(folder: Path) -> None:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def loading(path: str) -> Iterator[None]:
     if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
         raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
     transformers.logging.disable_progress_bar()

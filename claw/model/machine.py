@@ -20,7 +20,7 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
     if not re.fullmatch(r"cpu|cuda" if hardware.learners != 0 else r"cpu|cuda(:\d+)?", hardware.device):
         kinds = "cpu, cuda or, without ranks, cuda:N"
         raise ClawError(f"Bad value for hardware.device: it must be {kinds}, not {hardware.device}.")
-    on_gpu = hardware.device != "cpu" and hardware.cluster in (None, "local")
+    on_gpu = hardware.device != "cpu" and hardware.on_this_machine
     if on_gpu and not torch.cuda.is_available():
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     if hardware.device == "cpu":
@@ -39,7 +39,7 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
 
 def memory_bytes(hardware: HardwareConfig) -> float | None:
     """Of one device. Where that cannot be seen from here, it is what the user says, or unknown."""
-    if hardware.cluster in (None, "local"):
+    if hardware.on_this_machine:
         if hardware.device != "cpu":
             return torch.cuda.get_device_properties(hardware.device).total_memory
         with suppress(AttributeError, ValueError, OSError):

@@ -7,7 +7,7 @@ import transformers
 
 from claw.config.schema import Config, EmbeddedConfig, Optimizer, Tuning, VllmConfig
 from claw.errors import ClawError
-from claw.model.files import explained, load_architecture
+from claw.model.files import load_architecture, loading
 from claw.model.loading import context_tokens
 from claw.model.network import HEAD_ROWS
 
@@ -32,7 +32,7 @@ class Shape:
     @classmethod
     def of(cls, config: Config, path: str) -> "Shape":
         architecture = load_architecture(path)
-        with explained(path), torch.device("meta"):
+        with loading(path), torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(architecture, trust_remote_code=False)
         head, text = model.get_output_embeddings(), architecture.get_text_config()
         linear = (torch.nn.Linear, transformers.Conv1D)
@@ -52,7 +52,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Demand:
     """In bytes, on one device."""
 
     learner: float  # without a micro-batch's activations
@@ -61,7 +61,7 @@ class Needs:
     roomy_engine: float  # with room for four
 
     @classmethod
-    def of(cls, config: Config) -> "Needs":
+    def of(cls, config: Config) -> "Demand":
         shape, method, engine = Shape.of(config, config.model.path), config.method, config.engine
         size, full = getattr(torch, config.hardware.dtype).itemsize, config.model.tuning is Tuning.full
         ranks, model, context = config.hardware.learners, size * shape.weights, size * shape.cached * shape.context
@@ -72,9 +72,9 @@ class Needs:
         masters = 8 if ranks else 4 * (full and size < 4)  # with ranks, also their reduced gradients
         learner = PROCESS_BYTES + model + trained * (4 * (not full) + 4 + (masters + moments) / (ranks or 1))
         learner += 2 * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
-        teacher = method.opd_weight and method.teacher_path
+        teacher = method.other_teacher
         learner += size * Shape.of(config, teacher).weights if teacher else 0
-        learner += model if full and (method.kl_weight or (method.opd_weight and not teacher)) else 0
+        learner += model if full and method.reads_base else 0
         if isinstance(engine, VllmConfig):
             least, roomy = (PROCESS_BYTES + (model + count * context) / engine.tensor_parallel for count in (1, 4))
             least, roomy = (0, 0) if engine.url else (least, roomy)
@@ -86,7 +86,7 @@ class Needs:
 
 def fit(config: Config, device_bytes: float) -> Config:
     """Sets vLLM's share and a micro-batch that fits, or refuses."""
-    hardware, engine, needs = config.hardware, config.engine, Needs.of(config)
+    hardware, engine, needs = config.hardware, config.engine, Demand.of(config)
     budget = min(device_bytes, (hardware.memory_gb or float("inf")) * GB)
     on_gpu, least = hardware.device != "cpu", needs.learner + SMALLEST_CHUNK * needs.per_token
     apart, given = bool(hardware.learners and on_gpu), needs.engine

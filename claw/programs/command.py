@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from claw.errors import ClawError
 from claw.programs.desk import POLL_S, Desk, Session
 from claw.programs.results import Result, read_result
 from claw.records import Failure
+from claw.services.tether import APART, kill_all
 
 TAIL_BYTES, SHOWN_LINES = 2**16, 8
 
@@ -30,7 +30,7 @@ class Command:
         # Last, so that it supplies a `python` only where there is none.
         self._path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
         try:
-            program, *arguments = shlex.split(config.command or "")
+            program, *arguments = shlex.split((config.command or "").replace(os.sep, "/"))
         except ValueError as error:
             raise ClawError(f"Cannot read env.command ({error}). Give a program and its arguments.") from error
         if (found := shutil.which(program, path=self._path)) is None:
@@ -66,9 +66,7 @@ class Command:
             task.write(json.dumps(session.seat.task).encode() + b"\n")
             task.seek(0)
             environment = variables | {"PATH": self._path}
-            process = subprocess.Popen(
-                self._words, stdin=task, stdout=out, stderr=errors, env=environment, start_new_session=True
-            )
+            process = subprocess.Popen(self._words, stdin=task, stdout=out, stderr=errors, env=environment, **APART)
             status = self._wait(process)
             last, complaint = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
         if status is None:
@@ -88,8 +86,7 @@ class Command:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(POLL_S)
         status = process.poll()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+        kill_all(process)
         process.wait()
         return status
 

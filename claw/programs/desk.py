@@ -1,6 +1,5 @@
 """The episodes under way. Request threads begin and end them, and the loop's thread waits for its round to fill."""
 
-import logging
 import math
 import secrets
 import threading
@@ -17,11 +16,10 @@ from claw.endpoint.ask import Ask
 from claw.endpoint.routes import Ticket
 from claw.programs.results import Result
 from claw.programs.rounds import Round, Seat
-from claw.records import Ending, Episode, Failure, Group
+from claw.records import Episode, Failure, Group
 from claw.seeds import derive_seed
+from claw.tracking.health import FirstFailures
 from claw.web import ApiError
-
-log = logging.getLogger(__name__)
 
 POLL_S = 0.1
 
@@ -47,7 +45,7 @@ class Desk:
         self._live: dict[str, Session] = {}
         self.rounds: list[Round] = []  # on offer, oldest first
         self.first_failures: list[Failure] | None = []  # None once an episode has gone well
-        self._warned: set[str] = set()
+        self._report = FirstFailures()
 
     def hold(self, round_: Round, go_on: Callable[[], bool]) -> bool:
         """Offers the round's episodes. Gives whether it filled."""
@@ -91,7 +89,7 @@ class Desk:
             if session.refusal:  # whatever the program made of it
                 episode.fail(session.refusal)
             elif isinstance(result, Failure):
-                episode.fail(result, Ending.TIMED_OUT if result.cause == "timeout" else Ending.FAILED)
+                episode.fail(result)
             elif not episode.turns:
                 cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
                 episode.fail(Failure("no_model_call", f"The program ended without calling the model. {cause}"))
@@ -99,6 +97,7 @@ class Desk:
                 result.apply(episode, self._config.env.success_at)
             session.round.settle(session.seat, episode, task_id)
             self._note(episode.failure)
+            self._report([episode])
             self._changed.notify_all()
             return episode.failure
 
@@ -138,6 +137,3 @@ class Desk:
     def _note(self, failure: Failure | None) -> None:
         if self.first_failures is not None:
             self.first_failures = [*self.first_failures[-100:], failure] if failure else None
-        if failure and failure.cause not in self._warned:
-            self._warned.add(failure.cause)
-            log.warning("An episode failed with %s, and is not trained on. %s", failure.cause, failure.detail)

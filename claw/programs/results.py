@@ -21,8 +21,9 @@ class Result(BaseModel):
     def apply(self, episode: Episode, success_at: float) -> None:
         """Every call shares the reward and the hint. Each is trained under its own prompt, whoever wrote that."""
         reward = sum(self.reward) if isinstance(self.reward, list) else self.reward
+        episode.pay(reward)
         for number, turn in enumerate(episode.turns, 1):
-            turn.reward, turn.info = reward if number == len(episode.turns) else 0.0, {"hint": self.hint}
+            turn.info = {"hint": self.hint}
             _find_next_state(turn, episode.turns[number:])
         episode.ending = Ending.DONE
         episode.success = reward >= success_at if self.success is None else self.success

@@ -91,7 +91,7 @@ class Intake:
 
     def groups(self) -> list[Group]:
         """A group that has waited too long for its last members goes as it is."""
-        oldest = self.step + 1 if self._swamped() else self.step - self._config.env.max_age_steps + 1
+        oldest = self.step + 1 if self._swamped() else self.step - self._config.env.group_wait_steps + 1
         short = [self._forming.pop(name)[1] for name, (step, _) in list(self._forming.items()) if step < oldest]
         groups, self._ready, self._failed = [*self._ready, *short, *self._failed], [], []
         return groups

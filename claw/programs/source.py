@@ -36,7 +36,7 @@ class Programs(Played):
         if env.command is not None and not env.tasks:
             raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
         if stage.config.train.max_lag and not env.tasks:
-            raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.max_age_steps.")
+            raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.group_wait_steps.")
         web.check_address(env.host, "env.host")
         self._command = Command(env) if env.command is not None else None
         self._rows = read_tasks(env.tasks, encoding=env.encoding) if env.tasks else []

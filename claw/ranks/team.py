@@ -87,7 +87,7 @@ class Team:
 
 def _launch(config: Config, number: int) -> Launch:
     interface = "lo" if sys.platform == "linux" else "lo0"
-    alone = config.hardware.cluster in (None, "local")
+    alone = config.hardware.on_this_machine
     environment = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if alone else {}
     command = PYTHON, "-m", "claw.ranks", HOST, PORT
     return Launch(f"learner-{number}", command, environment, gpus=int(config.hardware.device != "cpu"))

@@ -9,7 +9,7 @@ from typing import Any
 from claw.report.runs import Run
 
 PAGE_BYTES = 12 * 2**20
-EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure", "policy_version")
+EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure")
 TURN_KEYS = (
     "reply",
     "board",

@@ -10,9 +10,9 @@ from claw.report.tables import Table
 
 
 def compare(single: Sequence[Group], tried: Sequence[Group], title: str) -> Table:
-    """The reward chooses, and the environment says what is a success."""
+    """The reward chooses, and the environment says what is a success. No pick falls on a try without a score."""
     count, usual = len(tried[0].episodes), [episode.success for episode in episodes_of(single)]
-    at_random = [fmean(episode.success for episode in group.episodes) for group in tried]
+    at_random = [fmean(episode.success for episode in group.scored or group.episodes) for group in tried]
     best = [max(group.episodes, key=_score).success for group in tried]
     ceiling = [any(episode.success for episode in group.episodes) for group in tried]
     greedy = all(turn.completion.temperature == 0 for episode in episodes_of(single) for turn in episode.turns)

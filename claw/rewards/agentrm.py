@@ -8,12 +8,13 @@ from typing import Any
 import httpx
 
 from claw.config.schema import Config, number
-from claw.errors import ClawError
+from claw.errors import ClawError, first_line
 from claw.records import Failure, Group
 from claw.rewards.scorer import Scorer, Setting, sound
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
+from claw.rm.states import state_of
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
-from claw.services.service import Own, RefusedError, Service
+from claw.services.service import Own, Service
 
 START_TIMEOUT_S = 900
 
@@ -47,7 +48,9 @@ class AgentRm(Scorer):
 
     def score(self, groups: Sequence[Group]) -> None:
         episodes = sound(groups)
-        for episode, row in zip(episodes, self._ask([one.conversation() for one in episodes]), strict=True):
+        for episode, row in zip(
+            episodes, self._ask([state_of(one.conversation(), len(one.turns)) for one in episodes]), strict=True
+        ):
             if row["score"] is None:
                 episode.fail(Failure("reward_model_failed", row["error"]))
                 continue
@@ -87,8 +90,10 @@ class OwnServer:
     def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
         try:
             return self._service.post("/score_batch", {"states": states, "max_length": max_length}).json()["scores"]
-        except RefusedError as error:
-            raise ScoringError(str(error)) from error
+        except ClawError as error:
+            if self._service.process and self._service.process.running():
+                raise ScoringError(first_line(error)) from error
+            raise
 
     def close(self) -> None:
         self._service.close()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from claw.records import Episode, Failure, Group, episodes_of
-from claw.rewards.scorer import Needs, Scorer
+from claw.rewards.scorer import Reads, Scorer
 
 
 @dataclass
@@ -13,7 +13,7 @@ class EnvScorer(Scorer):
     verdicts: bool = True
     hints: bool = True
 
-    needs = Needs.next_state
+    reads = Reads.next_state
 
     def score(self, groups: Sequence[Group]) -> None:
         for episode in episodes_of(groups):

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from claw.config.schema import SamplingConfig, number
 from claw.errors import ClawError
 from claw.records import Message
+from claw.rewards.answers import insist, last_box
 from claw.rewards.cases import JudgeError, fill
-from claw.rewards.models import LocalModel, RemoteModel, insist, last_box
+from claw.rewards.models import LocalModel, RemoteModel
 from claw.seeds import derive_seed
 
 GRADES = {str(grade): (grade - 1) / 4 for grade in range(1, 6)}

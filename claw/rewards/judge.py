@@ -10,7 +10,7 @@ from claw.rewards.cases import Case, JudgeError, Ruling
 from claw.rewards.env import EnvScorer
 from claw.rewards.labels import LabelPrompt, LabelReader
 from claw.rewards.models import JudgeSettings, LocalModel
-from claw.rewards.scorer import Needs, Scorer, Setting
+from claw.rewards.scorer import Reads, Scorer, Setting
 from claw.rewards.votes import VotePrompt, Voter
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class Judge(JudgeSettings, Scorer):
     labels: LabelPrompt = field(default_factory=LabelPrompt)
     votes: VotePrompt = field(default_factory=VotePrompt)
 
-    needs = Needs.next_state
+    reads, has_outcome = Reads.next_state, False
 
     def open(self, setting: Setting) -> None:
         self._failed: deque[bool] = deque(maxlen=RECENT)

@@ -1,13 +1,16 @@
 """`reward=mix`: a weighted sum of other rewards."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from claw.config.checks import instantiate
 from claw.records import Episode, Group, episodes_of
-from claw.rewards.scorer import Needs, Scorer, Setting
+from claw.rewards.scorer import Scorer, Setting, sound
 
 
 @dataclass
@@ -22,9 +25,10 @@ class Mix(Scorer):
             )
         if strangers := self.weights.keys() - self.parts.keys():
             raise ValueError(f"'{min(strangers)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
+        if not all(map(math.isfinite, self.weights.values())):
+            raise ValueError("each weight must be a finite number.")
         self._scorers = {name: instantiate(part, f"reward.parts.{name}") for name, part in self.parts.items()}
-        needs = {scorer.needs for scorer in self._scorers.values()}
-        self.needs = Needs.siblings if Needs.siblings in needs else Needs.next_state if all(needs) else None
+        self.reads = reduce(or_, (scorer.reads for scorer in self._scorers.values()))
 
     def open(self, setting: Setting) -> None:
         with ExitStack() as stack:
@@ -38,6 +42,8 @@ class Mix(Scorer):
         copies = {name: [Group(list(map(_copy, group.episodes))) for group in groups] for name in self._scorers}
         for name, scorer in self._scorers.items():
             scorer.score(copies[name])
+            for episode in () if scorer.has_outcome else sound(copies[name]):
+                episode.pay(0.0)
         for episode, *scored in zip(episodes_of(groups), *map(episodes_of, copies.values()), strict=True):
             self._add_up(episode, dict(zip(copies, scored, strict=True)))
 
@@ -54,7 +60,9 @@ class Mix(Scorer):
 
         episode.outcome = weighted([part.outcome for part in parts.values()])
         for name, part in parts.items():
-            episode.measures |= part.measures | {f"reward/{name}": part.outcome or 0.0}
+            episode.measures |= part.measures | (
+                {f"reward/{name}": part.outcome or 0.0} if self._scorers[name].has_outcome else {}
+            )
             if verdicts := [turn.verdict for turn in part.turns if turn.verdict is not None]:
                 episode.measures[f"verdict/{name}"] = sum(verdicts) / len(verdicts)
         for turn, *scored in zip(episode.turns, *(part.turns for part in parts.values()), strict=True):

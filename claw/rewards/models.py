@@ -1,19 +1,17 @@
 """The models that a judge can ask: one in this process, or any OpenAI-compatible server."""
 
-import os
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from threading import Lock
-from typing import TypeVar
 
 import httpx
 import torch
 from torch import Tensor
 
+from claw import web
 from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, number
 from claw.errors import ClawError, first_line
 from claw.model.layers import wearing
@@ -24,15 +22,10 @@ from claw.policy.policy import Call, Policy
 from claw.records import Failure, Ids, Message
 from claw.rewards.cases import JudgeError
 from claw.rewards.scorer import Setting
-from claw.web import is_loopback
 
-BOX = re.compile(r"\\boxed\{([^{}]*)\}")
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
 CACHE_TOKENS, READ_AT_ONCE = 6144, 8
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-FIRST_WAIT_S = 0.25
-
-Answer = TypeVar("Answer")
 
 
 class Reading(StrEnum):
@@ -65,26 +58,6 @@ class JudgeSettings:
 
     def reads_labels(self, config: Config) -> bool:
         return self.reading is Reading.labels or (self.reading is Reading.auto and config.hardware.device == "cpu")
-
-
-def insist(ask: Callable[[int], Answer], retries: int) -> Answer | JudgeError:
-    """`ask` gets the number of the attempt."""
-    for attempt in range(retries + 1):
-        time.sleep(attempt and FIRST_WAIT_S * 4 ** (attempt - 1))
-        try:
-            return ask(attempt)
-        except JudgeError as error:
-            failure = error
-    return failure
-
-
-def conclusion(text: str) -> str:
-    """Nothing inside the reasoning counts."""
-    return "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
-
-
-def last_box(text: str) -> str:
-    return "".join(BOX.findall(conclusion(text))[-1:]).strip()
 
 
 class LocalModel:
@@ -131,15 +104,9 @@ class LocalModel:
 
 class RemoteModel:
     def __init__(self, url: str, name: str | None, timeout_s: float) -> None:
-        headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get(KEY_VARIABLE)) else {}
         try:
             base = httpx.URL(url)
-            self._http = httpx.Client(
-                base_url=base if base.path.strip("/") else base.join("/v1"),
-                headers=headers,
-                timeout=timeout_s,
-                trust_env=not is_loopback(base.host),  # a proxy is for other machines
-            )
+            self._http = web.client(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
             self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
             raise ClawError(

@@ -4,15 +4,16 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from omegaconf import MISSING
 
 from claw.config.schema import number
-from claw.records import Episode, Failure, Group
+from claw.records import Episode, Failure, Group, Turn
 from claw.rewards.cases import JudgeError, shorten
 from claw.rewards.grades import Contest, Grade, GradePrompts, Grader, LabelGrader, WordGrader
 from claw.rewards.models import JudgeSettings, LocalModel
-from claw.rewards.scorer import Needs, Scorer, Setting, sound
+from claw.rewards.scorer import Reads, Scorer, Setting, sound
 from claw.rewards.text import is_degenerate, overlap, repeated_share
 
 
@@ -32,7 +33,7 @@ class Relative(JudgeSettings, Scorer):
     remembered_replies: int = number(0, at_least=0)
     prompts: GradePrompts = field(default_factory=GradePrompts)
 
-    needs = Needs.siblings
+    reads = Reads.siblings
 
     def open(self, setting: Setting) -> None:
         self._remembered: deque[str] = deque(maxlen=self.remembered_replies)
@@ -49,9 +50,15 @@ class Relative(JudgeSettings, Scorer):
         relevant = grader.grade(contests, self.prompts.relevance) if self.relevance_weight else suited
         for episodes, grades, relevances in zip(fields, suited, relevant, strict=True):
             earlier = list(self._remembered.copy())
-            for episode, grade, relevance in zip(episodes, _stretched(grades), relevances, strict=True):
-                others = [_reply(other) for other in episodes if other is not episode]
-                self._pay(episode, grade, relevance, others + earlier)
+            standings = _stretched(grades)
+            for episode, grade, standing, relevance in zip(episodes, grades, standings, relevances, strict=True):
+                if error := next((one for one in (grade, relevance) if isinstance(one, JudgeError)), None):
+                    episode.fail(Failure("judge_failed", str(error)))
+                    continue
+                others = [_reply(other) for other in episodes if other is not episode] + earlier
+                diversity = 1 - max((overlap(_reply(episode), other) for other in others), default=0.0)
+                parts: dict[str, Any] = {"objective": grade, "relevance": relevance, "diversity": diversity}
+                self._pay(episode, parts, parts | {"objective": standing})
             self._remembered.extend(map(_reply, episodes))
 
     def close(self) -> None:
@@ -61,21 +68,17 @@ class Relative(JudgeSettings, Scorer):
         replies = [shorten(_reply(episode), self.max_chars) for episode in episodes]
         return Contest(shorten(episodes[0].turns[0].request, self.max_chars), replies)
 
-    def _pay(self, episode: Episode, suited: Grade, relevant: Grade, others: list[str]) -> None:
-        if isinstance(suited, JudgeError) or isinstance(relevant, JudgeError):
-            return episode.fail(Failure("judge_failed", str(suited if isinstance(suited, JudgeError) else relevant)))
-        text = _reply(episode)
-        diversity = 1 - max((overlap(text, other) for other in others), default=0.0)
-        quality = 0.0 if is_degenerate(text) else 1 - repeated_share(text)
-        if any(turn.completion.stop_reason == "length" for turn in episode.turns):
-            quality *= self.cut_off_factor
-        parts = {"objective": suited, "relevance": relevant, "diversity": diversity}
-        weights = {name: weight for name in parts if (weight := getattr(self, f"{name}_weight"))}
-        episode.pay(quality * sum(weight * parts[name] for name, weight in weights.items()))
-        episode.measures |= {f"relative/{name}": parts[name] for name in weights} | {"relative/quality": quality}
+    def _pay(self, episode: Episode, logged: dict[str, float], counted: dict[str, float]) -> None:
+        weights = {name: weight for name in counted if (weight := getattr(self, f"{name}_weight"))}
+        quality = min(map(self._quality, episode.turns))
+        episode.pay(quality * sum(weight * counted[name] for name, weight in weights.items()))
+        episode.measures |= {f"relative/{name}": logged[name] for name in weights} | {"relative/quality": quality}
         for turn in episode.turns:
             turn.hint = self.objective
-        return None
+
+    def _quality(self, turn: Turn) -> float:
+        whole = 0.0 if is_degenerate(turn.reply) else 1 - repeated_share(turn.reply)
+        return whole * (self.cut_off_factor if turn.completion.stop_reason == "length" else 1)
 
 
 def _stretched(grades: list[Grade]) -> list[Grade]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from enum import Enum, auto
+from enum import Flag, auto
 from typing import Protocol
 
 from claw.config.schema import Config
@@ -12,9 +12,10 @@ from claw.records import Episode, Group, episodes_of
 from claw.services.placement import Placement
 
 
-class Needs(Enum):
-    """What a reply cannot be scored without. A chat has one or the other."""
+class Reads(Flag):
+    """What a scorer goes by. A chat has a reply's next state or its siblings, and never both."""
 
+    reply = auto()
     next_state = auto()
     siblings = auto()
 
@@ -35,7 +36,8 @@ class Setting(Protocol):
 
 
 class Scorer(ABC):
-    needs: Needs | None = None
+    reads = Reads.reply
+    has_outcome = True  # of its own. One without passes on the environment's
 
     def open(self, setting: Setting) -> None:  # noqa: B027 (optional)
         """Loads or connects to whatever scoring needs."""

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 
+WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces
 LEAK = re.compile(r"<\|\w{1,32}\|>")
 RUN = re.compile(r"(\S{1,8}?)\1{9,}")
-RULES = "-=_*#|"  # rules and tables repeat these
+RULES = "-=_*#|0123456789"  # rules, tables and numbers repeat these
 MAX_REPEATED_SHARE = 0.4
 
 
 def trigrams(text: str) -> list[tuple[str, str, str]]:
-    words = text.lower().split()
+    words = WORD.findall(text.lower())
     return list(zip(words, words[1:], words[2:], strict=False))
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from claw.config.schema import SamplingConfig, number
+from claw.rewards.answers import conclusion, insist, last_box
 from claw.rewards.cases import Case, JudgeError, Ruling
-from claw.rewards.models import LocalModel, RemoteModel, conclusion, insist, last_box
+from claw.rewards.models import LocalModel, RemoteModel
 from claw.seeds import derive_seed
 
 VERDICTS = {"-1": -1, "0": 0, "1": 1, "+1": 1}

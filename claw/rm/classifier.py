@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.files import explained, load_tokenizer
+from claw.model.files import load_tokenizer, loading
 from claw.records import Message
 
 
@@ -25,7 +25,7 @@ class Classifier:
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
         transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
         self.tokenizer = load_tokenizer(path)
-        with explained(path):
+        with loading(path):
             self.model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
                 path,
                 dtype=torch.float32 if new_head or device == "cpu" else "auto",
@@ -49,7 +49,10 @@ class Classifier:
         head = limit // 2
         if isinstance(state, list):
             first_reply = next((n for n, message in enumerate(state) if n and message["role"] == "assistant"), None)
-            head = min(head, len(self._encode(state[:first_reply])))
+            opening = len(self._encode(state[:first_reply]))
+            if opening > head and len(state) > 1 and state[0]["role"] == "system":  # it would crowd the task out
+                return Read(self.read(state[1:], max_length).ids, True)
+            head = min(head, opening)
         return Read(ids[:head] + ids[len(ids) - limit + head :], True)
 
     def score(self, rows: Sequence[list[int]]) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from claw.services.service import LostError
+
 IDENTITY = ("task_name", "compile_type", "test_name")
 
 Row = dict[str, Any]
@@ -64,8 +66,11 @@ class RewardClient:
         try:
             scores = self._checked(self._backend.score_batch([row["state"] for row in rows], self._max_length), rows)
             results = [{name: getattr(score, name) for name in Score.model_fields} for score in scores]
-        except ScoringError as error:
-            results = [dict.fromkeys(Score.model_fields) | {"error": str(error)}] * len(rows)
+        except LostError:  # a run's own server that cannot be kept alive
+            raise
+        except Exception as error:
+            said = str(error) if isinstance(error, ScoringError) else f"{type(error).__name__}: {error}"
+            results = [dict.fromkeys(Score.model_fields) | {"error": said}] * len(rows)
         return [{name: row[name] for name in IDENTITY} | result for row, result in zip(rows, results, strict=True)]
 
     def _checked(self, answer: Any, rows: list[Mapping[str, Any]]) -> list[Score]:

@@ -10,12 +10,14 @@ from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 
 from claw.config.commands import FittingConfig
 from claw.errors import ClawError
 from claw.model.files import open_up
 from claw.records import Message, conversation
 from claw.rm.classifier import Classifier
+from claw.rm.states import state_of
 from claw.seeds import derive_seed
 from claw.tracking.console import say
 from claw.tracking.files import fresh_folder, replacing
@@ -32,7 +34,8 @@ class Example(NamedTuple):
 
 
 def fit(folders: Sequence[Path], config: FittingConfig) -> None:
-    target = fresh_folder(config.to or folders[0] / "reward-model")
+    target = config.to or folders[0] / "reward-model"
+    target = target.absolute() if (target / "fit.json").exists() else fresh_folder(target)  # an earlier fit is replaced
     training, held_out = _split([one for folder in folders for one in _examples(RunFolder(folder))], config)
     outcomes = [example.outcome for example in training]
     centre, scale = fmean(outcomes), pstdev(outcomes)
@@ -64,7 +67,7 @@ def _examples(folder: RunFolder) -> Iterator[Example]:
         turns = row["turns"]
         unseen = row["kind"] == "train" and all(turn["skipped"] != "held_out" for turn in turns)
         if unseen and turns and row["outcome"] is not None:
-            yield Example(json.dumps(turns[0]["messages"]), conversation(turns), row["outcome"])
+            yield Example(json.dumps(turns[0]["messages"]), state_of(conversation(turns), len(turns)), row["outcome"])
 
 
 def _split(examples: list[Example], config: FittingConfig) -> tuple[list[Example], list[Example]]:
@@ -79,9 +82,7 @@ def _train(classifier: Classifier, rows: list[list[int]], targets: list[float], 
     """Dropout stays off, since a regression fitted with it is biased without it."""
     parameters, order = list(classifier.model.parameters()), list(range(len(rows)))
     optimizer, steps = torch.optim.AdamW(parameters, config.lr), config.epochs * -(-len(rows) // config.batch_size)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (WARMUP_SHARE * steps), 1 - step / steps)
-    )
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, round(WARMUP_SHARE * steps), steps)
     for epoch in range(1, config.epochs + 1):
         random.Random(derive_seed(config.seed, epoch)).shuffle(order)
         total = 0.0

@@ -10,29 +10,25 @@ from typing import Any
 
 import httpx
 
+from claw import web
 from claw.errors import first_line
 from claw.rm.client import ScoringError
-from claw.web import is_loopback
 
 DEFAULT_URL, URL_VARIABLE, KEY_VARIABLE = "http://127.0.0.1:28080", "RM_API_URL", "RM_API_KEY"
 PASSING = (408, 429, 500, 502, 503, 504)  # the statuses that another attempt can mend
-FIRST_WAIT_S, LONGEST_WAIT_S, CONNECT_TIMEOUT_S = 1.0, 60.0, 10.0
+FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 60.0
 
 
 class HttpBackend:
     def __init__(self, url: str | None = None, timeout_s: float = 300, attempts: int = 3) -> None:
         self.url, self._attempts = (url or os.environ.get(URL_VARIABLE) or DEFAULT_URL).rstrip("/"), attempts
-        self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {key}"} if (key := os.environ.get(KEY_VARIABLE)) else {},
-            timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S)),
-            trust_env=not is_loopback(httpx.URL(self.url).host),  # a proxy is for other machines
-        )
+        self._http = web.client(self.url, KEY_VARIABLE, timeout_s)
 
     def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
         for attempt in range(self._attempts):
             wait_s = FIRST_WAIT_S * 2**attempt * random.uniform(1, 1.25)
             try:
-                response = self._http.post(f"{self.url}/score_batch", json={"states": states, "max_length": max_length})
+                response = self._http.post("score_batch", json={"states": states, "max_length": max_length})
             except httpx.RequestError as error:
                 problem = f"did not answer ({first_line(error)})"
             else:

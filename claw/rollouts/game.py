@@ -15,8 +15,6 @@ from claw.seeds import derive_seed
 
 Result = TypeVar("Result")
 
-ENDINGS = {"timeout": Ending.TIMED_OUT, "context_overflow": Ending.OUT_OF_TOKENS}
-
 
 @dataclass
 class Game:
@@ -30,7 +28,7 @@ class Game:
 
     def survives(self, result: Result | Failure) -> TypeGuard[Result]:
         if isinstance(result, Failure):
-            self.episode.fail(result, ENDINGS.get(result.cause, Ending.FAILED))
+            self.episode.fail(result)
         return not isinstance(result, Failure)
 
     @contextmanager

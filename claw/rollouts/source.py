@@ -26,10 +26,10 @@ def open_envs(stage: Stage, seeded: bool = True) -> RemoteEnvs:
 
 
 class Rollouts(Played):
-    def __init__(self, stage: Stage, tasks: type[Tasks] = Tasks) -> None:
+    def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self.envs = open_envs(stage)
-        self.tasks = tasks(self.envs.starts, stage.config)
+        self.tasks = Tasks(self.envs.starts, stage.config)
         self._policy, self._scorer = stage.policy, stage.scorer
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:

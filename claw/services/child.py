@@ -35,8 +35,8 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"PYTHONUNBUFFERED": "1"} | dict(environment),
-                start_new_session=True,  # Ctrl-C is for the run, which still needs its servers to finish the step
+                env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"} | dict(environment),
+                **tether.APART,  # Ctrl-C is for the run, which still needs its servers to finish the step
             )
 
     def last_lines(self) -> str:

@@ -13,6 +13,7 @@ from claw.errors import ClawError, first_line
 from claw.services.placement import Launch, LocalProcess, Process
 from claw.services.service import LostError
 
+HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 PIECE_BYTES = 2**26
 PLACEMENT_TIMEOUT_S = 600
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
@@ -48,17 +49,17 @@ def _private(stack: ExitStack) -> Iterator[None]:
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     own = str(Path.home())
-    os.environ |= PRIVATE | {"HOME": str(home), "CLAW_HOME": own}
+    os.environ |= PRIVATE | {HOME: str(home), "CLAW_HOME": own}
     try:
         yield
     finally:
-        os.environ["HOME"] = own
+        os.environ[HOME] = own
 
 
 def come_home() -> None:
     """For a process of a local cluster, whose models and logins are in the user's real home."""
     if "CLAW_HOME" in os.environ:
-        os.environ["HOME"] = os.environ["CLAW_HOME"]
+        os.environ[HOME] = os.environ["CLAW_HOME"]
 
 
 class Cluster:

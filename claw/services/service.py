@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 KEY_VARIABLE = "CLAW_API_KEY"  # not a setting, since settings are stored and sent to W&B
 RETRY_WAITS_S = (0.1, 1.0)
 HEALTH_TIMEOUT_S = 10
+MAX_REPLACEMENTS = 3  # for one request, which may be what kills the server
 RESUMING = "The same command with the same run_dir resumes from the last checkpoint."
 
 
@@ -38,7 +39,6 @@ class Own:
     launch: Launch
     start_timeout_s: float
     key_variable: str = KEY_VARIABLE
-    replacements: int = 3  # for one request, which may be what kills it
     restore: Callable[[], None] = lambda: None  # gives a replacement what the dead one had
 
 
@@ -70,9 +70,9 @@ class Service:
             time.sleep(0.05)
         return self
 
-    def post(self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = "") -> httpx.Response:
+    def post(self, route: str, body: Any, headers: Mapping[str, str] | None = None) -> httpx.Response:
         """It may be sent several times, so it must be safe to repeat."""
-        return self.persist(lambda: self.post_once(route, body, headers, remedy))
+        return self.persist(lambda: self.post_once(route, body, headers))
 
     def post_once(
         self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = ""
@@ -93,7 +93,7 @@ class Service:
 
     def persist(self, attempt: Callable[[], Any]) -> Any:
         """Tries again while the server is lost: a few times if it is still there, and else with a new one."""
-        waits, replacements = list(RETRY_WAITS_S), self._own.replacements if self._own else 0
+        waits, replacements = list(RETRY_WAITS_S), MAX_REPLACEMENTS
         while True:
             with self._lock:  # a replacement is not used before it has been restored
                 process = self.process

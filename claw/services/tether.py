@@ -6,28 +6,33 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import Any
 
 GRACE_S = 10
+# Puts a process out of the reach of the terminal's Ctrl-C.
+APART: dict[str, Any] = {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+
+
+def kill_all(process: "subprocess.Popen[bytes]") -> None:
+    """With its own children, where the system has process groups."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
 def main(command: list[str]) -> int:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-
-    def kill_all() -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL) if hasattr(os, "killpg") else child.kill()
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, **APART)
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
         child.terminate()
         with suppress(subprocess.TimeoutExpired):
             child.wait(GRACE_S)
-        kill_all()
+        kill_all(child)
 
     threading.Thread(target=watch, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     code = child.wait()
-    kill_all()  # its own children
+    kill_all(child)
     return code if code >= 0 else 128 - code
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 
 from claw.config.schema import Config
+from claw.learn.advantages import teaches
 from claw.records import Group, turns_of
 
 POLL_S = 0.1
@@ -46,7 +47,7 @@ class Ahead:
                 if step - 1 - turn.completion.version > self._train.max_lag:
                     turn.skipped = turn.skipped or "too_old"
             groups.append(found)
-            if self._teaches(found):
+            if teaches(found, self._method):
                 self._in_training += 1
             else:
                 self._places.release()
@@ -87,8 +88,3 @@ class Ahead:
             now = time.monotonic()
             self._idle_s += 0 if self._playing else now - self._idle_since
             self._playing, self._idle_since = self._playing + change, now
-
-    def _teaches(self, group: Group) -> bool:
-        turns = [turn for turn in turns_of([group]) if turn.skipped is None]
-        judged, hinted = any(turn.verdict for turn in turns), any(turn.hint for turn in turns)
-        return bool(turns) and self._method.learns_from(not group.flat, judged, hinted)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from claw.config.checks import instantiate, locate
-from claw.config.compose import visible_gpus
+from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, VllmConfig
 from claw.model import machine
 from claw.model.loading import load_network, load_template
@@ -32,7 +32,7 @@ class Stage:
         self.config, self.stack = config, stack
         self._open_folder = open_folder or (lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())))
         self._scorer: Scorer = instantiate(config.reward, "reward")
-        self.needs = self._scorer.needs
+        self.reward_reads = self._scorer.reads
         self.hardware: dict[str, Any] = machine.prepare(config.hardware)
 
     @cached_property

@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from claw.config.compose import visible_gpus
+from claw.config.gpus import visible_gpus
 from claw.errors import ClawError
 from claw.seeds import derive_seed
 from claw.services.cluster import connected

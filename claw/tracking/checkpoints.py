@@ -3,8 +3,9 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from claw.tracking.files import remove, replacing
 
@@ -51,8 +52,8 @@ class Checkpoints:
         except (OSError, ValueError, KeyError, TypeError):
             return False
 
-    def best(self, scores: dict[int, float]) -> int:
-        return max(self.steps(), key=lambda step: (scores.get(step, -1.0), step))
+    def best(self, scores: dict[int, float]) -> int | None:
+        return best_step({step: scores.get(step, -1.0) for step in self.steps()})
 
     def prune(self, newest: int, keep: int, scores: dict[int, float], wanted: Collection[int] = ()) -> None:
         """Keeps the last `keep` up to step `newest`, the one that evaluated best, and those that are wanted."""
@@ -60,6 +61,15 @@ class Checkpoints:
         for step in [step for step in self.steps() if step <= newest][:-keep]:
             if step != best and step not in wanted:
                 remove(self.path(step))
+
+
+def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:
+    return {row["step"]: row["eval/success"] for row in metrics if "eval/success" in row}
+
+
+def best_step(scores: dict[int, float]) -> int | None:
+    """The latest, of those that did equally well."""
+    return max(scores, key=lambda step: (scores[step], step), default=None)
 
 
 def _digest(file: Path) -> str:

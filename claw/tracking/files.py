@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from claw.errors import ClawError
+from claw.errors import ClawError, writing
 
 
 @contextmanager
@@ -17,7 +17,8 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.partial")
     remove(draft)
     try:
-        yield draft
+        with writing(path):
+            yield draft
         for file in (file for file in [draft, *draft.rglob("*")] if file.is_file()):
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())

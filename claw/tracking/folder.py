@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from claw.tracking.files import read_rows, write_text
 FORMAT_VERSION = 1
 
 # These say where a run goes, and how long and how fast. Any other key makes it a different run.
-NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port", "reward.url")
+NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port", "reward.*url")
 FREE_KEYS = (
     *NAMING_KEYS,
     *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
@@ -27,18 +28,19 @@ FREE_KEYS = (
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
     *("hardware.name", "hardware.device", "hardware.memory_gb", "hardware.learners", "hardware.cluster"),
     *("engine.replicas", "engine.tensor_parallel", "env.servers"),
-    *("env.host", "env.max_wait_s", "env.max_age_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
-    *(
-        "reward.timeout_s",
-        "reward.retries",
-        "reward.parallel",
-        "reward.device",
-        "reward.batch_size",
-        "reward.in_process",
-    ),
+    *("env.host", "env.max_*_s", "env.group_wait_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
+    *(f"reward.*{key}" for key in ("timeout_s", "retries", "parallel", "device", "batch_size", "in_process")),
 )
 # A chat is there to be kept running, not to be repeated.
-FREE_IN_A_CHAT = ("train.lr", "train.tasks_per_step", "sampling.*", "env.candidates", "reward.*", "method.*")
+FREE_IN_A_CHAT = (
+    "train.lr",
+    "train.max_lag",
+    "train.tasks_per_step",
+    "sampling.*",
+    "env.candidates",
+    "reward.*",
+    "method.*",
+)
 
 
 def identity(config: dict[str, Any], free: tuple[str, ...] = FREE_KEYS) -> dict[str, Any]:
@@ -117,6 +119,8 @@ class RunFolder:
             return  # nothing was measured, so nothing can be lost
         free = FREE_KEYS + FREE_IN_A_CHAT * (config["env"]["name"] == "chat")
         before, now = identity(self.config(), free), identity(config, free)
+        if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
+            now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run
         changed = [
             f"{key} ({before.get(key)} there, {now.get(key)} here)"
             for key in before | now

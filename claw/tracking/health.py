@@ -1,11 +1,16 @@
 """Says in plain words when a run goes on without learning."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+from claw.records import Episode
+
+log = logging.getLogger(__name__)
+
 WINDOW = 5  # steps
-MAX_GAP = {"float32": 1e-3, "bfloat16": 0.1}
+WORRYING_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 
 
 def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, Any]) -> dict[str, str]:
@@ -27,7 +32,7 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
             "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
             "or turns need verdicts or hints that the method uses."
         )
-    if mean("train/logprob_gap") > MAX_GAP[config["hardware"]["dtype"]]:
+    if mean("train/logprob_gap") > WORRYING_GAP[config["hardware"]["dtype"]]:
         findings["gap"] = (
             f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
             "Check that the engine has the same model and dtype."
@@ -43,3 +48,16 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
             "Lower train.lr, or raise method.entropy_weight."
         )
     return findings
+
+
+class FirstFailures:
+    """Warns of each cause once, for episodes that may never reach a step."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def __call__(self, episodes: Iterable[Episode]) -> None:
+        for failure in (episode.failure for episode in episodes):
+            if failure and failure.cause not in self._seen:
+                self._seen.add(failure.cause)
+                log.warning("An episode failed with %s, and is not trained on. %s", failure.cause, failure.detail)

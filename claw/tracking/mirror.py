@@ -100,7 +100,9 @@ def logged_in() -> bool:
         return True
     host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
     try:
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+        return (
+            host in netrc.netrc(os.environ.get("NETRC") or (Path.home() / "_netrc" if os.name == "nt" else None)).hosts
+        )
     except (OSError, netrc.NetrcParseError):
         return False
 

@@ -14,6 +14,7 @@ from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of
 from claw.tracking import measures
+from claw.tracking.checkpoints import best_step, scores_of
 from claw.tracking.console import Display, duration, say
 from claw.tracking.files import append_rows, cut_rows, replacing
 from claw.tracking.folder import RunFolder
@@ -108,12 +109,11 @@ class Tracker:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
         self._copy_weights(step)
-        checkpoints.prune(step, self._config["checkpoint"]["keep"], self._scores(), wanted)
+        checkpoints.prune(step, self._config["checkpoint"]["keep"], scores_of(self.history), wanted)
         self._summarise("running")
 
     def is_best(self, step: int) -> bool:
-        scores = self._scores()
-        return step == max(scores, key=scores.__getitem__, default=None)
+        return step == best_step(scores_of(self.history))
 
     def _copy_weights(self, step: int) -> None:
         weights = self.folder.checkpoints.weights(step)
@@ -127,14 +127,9 @@ class Tracker:
                 self._warned.add(name)
                 log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
 
-    def _scores(self) -> dict[int, float]:
-        return {row["step"]: row["eval/success"] for row in self.history if "eval/success" in row}
-
     def _summarise(self, status: str, error: str | None = None) -> dict[str, Any]:
-        scores = self._scores()
-        marks = (
-            {"first": min(scores), "final": max(scores), "best": max(scores, key=scores.__getitem__)} if scores else {}
-        )
+        scores = scores_of(self.history)
+        marks = {"first": min(scores), "final": max(scores), "best": best_step(scores) or 0} if scores else {}
         summary = {
             "status": status,
             "error": error,
@@ -148,7 +143,7 @@ class Tracker:
         return summary
 
     def _conclude(self, status: str) -> None:
-        scores, path = self._scores(), self.folder.path
+        scores, path = scores_of(self.history), self.folder.path
         if status == "interrupted":
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
         if status == "interrupted" or not scores:

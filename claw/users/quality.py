@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from claw.config.chat import ScriptedUserConfig
-from claw.model.files import explained, load_tokenizer
+from claw.model.files import load_tokenizer, loading
 from claw.records import Metrics
 from claw.rewards.text import is_degenerate
 
@@ -53,5 +53,5 @@ class Quality:
 def _load(path: str | None, kind: Any) -> Any:
     if path is None:
         return None
-    with explained(path):
+    with loading(path):
         return load_tokenizer(path), kind.from_pretrained(path, trust_remote_code=False).eval()

@@ -85,7 +85,7 @@ class ScriptedUser(Chat):
         random.Random(derive_seed(self.config.seed, "prompts", lap)).shuffle(asked)
         seed, messages = derive_seed(self.config.seed, "conversation", number), [_user(asked[place])]
         reply = self._say(messages=messages, seed=seed)
-        if self._user.complaints:
+        if self._user.complaints and self.config.env.candidates == 1:
             messages += [{"role": "assistant", "content": reply}, _user(self._user.answer(reply, random.Random(seed)))]
             self._say(messages=messages, max_tokens=1, session_done=True)
         return self._user.likes(reply)

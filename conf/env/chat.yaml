@@ -40,6 +40,7 @@ train:
   lr: 3e-4
   tasks_per_step: 16
   episodes_per_task: 1
+  max_lag: 8
 method:
   kl_weight: 0.1
   verdict_centring: 0.8  # or a user who is rarely pleased would only push the policy away from all that it says

@@ -15,7 +15,7 @@ env:
 reward:
   cut_off_factor: 1  # nearly every reply is cut off here
   remembered_replies: 25
-steps: 12
+steps: 24
 sampling:
   temperature: 0.9
   max_tokens: 24

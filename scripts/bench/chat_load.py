@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=10)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        fixed = "env=chat", "env.port=0", f"run_dir={folder}", "wandb.mode=disabled", "env.max_age_steps=1000"
+        fixed = "env=chat", "env.port=0", f"run_dir={folder}", "wandb.mode=disabled", "train.max_lag=1000"
         small = "sampling.max_tokens=16", "train.tasks_per_step=4", "env.gate.reply_tokens=8"
         command = [sys.executable, "-um", "claw.run", *fixed, *small, *options.overrides]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:

@@ -14,6 +14,7 @@ const REASONS = {
   disconnected: "the client left in mid-reply",
   greedy: "the client asks for temperature 0, so there were no candidates to compare",
   reward_model_failed: "the reward model gave no usable score",
+  scoring_failed: "scoring the candidates failed or took too long",
   reward_error: "the reward function raised an error",
   bad_reward: "the reward was no finite number",
   update_failed: "the run stopped three times in their update",

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from omegaconf import MISSING
@@ -39,9 +40,8 @@ class QA(Environment):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
         elif self.tasks:
             self._rows = read_tasks(self.tasks, (self.question, self.answer), self.encoding)
-        for place, row in self._rows if self.check == "numeric" else ():
-            if any(as_number(answer) is None for answer in _answers(row[self.answer])):
-                raise ClawError(f"{place}: {row[self.answer]!r} is not a number. Mend it, or use env.check=auto.")
+        if self._rows and self.check == "numeric":
+            _require_numbers(self.tasks, (self.question, self.answer), self.encoding)
 
     def reset(self, seed: int) -> Observation:
         if self._gym:
@@ -67,9 +67,17 @@ class QA(Environment):
             score = self._gym.score(final_answer(reply, answers[0]), self._task)
         else:
             score = max(float(self._check(reply, answer)) for answer in answers)
-        known = self.hint and self._task[self.answer] is not None
+        known = self._task[self.answer] is not None
         info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and known else {}
         return Transition(Observation("Right." if score >= 1 else "Wrong."), score, True, score >= 1, info)
+
+
+@lru_cache(maxsize=4)
+def _require_numbers(file: str, columns: tuple[str, str], encoding: str | None) -> None:
+    """Once for a file, of which a server makes hundreds of environments."""
+    for place, row in read_tasks(file, columns, encoding):
+        if any(as_number(answer) is None for answer in _answers(row[columns[1]])):
+            raise ClawError(f"{place}: {row[columns[1]]!r} is not a number. Mend it, or use env.check=auto.")
 
 
 def _answers(given: Any) -> list[str]:

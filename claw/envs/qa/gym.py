@@ -14,6 +14,8 @@ EVALUATES = re.compile(r"(?<![\w.])(eval|exec)\(|parse_expr|sympify|sympy|\bsp\.
 ARITHMETIC = re.compile(
     r"(?:[-+*/^=,\s()\[\]]|\d*+\.?\d++|(?:[A-Za-z]|sin|cos|tan|a(?:sin|cos|tan)|exp|log|sqrt|pi)\b)*+"
 )
+# A tower of powers, or one huge power, would keep Python busy for good.
+ENDLESS = re.compile(r"(\*\*|\^)\s*+(\d{3}|\d*+\.?\d*+\s*+(\*\*|\^)|[-+]?\s*+\([^)]*(\*|\^|\d{3}))")
 
 
 class Gym:
@@ -34,7 +36,8 @@ class Gym:
 
     def score(self, answer: str, task: dict[str, Any]) -> float:
         """Some scorers run the answer as Python. They are shown only the reference itself, or plain arithmetic."""
-        if self._evaluates and answer != task["answer"] and not ARITHMETIC.fullmatch(answer):
+        harmless = ARITHMETIC.fullmatch(answer) and not ENDLESS.search(answer)
+        if self._evaluates and answer != task["answer"] and not harmless:
             return 0.0
         return float(self._tasks.score_answer(answer, task))
 

@@ -13,7 +13,8 @@ THINGS = {"box": "box", "crate": "box", "target": "target", "goal": "target", "h
 THING = re.compile(rf"\b({'|'.join(THINGS)})(?:e?s)?\b")
 PLAYER = re.compile(r"\b(player|i|me|my)\b")
 SIDES = ((r"above|up|upper|north", r"below|down|lower|under|beneath|south"), (r"left|west", r"right|east"))
-CLAUSE = re.compile(r"[.;\n]|(?:,|\band\b|\bwhile\b)(?= (?:the|a|an|one|another|there) (?!left|right|same))")
+JUST = re.compile(r"\b(right|on the (target|goal),?) (?=above|below|under|beneath|to |left|right)")
+FROM_THING = re.compile(r"\b(player is|player will be|i am|i'm|i will be|i'll be)\b")
 NAMED_CELLS = re.compile(r"([a-z]+)\W{1,4}?((?:\(-?\d{1,3}, ?-?\d{1,3}\)[, ]{0,2})+)")
 
 Relation = tuple[int, int]  # the signs of a thing's row and column, less the player's
@@ -63,17 +64,32 @@ def _seen(placed: list[tuple[str, Cell]]) -> Relations:
 
 
 def _from_words(text: str) -> Iterator[tuple[str, Relation]]:
-    """A clause about one thing. An axis that it leaves out is the player's own."""
-    for clause in CLAUSE.split(text):
-        if len(things := list(THING.finditer(clause))) != 1:
-            continue
-        rows, columns = (
-            bool(re.search(rf"\b({more})\b", clause)) - bool(re.search(rf"\b({less})\b", clause))
-            for less, more in SIDES
-        )
-        from_thing = re.search(r"\b(player is|player will be|i am|i will be)\b", clause[: things[0].start()])
-        if rows or columns or PLAYER.search(clause):
-            yield THINGS[things[0][1]], (-rows, -columns) if from_thing else (rows, columns)
+    """An axis that a clause leaves out is the player's own."""
+    for sentence in re.split(r"[.;\n]", JUST.sub("", text)):
+        from_thing = False
+        for clause in _clauses(sentence):
+            if len(things := list(THING.finditer(clause))) != 1:
+                continue
+            rows, columns = (_says(more, clause) - _says(less, clause) for less, more in SIDES)
+            before = clause[: things[0].start()]
+            from_thing = bool(FROM_THING.search(before)) or (from_thing and _says("|".join(sum(SIDES, ())), before))
+            if rows or columns or PLAYER.search(clause):
+                yield THINGS[things[0][1]], (-rows, -columns) if from_thing else (rows, columns)
+
+
+def _clauses(sentence: str) -> Iterator[str]:
+    """A new one begins at the comma or the conjunction before each further thing."""
+    clause = ""
+    for piece in re.split(r",|\b(?:and|while|but)\b", sentence):
+        if THING.search(piece) and THING.search(clause):
+            yield clause
+            clause = ""
+        clause += piece
+    yield clause
+
+
+def _says(words: str, text: str) -> bool:
+    return bool(re.search(rf"\b({words})\b", text))
 
 
 def _f1(said: Counter[Relation], true: Counter[Relation], half_credit: bool) -> float:

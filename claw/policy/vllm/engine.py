@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from claw.config.schema import Config, Tuning, VllmConfig
-from claw.errors import ClawError
+from claw.errors import ClawError, writing
 from claw.model.network import Network
 from claw.policy.engine import BASE, Request
 from claw.policy.vllm.launch import launch
@@ -53,7 +53,8 @@ class VllmEngine:
     def publish(self, version: int) -> None:
         # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
         folder = self._published / f"claw-{version}-{uuid.uuid4().hex[:8]}"
-        self._network.save_weights(folder)
+        with writing(folder):
+            self._network.save_weights(folder)
         with self._swap(version), ThreadPoolExecutor(self.replicas) as threads:
             list(threads.map(lambda replica: replica.load(folder), self._replicas))
             self._loaded.add(folder)

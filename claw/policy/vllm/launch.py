@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from claw.config.compose import visible_gpus
+from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, Tuning, VllmConfig
 from claw.services.placement import HOST, PORT, Launch
 
@@ -37,7 +37,7 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
         environment |= {"VLLM_SERVER_DEV_MODE": "1"}
     else:
         rank = next((rank for rank in LORA_RANKS if rank >= config.model.lora_rank), LORA_RANKS[-1])
-        options |= {"max-lora-rank": rank, "max-loras": 2 + config.train.max_lag}
+        options |= {"max-lora-rank": rank, "max-loras": 3 if config.train.max_lag else 2}
         flags += ["--enable-lora"]
         environment |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     if on_cpu:

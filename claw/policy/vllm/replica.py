@@ -74,7 +74,7 @@ class Replica:
                 if "already been loaded" not in str(error):  # it has, where only the answer was lost
                     raise
         else:
-            post("/pause?mode=keep", {}, remedy=FOR_WHOLE_WEIGHTS)
+            post("/pause?mode=keep&clear_cache=false", {}, remedy=FOR_WHOLE_WEIGHTS)
             post("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}})
             cleared = post("/reset_prefix_cache", {})
             post("/resume", {})

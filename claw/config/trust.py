@@ -1,0 +1,27 @@
+"""A run folder may come from anyone, and its config can name code to import and programs to start."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import yaml
+
+from claw.config.checks import flatten
+from claw.config.compose import CONF
+
+NAMES_CODE = ("_target_", "agent", "command", "env_class", "function", "check", "executable", "extra_args")
+
+
+def foreign_code(config: dict[str, Any]) -> Iterator[str]:
+    """The keys that name code which does not come with claw."""
+    for key, value in flatten(config):
+        leaf = key.rpartition(".")[2]
+        named_check = leaf == "check" and str(value).isidentifier()
+        if leaf in NAMES_CODE and value and not named_check and value not in _own():
+            yield key
+
+
+@cache
+def _own() -> list[Any]:
+    options = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in CONF.glob("*/*.yaml"))
+    return ["vllm", *(value for option in options for key, value in flatten(option) if key.endswith("_target_"))]
