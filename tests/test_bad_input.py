@@ -267,7 +267,7 @@ def test_a_strangers_run_folder_runs_no_code_unless_it_is_trusted(train, claw, t
     marker, folder = tmp_path / "ran", RunFolder(train("steps=0"))
     torch.save(Bomb(marker), folder.checkpoints.path(0) / "learner.pt")
     (folder.checkpoints.path(0) / "manifest.json").write_text('{"sha256": {}}')
-    with pytest.raises(ClawError, match="learner.pt"):
+    with pytest.raises(ClawError, match="more than tensors"):
         train()
     folder.write_config(folder.config() | {"reward": {"_target_": "os.mkdir", "path": str(marker)}})
     with pytest.raises(SystemExit, match=r"reward\._target_=os\.mkdir.*trust=true"):
@@ -279,10 +279,10 @@ def test_a_missing_extra_names_its_install_command(claw, arguments, monkeypatch)
     missing = MissingConfigException("", "hydra/launcher/submitit_slurm", ["basic"])
     with pytest.raises(ClawError, match=r"claw-rl\[submitit\]"), explained():
         raise missing
-    for module, extra, settings in (
+    for module, extra, more in (
         ("ray", "ray", ["hardware=ray"]),
         ("reasoning_gym", "reasoning-gym", ["env=qa", "env.tasks=reasoning_gym:lcm"]),
     ):
         monkeypatch.setitem(sys.modules, module, None)
         with pytest.raises(SystemExit, match=rf"pip install 'claw-rl\[{extra}\]'"):
-            claw("run", *arguments, *settings)
+            claw("run", *arguments, *more)

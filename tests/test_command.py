@@ -3,6 +3,7 @@
 import re
 import signal
 import socket
+import sys
 
 import httpx
 import pytest
@@ -121,3 +122,29 @@ def test_help_shows_options_and_examples(claw, capsys):
         claw("run", "--help")
     shown = capsys.readouterr().out
     assert all(words in shown for words in ("claw serve-env", "Examples", "method: combine, opd, rl", "tasks_per_step"))
+
+
+HANGING_ENGINE = """
+import http.server, os, sys, time
+if os.path.exists("started"):
+    sys.exit("No kernel for this card")
+open("started", "w")
+class Hanging(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+    def do_POST(self):
+        time.sleep(600)
+port = next(int(word[7:]) for word in sys.argv if word.startswith("--port="))
+http.server.HTTPServer(("127.0.0.1", port), Hanging).serve_forever()
+"""
+
+
+def test_an_engine_that_hangs_is_replaced_and_one_that_cannot_start_shows_its_last_lines(
+    claw, arguments, env_url, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("claw.services.service.HEALTH_TIMEOUT_S", 0.2)
+    (fake := tmp_path / "vllm").write_text(f"#!{sys.executable}{HANGING_ENGINE}")
+    fake.chmod(0o755)
+    with pytest.raises(SystemExit, match=r"(?s)vllm-0\.log.*No kernel for this card"):
+        claw("run", *arguments, f"env.url={env_url}", "engine=vllm", f"engine.executable={fake}", "engine.timeout_s=1")

@@ -118,7 +118,9 @@ def two_nodes(folder):
 def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_replica(
     arguments, tmp_path, monkeypatch
 ):
-    for name, value in PRIVATE.items():
+    for name, value in (
+        PRIVATE | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(tmp_path / "home/.ray/auth_token")}
+    ).items():
         monkeypatch.setenv(name, value)
     model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}", "model.context_tokens=512"
     spread = "hardware.learners=2", "engine.replicas=2", "env.servers=2", "train.max_lag=1", "train.lr=0.01", "steps=8"
@@ -147,7 +149,8 @@ from pathlib import Path
 from claw.services import cluster, placement
 cluster.PIECE_BYTES = 4
 with cluster.connected("local") as ray:
-    process = cluster.Cluster(Path(), ray).start(placement.Launch("idle", [placement.PYTHON, "-c", "import time; time.sleep(99)"]))
+    idle = placement.Launch("idle", [placement.PYTHON, "-c", "import time; time.sleep(99)"])
+    process = cluster.Cluster(Path(), ray).start(idle)
     copy = Path(process.receive(Path({str(tmp_path)!r})))
     print(process.host, copy != Path({str(tmp_path)!r}), (copy / "weights").read_text())
     process.discard(str(copy))

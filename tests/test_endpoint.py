@@ -81,6 +81,8 @@ def test_the_context_is_counted_to_the_token(real):
     with pytest.raises(openai.BadRequestError, match=wording) as refusal:
         real.create([user("z" * (CONTEXT - overhead))], stream=True)
     assert refusal.value.response.json()["error"]["code"] == "context_length_exceeded"
+    with pytest.raises(openai.BadRequestError, match=f"is {CONTEXT} tokens.*resulted in {CONTEXT + 1} tokens"):
+        real.create([user("z" * (CONTEXT + 1 - overhead))])
 
 
 def test_a_response_format_is_honoured_or_refused_and_never_trained_on(real):

@@ -1,5 +1,6 @@
 """What every engine must do, checked on the embedded one and on real vLLM."""
 
+import math
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -109,6 +110,12 @@ def test_a_sampled_end_token_is_kept_with_its_logprob(rig):
     assert stopped
     assert all(completion.ids.index(0) == len(completion.ids) - 1 for completion in stopped)
     rig.assert_ratio_is_one(*(((5, 6), completion) for completion in stopped))
+
+
+def test_a_rare_end_token_has_a_ratio_of_one_in_the_learner(rig):
+    requests = [Request((5, 6), 2.0, 40, seed, stop_ids=(0,), allowed=tuple(range(100))) for seed in range(24)]
+    rare = [c for c in rig.engine.generate(requests) if c.stop_reason == "stop" and c.logprobs[-1] < math.log(0.02)]
+    assert rig.network.sampled_logprobs([((5, 6), rare[0])]).tolist() == pytest.approx(rare[0].logprobs, abs=2e-4)
 
 
 def test_a_new_version_does_not_use_the_old_ones_cache(rig):
@@ -242,8 +249,8 @@ def test_top_k_and_top_p_leave_only_the_likeliest(rig):
 
 
 def test_a_reply_goes_on_from_where_it_was_when_its_server_is_killed(rig):
-    if not hasattr(rig.engine, "_replicas"):
-        pytest.skip("it has no server")
+    if not hasattr(rig.engine, "_replicas") or rig.engine.keeps_versions:
+        pytest.skip("it has no server, or is killed in the test on Ray")
     heard, server = [], rig.engine._replicas[0].service.process
 
     def listener(token):

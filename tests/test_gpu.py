@@ -1,5 +1,7 @@
 """What only a GPU can show. The models are made on the spot, and vLLM is not needed."""
 
+from importlib.util import find_spec
+
 import pytest
 import torch
 
@@ -33,3 +35,13 @@ def test_a_short_run_learns(train, more):
     )
     evaluation = RunFolder(run_dir).summary()["evaluation"]
     assert (evaluation["first"]["success"] <= 0.5, evaluation["final"]["success"]) == (True, 1)
+
+
+@pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")
+@pytest.mark.parametrize("hardware", ["gpu", "multi_gpu"])
+def test_vllm_and_the_learner_agree_on_their_cards(train, tmp_path, hardware):
+    if hardware == "multi_gpu" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}", "model.context_tokens=512"
+    metrics = RunFolder(train(f"hardware={hardware}", *model)).metrics()
+    assert all(row["train/logprob_gap"] < 0.1 and row["train/grad_norm"] > 0 for row in metrics[1:])

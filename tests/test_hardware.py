@@ -64,15 +64,15 @@ def test_a_group_stays_on_one_rank_and_on_one_replica():
 
 
 def test_four_billion_weights_and_vllm_share_24_gb(cards):
-    config = cards(1, 22.5, "hardware=gpu")
+    config = cards(1, 22.5, "hardware=gpu", "model.context_tokens=2048")
     needs, share = memory.Demand.of(config), config.engine.gpu_memory_share
     assert memory.Shape.of(config, config.model.path).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
     assert needs.engine <= share * 22.5 * memory.GB
     assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 22.5 * memory.GB
-    assert 256 <= config.hardware.micro_batch_tokens < 2048
-    assert cards(1, 80, "hardware=gpu", "hardware.memory_gb=22.5").engine.gpu_memory_share == pytest.approx(
-        share * 22.5 / 80, abs=2e-3
-    )
+    assert 128 <= config.hardware.micro_batch_tokens < 2048
+    assert cards(
+        1, 80, "hardware=gpu", "hardware.memory_gb=22.5", "model.context_tokens=2048"
+    ).engine.gpu_memory_share == pytest.approx(share * 22.5 / 80, abs=2e-3)
 
 
 @pytest.mark.parametrize(

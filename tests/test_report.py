@@ -20,6 +20,7 @@ from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine
 from claw.report import episodes, experiments, statistics, tables
 from claw.report.write import write_report
+from claw.services.placement import ThisMachine
 from claw.tracking.files import append_rows
 from claw.tracking.folder import RunFolder
 
@@ -237,7 +238,7 @@ def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
     trained.export(run_dir, "final", tmp_path / "merged")
     config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
     untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
-    with closing(VllmEngine(config, untrained, tmp_path)) as engine:
+    with closing(VllmEngine(config, untrained, ThisMachine(tmp_path))) as engine:
         (completion,) = engine.generate([Request((5, 6, 7), 1.0, 8, seed=0)])
     adapted = PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), run_dir / "adapter")
     assert completion.logprobs == pytest.approx(tiny.stock_sampled(adapted, (5, 6, 7), completion).tolist(), abs=2e-4)

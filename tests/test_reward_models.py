@@ -104,10 +104,12 @@ def test_batches_run_at_once_and_rows_keep_their_order():
 
         def score_batch(self, states, max_length):
             self.meeting.wait(20)
+            if 10 in states:
+                raise RuntimeError("CUDA out of memory")
             return [GOOD | {"score": state} for state in states]
 
     client = RewardClient(Backend(), batch_size=3)
-    assert [row["score"] for row in client.score(rows(*range(11)))] == list(range(11))
+    assert [row["score"] for row in client.score(rows(*range(11)))] == [*range(9), None, None]
     for mistaken, words in ((rows(1) * 2, "Two rows"), ([{"task_name": "t"}], "needs a state")):
         with pytest.raises(ValueError, match=words):
             client.score(mistaken)
@@ -124,7 +126,9 @@ def test_in_a_run_a_faulty_batch_fails_its_episodes_and_is_no_reward(open_loop, 
     assert {(e.outcome, e.failure.cause, e.turns[0].skipped) for e in lost.episodes} == {
         (None, *["reward_model_failed"] * 2)
     }
-    assert all(e.outcome == e.turns[-1].reward == 2 + 2 * len(e.turns) for e in episodes_of(others))
+    assert all(
+        e.outcome == e.turns[-1].reward == 2 + 2 * len(e.turns) - (len(e.turns) == 1) for e in episodes_of(others)
+    )
 
 
 @pytest.mark.parametrize(
@@ -155,7 +159,7 @@ def test_truncation_keeps_the_task_and_the_newest_turns_and_is_reported(classifi
     model = ModelBackend(classifier, "cpu")
     state = [user("Push each box"), *[assistant("up"), user("down")] * 40, assistant("left or right")]
     reader = model._classifier
-    text = reader.tokenizer.decode(reader.read(state, 8192).ids)
+    text = reader.tokenizer.decode(reader.read([{"role": "system", "content": "z " * 99}, *state], 8192).ids)
     assert text.startswith("user: Push each box")
     assert text.endswith("user: down\nassistant: left or right")
     for limit, read in ((8192, 96), (20, 20)):
@@ -211,7 +215,7 @@ def test_a_fitted_model_picks_better_than_chance_on_tasks_that_it_never_saw(trai
     assert quality["error"] < quality["error_of_mean"] / 2
     assert quality["pairs_in_order"] == quality["pairs"] > 0
     with pytest.raises(SystemExit, match="not empty"):
-        claw("train-rm", str(run_dir))
+        claw("train-rm", str(run_dir), f"to={run_dir}")
     with pytest.raises(SystemExit, match="a reward that chooses"):
         claw("eval", str(run_dir), "best_of=4", "trust=true")
 

@@ -12,7 +12,7 @@ from claw.errors import ClawError
 from claw.records import Completion, Episode, Group, Turn, episodes_of
 from claw.rewards.function import Function
 from claw.rewards.grades import Contest
-from claw.rewards.text import overlap
+from claw.rewards.text import is_degenerate, overlap
 from claw.tracking.folder import RunFolder
 
 BY_LENGTH = "reward=function", "reward.function=toys.by_length"
@@ -192,3 +192,42 @@ def test_candidates_share_one_prefill(chat):
     claw = chat(*BY_LENGTH, "env.candidates=4")
     prompt = claw.create([user("hello " * 200)], max_tokens=5).usage.prompt_tokens
     assert prompt < len(claw.loop.publisher._engine._served.cache) < prompt + 4 * 5 + 10
+
+
+def test_a_judge_in_a_mix_adds_its_verdicts_and_no_outcome(open_loop, remote):
+    remote.script.append(r"\boxed{-1}")
+    parts = "+reward@reward.parts.game=env", "+reward@reward.parts.j=judge", remote.url.replace(".", ".parts.j.", 1)
+    for episode in episodes_of(open_loop("reward=mix", *parts, "env.move_reward=-1").source.collect(1)):
+        assert episode.outcome == episode.success - len(episode.turns)
+        assert episode.measures["verdict/j"] == -1
+
+
+def test_a_candidate_that_the_user_votes_down_is_not_reinforced(chat):
+    claw = chat(*BY_LENGTH, *CANDIDATES, "train.tasks_per_step=1")
+    claw.http.post("/pause")
+    answer = claw.create([user("Hi")], "a", "the longest", "bb")
+    claw.http.post("/feedback", json={"completion_id": answer.id, "verdict": -1})
+    claw.http.post("/resume")
+    claw.counts_reach(trained=3)
+    advantages = {row["turns"][0]["reply"]: row["turns"][0]["advantage"] for row in claw.folder.episodes()}
+    assert advantages["the longest"] < advantages["a"] < 0 < advantages["bb"]
+
+
+def test_a_judge_that_hangs_delays_an_answer_only_so_long_and_is_named(chat, remote, said):
+    remote.script.append("hang")
+    claw = chat("reward=relative", remote.url, *CANDIDATES, "env.max_scoring_s=0.3", "reward.retries=0")
+    assert claw.create([user("Hi")], "a", "a", "a").choices[0].message.content == "a"
+    assert claw.status()["turns"]["skipped"] == {"scoring_failed": 3}
+    assert "env.max_scoring_s" in said()
+
+
+def test_several_streamed_choices_keep_their_own_text(chat):
+    claw, texts = chat(*BY_LENGTH, *CANDIDATES), ["", "", ""]
+    for chunk in claw.create([user("Hi")], "a", "ccc ", "bb", n=3, stream=True):
+        texts[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
+    assert texts == [turn["reply"] for turn in claw.turns()] == ["ccc ", "bb", "a"]
+
+
+def test_what_counts_as_degenerate():
+    assert not any(map(is_degenerate, ("The answer is 10000000000.", "我今天很开心。朋友们都来了。")))
+    assert is_degenerate("我今天非常非常开心啊朋友们。" * 30)

@@ -32,6 +32,12 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     assert not trained & set(tested)
 
 
+def test_a_thousand_training_and_128_test_puzzles_have_nothing_in_common(open_loop):
+    tasks = open_loop("env.view=grid", "env.size=8", "eval.episodes=128", "train.tasks_per_step=1000").source.tasks
+    tested = {task.start.text for task in tasks.evaluation}
+    assert (len(tested), tested & {task.start.text for task in tasks.training(1)}) == (128, set())
+
+
 @pytest.mark.parametrize("history", ["0", "null"])
 def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
     source = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}").source

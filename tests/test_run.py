@@ -167,3 +167,18 @@ def test_a_whole_model_trains_resumes_and_is_a_plain_model(train, claw, env_url,
     assert f"Step 3: success {RunFolder(resumed).metrics()[-1]['eval/success']:.2f}" in said()
     claw("export", str(resumed))
     assert train(f"model.path={resumed / 'model'}", f"run_dir={tmp_path / 'on'}", "steps=0").exists()
+
+
+def test_a_run_that_collapses_keeps_its_best_version(train, claw, env_url, said):
+    settings = "method=rl", "eval.split=train", "eval.held_out_share=0", "train.lr=0.02", "eval.every=1", "steps=16"
+    harmful = "method.advantages=toys.turning_harmful", "+method.options.after=4"
+    folder = RunFolder(train(*toys.playing("Lefty"), *settings, *harmful))
+    evaluation = folder.summary()["evaluation"]
+    assert evaluation["final"]["success"] < evaluation["best"]["success"] == 1
+    claw("eval", str(folder.path), "checkpoint=best", f"env.url={env_url}", "trust=true")
+    assert f"Step {evaluation['best']['step']}: success 1.00" in said()
+
+
+def test_a_loss_of_ones_own_is_one_function(train):
+    metrics = RunFolder(train("method.loss=toys.flat_loss", "+method.options.value=3")).metrics()
+    assert [(row["train/loss"], row["train/grad_norm"]) for row in metrics[1:]] == [(pytest.approx(3), 0)] * 2

@@ -2,7 +2,9 @@ import pytest
 
 import tiny
 from claw.config.schema import SamplingConfig
+from claw.model.network import span_of
 from claw.model.template import Template
+from claw.model.tree_trunk import plant
 from claw.policy.policy import Call, Policy
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -46,6 +48,9 @@ def test_a_template_that_drops_old_reasoning_gives_each_turn_its_own_prompt():
     first, second = two_turns(template, (*template.encode("<think>secret</think>up"), 0))
     assert "secret" in first.reply
     assert "secret" not in template.decode(second.prompt_ids)
+    tree, targets = plant([span_of((turn.prompt_ids, turn.completion)) for turn in (first, second)])  # the learner's
+    read = {index: tuple(tree.tokens[n] for n in [*tree.ancestors(node), node]) for node, index in targets}
+    assert [read[0], read[len(first.completion.ids)]] == [template.prompt_ids(one.messages) for one in (first, second)]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """The token tree against stock transformers, one unpacked sequence at a time."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -135,3 +138,22 @@ def test_a_weight_is_packed_only_where_that_loses_nothing(published, fits):
     assert torch.allclose(
         *(torch.autograd.grad(output.square().sum(), rows)[0] for output in (found, expected)), atol=1e-6
     )
+
+
+@pytest.mark.slow
+def test_a_long_prompt_and_a_large_vocabulary_need_logits_for_the_reply_alone(tmp_path):
+    path = tiny.make_model(tmp_path, vocab_size=150_000, max_position_embeddings=32_768, num_attention_heads=2)
+    program = f"""
+import resource, tiny
+from claw.learn.teacher import Teacher
+from claw.records import Completion
+network = tiny.network_of({path!r}, context_tokens=32_768)
+replies = [((7,) * 20_000, Completion((3,) * 50, (0.0,) * 50, 1.0, 0, "stop"))]
+cache = network.trunk.new_cache()
+network.logprobs(cache.states([cache.add(replies[0][0])]), 1.0, None)
+Teacher(network).read(replies)
+network.score(replies, lambda targets, logprobs: targets.sampled(logprobs).sum())
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
+    gigabytes = subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert float(gigabytes.split()[-1]) < 4  # logits at every position would take 12

@@ -171,3 +171,16 @@ def test_half_credit_is_the_best_matching(said, true):
     credit = [[((a == c) + (b == d)) / 2 for c, d in true] for a, b in said]
     best = sum(credit[row][column] for row, column in zip(*linear_sum_assignment(credit, maximize=True), strict=True))
     assert states._f1(Counter(said), Counter(true), True) == pytest.approx(2 * best / (len(said) + len(true)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The player is above the box and to the right of the target.",
+        "Box is below me, target is left of me.",
+        "I'm above the box. I'm right of the target.",
+        "The box is right below me while the target is to my left.",
+    ],
+)
+def test_true_statements_in_other_words_get_the_whole_score(text):
+    assert states.state_score(text, "", ["OP", "_X"], VagenSokoban.legend) == 1

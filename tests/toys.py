@@ -204,3 +204,14 @@ def by_length(messages, scale=1):
     if reply == "raise":
         raise RuntimeError("broken")
     return {"nan": float("nan"), "text": "1", "none": None}.get(reply, {"reward": scale * len(reply), "hint": "Go on."})
+
+
+def turning_harmful(groups, method):
+    """A rule for advantages that rewards success up to some version, and failure after it."""
+    for episode in (episode for group in groups for episode in group.episodes):
+        sign = 1 if episode.turns[0].completion.version < method.options["after"] else -1
+        episode.turns[0].advantage = sign * (1 if episode.success else -1)
+
+
+def flat_loss(student, targets, signals, method):
+    return 0 * targets.sampled(student) + method.options["value"]

@@ -29,7 +29,9 @@ PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 
 def register() -> None:
     _register_once()
-    ConfigStore.instance().store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
+    hardware, model = ("gpu", "qwen3_1_7b") if has_gpu() else ("cpu", "smollm2_135m")
+    ConfigStore.instance().store("detected", {"defaults": [{"hardware": hardware}]})
+    ConfigStore.instance().store("usual", {"defaults": [model]}, group="model")
 
 
 @cache

@@ -124,6 +124,11 @@ class HardwareConfig:
     cluster: str | None = None  # Ray's: local, auto or an address
 
     @property
+    def spare_device(self) -> str:
+        """For a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
+        return self.device if self.learners == 0 else "cpu"
+
+    @property
     def on_this_machine(self) -> bool:
         return self.cluster in (None, "local")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from claw.config.schema import Optimizer, TrainConfig
 from claw.learn.masters import share_like, whole
 
 FINAL_LR_SHARE = 0.1
+STACK_ELEMENTS = 2**26  # that Muon works on at once
 
 
 def make_optimizer(parameters: list[torch.nn.Parameter], train: TrainConfig) -> torch.optim.Optimizer:
@@ -41,7 +43,7 @@ class Muon(torch.optim.Optimizer):
         for parameter in settings["params"]:
             if parameter.grad is not None:
                 by_shape[parameter.shape].append(parameter)
-        for shape, parameters in by_shape.items():
+        for shape, parameters in _stacks(by_shape):
             directions = [self._direction(parameter, settings["momentum"]) for parameter in parameters]
             matrices = torch.stack(list(map(whole, directions))).reshape(len(parameters), shape[0], -1)
             scale = settings["lr"] * 0.2 * math.sqrt(max(matrices.shape[1:]))
@@ -55,6 +57,12 @@ class Muon(torch.optim.Optimizer):
         if not state:
             state["average"] = torch.zeros_like(parameter)
         return parameter.grad.lerp(state["average"].lerp_(parameter.grad, 1 - momentum), momentum)
+
+
+def _stacks(by_shape: dict[torch.Size, list[Tensor]]) -> Iterator[tuple[torch.Size, list[Tensor]]]:
+    for shape, parameters in by_shape.items():
+        size = max(1, STACK_ELEMENTS // shape.numel())
+        yield from ((shape, parameters[at : at + size]) for at in range(0, len(parameters), size))
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

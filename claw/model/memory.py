@@ -15,6 +15,7 @@ GB = 2**30
 PROCESS_BYTES = 0.75 * GB  # CUDA's context and workspaces, or torch itself on a CPU
 SMALLEST_CHUNK = 128  # tokens; below this a step is too slow to be worth starting
 VLLM_MOST = 0.9  # of a card
+PATH_COPIES = 6  # of the keys and values above a micro-batch, with their gradients
 HEAD_COPIES = 8  # of a chunk's log-probs: the student's, the teacher's, the base's, and their gradients
 
 
@@ -71,7 +72,7 @@ class Demand:
         )
         masters = 8 if ranks else 4 * (full and size < 4)  # with ranks, also their reduced gradients
         learner = PROCESS_BYTES + model + trained * (4 * (not full) + 4 + (masters + moments) / (ranks or 1))
-        learner += 2 * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
+        learner += PATH_COPIES * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
         teacher = method.other_teacher
         learner += size * Shape.of(config, teacher).weights if teacher else 0
         learner += model if full and method.reads_base else 0

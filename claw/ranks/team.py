@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,7 @@ from claw.services.placement import HOST, PORT, PYTHON, Launch, Placement
 from claw.services.service import LostError, Own, Service
 
 START_TIMEOUT_S, CALL_TIMEOUT_S = 600, 6 * 3600
+LOOK_EVERY_S = 5
 
 
 class RankLostError(LostError):
@@ -77,9 +78,15 @@ class Team:
             self._threads.submit(lambda rank, own: unpack(rank.post_once(f"/{method}", pack(own)).content), *pair)
             for pair in zip(ranks or self._ranks, arguments, strict=True)
         ]
+        waiting = set(calls)
         try:
-            for call in as_completed(calls):
-                call.result()
+            while waiting:
+                done, waiting = wait(waiting, LOOK_EVERY_S, FIRST_EXCEPTION)
+                for call in done:
+                    call.result()
+                for rank in self._ranks if waiting else ():  # a node that vanishes closes no connection
+                    if rank.process and not rank.process.running():
+                        raise LostError(f"{rank.name} is gone.\n{rank.process.last_words()}")
         except LostError as error:
             raise RankLostError(str(error)) from error
         return [call.result() for call in calls]

@@ -71,9 +71,10 @@ class AgentRm(Scorer):
                 return HttpBackend(self.url, self.timeout_s, self.retries + 1)
             except httpx.InvalidURL as error:
                 raise ClawError(f"Cannot read the reward model's URL ({error}). Check reward.url.") from error
+        device = self.device or config.hardware.spare_device
         if self.in_process:
-            return ModelBackend(self.model, self.device)
-        settings = {"model.path": self.model, "device": self.device or "null", "host": HOST, "port": PORT}
+            return ModelBackend(self.model, device)
+        settings = {"model.path": self.model, "device": device, "host": HOST, "port": PORT}
         threads = {"OMP_NUM_THREADS": str(config.hardware.threads)} if config.hardware.threads else {}
         launch = Launch("reward-model", [*CLAW, "serve-rm", *map("=".join, settings.items())], threads)
         return OwnServer(Service("The reward model", Own(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward"))

@@ -69,7 +69,9 @@ class LocalModel:
             self._policy, self._network = setting.policy, setting.network.base
         else:
             model = ModelConfig(path)
-            self._network = load_network(model, config.hardware, seed=None)
+            self._network = load_network(
+                model, replace(config.hardware, device=config.hardware.spare_device), seed=None
+            )
             engine = EmbeddedEngine(replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS)), self._network)
             self._policy = Policy(engine, load_template(model), self._network.context_tokens)
         self.template, self._cache, self._reading = self._policy.template, self._network.trunk.new_cache(), Lock()

@@ -14,6 +14,7 @@ from claw.services.placement import Launch, LocalProcess, Process
 from claw.services.service import LostError
 
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
+PASSED_ON = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")
 PIECE_BYTES = 2**26
 PLACEMENT_TIMEOUT_S = 600
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
@@ -29,9 +30,11 @@ def connected(address: str) -> Iterator[Any]:
                 stack.callback(ray.shutdown)
                 try:
                     ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
-                except (ConnectionError, ValueError, RuntimeError) as error:
-                    remedy = "Start one with `ray start --head`, or use hardware.cluster=local."
-                    raise ClawError(f"There is no Ray cluster at {address} ({first_line(error)}). {remedy}") from error
+                except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                    remedy = "Check its address and its token, or use hardware.cluster=local."
+                    raise ClawError(
+                        f"Cannot join a Ray cluster at {address} ({first_line(error)}). {remedy}"
+                    ) from error
         yield ray
 
 
@@ -75,8 +78,11 @@ class Cluster:
 class Holder:
     """The actor. If it or its node dies, the server dies with it."""
 
-    def start(self, launch: Launch) -> tuple[str, str]:
+    def start(self, launch: Launch, directory: str, variables: dict[str, str]) -> tuple[str, str]:
         come_home()
+        os.environ.update(variables)
+        with suppress(OSError):  # where the node has it too, relative paths and the user's modules are found
+            os.chdir(directory)
         self._folder = Path(tempfile.mkdtemp(prefix="claw-"))
         self._process = LocalProcess(launch, self._folder, _import_ray().util.get_node_ip_address(), {})
         return self._process.host, self._process.url
@@ -104,7 +110,7 @@ class Holder:
 class RemoteProcess:
     def __init__(self, ray: Any, holder: Any, launch: Launch) -> None:
         self._ray, self._holder = ray, holder
-        started = holder.start.remote(launch)
+        started = holder.start.remote(launch, os.getcwd(), {k: os.environ[k] for k in PASSED_ON if k in os.environ})
         if not ray.wait([started], timeout=PLACEMENT_TIMEOUT_S)[0]:
             ray.kill(holder)
             raise ClawError(

@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -33,7 +33,7 @@ class LostError(ClawError):
 
 @dataclass
 class Own:
-    """A server that the run starts. It gets a key of its own, so nobody else can use it."""
+    """A server that the run starts. It gets a key of its own."""
 
     placement: Placement
     launch: Launch
@@ -77,7 +77,7 @@ class Service:
     def post_once(
         self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = ""
     ) -> httpx.Response:
-        content: dict[str, Any] = {"content" if isinstance(body, bytes) else "json": body}
+        content: dict[str, Any] = {"content": _pieces(body)} if isinstance(body, bytes) else {"json": body}
         try:
             return self._checked(self._http.post(self.url + route, headers=headers, **content), route, remedy)
         except httpx.TransportError as error:
@@ -150,3 +150,8 @@ class Service:
 
     def _say(self, problem: str) -> str:
         return f"{self.name} at {self.url} {problem}" + (f"\n{self.process.last_words()}" if self.process else "")
+
+
+def _pieces(body: bytes) -> Iterator[bytes]:
+    """httpx copies the rest of a body at each send, which takes hours for gigabytes."""
+    return (body[at : at + 2**20] for at in range(0, len(body), 2**20))

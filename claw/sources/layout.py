@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from claw.config.schema import Config, VllmConfig
+from claw.config.schema import Config, Tuning, VllmConfig
 from claw.errors import ClawError
 from claw.model import machine, memory
 
@@ -12,6 +12,10 @@ log = logging.getLogger(__name__)
 
 def lay_out(config: Config, gpus: int) -> Config:
     counted = _counted(config, gpus)
+    if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
+        log.warning(
+            "vLLM's routes that replace its weights have no key. Keep this cluster on a network that you trust."
+        )
     if (device_bytes := machine.memory_bytes(config.hardware)) is None:
         return counted if config.hardware.device == "cpu" else _with_whole_cards(counted)
     fitted = memory.fit(counted, device_bytes)

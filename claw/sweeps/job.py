@@ -28,6 +28,8 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
     """Gives the final evaluation, which is a sweeper's objective."""
     come_home()
     sweep = Sweep(Path(hydra.sweep.dir))
+    if not sweep.path.is_dir():
+        raise ClawError(f"This node cannot see {sweep.path}. Put hydra.sweep.dir on a disk that all nodes share.")
     name = sweep.name_of(hydra.overrides.task)
     folder = RunFolder(sweep.path / name)
     sweep.note(name, "It did not finish.")
@@ -55,7 +57,7 @@ def _finished(folder: RunFolder, config: Config) -> bool:
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
-    gpus = sweep.gpus() if config.hardware.device == "cuda" else []
+    gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.learners == 0 else []
     with take_share(sweep.path, jobs, gpus) as share:
         config.hardware.threads = config.hardware.threads or share.threads
         logs = folder.path.resolve() / "logs"

@@ -25,7 +25,8 @@ def side_by_side(launcher: DictConfig) -> int:
     """How many jobs the launcher starts at once here. A cluster's scheduler does its own dividing."""
     if launcher._target_.endswith("JoblibLauncher"):
         return launcher.n_jobs if launcher.n_jobs > 0 else max(1, usable_cores() + 1 + launcher.n_jobs)
-    here = launcher._target_.endswith(".RayLauncher") and not launcher.ray.init.address
+    ray = launcher._target_.endswith(".RayLauncher") and launcher.ray
+    here = ray and not ray.init.address and not ray.remote.get("num_gpus")
     return usable_cores() if here or launcher._target_.endswith("LocalLauncher") else 1
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from claw.config.gpus import visible_gpus
 from claw.errors import ClawError
@@ -81,6 +81,13 @@ class Opening(Callback):
         say(f"Sweep folder: {sweep.path}")
         if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
             self.needed.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
+            with (
+                read_write(config.hydra),
+                open_dict(config.hydra),
+            ):  # a job may start in another folder, or on a full GPU
+                config.hydra.sweep.dir = str(sweep.path.absolute())
+                if config.hardware.device != "cpu" and config.hardware.learners == 0:
+                    config.hydra.launcher.ray.remote.setdefault("num_gpus", 1)
         given = {override.lstrip("+").partition("=")[0] for override in config.hydra.overrides.hydra}
         for part in ("sweeper", "launcher"):
             plugin = config.hydra[part]

@@ -3,6 +3,7 @@
 defaults:
   - /hydra/types/hardware@hardware
   - override /engine: vllm
+  - override /model: usual
 
 hardware:
   name: ray

@@ -36,6 +36,7 @@ class VllmEngine:
         self._users: Counter[Path | None] = Counter()
         self._changed, self._router = threading.Condition(), Router(self.replicas)
         self._threads = ThreadPoolExecutor(settings.max_parallel_replies * self.replicas)
+        self._probes = ThreadPoolExecutor(8)
         self._replicas: list[Replica] = []
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._published, ignore_errors=True)
@@ -48,7 +49,12 @@ class VllmEngine:
             self._stack = stack.pop_all()
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        return list(self._threads.map(self._complete, requests, [self._router.assign(one) for one in requests]))
+        probing = any(request.replica is not None for request in requests)  # a probe does not queue behind replies
+        return list(
+            (self._probes if probing else self._threads).map(
+                self._complete, requests, [self._router.assign(one) for one in requests]
+            )
+        )
 
     def publish(self, version: int) -> None:
         # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
@@ -74,7 +80,8 @@ class VllmEngine:
         """vLLM batches by timing, so its last bits never repeat anyway."""
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._threads, self._probes):
+            threads.shutdown(wait=False, cancel_futures=True)
         if self._attached:
             with suppress(ClawError):
                 self.serve(BASE)
