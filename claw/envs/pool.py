@@ -133,6 +133,8 @@ def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
 def _reset(slot: Slot, seed: Any) -> list[Any]:
     if seed is not None and type(seed) not in (int, dict):
         raise EnvError("bad_request", 400, "A seed must be an integer or null, or an object that is the task.")
+    if isinstance(seed, dict) and type(slot.env).start is Environment.start:
+        raise EnvError("bad_request", 400, "This environment takes seeds. Give integers, or add a start(task) method.")
     slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
     observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))
     slot.playing, slot.last_step = True, (None, None)
