@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="decides the faults' order and their delays")
     for name, default in {"training": 24, "chat": 24, "vllm": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="FAULTS", help=f"default {default}")
-    options, report, problems = parser.parse_args(), {}, []
+    options, problems = parser.parse_args(), []
     scenes = {
         "training": training,
         "chat": lambda *arguments: chat(*arguments, "transformers"),
@@ -147,14 +147,14 @@ def main() -> None:
             for name, scene in scenes.items():
                 if count := getattr(options, name):
                     print(name, flush=True)
-                    report[name], found = scene(Path(folder), count, random.Random(f"{options.seed} {name}"))
+                    results, found = scene(Path(folder), count, random.Random(f"{options.seed} {name}"))
+                    print(json.dumps(results | {"problems": len(found)}), flush=True)
                     problems += [f"{name}: {problem}" for problem in found]
         finally:
             for process in left_behind():
                 with suppress(psutil.Error):
                     problems.append(f"left behind: {' '.join(process.cmdline())}")
                     process.kill()
-    print(json.dumps(report, indent=2))
     sys.exit("FAILED:\n" + "\n".join(problems) if problems else None)
 
 

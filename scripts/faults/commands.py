@@ -67,7 +67,7 @@ class Command:
         return self.process.poll() is None
 
     def progress(self) -> None:
-        """Waits for the next step, and starts the same command again whenever it has ended."""
+        """Waits for two steps, since one may have been under way. Starts the command again whenever it has ended."""
         seen, starts = len(self.lines), self.starts
 
         def stepped() -> bool:
@@ -76,7 +76,7 @@ class Command:
                     sys.exit("FAILED: the run does not come back.\n" + "".join(self.lines[-30:]))
                 self._reader.join()
                 self.start()
-            return any(line.startswith("step ") and "loss" in line for line in self.lines[seen:])
+            return sum(line.startswith("step ") and "loss" in line for line in self.lines[seen:]) >= 2
 
         wait_for(stepped, "the next step")
 
