@@ -48,7 +48,7 @@ def serve_rm(arguments: list[str]) -> None:
 def train_rm(arguments: list[str]) -> None:
     """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4]
     Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/."""
-    folders = [_folder(arguments), *(Path(argument) for argument in arguments[1:] if Path(argument).is_dir())]
+    folders = [_folder(arguments), *(_folder([one]) for one in arguments[1:] if "=" not in one or Path(one).is_dir())]
     settings = typed(FittingConfig, parse_arguments([one for one in arguments if not Path(one).is_dir()]))
     from claw.rm.fitting import fit
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import reduce
 from operator import getitem
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from claw.config.trust import foreign_code
 from claw.errors import ClawError
 from claw.model.files import load_model, open_up
 from claw.model.loading import load_template
-from claw.records import Episode, episodes_of
+from claw.records import Episode, Group, episodes_of
 from claw.report import search, tables
 from claw.report.statistics import mean, share
 from claw.rewards.scorer import Reads
@@ -56,7 +57,7 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
         stage.publisher.publish(step or 0)
         usual = source.evaluate(step or 0)
         if best_of == 1:
-            return _show(list(episodes_of(usual)), who, tasks)
+            return _show(usual, who, tasks)
         config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
         tried = source.evaluate(step or 0)
     _show_failures(list(episodes_of(usual + tried)))
@@ -65,9 +66,14 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
     return tables.write_csv(table, run_dir / "search.csv")
 
 
-def _show(episodes: list[Episode], who: str, tasks: str) -> None:
-    solved = sum(episode.success for episode in episodes)
-    say(f"{who}: success {share(solved, len(episodes))} ({solved} of {len(episodes)} {tasks}; 95% Wilson interval)")
+def _show(groups: list[Group], who: str, tasks: str) -> None:
+    episodes = list(episodes_of(groups))
+    if (tries := len(episodes) // max(1, len(groups))) > 1:
+        rate = mean([fmean(episode.success for episode in group.episodes) for group in groups])
+        say(f"{who}: success {rate} ({tries} tries at each of {len(groups)} {tasks}; 95% bootstrap over tasks)")
+    else:
+        solved = sum(episode.success for episode in episodes)
+        say(f"{who}: success {share(solved, len(groups))} ({solved} of {len(groups)} {tasks}; 95% Wilson interval)")
     _show_failures(episodes)
     for name in mean_measures(episodes):
         say(f"{name}: {mean([episode.measures[name] for episode in episodes if name in episode.measures])}")

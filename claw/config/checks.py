@@ -56,7 +56,7 @@ def locate(target: str) -> Any:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise ClawError(
-            f"Cannot import '{target}' ({first_line(error)}). Give a module and a class that Python can find."
+            f"Cannot import '{target}' ({first_line(error)}). Give module.NAME, in a module that Python can find."
         ) from error
 
 

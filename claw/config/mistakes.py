@@ -14,6 +14,8 @@ from claw.config.compose import compose_raw
 from claw.errors import ClawError, first_line
 
 EXTRAS = ("joblib", "submitit", "optuna", "ray")  # that bring a launcher or a sweeper of that name
+OPEN_TABLES = (".arguments", ".weights", ".options", "_args", ".generator")
+QUOTING = r"""A value with punctuation goes in quotes twice: key="\"it's a=b, c\""."""
 TRUNCATION = ("sampling.top_k", "sampling.top_p", "sampling.min_p")
 
 
@@ -35,15 +37,16 @@ def _reworded(error: Exception) -> ClawError:
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         if unknown[1] in TRUNCATION:
             return ClawError(f"{unknown[1]} is not offered: the learner must see the whole distribution. Leave it out.")
+        if unknown[1].rpartition(".")[0].endswith(OPEN_TABLES):
+            return ClawError(f"{unknown[1]} is a key of your own. Write +{unknown[1]}=VALUE.")
         return unknown_key(unknown[1], _known_keys())
     cause = error.__cause__ or error
     if isinstance(cause, OmegaConfBaseException):
         return explain(cause, _known_keys())
     if isinstance(error, OverrideParseException):
-        return ClawError(
-            f"Cannot read {error.override}. Arguments look like key=value, "
-            "and a value with punctuation goes in quotes twice: key=\"'a=b,c'\"."
-        )
+        return ClawError(f"Cannot read {error.override}. Arguments look like key=value. {QUOTING}")
+    if str(error).startswith("Ambiguous value"):
+        return ClawError(f"{first_line(error)}. To sweep over its parts, add -m. {QUOTING}")
     return ClawError(f"{first_line(error).rstrip('.')}. --help has examples.")
 
 

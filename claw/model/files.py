@@ -35,10 +35,15 @@ def open_up(folder: Path) -> None:
         shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
+def require_folder(path: str) -> None:
+    """Where it cannot be a name on the hub."""
+    if (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir():
+        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
+
+
 @contextmanager
 def loading(path: str) -> Iterator[None]:
-    if path.startswith(("/", ".", "~")) and not Path(path).is_dir():
-        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
+    require_folder(path)
     transformers.logging.disable_progress_bar()
     try:
         yield

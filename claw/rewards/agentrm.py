@@ -9,6 +9,7 @@ import httpx
 
 from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
+from claw.model.files import require_folder
 from claw.records import Failure, Group
 from claw.rewards.scorer import Scorer, Setting, sound
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
@@ -34,6 +35,8 @@ class AgentRm(Scorer):
     def __post_init__(self) -> None:
         if self.in_process and (self.url or not self.model):
             raise ValueError("in_process needs reward.model, and no reward.url.")
+        if self.model and not self.url:
+            require_folder(self.model)
 
     def open(self, setting: Setting) -> None:
         self._name = setting.config.env.name

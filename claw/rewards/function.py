@@ -1,7 +1,9 @@
 """`reward=function`: the user's own Python function reads the whole episode."""
 
+import inspect
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +23,8 @@ class Function(Scorer):
         self._function = locate(self.function)
         if not callable(self._function):
             raise ValueError(f"'{self.function}' is no function.")
+        with suppress(ValueError):  # some built-in ones have no signature
+            inspect.signature(self._function).bind([], **self.arguments)
 
     def score(self, groups: Sequence[Group]) -> None:
         for episode in sound(groups):
