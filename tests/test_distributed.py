@@ -118,13 +118,12 @@ def two_nodes(folder):
 def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_replica(
     arguments, tmp_path, monkeypatch
 ):
-    for name, value in (
-        PRIVATE | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(tmp_path / "home/.ray/auth_token")}
-    ).items():
-        monkeypatch.setenv(name, value)
     model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}", "model.context_tokens=512"
     spread = "hardware.learners=2", "engine.replicas=2", "env.servers=2", "train.max_lag=1", "train.lr=0.01", "steps=8"
     with two_nodes(tmp_path / "home") as (cluster, address):
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(tmp_path / "home" / ".ray" / "auth_token")}
+        for name, value in (PRIVATE | token).items():
+            monkeypatch.setenv(name, value)
         settings = *arguments, *model, *spread, "hardware=ray", f"hardware.cluster={address}"
         with started("claw.run", *settings, until=" 2/8") as (process, _, _):
             below = psutil.Process(cluster.pid).children(recursive=True)

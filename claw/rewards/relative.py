@@ -58,7 +58,8 @@ class Relative(JudgeSettings, Scorer):
                 others = [_reply(other) for other in episodes if other is not episode] + earlier
                 diversity = 1 - max((overlap(_reply(episode), other) for other in others), default=0.0)
                 parts: dict[str, Any] = {"objective": grade, "relevance": relevance, "diversity": diversity}
-                self._pay(episode, parts, dict(parts, objective=standing))
+                counted: dict[str, Any] = {**parts, "objective": standing}
+                self._pay(episode, parts, counted)
             self._remembered.extend(map(_reply, episodes))
 
     def close(self) -> None:
