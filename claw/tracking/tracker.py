@@ -23,6 +23,7 @@ from claw.tracking.mirror import WandbMirror
 
 log = logging.getLogger(__name__)
 
+WHOLE_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
 
 
@@ -101,6 +102,8 @@ class Tracker:
         append_rows(self.folder.episodes_file, episodes)
         append_rows(self.folder.metrics_file, [row])
         self.history.append(row)
+        if (old := len(self.history) - WHOLE_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
+            self.history[old] = {k: v for k, v in self.history[old].items() if k in ("step", "eval/success")}
         self._mirror.log(row, episodes)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])

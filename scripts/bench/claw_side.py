@@ -51,7 +51,7 @@ def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
 def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale), NUMBERED) as loop:
         loop.run(stop_requested=lambda: False)
-        rows = loop.tracker.history[1:]
+        rows = loop.tracker.folder.metrics()[1:]
         episodes = [episode["turns"] for episode in loop.tracker.folder.episodes() if episode["step"] == steps]
     if any(row["turns/trained"] != row["turns/received"] for row in rows):
         raise RuntimeError("Some turns were not trained on, so the two sides did not do the same work.")

@@ -36,7 +36,7 @@ def measure(lag: int, options: argparse.Namespace) -> dict[str, float]:
         settings += ["eval.episodes=1", "eval.every=999", "wandb.mode=disabled", f"run_dir={folder}"]
         with build(compose([*settings, f"steps={options.steps}", f"train.max_lag={lag}", *options.settings])) as loop:
             loop.run(lambda: False)
-            rows = loop.tracker.history[1:]
+            rows = loop.tracker.folder.metrics()[1:]
     keys = "time/step", "time/learner_idle", "time/sampler_idle", "turns/trained", "turns/skipped/too_old"
     totals = {key: round(sum(row.get(key, 0) for row in rows), 1) for key in keys}
     return totals | {"trained_turns_a_second": round(totals["turns/trained"] / totals["time/step"], 2)}
