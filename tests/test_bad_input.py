@@ -67,7 +67,7 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 PIECES = [
-    *MARKS,
+    *sorted(MARKS),
     *(f"<{end}{tag}>" for tag in ("answer", "hint", "observation", "reasoning", "prediction") for end in ("", "/")),
 ]
 PIECES += [
