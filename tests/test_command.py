@@ -50,9 +50,10 @@ def test_a_killed_server_is_replaced_and_the_run_is_the_same(arguments, train, t
 
 
 @pytest.mark.slow
-def test_a_server_that_dies_again_and_again_ends_the_run_with_its_last_lines(claw, arguments):
-    with pytest.raises(SystemExit, match=r"(?s)stopped answering.*env-0\.log.*Going down"):
+def test_a_server_that_dies_again_and_again_ends_the_run_and_its_last_lines_are_shown(claw, arguments, said):
+    with pytest.raises(SystemExit, match="could not start any"):
         claw("run", *arguments, "env._target_=toys.Fatal")
+    assert re.search(r"(?s)has died.*env-0\.log.*Going down", said())
 
 
 def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(claw, arguments, tmp_path):

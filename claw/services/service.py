@@ -113,7 +113,8 @@ class Service:
         """Replaces the run's own server if it is dead. Gives whether there is another one than `failed` now."""
         with self._lock:
             if self._own and self.process and self.process is failed and not self._closed and self._ailment():
-                log.warning("%s has died, and is being replaced.", self.name)
+                place, *lines = self.process.last_words().splitlines()
+                log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
                 self.process.stop()
                 self.process = self._own.placement.start(self._launch)
                 self.url = self.process.url
