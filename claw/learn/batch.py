@@ -41,6 +41,7 @@ class Batch:
     def __init__(self, work: Work, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
         self._samples, self._total_tokens = work.samples, work.total_tokens
         self._method, self._teacher, self._base = method, teacher, base
+        self._token_losses = locate(method.loss)
         self.replies = [(sample.prompt_ids, sample.completion) for sample in work.samples]
 
         rows = [(p, s.advantage, bool(s.hinted_ids), s.fresh) for s in work.samples for p in s.completion.logprobs]
@@ -64,7 +65,7 @@ class Batch:
             self._pull[rows] = targets.sampled(signals.teacher) - self._student[rows]
         if self._base_states is not None:
             signals.base = self._base.logprobs(self._base_states[rows], targets)
-        losses = locate(self._method.loss)(student, targets, signals, self._method) / self._total_tokens
+        losses = self._token_losses(student, targets, signals, self._method) / self._total_tokens
         self._losses[rows] = losses.detach()
         return losses.sum()
 

@@ -48,8 +48,7 @@ class LocalTrainer:
     ) -> None:
         self.network, self._method, self._train = network, method, train
         # A whole model's base is a second model in memory, so it is only loaded if it is read.
-        needs_base = method.kl_weight or (method.opd_weight and not teacher)
-        self._base = Teacher(network.base if needs_base else network)
+        self._base = Teacher(network.base if method.reads_base else network)
         self._teacher = Teacher(teacher) if teacher else Teacher(self._base.network)
         self.teacher_context = self._teacher.network.context_tokens
         self._masters = masters(network.trainable())
