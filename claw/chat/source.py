@@ -122,13 +122,14 @@ class Chat(Source):
 
     def status(self) -> dict[str, Any]:
         batch = {"ready": self.batches.ready(), "size": self.batches.size, "due_in_s": self.batches.seconds_left()}
+        updates = self.versions.shown()  # first, so that the version is never behind the updates beside it
         return {
             "policy_version": self.versions.served,
             "turns": self.store.counts(),
             "batch": batch,
             "paused": self.store.note("paused", False),
             "model": self.config.model.path,
-            "updates": self.versions.shown(),
+            "updates": updates,
         }
 
     def _between_steps(self, errand: str, argument: Any) -> Any:

@@ -16,7 +16,7 @@ class Versions:
         self.step = self.served = 0
 
     def settle(self, step: int) -> int:
-        self.step, self.served = step, self._store.settle(step)
+        self.served, self.step = self._store.settle(step), step
         return self.served
 
     def wanted(self) -> set[int]:
