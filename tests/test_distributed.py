@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing, contextmanager
 from copy import deepcopy
 
@@ -128,8 +129,8 @@ def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_r
         with started("claw.run", *settings, until=" 2/8") as (process, _, _):
             below = psutil.Process(cluster.pid).children(recursive=True)
             servers = [one for one in below if one.status() != psutil.STATUS_ZOMBIE and "-P" in one.cmdline()]
-            nodes = {one.parent().environ()["RAY_RAYLET_PID"] for one in servers}
-            assert (len(servers), len(nodes)) == (6, 2)
+            nodes = Counter(one.parent().environ()["RAY_RAYLET_PID"] for one in servers)
+            assert list(nodes.values()) == [3, 3]
             descendant(cluster, "serve-env").kill()
             descendant(cluster, "serve", "--enable-lora").kill()
             output = process.stdout.read()

@@ -69,10 +69,18 @@ class Cluster:
     def __init__(self, folder: Path, ray: Any) -> None:
         self.folder, self._ray = folder, ray
         self.gpus = int(ray.cluster_resources().get("GPU", 0))
+        self._turns: dict[str, int] = {}  # a replacement has the turn of the one that died
 
     def start(self, launch: Launch) -> Process:
-        placed = self._ray.remote(Holder).options(num_cpus=0, num_gpus=launch.gpus, scheduling_strategy="SPREAD")
+        where = "SPREAD" if launch.gpus else self._next_node(launch.name)
+        placed = self._ray.remote(Holder).options(num_cpus=0, num_gpus=launch.gpus, scheduling_strategy=where)
         return RemoteProcess(self._ray, placed.remote(), launch)
+
+    def _next_node(self, name: str) -> Any:
+        """Ray spreads only actors that ask for a resource, and puts the others anywhere. So these take turns."""
+        nodes = sorted(node["NodeID"] for node in self._ray.nodes() if node["Alive"])
+        turn = self._turns.setdefault(name, len(self._turns))
+        return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[turn % len(nodes)], soft=True)
 
 
 class Holder:
