@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 import tiny
 import toys
 from chatting import BY_WORDS, Running, chat_arguments, eventually, user
-from claw import web
 from claw.config.commands import ModelPath, RewardServerConfig
 from claw.config.mistakes import explained
+from claw.config.serving import Limits
 from claw.envs.qa.checks import CHECKS
 from claw.envs.qa.gym import ENDLESS
 from claw.envs.sokoban import Sokoban
@@ -35,6 +35,7 @@ from claw.rm import ModelBackend
 from claw.rm.server import create_app
 from claw.taskfiles import read_tasks
 from claw.tracking.folder import RunFolder
+from claw.web.apps import json_app
 
 FIELDS = [
     "role",
@@ -186,7 +187,7 @@ def test_the_reward_server_answers_or_refuses(scoring, asked):
 
 
 def test_one_request_too_many_is_refused_at_once():
-    app, inside, go_on = web.json_app(__name__, 100, requests=1), threading.Event(), threading.Event()
+    app, inside, go_on = json_app(__name__, Limits(requests=1)), threading.Event(), threading.Event()
     app.post("/work")(lambda: str(inside.set() or go_on.wait(30)))
     with ThreadPoolExecutor() as threads:
         first = threads.submit(app.test_client().post, "/work")

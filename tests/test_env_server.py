@@ -5,6 +5,7 @@ import pytest
 
 import toys
 from claw.config.commands import ServerConfig
+from claw.config.serving import Limits
 from claw.envs.server import serve
 from claw.errors import ClawError
 
@@ -150,7 +151,7 @@ def test_idle_environments_expire(monkeypatch):
 
 
 def test_there_are_limits_on_count_and_size():
-    http = toys.toy_server(max_envs=2, body_bytes=1000).test_client()
+    http = toys.toy_server(max_envs=2, limits=Limits(body_bytes=1000)).test_client()
     start(http, "a", "b")
     start(http, "b")
     assert http.post("/environments", json={"ids2configs": {"c": {"env_name": "Counter"}}}).status_code == 429

@@ -14,6 +14,7 @@ import tiny
 import toys
 from chatting import assistant, user
 from claw.config.commands import ModelPath, RewardServerConfig
+from claw.config.serving import Limits
 from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.rm import HttpBackend, ModelBackend, RewardClient
@@ -169,7 +170,7 @@ def test_truncation_keeps_the_task_and_the_newest_turns_and_is_reported(classifi
 
 
 def test_bad_requests_and_unfit_models_are_refused(classifier, model_path, tmp_path):
-    config = RewardServerConfig(ModelPath(classifier), max_states=2, body_bytes=2000)
+    config = RewardServerConfig(ModelPath(classifier), max_states=2, limits=Limits(body_bytes=2000))
     http = create_app(ModelBackend(classifier, "cpu"), config).test_client()
     bodies = {
         400: [

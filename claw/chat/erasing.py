@@ -5,7 +5,7 @@ import json
 from claw.chat.store import Store
 from claw.tracking.files import remove, replacing
 from claw.tracking.folder import RunFolder
-from claw.web import ApiError
+from claw.web.bodies import ApiError
 
 
 def erase(session_id: str, store: Store, folder: RunFolder) -> int:

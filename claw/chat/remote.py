@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import httpx
 
-from claw import web
 from claw.config.commands import RemoteConfig
 from claw.errors import ClawError, first_line
+from claw.web.access import credentials
 
 
 def command(action: str, config: RemoteConfig) -> str:
@@ -31,9 +31,7 @@ def command(action: str, config: RemoteConfig) -> str:
 
 def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
     try:
-        with httpx.Client(
-            headers=web.credentials(), timeout=httpx.Timeout(None, connect=10), trust_env=False
-        ) as client:
+        with httpx.Client(headers=credentials(), timeout=httpx.Timeout(None, connect=10), trust_env=False) as client:
             response = client.request(method, config.url.rstrip("/").removesuffix("/v1") + route, json=body or None)
         if response.is_error:
             raise ClawError(response.json()["error"]["message"])

@@ -7,7 +7,7 @@ from flask import Flask, Response, request, send_from_directory
 from pydantic import BaseModel, Field
 
 from claw.chat.store import Store
-from claw.web import ApiError, read_body
+from claw.web.bodies import ApiError, read_body
 
 # The page shows strangers' text and has buttons, so it runs only its own script and cannot be framed.
 PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"

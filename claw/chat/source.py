@@ -12,7 +12,6 @@ from contextlib import closing
 from queue import SimpleQueue
 from typing import Any
 
-from claw import web
 from claw.chat import welcome
 from claw.chat.batches import Batches
 from claw.chat.contests import Contests
@@ -32,6 +31,8 @@ from claw.rewards.scorer import Reads
 from claw.sources.source import Source
 from claw.sources.stage import Stage
 from claw.tracking.folder import RunFolder
+from claw.web.access import check_address
+from claw.web.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +46,9 @@ class Chat(Source):
         if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
             raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
         _check_reward(stage.reward_reads, chat.candidates)
-        web.check_address(chat.host, "env.host")
+        check_address(chat.host, "env.host")
         self._rules = Rules(chat.rules)
-        self.server = keep(closing(web.Server(chat.host, chat.port, "env.port")))
+        self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
         self.folder = RunFolder(stage.folder)
         self.store = keep(closing(Store(self.folder.path / "chat.db")))
         self.batches = Batches(self.store, self.config)
@@ -68,7 +69,6 @@ class Chat(Source):
         stage.stack.enter_context(closing(Judging(self.store, stage.scorer, self.fail)))
         desk = Desk(self.store, self._rules, lambda: self.versions.step, Contests(stage.scorer, chat))
         app = Endpoint(stage.policy, self.config.sampling, chat.limits, desk.receive, self.fail).create_app(__name__)
-        web.guard(app)
         add_routes(app, self.store, self.status, self._between_steps)
         self.server.start(app, chat.limits.requests)
         stage.stack.callback(self.server.close)  # before the engine goes

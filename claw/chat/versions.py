@@ -4,7 +4,7 @@ from typing import Any
 
 from claw.chat.store import Store
 from claw.tracking.checkpoints import Checkpoints
-from claw.web import ApiError
+from claw.web.bodies import ApiError
 
 NEWEST_SHOWN = 50
 PRIOR = 4  # imagined verdicts of each kind, so that a lucky few do not make a version the best

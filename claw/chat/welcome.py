@@ -2,18 +2,19 @@
 
 import json
 
-from claw import web
 from claw.policy.policy import Policy
+from claw.services.service import KEY_VARIABLE
+from claw.web.access import api_key
 
 OPENCLAW_PROMPT_TOKENS = 15_000
 
 
 def text(url: str, policy: Policy, max_tokens: int) -> str:
-    locked, context = web.api_key() is not None, policy.context_tokens
+    locked, context = api_key() is not None, policy.context_tokens
     model = {"id": "policy", "name": "claw", "reasoning": False, "input": ["text"]}
     provider = {
         "baseUrl": f"{url}/v1",
-        "apiKey": f"${{{web.KEY_VARIABLE}}}" if locked else "unused",
+        "apiKey": f"${{{KEY_VARIABLE}}}" if locked else "unused",
         "api": "openai-completions",
         "models": [model | {"contextWindow": context, "maxTokens": min(max_tokens, context - 1)}],
     }
@@ -27,7 +28,7 @@ Ready. Chat, and watch it learn, at {url}/
 
 With the OpenAI SDK:
     {"import os; " * locked}from openai import OpenAI
-    client = OpenAI(base_url="{url}/v1", api_key={f'os.environ["{web.KEY_VARIABLE}"]' if locked else '"unused"'})
+    client = OpenAI(base_url="{url}/v1", api_key={f'os.environ["{KEY_VARIABLE}"]' if locked else '"unused"'})
     answer = client.chat.completions.create(model="policy", messages=[dict(role="user", content="Hello")])
     print(answer.choices[0].message.content)
 

@@ -6,13 +6,7 @@ from enum import StrEnum
 from omegaconf import MISSING
 
 from claw.config.schema import number
-
-
-@dataclass
-class LimitsConfig:
-    body_bytes: int = number(8 * 2**20, at_least=1)
-    requests: int = number(64, at_least=1)  # being answered or waiting for the engine
-    keep_alive_s: float = number(5.0, above=0)
+from claw.config.serving import EndpointLimits
 
 
 @dataclass
@@ -41,7 +35,7 @@ class ChatConfig:
     max_scoring_s: float = number(120.0, above=0)  # for one answer's candidates
     max_wait_s: float = number(300.0, at_least=0)
     idle_s: float = number(86400.0, above=0)
-    limits: LimitsConfig = field(default_factory=LimitsConfig)
+    limits: EndpointLimits = field(default_factory=EndpointLimits)
     rules: RulesConfig = field(default_factory=RulesConfig)
     gate: GateConfig = field(default_factory=GateConfig)
 

@@ -7,13 +7,13 @@ from typing import Any
 from omegaconf import MISSING
 
 from claw.config.schema import number
+from claw.config.serving import Serving
 
 
 @dataclass
-class ServerConfig:
+class ServerConfig(Serving):
     """`claw serve-env`"""
 
-    host: str = "127.0.0.1"
     port: int = number(5000, at_least=0, at_most=65535)
     timeout_s: float = number(60.0, above=0)
     envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones
@@ -21,8 +21,6 @@ class ServerConfig:
     workers: int = number(64, at_least=1)
     idle_s: float = number(3600.0, above=0)
     max_envs: int = number(20_000, at_least=1)
-    body_bytes: int = number(64 * 2**20, at_least=1)
-    requests: int = number(64, at_least=1)
 
 
 @dataclass
@@ -31,17 +29,14 @@ class ModelPath:
 
 
 @dataclass
-class RewardServerConfig:
+class RewardServerConfig(Serving):
     """`claw serve-rm`"""
 
     model: ModelPath = field(default_factory=ModelPath)
-    host: str = "127.0.0.1"
     port: int = number(28080, at_least=0, at_most=65535)
     device: str | None = None
     batch_tokens: int = number(4096, at_least=1)
     max_states: int = number(1024, at_least=1)
-    body_bytes: int = number(64 * 2**20, at_least=1)
-    requests: int = number(64, at_least=1)
 
 
 @dataclass

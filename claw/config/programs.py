@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from omegaconf import MISSING
 
-from claw.config.chat import LimitsConfig
 from claw.config.schema import number
+from claw.config.serving import EndpointLimits
 
 
 @dataclass
@@ -22,4 +22,4 @@ class ProgramsConfig:
     retries: int = number(2, at_least=0)
     success_at: float = 1.0
     group_wait_steps: int = number(2, at_least=0)
-    limits: LimitsConfig = field(default_factory=LimitsConfig)
+    limits: EndpointLimits = field(default_factory=EndpointLimits)

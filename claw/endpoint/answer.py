@@ -18,7 +18,7 @@ from claw.policy.engine import BASE, Request, Token, family_of
 from claw.policy.policy import Policy
 from claw.records import Completion, Turn
 from claw.seeds import derive_seed
-from claw.web import ApiError
+from claw.web.bodies import ApiError
 
 MODELS = {"policy": None, "base": BASE}  # any other name is the policy too
 GREEDY_BELOW = 0.01  # lower temperatures overflow

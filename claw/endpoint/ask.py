@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from claw.records import Message, Tool
-from claw.web import ApiError
+from claw.web.bodies import ApiError
 
 Stop = Annotated[str, Field(max_length=1000)]
 

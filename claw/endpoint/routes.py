@@ -11,17 +11,20 @@ from typing import Any
 from flask import Flask, Response, jsonify
 from werkzeug.exceptions import HTTPException
 
-from claw.config.chat import LimitsConfig
 from claw.config.schema import SamplingConfig
+from claw.config.serving import EndpointLimits
 from claw.endpoint.answer import MODELS, Answer
 from claw.endpoint.ask import Ask
 from claw.endpoint.choice import Choice
 from claw.errors import ClawError, first_line
 from claw.policy.policy import Policy
 from claw.services.service import RefusedError
-from claw.web import ApiError, headers_of, read_body
+from claw.web.apps import Places, guarded_app, headers_of
+from claw.web.bodies import ApiError, read_body
 
 log = logging.getLogger(__name__)
+
+ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 @dataclass
@@ -39,14 +42,12 @@ class Ticket:
 class Endpoint:
     policy: Policy
     sampling: SamplingConfig
-    limits: LimitsConfig
+    limits: EndpointLimits
     desk: Callable[[Ask], Ticket]  # called in Flask's request context, before anything is written
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
-    def create_app(self, name: str) -> Flask:
-        app = Flask(name, static_folder=None)
-        app.config["MAX_CONTENT_LENGTH"] = self.limits.body_bytes
-        self._places = threading.Semaphore(self.limits.requests)
+    def create_app(self, name: str, own_keys: str | None = None) -> Flask:
+        app, self._places = guarded_app(name, self.limits, own_keys), Places(self.limits.requests)
         app.post("/v1/chat/completions")(self._complete)
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
@@ -65,15 +66,12 @@ class Endpoint:
         }
 
     def _complete(self) -> Response:
-        if not self._places.acquire(blocking=False):
-            raise ApiError(
-                429, f"{self.limits.requests} requests are under way. Try again soon.", "rate_limit_exceeded"
-            )
+        self._places.take()
         try:
             ask = read_body(Ask)
             answer, ticket = Answer(ask, self.policy, self.sampling), self.desk(ask)
         except BaseException:
-            self._places.release()
+            self._places.leave()
             raise
         head = {"id": answer.id, "created": answer.created, "model": ask.model} | ticket.fields
         if ask.stream:
@@ -92,7 +90,7 @@ class Endpoint:
             answer.write(progress, ticket.version, ticket.candidates)
             ticket.record(answer)
         finally:
-            self._places.release()
+            self._places.leave()
             ticket.release()
 
     def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
@@ -134,8 +132,6 @@ class Endpoint:
         response.status_code = refusal.status
         if isinstance(error, HTTPException):
             response.headers.extend(headers_of(error))
-        if refusal.status == 429:
-            response.headers["Retry-After"] = "1"
         return response
 
     def _as_api_error(self, error: Exception) -> ApiError:
@@ -145,9 +141,7 @@ class Endpoint:
             case HTTPException(code=413):
                 return ApiError(413, f"The body is over {self.limits.body_bytes} bytes. Raise env.limits.body_bytes.")
             case HTTPException():
-                return ApiError(
-                    error.code or 500, str(error.description), {401: "invalid_api_key"}.get(error.code or 0)
-                )
+                return ApiError(status := error.code or 500, str(error.description), ERROR_CODES.get(status))
             case RefusedError():
                 return ApiError(400, str(error))
             case ClawError():

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
 
-from claw import web
 from claw.config.schema import EnvConfig
 from claw.envs import registry, wire
 from claw.envs.base import Observation, Transition
@@ -19,9 +18,10 @@ from claw.errors import ClawError
 from claw.records import Failure
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import Own, Service
+from claw.web.access import api_key
 
 START_TIMEOUT_S = 60
-NEVER_S = 10**9
+UNLIMITED = 10**9
 
 # operation -> its route, and the keys of its request and of its answer
 ROUTES = {
@@ -52,7 +52,7 @@ class RemoteEnvs:
         with ExitStack() as stack:
             for number in range(1 if config.url else config.servers):
                 where = config.url or Own(placement, _launch(config, number), START_TIMEOUT_S)
-                service = Service("The environment server", where, config.timeout_s + 30, "env", web.api_key())
+                service = Service("The environment server", where, config.timeout_s + 30, "env", api_key())
                 self._services.append(stack.enter_context(closing(service)))
             for service in self._services:
                 service.ready()
@@ -164,7 +164,8 @@ def _launch(config: EnvConfig, number: int) -> Launch:
     local = registry.find_class(config._target_).local_options
     options = json.dumps({key: value for key, value in config.options.items() if key in local}, ensure_ascii=False)
     settings: dict[str, Any] = {"host": HOST, "port": PORT, "timeout_s": config.timeout_s, "workers": config.parallel}
-    settings |= {"requests": 2 * config.parallel + 2}  # training may go on beside an evaluation
-    settings |= {"idle_s": NEVER_S, "envs.own": config._target_, "options.own": options}
+    settings |= {"limits.requests": 2 * config.parallel + 2}  # training may go on beside an evaluation
+    settings |= {"limits.requests_per_s": UNLIMITED, "idle_s": UNLIMITED}
+    settings |= {"envs.own": config._target_, "options.own": options}
     command = [*CLAW, "serve-env", *(f"{key}={value}" for key, value in settings.items())]
     return Launch(f"env-{number}", command, port=config.port and config.port + number, port_key="env.port")

@@ -10,11 +10,13 @@ from typing import Any
 from flask import Flask, Response, abort, jsonify, request
 from pydantic_core import from_json
 
-from claw import web
 from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Observation, Transition
 from claw.envs.pool import EnvError, Pool
+from claw.web.access import check_address
+from claw.web.apps import json_app
+from claw.web.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ GC_EVERY = 50_000  # allocations. At Python's 700, each batch is walked over aga
 
 
 def create_app(pool: Pool) -> Flask:
-    app = web.json_app(__name__, pool.config.body_bytes, pool.config.requests)
+    app = json_app(__name__, pool.config.limits)
     app.before_request(pool.expire)
     _add_batch_routes(app, pool)
     _add_single_routes(app, pool)
@@ -156,9 +158,9 @@ def _describe(error: EnvError) -> dict[str, Any]:
 
 
 def serve(config: ServerConfig) -> None:
-    web.check_address(config.host, "host")
+    check_address(config.host, "host")
     gc.set_threshold(GC_EVERY)
     pool = Pool(config)
-    with closing(web.Server(config.host, config.port, "port")) as server:
+    with closing(Server(config.host, config.port, "port")) as server:
         log.info("Serving %s at %s", ", ".join(sorted(pool.registry.kinds)), server.url)
-        server.start(create_app(pool), config.requests).join()
+        server.start(create_app(pool), config.limits.requests).join()

@@ -13,12 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from claw import web
 from claw.config.programs import ProgramsConfig
 from claw.errors import ClawError
 from claw.programs.desk import POLL_S, Desk, Session
 from claw.programs.results import Result, read_result
 from claw.records import Failure
+from claw.services.service import KEY_VARIABLE
 from claw.services.tether import APART, kill_all
 
 TAIL_BYTES, SHOWN_LINES = 2**16, 8
@@ -59,7 +59,7 @@ class Command:
                     desk.end(session.id, result)
 
     def _run(self, session: Session, base_url: str) -> Result | Failure:
-        variables = {name: value for name, value in os.environ.items() if name != web.KEY_VARIABLE}
+        variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
         variables |= {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": session.key}
         # Files and not pipes, which a program that reads nothing, or one of its children, could hold open for good.
         with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from claw import web
 from claw.config.schema import Config
 from claw.endpoint.answer import Answer
 from claw.endpoint.ask import Ask
@@ -19,7 +18,8 @@ from claw.programs.rounds import Round, Seat
 from claw.records import Episode, Failure, Group
 from claw.seeds import derive_seed
 from claw.tracking.health import FirstFailures
-from claw.web import ApiError
+from claw.web.access import given_key
+from claw.web.bodies import ApiError
 
 POLL_S = 0.1
 
@@ -103,7 +103,7 @@ class Desk:
 
     def session(self) -> Session:
         """The one whose key the present request bears."""
-        key = web.given_key().encode()
+        key = given_key().encode()
         if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
             return found[0]
         raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")

@@ -10,7 +10,7 @@ from claw.programs.desk import Desk
 from claw.programs.results import read_result
 from claw.programs.rounds import Intake
 from claw.records import Failure
-from claw.web import ApiError, read_body
+from claw.web.bodies import ApiError, read_body
 
 # AgentJet's client reads these two sentences, to know how long to wait.
 NONE_FREE, TRAINING = "No available episodes to claim.", "Engine is syncing weights."

@@ -7,7 +7,6 @@ from contextlib import closing
 
 from flask import Flask
 
-from claw import web
 from claw.endpoint.routes import Endpoint
 from claw.envs import Observation
 from claw.errors import ClawError
@@ -21,6 +20,8 @@ from claw.sources.played import Played
 from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
 from claw.taskfiles import read_tasks
+from claw.web.access import check_address
+from claw.web.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +38,13 @@ class Programs(Played):
             raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
         if stage.config.train.max_lag and not env.tasks:
             raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.group_wait_steps.")
-        web.check_address(env.host, "env.host")
+        check_address(env.host, "env.host")
         self._command = Command(env) if env.command is not None else None
         self._rows = read_tasks(env.tasks, encoding=env.encoding) if env.tasks else []
         if self._rows:
             self.tasks = Tasks(self._starts, stage.config)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
-        self.server = keep(closing(web.Server(env.host, port, "env.port")))
+        self.server = keep(closing(Server(env.host, port, "env.port")))
         self._desk, self._intake = Desk(stage.config, f"{self.server.url}/v1"), Intake(stage.config)
         self._step: int | None = None
         self._scorer = stage.scorer
@@ -70,8 +71,8 @@ class Programs(Played):
 
     def _create_app(self, stage: Stage) -> Flask:
         env, desk = self._config.env, self._desk
-        app = Endpoint(stage.policy, self._config.sampling, env.limits, desk.receive, self.fail).create_app(__name__)
-        web.guard(app, own_keys="/v1/")
+        endpoint = Endpoint(stage.policy, self._config.sampling, env.limits, desk.receive, self.fail)
+        app = endpoint.create_app(__name__, own_keys="/v1/")
         watch_calls(app, desk)
         add_episode_routes(app, desk, env.timeout_s, lambda: self._step)
         return app

@@ -12,8 +12,8 @@ from flask import Flask, abort, request
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 
-from claw import web
 from claw.config.compose import from_plain
+from claw.config.serving import Limits
 from claw.errors import ClawError
 from claw.learn.batch import Tally, Work
 from claw.learn.trainer import LocalTrainer, load_teacher
@@ -24,8 +24,10 @@ from claw.ranks.wire import pack, unpack
 from claw.seeds import derive_seed
 from claw.services.child import listen
 from claw.tracking.console import show_logs
+from claw.web.apps import json_app
+from claw.web.server import Server
 
-BODY_BYTES = 2**40  # a whole model's optimiser state
+LIMITS = Limits(body_bytes=2**40, requests=1)  # a body may be a whole model's optimiser state
 MEETING_TIMEOUT = timedelta(minutes=30)
 
 
@@ -71,10 +73,8 @@ class Rank:
 
 
 def create_app(rank: Rank) -> Flask:
-    app, thread = (
-        web.json_app(__name__, BODY_BYTES, requests=1),
-        ThreadPoolExecutor(1),
-    )  # torch's settings are a thread's
+    app = json_app(__name__, LIMITS)
+    thread = ThreadPoolExecutor(1)  # torch's settings are a thread's
     app.get("/health")(lambda: {"status": "ok"})
 
     @app.post("/<any(convene, join, backward, step, state_dict, load_state_dict):method>")
@@ -89,5 +89,5 @@ def create_app(rank: Rank) -> Flask:
 
 if __name__ == "__main__":
     show_logs()
-    with closing(web.Server(sys.argv[1], int(sys.argv[2]), "the rank's port")) as server:
-        server.start(create_app(Rank(sys.argv[1])), requests=1).join()
+    with closing(Server(sys.argv[1], int(sys.argv[2]), "the rank's port")) as server:
+        server.start(create_app(Rank(sys.argv[1])), LIMITS.requests).join()

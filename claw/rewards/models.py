@@ -11,7 +11,6 @@ import httpx
 import torch
 from torch import Tensor
 
-from claw import web
 from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, number
 from claw.errors import ClawError, first_line
 from claw.model.layers import wearing
@@ -22,6 +21,7 @@ from claw.policy.policy import Call, Policy
 from claw.records import Failure, Ids, Message
 from claw.rewards.cases import JudgeError
 from claw.rewards.scorer import Setting
+from claw.web.access import client_for
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
 CACHE_TOKENS, READ_AT_ONCE = 6144, 8
@@ -108,7 +108,7 @@ class RemoteModel:
     def __init__(self, url: str, name: str | None, timeout_s: float) -> None:
         try:
             base = httpx.URL(url)
-            self._http = web.client(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
+            self._http = client_for(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
             self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
             raise ClawError(

@@ -10,9 +10,9 @@ from typing import Any
 
 import httpx
 
-from claw import web
 from claw.errors import first_line
 from claw.rm.client import ScoringError
+from claw.web.access import client_for
 
 DEFAULT_URL, URL_VARIABLE, KEY_VARIABLE = "http://127.0.0.1:28080", "RM_API_URL", "RM_API_KEY"
 PASSING = (408, 429, 500, 502, 503, 504)  # the statuses that another attempt can mend
@@ -22,7 +22,7 @@ FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 60.0
 class HttpBackend:
     def __init__(self, url: str | None = None, timeout_s: float = 300, attempts: int = 3) -> None:
         self.url, self._attempts = (url or os.environ.get(URL_VARIABLE) or DEFAULT_URL).rstrip("/"), attempts
-        self._http = web.client(self.url, KEY_VARIABLE, timeout_s)
+        self._http = client_for(self.url, KEY_VARIABLE, timeout_s)
 
     def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
         for attempt in range(self._attempts):

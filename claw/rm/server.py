@@ -7,10 +7,13 @@ from typing import Any
 from flask import Flask, abort
 from pydantic import BaseModel, Field
 
-from claw import web
 from claw.config.commands import RewardServerConfig
 from claw.rm.client import ScoringError
 from claw.rm.local import ModelBackend
+from claw.web.access import check_address
+from claw.web.apps import json_app
+from claw.web.bodies import read_body
+from claw.web.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +24,12 @@ class Asked(BaseModel):
 
 
 def create_app(model: ModelBackend, config: RewardServerConfig) -> Flask:
-    app = web.json_app(__name__, config.body_bytes, config.requests)
+    app = json_app(__name__, config.limits)
     app.get("/health")(lambda: {"status": "ok", "model": config.model.path, "max_length": model.max_length})
 
     @app.post("/score_batch")
     def score_batch() -> dict[str, Any]:
-        asked = web.read_body(Asked)
+        asked = read_body(Asked)
         if len(asked.states) > config.max_states:
             abort(413, f"A request may hold {config.max_states} states. Send fewer, or raise max_states.")
         try:
@@ -38,8 +41,8 @@ def create_app(model: ModelBackend, config: RewardServerConfig) -> Flask:
 
 
 def serve(config: RewardServerConfig) -> None:
-    web.check_address(config.host, "host")
-    with closing(web.Server(config.host, config.port, "port")) as server:
+    check_address(config.host, "host")
+    with closing(Server(config.host, config.port, "port")) as server:
         model = ModelBackend(config.model.path, config.device, config.batch_tokens)
         log.info("Serving %s at %s", config.model.path, server.url)
-        server.start(create_app(model, config), config.requests).join()
+        server.start(create_app(model, config), config.limits.requests).join()

@@ -16,6 +16,7 @@ from claw.services.service import LostError
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 PASSED_ON = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")
 PIECE_BYTES = 2**26
+HOLDER_BYTES = 2**20  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
 PLACEMENT_TIMEOUT_S = 600
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
 
@@ -69,18 +70,11 @@ class Cluster:
     def __init__(self, folder: Path, ray: Any) -> None:
         self.folder, self._ray = folder, ray
         self.gpus = int(ray.cluster_resources().get("GPU", 0))
-        self._turns: dict[str, int] = {}  # a replacement has the turn of the one that died
 
     def start(self, launch: Launch) -> Process:
-        where = "SPREAD" if launch.gpus else self._next_node(launch.name)
-        placed = self._ray.remote(Holder).options(num_cpus=0, num_gpus=launch.gpus, scheduling_strategy=where)
+        needs = {"num_cpus": 0, "num_gpus": launch.gpus, "memory": HOLDER_BYTES}
+        placed = self._ray.remote(Holder).options(**needs, scheduling_strategy="SPREAD")
         return RemoteProcess(self._ray, placed.remote(), launch)
-
-    def _next_node(self, name: str) -> Any:
-        """Ray spreads only actors that ask for a resource, and puts the others anywhere. So these take turns."""
-        nodes = sorted(node["NodeID"] for node in self._ray.nodes() if node["Alive"])
-        turn = self._turns.setdefault(name, len(self._turns))
-        return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[turn % len(nodes)], soft=True)
 
 
 class Holder:

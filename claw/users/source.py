@@ -10,7 +10,6 @@ from typing import Any
 
 import httpx
 
-from claw import web
 from claw.chat.judging import POLL_S
 from claw.chat.source import Chat
 from claw.config.schema import Split
@@ -22,6 +21,7 @@ from claw.sources.stage import Stage
 from claw.users.prompts import prompts
 from claw.users.quality import Quality
 from claw.users.scripts import USERS
+from claw.web.access import credentials
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class ScriptedUser(Chat):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._user, self._quality = USERS[self.config.env.preference], Quality(self.config.env)
-        client = httpx.Client(base_url=self.server.url, headers=web.credentials(), timeout=None, trust_env=False)
+        client = httpx.Client(base_url=self.server.url, headers=credentials(), timeout=None, trust_env=False)
         self._http = stage.stack.enter_context(client)
 
     def greet(self) -> None:

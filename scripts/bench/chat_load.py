@@ -17,7 +17,7 @@ import numpy as np
 import openai
 
 from claw.config.schema import Split
-from claw.users.prompts import prompts
+from claw.users.prompts import ADVICE, prompts
 from claw.users.scripts import THANKS, USERS
 
 FEEDBACK = [text for user in USERS.values() for text in user.complaints[:2]] + list(THANKS)
@@ -45,12 +45,14 @@ class Load:
             finally:
                 stop.set()
         self.failures += [repr(client.exception()) for client in clients if client.exception()]
+        if not times:
+            sys.exit(f"No request was answered: {self.failures[0]}")
         first, whole = np.percentile(times, [50, 95], axis=0).T.round(2).tolist()
         seconds = round(time.perf_counter() - started)
         return {"requests": len(times), "seconds": seconds, "first_token_p50_p95_s": first, "reply_p50_p95_s": whole}
 
     def _talk(self, times: list[tuple[float, float]], stop: threading.Event) -> None:
-        asked = prompts(Split.train)
+        asked = prompts(Split.train, ADVICE)
         while not stop.is_set():
             number = next(self._numbers)
             history = [{"role": "user", "content": f"{asked[number % len(asked)]} ({number})"}]

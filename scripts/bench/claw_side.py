@@ -2,8 +2,7 @@
 
 import tempfile
 import time
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -11,6 +10,7 @@ from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOA
 from claw.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
+from claw.envs import Observation
 from claw.records import Completion, Turn
 from claw.rollouts.source import Rollouts
 from claw.sources.tasks import Task, Tasks
@@ -28,10 +28,7 @@ class NumberedTasks(Tasks):
 
     def training(self, step: int) -> list[Task]:
         seeds = list(range((step - 1) * self._per_step, step * self._per_step))
-        return list(map(Task, seeds, self._starts(seeds)))
-
-
-NUMBERED = partial(Rollouts, tasks=NumberedTasks)
+        return list(map(Task, seeds, cast(list[Observation], self._starts(seeds))))
 
 
 def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
@@ -49,7 +46,9 @@ def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
 
 
 def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale), NUMBERED) as loop:
+    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale)) as loop:
+        source = cast(Rollouts, loop.source)
+        source.tasks = NumberedTasks(source.envs.starts, loop.config)
         loop.run(stop_requested=lambda: False)
         rows = loop.tracker.folder.metrics()[1:]
         episodes = [episode["turns"] for episode in loop.tracker.folder.episodes() if episode["step"] == steps]
@@ -66,7 +65,7 @@ def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
 
 def measure_long_prefix(steps: int, turns: int, prefix_tokens: int = 6000, turn_tokens: int = 100) -> dict[str, Any]:
     """The learner alone. Every token behind the prefix is trained on. The warm-up has a tenth of the prefix."""
-    with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder), NUMBERED) as loop:
+    with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder)) as loop:
         encode, seconds = loop.learner.template.encode, []
         for step in range(1, steps + 2):
             prefix = encode(words(prefix_tokens if step > 1 else prefix_tokens // 10, f"prefix {step}"))

@@ -18,7 +18,7 @@ class SlowSokoban(Sokoban):
     sigma: float = 1.5
 
     def reset(self, seed: int) -> Observation:
-        self._history = [seed]
+        self._history: list[int | str] = [seed]
         return super().reset(seed)
 
     def step(self, reply: str) -> Transition:

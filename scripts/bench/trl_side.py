@@ -45,7 +45,7 @@ def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str
 
 
 def measure(name: str, steps: int, micro_batch: int) -> dict[str, Any]:
-    workload, tokens = WORKLOADS[name], []
+    workload, tokens = WORKLOADS[name], list[int]()
 
     def rewards(prompts: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
         starts = trainer.processing_class.apply_chat_template(prompts, add_generation_prompt=True)["input_ids"]

@@ -11,8 +11,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -137,10 +139,10 @@ def main() -> None:
     for name, default in {"training": 24, "chat": 24, "vllm": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="FAULTS", help=f"default {default}")
     options, problems = parser.parse_args(), []
-    scenes = {
+    scenes: dict[str, Callable[..., Any]] = {
         "training": training,
-        "chat": lambda *arguments: chat(*arguments, "transformers"),
-        "vllm": lambda *arguments: chat(*arguments, "vllm"),
+        "chat": partial(chat, engine="transformers"),
+        "vllm": partial(chat, engine="vllm"),
     }
     with tempfile.TemporaryDirectory() as folder:
         try:

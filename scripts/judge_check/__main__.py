@@ -7,8 +7,10 @@ usage: scripts/check-judge test|CASES.jsonl [KEY=VALUE...]
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -30,7 +32,7 @@ def read(*names: str) -> tuple[list[Case], list[str]]:
 
 
 @contextmanager
-def judging(overrides: list[str]):
+def judging(overrides: list[str]) -> Iterator[Any]:
     with ExitStack() as stack:
         yield Stage(compose(["env=chat", *overrides]), stack).scorer
 

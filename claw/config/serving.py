@@ -1,0 +1,25 @@
+"""The settings that all of claw's servers have."""
+
+from dataclasses import dataclass, field
+
+from claw.config.schema import number
+
+
+@dataclass
+class Limits:
+    body_bytes: int = number(64 * 2**20, at_least=1)
+    requests: int = number(64, at_least=1)  # under way
+    requests_per_s: int = number(2000, at_least=1)
+
+
+@dataclass
+class EndpointLimits(Limits):
+    body_bytes: int = number(8 * 2**20, at_least=1)
+    keep_alive_s: float = number(5.0, above=0)
+
+
+@dataclass
+class Serving:
+    host: str = "127.0.0.1"
+    port: int = number(0, at_least=0, at_most=65535)
+    limits: Limits = field(default_factory=Limits)

@@ -1,0 +1,71 @@
+"""Who may ask claw's servers, and the keys that claw shows to others."""
+
+import hmac
+import ipaddress
+import os
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import httpx
+from flask import Flask, abort, request
+from werkzeug.datastructures import WWWAuthenticate
+from werkzeug.exceptions import Unauthorized
+
+from claw.errors import ClawError
+from claw.services.service import KEY_VARIABLE
+
+OPEN_ROUTES = ("/health", "/healthz")
+CONNECT_TIMEOUT_S = 10
+
+
+def api_key() -> str | None:
+    return os.environ.get(KEY_VARIABLE) or None
+
+
+def credentials() -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if (key := api_key()) else {}
+
+
+def is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
+
+
+def client_for(url: str, key_variable: str, timeout_s: float) -> httpx.Client:
+    """For a server of the user's, which may be far away. A proxy is for other machines."""
+    headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get(key_variable)) else {}
+    timeout = httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S))
+    return httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=not is_loopback(httpx.URL(url).host))
+
+
+def check_address(host: str, key: str) -> None:
+    if not is_loopback(host) and api_key() is None:
+        raise ClawError(f"{key}={host} lets other machines in. Set {KEY_VARIABLE} to a secret first, or leave it out.")
+
+
+def given_key() -> str:
+    return (request.authorization and (request.authorization.token or request.authorization.password)) or ""
+
+
+def guard(app: Flask, own_keys: str | None = None) -> None:
+    """Without a key, only this machine may ask, and no web page on its behalf. Routes under `own_keys` check theirs."""
+    key = api_key()
+
+    @app.before_request
+    def admit() -> None:
+        if key is None and not is_loopback(_parts(f"//{request.host}")[0]):
+            abort(403, f"This server answers on loopback only. To reach it by another name, set {KEY_VARIABLE}.")
+        if request.origin is not None and _parts(request.origin)[1] != request.host:
+            abort(403, "Requests from other sites' pages are refused.")
+        unlocked = request.path in OPEN_ROUTES or (own_keys and request.path.startswith(own_keys))
+        if key and not unlocked and not hmac.compare_digest(given_key().encode(), key.encode()):
+            # Basic makes a browser ask for it, as the password.
+            challenge = WWWAuthenticate("basic", {"realm": "claw"})
+            raise Unauthorized(f"Give the server's {KEY_VARIABLE} as the API key.", www_authenticate=challenge)
+
+
+def _parts(url: str) -> tuple[str | None, str | None]:
+    with suppress(ValueError):
+        return urlsplit(url).hostname, urlsplit(url).netloc
+    return None, None

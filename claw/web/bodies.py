@@ -1,0 +1,31 @@
+"""Reads a request's body into its shape, or refuses it as OpenAI would."""
+
+import json
+from typing import TypeVar
+
+from flask import request
+from pydantic import BaseModel, ValidationError
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def read_body(shape: type[Shape]) -> Shape:
+    """A field that is null counts as left out."""
+    try:
+        given = {name: value for name, value in json.loads(request.get_data() or "{}").items() if value is not None}
+        # JavaScript cuts strings inside an emoji, and the half that is left cannot be tokenised or stored.
+        return shape.model_validate_json(json.dumps(given, ensure_ascii=False).encode(errors="replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or None
+        raise ApiError(400, f"{place or 'The body'}: {first['msg']}.", "invalid_value", place) from error
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise ApiError(400, "The body must be a JSON object.", "invalid_json") from error

@@ -1,0 +1,64 @@
+"""Runs an app on waitress, in the background."""
+
+import ipaddress
+import logging
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+from flask import Flask
+from waitress import wasyncore
+from waitress.server import create_server
+
+from claw.services.child import listen
+
+SPARE_THREADS = 8
+
+
+class Server:
+    """Takes its port at once, so that a busy one is found before any model loads."""
+
+    def __init__(self, host: str, port: int, key: str) -> None:
+        self._stopping, self._closed = ExitStack(), threading.Event()
+        self._listener = self._stopping.enter_context(listen(host, port, key))
+        self.thread: threading.Thread | None = None
+        host, port = self._listener.getsockname()[:2]
+        shown = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
+        self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
+
+    def start(self, app: Flask, requests: int) -> threading.Thread:
+        """There can be more threads than `requests`, so that the next one is refused at once and not queued."""
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        channels: dict[int, Any] = {}
+        self._most_threads = requests + SPARE_THREADS
+        self._workers = create_server(
+            app,
+            channels,
+            sockets=[self._listener],
+            threads=SPARE_THREADS,
+            connection_limit=4 * self._most_threads,
+            max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],  # up to here, the app refuses in its own words
+        ).task_dispatcher
+        self.thread = threading.Thread(target=self._serve, args=[channels], daemon=True)
+        self.thread.start()
+        self._stopping.callback(wasyncore.close_all, channels)
+        self._stopping.callback(self.thread.join)
+        self._stopping.callback(self._closed.set)
+        self._stopping.callback(self._drain)
+        return self.thread
+
+    def close(self) -> None:
+        self._stopping.close()
+
+    def _serve(self, channels: dict[int, Any]) -> None:
+        workers = self._workers
+        while not self._closed.is_set():
+            wasyncore.loop(timeout=0.1, use_poll=True, map=channels, count=1)
+            # waitress would start all its threads at once, and a sweep's servers then pass a shared machine's limit.
+            if (wanted := min(self._most_threads, workers.active_count + len(workers.queue))) > len(workers.threads):
+                workers.set_thread_count(wanted)
+
+    def _drain(self) -> None:
+        """Gives the requests under way a few seconds."""
+        self._most_threads = 0
+        self._workers.shutdown()
