@@ -85,7 +85,8 @@ def evaluate(arguments: list[str]) -> None:
     """eval RUN_DIR [checkpoint=final|best|base|STEP] [best_of=N reward=agentrm reward.model=MODEL] [KEY=VALUE...]
     Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes.
     A run with an environment, reward or program of its own needs trust=true."""
-    groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", "reward="))]
+    new_reward = ("reward", "+reward") if any(one.startswith("reward=") for one in arguments) else ()
+    groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", *new_reward))]
     folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
     own = typed(EvaluationConfig, {key: changes.pop(key) for key in vars(EvaluationConfig()) if key in changes})
     from claw import trained
@@ -103,7 +104,7 @@ def export(arguments: list[str]) -> None:
 
 
 def chat(arguments: list[str]) -> None:
-    """chat status|pause|resume|rollback [version=N]|delete session=ID [url=http://127.0.0.1:30000]
+    """chat status|pause|resume|rollback [version=N]|delete session_id=ID [url=http://127.0.0.1:30000]
     Control a running env=chat. Its key, if it has one, is read from CLAW_API_KEY."""
     from claw.chat.remote import command
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
+STOPPING = "Stopping after this step. Press Ctrl-C again to stop now, at the last checkpoint."
+
 
 @contextmanager
 def polite_interrupts() -> Iterator[Callable[[], bool]]:
@@ -18,7 +20,7 @@ def polite_interrupts() -> Iterator[Callable[[], bool]]:
         if asked.is_set():
             raise KeyboardInterrupt
         asked.set()
-        log.info("Stopping after this step. Press Ctrl-C again to stop now, at the last checkpoint.")
+        threading.Thread(target=log.info, args=[STOPPING]).start()  # this thread may be in the middle of a write
 
     previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

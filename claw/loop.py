@@ -31,7 +31,9 @@ class Loop:
                 with tracker.timing("step"):
                     with tracker.timing("sample"):
                         groups = source.collect(step)
-                    if groups is None:
+                    if groups is None:  # a stop was asked for, and the step before may not have been saved
+                        if step - 1 not in tracker.folder.checkpoints.steps():
+                            tracker.save(step - 1, self.learner)
                         break
                     with tracker.timing("train"):
                         learned = self.learner.learn(groups, step, version)

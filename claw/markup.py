@@ -48,6 +48,11 @@ def parse(text: str, tools: bool, whole: bool) -> Parsed:
     return parsed
 
 
+def well_formed(text: str) -> str:
+    """JSON can hold half an emoji, as when JavaScript cuts a string, and that cannot be tokenised or stored."""
+    return text.encode(errors="replace").decode()
+
+
 def held_back(text: str, marks: Iterable[str]) -> str:
     """Without the longest ending that one of the marks begins with."""
     begun = (size for mark in marks for size in range(1, len(mark)) if text.endswith(mark[:size]))
@@ -71,7 +76,8 @@ def _read_call(opening: str, body: str) -> dict[str, str] | None:
             name, arguments = call["name"], call.get("arguments", {})
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         if name and isinstance(name, str) and isinstance(arguments, dict):
-            return {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False, allow_nan=False)}
+            spelt = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+            return {"name": well_formed(name), "arguments": well_formed(spelt)}
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
     return None

@@ -1,5 +1,6 @@
 """The vocabulary. Everything claw learns from is a model call, and what happened next."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -19,7 +20,7 @@ class Completion:
     logprobs: tuple[float, ...]
     temperature: float  # 0 is greedy; its log-probs are those at temperature 1
     version: int
-    stop_reason: Literal["stop", "length"]
+    stop_reason: Literal["stop", "stop_sequence", "length"]  # an end token, a client's own text, or the limit
     allowed: tuple[Ids, ...] | None = None  # the tokens offered at each position; None is the whole vocabulary
 
     def __post_init__(self) -> None:
@@ -129,8 +130,22 @@ def turns_of(groups: Iterable[Group]) -> Iterator[Turn]:
 
 def conversation(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     """All of an episode, live or recorded, however little of it each prompt showed."""
-    said = [(message["role"], message["content"]) for message in turns[0]["messages"]]
+    said = [(message["role"], as_read(message)) for message in turns[0]["messages"]]
     for turn, later in zip(turns, [*turns[1:], None], strict=True):
-        following = turn["next_state"] or (later and later["messages"][-1]["content"])
-        said += [("assistant", turn["reply"]), *([("user", following)] if following else [])]
-    return [{"role": role, "content": content or ""} for role, content in said]
+        said.append(("assistant", turn["reply"]))
+        if turn["next_state"]:
+            said.append(("tool" if turn.get("next_role") == "tool" else "user", turn["next_state"]))
+        elif later and (last := later["messages"][-1])["content"]:
+            said.append(("tool" if last["role"] == "tool" else "user", last["content"]))
+    return [{"role": role, "content": content} for role, content in said]
+
+
+def as_read(message: Message) -> str:
+    """A message as a person or a judge reads it: the content and the calls, without the reasoning."""
+
+    def spelt(call: Mapping[str, Any]) -> str:
+        given = call["arguments"]
+        return f"{call['name']}({given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)})"
+
+    calls = [spelt(call["function"]) for call in message.get("tool_calls") or ()]
+    return "\n".join(filter(None, [message["content"], *calls]))

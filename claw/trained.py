@@ -39,7 +39,9 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
     folder, checkpoint, best_of = RunFolder(run_dir), own.checkpoint, own.best_of
     config = _changed(folder.config(), groups, changes)
     if not own.trust:
-        _refuse_foreign_code(to_plain(config), changes)
+        plain = to_plain(config)
+        new_reward = {"reward": plain["reward"]} if any(one.startswith("reward=") for one in groups) else {}
+        _refuse_foreign_code(plain, changes | new_reward)
     if config.env.name == "chat":
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
@@ -106,7 +108,9 @@ def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
 def _find(folder: RunFolder, checkpoint: str) -> int:
     steps = folder.checkpoints.steps()
     scores = scores_of(folder.metrics())
-    named = {"final": max(steps), "best": folder.checkpoints.best(scores)} if steps else {}
+    named = {"final": max(steps)} if steps else {}
+    if scores and (best := folder.checkpoints.best(scores)) is not None:  # a chat is never evaluated
+        named["best"] = best
     step = (named | {str(step): step for step in steps}).get(checkpoint)
     if step is None:
         offered = ", ".join(map(str, [*named, *steps])) or "none"
@@ -132,9 +136,10 @@ def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
 
 def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
     """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
-    groups = {"engine": "transformers"} | dict(choice.split("=", 1) for choice in choices)
+    given = {"engine": "transformers"} | dict(choice.partition("=")[::2] for choice in choices)
+    groups = given.keys() & {"engine", "hardware", "reward"}
     with explained():
-        chosen = compose_raw([f"{group}={option}" for group, option in groups.items()])
+        chosen = compose_raw([f"{key}={value}" for key, value in given.items()])
     stored |= {group: OmegaConf.to_container(chosen[group], resolve=True, enum_to_str=True) for group in groups}
     stored["hardware"] |= {} if "hardware" in groups else {"learners": 0, "cluster": None}
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -24,11 +24,17 @@ def started(*command, until):
 def assert_gone(children):
     assert children
     _, alive = psutil.wait_procs(children, timeout=30)
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+    assert [child for child in alive if command_of(child)] == []
+
+
+def command_of(process):
+    """Empty once it has ended, which it may do at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
 
 
 def descendant(process, *words):
     """The innermost one whose command has all these words."""
-    children = psutil.Process(process.pid).children(recursive=True)
-    living = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in living if set(words) <= set(child.cmdline()) and "-P" not in child.cmdline()][-1]
+    commands = {child: command_of(child) for child in psutil.Process(process.pid).children(recursive=True)}
+    return [child for child, command in commands.items() if set(words) <= set(command) and "-P" not in command][-1]

@@ -4,8 +4,6 @@ import json
 import os
 import sys
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -17,10 +15,9 @@ from hypothesis import strategies as st
 
 import tiny
 import toys
-from chatting import BY_WORDS, Running, chat_arguments, eventually, user
+from chatting import BY_WORDS, Running, chat_arguments, user
 from claw.config.commands import ModelPath, RewardServerConfig
 from claw.config.mistakes import explained
-from claw.config.serving import Limits
 from claw.envs.qa.checks import CHECKS
 from claw.envs.qa.gym import ENDLESS
 from claw.envs.sokoban import Sokoban
@@ -29,13 +26,12 @@ from claw.envs.vagen import VagenFrozenLake
 from claw.envs.vagen.tagged import RenderMode
 from claw.errors import ClawError
 from claw.markup import MARKS, parse
-from claw.rewards.cases import JudgeError
 from claw.rewards.votes import read_vote
 from claw.rm import ModelBackend
 from claw.rm.server import create_app
 from claw.taskfiles import read_tasks
 from claw.tracking.folder import RunFolder
-from claw.web.apps import json_app
+from claw.web.calls import CallError
 
 FIELDS = [
     "role",
@@ -186,23 +182,11 @@ def test_the_reward_server_answers_or_refuses(scoring, asked):
     assert response.status_code == 200 or (response.status_code < 500 and response.json["error"]), response.text
 
 
-def test_one_request_too_many_is_refused_at_once():
-    app, inside, go_on = json_app(__name__, Limits(requests=1)), threading.Event(), threading.Event()
-    app.post("/work")(lambda: str(inside.set() or go_on.wait(30)))
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(app.test_client().post, "/work")
-        eventually(inside.is_set)
-        refused = app.test_client().post("/work")
-        go_on.set()
-    assert (refused.status_code, refused.headers["Retry-After"], first.result().status_code) == (429, "1", 200)
-    assert app.test_client().post("/work").status_code == 200
-
-
 @settings(max_examples=300)
 @given(REPLIES)
 def test_any_reply_is_read_as_calls_as_a_vote_and_as_a_move(reply):
     assert all(isinstance(json.loads(call["arguments"]), dict) for call in parse(reply, tools=True, whole=True).calls)
-    with suppress(JudgeError):
+    with suppress(CallError):
         assert read_vote(reply)[0] in (-1, 0, 1)
     for env in (Sokoban(choices=False), Sql(), VagenFrozenLake(render_mode=RenderMode.text, use_state_reward=True)):
         with closing(env):

@@ -8,11 +8,12 @@ import threading
 import pytest
 
 import tiny
-from chatting import BY_WORDS, Client, chat_arguments, eventually, user
+from chatting import BY_WORDS, Client, WordScorer, chat_arguments, eventually, user
 from claw.chat.remote import command
 from claw.config.commands import RemoteConfig
 from claw.errors import ClawError
 from claw.learn.learner import Learner
+from claw.records import turns_of
 from claw.report.write import write_report
 from claw.rewards.text import is_degenerate
 from claw.tracking.folder import RunFolder
@@ -156,12 +157,33 @@ def test_a_deleted_conversation_is_in_no_file_and_the_rest_are_private(chat):
 
     write_report([claw.folder.path])
     assert set(holding(b"my-secret").values()) == {0o600}
-    assert control(claw, "delete", session=claw.turns()[0]["session_id"]).startswith("Deleted 2 turns")
+    assert control(claw, "delete", session_id=claw.turns()[0]["session_id"]).startswith("Deleted 2 turns")
     assert holding(b"my-secret") == {}
     with pytest.raises(ClawError, match="no conversation"):
-        control(claw, "delete", session="a/b")
+        control(claw, "delete", session_id="a/b")
     claw.close()
     assert holding(b"the weather") == {"chat.db": 0o600, "episodes.jsonl": 0o600}
+
+
+def test_a_session_that_is_named_after_a_folder_can_be_deleted(chat):
+    claw = chat()
+    claw.create([user("hi")], extra_body={"session_id": "/home//me"})
+    assert control(claw, "delete", session_id="/home//me").startswith("Deleted 1 turns")
+
+
+def test_a_turn_that_trips_the_scorer_up_costs_only_itself(chat, monkeypatch, said):
+    score = WordScorer.score
+
+    def trip(scorer, groups):
+        score(scorer, groups)
+        assert all(turn.next_state != "odd" for turn in turns_of(groups)), "Odd indeed."
+
+    monkeypatch.setattr(WordScorer, "score", trip)
+    claw = chat()
+    for feedback in ("thanks", "odd", "wrong"):
+        claw.exchange(f"before {feedback}", feedback)
+    claw.counts_reach(judged=2, skipped={"judge_failed": 1})
+    assert "Odd indeed." in said()
 
 
 def test_a_dead_engine_ends_the_run_with_its_reason(chat, monkeypatch):

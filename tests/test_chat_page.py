@@ -48,7 +48,7 @@ def test_the_page_chats_shows_what_was_learned_and_its_buttons_work(chat, monkey
 
         press("Roll back")
         expect(page.locator("#summary")).to_contain_text("version 0")
-        first.get_by_role("button", name="Delete").click()
+        first.get_by_role("button", name="Delete").dispatch_event("click")
         expect(page.locator("#turns tr")).to_have_count(2)
 
         page.get_by_label("Message").fill("z" * 3000)

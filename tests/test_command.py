@@ -9,6 +9,7 @@ import httpx
 import pytest
 import torch
 
+import toys
 from claw.tracking.folder import RunFolder
 from processes import assert_gone, descendant, started
 
@@ -39,8 +40,10 @@ def test_the_server_does_not_outlive_a_killed_run(arguments):
 
 @pytest.mark.slow
 def test_a_killed_server_is_replaced_and_the_run_is_the_same(arguments, train, tmp_path):
-    with started("claw.run", *arguments, "steps=8", "env.servers=2", until=" 1/8") as (process, _, children):
+    settings = "steps=8", "env.servers=2", *toys.waiting(1, tmp_path / "killed")
+    with started("claw.run", *arguments, *settings, until=" 1/8") as (process, _, children):
         descendant(process, "serve-env").kill()
+        (tmp_path / "killed").touch()
         output = process.stdout.read()
         assert process.wait() == 0
     assert "The environment server has died" in output

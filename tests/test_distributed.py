@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from contextlib import closing, contextmanager
 from copy import deepcopy
 
@@ -13,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
+import toys
 from chatting import eventually, user
 from claw.config.compose import compose
 from claw.learn.learner import Learner
@@ -24,7 +24,7 @@ from claw.seeds import derive_seed
 from claw.services.cluster import PRIVATE
 from claw.services.placement import ThisMachine
 from claw.tracking.folder import RunFolder
-from processes import assert_gone, descendant, started
+from processes import assert_gone, command_of, descendant, started
 
 pytestmark = pytest.mark.distributed
 
@@ -87,15 +87,17 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
 
 
 def test_a_lost_rank_goes_back_to_a_checkpoint_which_one_process_then_resumes(arguments, train, tmp_path):
-    settings = "steps=4", "checkpoint.every=2", "hardware.learners=2"
+    held = toys.waiting(2, tmp_path / "killed")
+    settings = "steps=4", "checkpoint.every=2", "hardware.learners=2", *held
     with started("claw.run", *arguments, *settings, until=" 2/4") as (process, _, children):
         eventually(lambda: (tmp_path / "run" / "checkpoints" / "step-2").exists())
         descendant(process, "claw.ranks").kill()
+        (tmp_path / "killed").touch()
         output = process.stdout.read()
         assert process.wait() == 0, output
     assert "The run goes back to step 2" in output
     assert_gone(children)
-    runs = train("steps=5"), train("steps=5", f"run_dir={tmp_path / 'alone'}")
+    runs = train("steps=5", *held), train("steps=5", f"run_dir={tmp_path / 'alone'}")
     assert [row["step"] for row in RunFolder(runs[0]).metrics()] == list(range(6))
     tiny.assert_same_gradient(
         *(flat(load_file(run / "adapter" / "adapter_model.safetensors").values()) for run in runs), 1e-2
@@ -126,13 +128,14 @@ def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_r
         for name, value in (PRIVATE | token).items():
             monkeypatch.setenv(name, value)
         settings = *arguments, *model, *spread, "hardware=ray", f"hardware.cluster={address}"
-        with started("claw.run", *settings, until=" 2/8") as (process, _, _):
+        with started("claw.run", *settings, *toys.waiting(2, tmp_path / "killed"), until=" 2/8") as (process, _, _):
             below = psutil.Process(cluster.pid).children(recursive=True)
-            servers = [one for one in below if one.status() != psutil.STATUS_ZOMBIE and "-P" in one.cmdline()]
-            nodes = Counter(one.parent().environ()["RAY_RAYLET_PID"] for one in servers)
-            assert list(nodes.values()) == [3, 3]
-            descendant(cluster, "serve-env").kill()
-            descendant(cluster, "serve", "--enable-lora").kill()
+            servers = [one for one in below if "-P" in command_of(one)]
+            nodes = {one.parent().environ()["RAY_RAYLET_PID"] for one in servers}
+            assert (len(servers), len(nodes)) == (6, 2)
+            for victim in (descendant(cluster, "serve-env"), descendant(cluster, "serve", "--enable-lora")):
+                victim.kill()
+            (tmp_path / "killed").touch()
             output = process.stdout.read()
             assert process.wait() == 0, output
         assert_gone(servers)

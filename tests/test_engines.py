@@ -4,8 +4,9 @@ import math
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import count
 
 import httpx
 import psutil
@@ -179,9 +180,11 @@ def test_old_weights_are_noticed_even_within_the_tolerance(rig, monkeypatch):
     monkeypatch.setattr(rig.engine, "generate", lambda requests: answers)
     publisher.publish(1)
     publisher.publish(2)  # unchanged weights may give unchanged answers
-    tiny.disturb(rig.network, 0.01, seed=9)
-    with pytest.raises(ClawError, match=r"version 3.*version 2"):
-        publisher.publish(3)
+    scores, drift = rig.network.sampled_logprobs, count(1.5e-4, 1.5e-4)  # no one step is visible
+    monkeypatch.setattr(rig.network, "sampled_logprobs", lambda replies: scores(replies) + next(drift))
+    publisher.publish(3)
+    with pytest.raises(ClawError, match=r"version 4.*version 1"):
+        publisher.publish(4)
 
 
 def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
@@ -252,14 +255,15 @@ def test_a_reply_goes_on_from_where_it_was_when_its_server_is_killed(rig):
     if not hasattr(rig.engine, "_replicas") or rig.engine.keeps_versions:
         pytest.skip("it has no server, or is killed in the test on Ray")
     heard, server = [], rig.engine._replicas[0].service.process
+    victims = psutil.Process(server._child.process.pid).children(recursive=True)
 
     def listener(token):
         heard.append(token.id)
-        if len(heard) == 3:
-            for process in psutil.Process(server._child.process.pid).children(recursive=True):
+        for process in victims if len(heard) == 3 else ():
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    (completion,) = rig.engine.generate([Request((5, 6), 1.0, 200, 0, listener=listener)])
+    (completion,) = rig.engine.generate([Request((5, 6), 1.0, 500, 0, listener=listener)])
     assert rig.engine._replicas[0].service.process is not server
-    assert (completion.ids, len(heard)) == (tuple(heard), 200)
+    assert (completion.ids, len(heard)) == (tuple(heard), 500)
     rig.assert_ratio_is_one(((5, 6), completion))

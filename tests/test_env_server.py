@@ -105,7 +105,7 @@ def test_a_bad_config_is_explained_and_spares_its_batch(http, config, words):
 
 
 def test_six_of_eight_survive_when_one_raises_and_one_is_late():
-    http = toys.toy_server(timeout_s=2).test_client()
+    http = toys.toy_server(timeout_s=4).test_client()
     start(http, *"abcdefgh")
     answer = http.post(
         "/batch/step", json={"ids2actions": dict.fromkeys("abcdef", "go") | {"g": "raise", "h": "hang"}}

@@ -81,6 +81,8 @@ def test_four_billion_weights_and_vllm_share_24_gb(cards):
         (1, 16, ["hardware=gpu"], "does not fit.*engine=transformers"),
         (1, 24, ["hardware=gpu", "model.tuning=full"], "model.tuning=lora"),
         (1, 24, ["hardware=gpu", "engine.gpu_memory_share=0.2"], "gpu_memory_share out"),
+        (1, 80, ["hardware=gpu", "hardware.dtype=float32"], "need 16 bits"),
+        (2, 40, ["hardware=multi_gpu", "model.tuning=full"], "raise hardware.learners"),
         (0, 8, ["hardware=cpu"], "machine has 8.0 GB"),
         (1, 80, ["hardware=multi_gpu"], "need 2 GPUs, and there are 1"),
         (2, 80, ["hardware=gpu", "engine.replicas=2"], "multi_gpu"),

@@ -13,11 +13,12 @@ import tiny
 from chatting import eventually, user
 from claw.errors import ClawError
 from claw.records import turns_of
-from claw.rewards.cases import Case, JudgeError, Ruling
+from claw.rewards.cases import Case, Ruling
 from claw.rewards.votes import read_vote, tally
+from claw.web.calls import CallError
 
 CASE = Case("How far?", "3 miles", "user", "wrong, use {metric}")
-QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=0.5"
+QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=4"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,9 @@ QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=0.5"
     [
         (r"First \boxed{1}, but no: <hint>Old.</hint><hint> Use km. </hint> \boxed{-1}", (-1, "Use km.")),
         (r"<think><hint>Not this.</hint> \boxed{0}</think> \boxed{ +1 }", (1, None)),
+        (r"Could be \boxed{1}. But no: \boxed{\text{-1}}", (-1, None)),
+        (r"\boxed{-1} <hint>Write \boxed{0}.</hint>", (-1, r"Write \boxed{0}.")),
+        (r"\boxed{1} \boxed{\frac{1}{2}}", None),
         (r"\boxed{1} \boxed{15}", None),
         (r"<think>\boxed{1}", None),
         ("15", None),
@@ -32,7 +36,7 @@ QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=0.5"
 )
 def test_the_last_box_outside_the_reasoning_is_the_vote(text, vote):
     if vote is None:
-        with pytest.raises(JudgeError):
+        with pytest.raises(CallError):
             read_vote(text)
     else:
         assert read_vote(text) == vote
@@ -40,10 +44,10 @@ def test_the_last_box_outside_the_reasoning_is_the_vote(text, vote):
 
 @given(st.lists(st.sampled_from([-1, 0, 1, None]), min_size=1, max_size=6))
 def test_only_a_clear_lead_among_readable_votes_is_a_verdict(said):
-    ruling = tally([JudgeError() if one is None else (one, f"hint {one}") for one in said])
+    ruling = tally([CallError("") if one is None else (one, f"hint {one}") for one in said])
     leaders = [one for one in (-1, 0, 1) if said.count(one) == max(map(said.count, (-1, 0, 1)))]
     if set(said) == {None}:
-        assert isinstance(ruling, JudgeError)
+        assert isinstance(ruling, CallError)
     else:
         assert (ruling.verdict, ruling.votes) == (leaders[0] if len(leaders) == 1 else 0, said)
         assert ruling.hint in (None, f"hint {ruling.verdict}")
@@ -77,9 +81,18 @@ def test_a_judge_that_says_15_then_nothing_then_hangs_scores_nothing_and_chat_go
     assert "The judge failed on 3 of its last 3 turns" in said()
 
 
+@pytest.mark.parametrize(("status", "asked", "verdict"), [(429, 2, -1), (401, 1, None)])
+def test_a_judge_is_asked_again_only_where_that_can_help(chat, remote, status, asked, verdict):
+    remote.script += [status, "<hint>Half an \ud83d</hint>\\boxed{-1}"]
+    claw = chat(*QUICK, remote.url)
+    claw.exchange("first", "wrong")
+    claw.counts_reach(waiting=1)
+    assert (len(remote.asked), claw.turns()[0]["verdict"]) == (asked, verdict)
+
+
 def test_the_users_verdict_stands_when_the_judge_answers_later(chat, remote):
     remote.script += ["hang", r"\boxed{-1}"]
-    claw = chat(*QUICK, remote.url, "reward.timeout_s=2")
+    claw = chat(*QUICK, remote.url)
     claw.exchange("first", "hm")
     eventually(lambda: remote.asked)
     claw.http.post("/feedback", json={"completion_id": claw.turns()[0]["completion_id"], "verdict": 1})
@@ -112,7 +125,7 @@ def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loo
     for sure, verdict in ((max(chances) - 1e-4, likeliest), (max(chances) + 1e-4, 0)):
         judge.labels.min_probability = sure
         assert judge.rule([CASE]) == [Ruling(verdict, [likeliest], CASE.next_state if verdict < 0 else None)]
-    assert isinstance(judge.rule([CASE._replace(next_state="z" * 3000)])[0], JudgeError)
+    assert isinstance(judge.rule([CASE._replace(next_state="z" * 3000)])[0], CallError)
 
 
 def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, tmp_path):

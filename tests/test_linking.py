@@ -90,11 +90,43 @@ def test_a_complaint_about_a_summary_is_not_about_the_reply_before(claw, headers
     assert [turn["next_state"] == "wrong" for turn in claw.turns()] == [False, "X-Turn-Type" in headers, False]
 
 
-def test_the_words_after_a_thumbs_down_are_its_hint(claw):
+@pytest.mark.parametrize(("words", "hint"), [("wrong, be brief",) * 2, ("How do I water a cactus?", None)])
+def test_the_words_after_a_thumbs_down_are_its_hint_if_they_are_a_complaint(claw, words, hint):
     history = claw.say([user("Explain.")], "At length.")
     claw.http.post("/feedback", json={"session_id": claw.turns()[0]["session_id"], "verdict": -1})
-    claw.say([*history, user("be brief")], "Short.")
-    assert (claw.turns()[0]["verdict"], claw.turns()[0]["hint"]) == (-1, "be brief")
+    claw.say([*history, user(words)], "Short.")
+    claw.counts_reach(judged=1)
+    assert [claw.turns()[0][name] for name in ("verdict", "hint", "judged_by")] == [-1, hint, "user"]
+
+
+def test_in_a_session_another_models_reply_and_an_example_are_not_the_last_turn(claw):
+    history = claw.say([user("Capital of France?")], "Paris.", extra_body={"session_id": "a"})
+    claw.say([*history, user("2 + 2?"), assistant("5"), user("👎 it is 4")], "4", extra_body={"session_id": "a"})
+    for word, reply in (("dog", "chien"), ("cow", "vache")):
+        example = user("Translate this into French: cat"), assistant("chat")
+        claw.say([*example, user(f"Translate this into French: {word}")], reply, extra_body={"session_id": "b"})
+    assert links(claw) == [("Paris.", "doubtful_link"), ("4", None), ("chien", "doubtful_link"), ("vache", None)]
+
+
+def test_a_heartbeat_that_is_marked_main_takes_nothing_to_the_reply_before(claw):
+    history = claw.say([user("Explain.")], "At length.")
+    history = claw.say([*history, HEARTBEAT], "Dentist at 3.", extra_body={"turn_type": "main"})
+    claw.say([*history, user("👎 no")], "Sorry.")
+    assert "HEARTBEAT" in claw.turns()[1]["request"]
+    assert claw.turns()[0]["verdict"] != -1
+
+
+def test_feedback_counts_when_its_request_is_too_long_to_answer(claw):
+    history = [*claw.say([user("Explain.")], "At length."), user("👎 " + "z" * 3000)]
+    assert claw.http.post("/v1/chat/completions", json={"messages": history}).status_code == 400
+    assert claw.turns()[0]["verdict"] == -1
+
+
+def test_half_an_emoji_in_a_call_is_served_stored_and_linked(claw):
+    history = claw.say([user("Go.")], r'<tool_call>{"name":"f","arguments":{"a":"\ud83d"}}</tool_call>', tools=TOOLS)
+    history[1]["tool_calls"][0]["function"]["arguments"] = r'{"a":"\ud83d"}'
+    claw.say([*history, {"role": "tool", "content": "Error"}], "Sorry.", tools=TOOLS)
+    assert links(claw)[0] == ('f({"a": "?"})', "Error")
 
 
 def test_a_call_that_comes_back_respelled_is_linked_to_all_its_results(claw):
@@ -160,7 +192,7 @@ def test_the_user_outranks_the_judge(claw):
     assert [(t["verdict"], t["hint"], t["judged_by"]) for t in claw.turns()[::2]] == [
         (-1, "thanks for nothing", "user"),
         (1, None, "user"),
-        (-1, "wrong, I said 👍 not this", "judge"),
+        (-1, "wrong, I said 👍 not this", "reward"),
     ]
     judged, waiting = claw.turns()[-2:]
     claw.http.post("/feedback", json={"completion_id": judged["completion_id"], "verdict": 1}).raise_for_status()

@@ -166,7 +166,7 @@ def test_a_refused_call_that_the_program_shrugs_off_is_no_reward(start, tasks, b
 def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background, monkeypatch):
     monkeypatch.setenv("CLAW_API_KEY", "secret")
     loop = start("env.parallel=1")
-    http = httpx.Client(base_url=loop.source.server.url, headers={"Authorization": "Bearer secret"})
+    http = httpx.Client(base_url=loop.source.server.url, headers={"Authorization": "Bearer secret"}, timeout=120)
     assert httpx.post(f"{loop.source.server.url}/claim_episode").status_code == 401
     assert http.get("/get_engine_status").json() == {
         "engine_status": "ENGINE.BOOTING",

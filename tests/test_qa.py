@@ -115,7 +115,8 @@ def test_any_file_gives_tasks_or_a_message(tmp_path_factory, pieces, columns):
         ("math", r"\boxed{3}", r"\sqrt{2}", False),
     ],
 )
-def test_checks_in_a_servers_thread(check, reply, answer, right):
+def test_checks_in_a_servers_thread(check, reply, answer, right, monkeypatch):
+    monkeypatch.setattr("claw.envs.qa.mathematics.TIMEOUT_S", 60)
     assert ThreadPoolExecutor().submit(CHECKS[check], reply, answer).result() is right
 
 

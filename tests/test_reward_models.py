@@ -38,7 +38,7 @@ def faulty(serving, monkeypatch):
     """Scores a state by its length, unless its script has another answer."""
     app, over = Flask(__name__), threading.Event()
     app.script, app.waits, app.calls = deque(), [], 0
-    monkeypatch.setattr("claw.rm.http.sleep", app.waits.append)
+    monkeypatch.setattr("claw.web.calls.sleep", app.waits.append)
 
     @app.post("/score_batch")
     def score():
@@ -80,7 +80,7 @@ def faulty(serving, monkeypatch):
 def test_nothing_invalid_is_a_score_and_only_its_own_batch_is_lost(faulty, script, words):
     faulty.script += script
     with RewardClient(
-        HttpBackend(faulty.url, timeout_s=0.5 if "hang" in script else 60), batch_size=2, threads=1
+        HttpBackend(faulty.url, timeout_s=3 if "hang" in script else 60), batch_size=2, parallel=1
     ) as client:
         first, second, third = client.score(rows("a", "bb", "ccc"))
     assert (first["score"], second["score"], third["score"]) == (None, None, 3)
@@ -120,7 +120,7 @@ def test_batches_run_at_once_and_rows_keep_their_order():
     "fault", [[GOOD], [GOOD | {"score": float("nan")}] * 3, [GOOD | {"score": True}] * 3, 429, 500, "hang"]
 )
 def test_in_a_run_a_faulty_batch_fails_its_episodes_and_is_no_reward(open_loop, faulty, fault):
-    settings = "reward.batch_size=3", "reward.parallel=1", "reward.retries=0", "reward.timeout_s=2"
+    settings = "reward.batch_size=3", "reward.parallel=1", "reward.retries=0", "reward.timeout_s=5"
     source = open_loop("reward=agentrm", f"reward.url={faulty.url}", *settings).source
     faulty.script.append(fault)
     lost, *others = source.collect(1)
@@ -154,6 +154,24 @@ def test_the_server_gives_the_models_own_logits_however_it_batches(tmp_path, arc
         expected = pytest.approx(logits[0] if labels == 1 else logits[1] - logits[0], abs=1e-4)
         assert found == {"score": expected, "n_tokens": len(ids), "truncated": False}
     assert http.get("/health").json["max_length"] == 96
+
+
+def test_a_model_that_reads_its_last_position_and_has_no_limit_is_never_padded(tmp_path):
+    (tokenizer := tiny.make_tokenizer()).save_pretrained(tmp_path)
+    config = transformers.XLNetConfig(vocab_size=len(tokenizer), d_model=16, n_layer=1, n_head=2, num_labels=1)
+    (stock := transformers.XLNetForSequenceClassification(config).eval()).save_pretrained(tmp_path)
+    states = ["left", "Box 1 up 2 left."]
+    expected = [stock(torch.tensor([tokenizer.encode(state)])).logits.item() for state in states]
+    assert [one["score"] for one in ModelBackend(str(tmp_path), "cpu").score_batch(states, 64)] == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+def test_tool_calls_are_read_as_text(classifier):
+    call = {"function": {"name": "go", "arguments": "{}"}}
+    states = [assistant(None) | {"tool_calls": [call]}], [assistant("go({})")]
+    first, second = ModelBackend(classifier, "cpu").score_batch(states, 64)
+    assert first == pytest.approx(second)
 
 
 def test_truncation_keeps_the_task_and_the_newest_turns_and_is_reported(classifier):

@@ -107,6 +107,13 @@ def test_a_list_is_shuffled_and_its_ranks_go_to_the_right_replies(relative, remo
     assert {episode.outcome for episode in groups[0].episodes} == {None}
 
 
+def test_a_reply_that_spoils_the_list_costs_only_itself(relative, remote):
+    remote.script[0] = lambda prompt: 400 if "garble" in prompt else by_marks(prompt)
+    scorer = relative("reward.mode=listwise", "reward.relevance_weight=0", "reward.diversity_weight=0")
+    scorer.score([group := group_of("a!", "garble", "b")])
+    assert [episode.outcome for episode in group.episodes] == [0.5, None, 0]
+
+
 def test_a_reply_that_was_given_lately_is_not_diverse(relative):
     scorer, groups = (
         relative("reward.remembered_replies=2"),
@@ -233,5 +240,52 @@ def test_several_streamed_choices_keep_their_own_text(chat):
 
 
 def test_what_counts_as_degenerate():
-    assert not any(map(is_degenerate, ("The answer is 10000000000.", "我今天很开心。朋友们都来了。")))
+    assert not any(map(is_degenerate, ("The answer is 10000000000.", "x\n" + "^" * 12, "我今天很开心。朋友们都来了。")))
     assert is_degenerate("我今天非常非常开心啊朋友们。" * 30)
+
+
+def test_in_a_chat_a_mix_weighs_its_judge_and_keeps_its_votes(chat, remote):
+    remote.script.append(r"\boxed{-1}")
+    judge = "+reward@reward.parts.j=judge", remote.url.replace(".", ".parts.j.", 1), "+reward.weights.j=100"
+    own = "+reward@reward.parts.own=function", "reward.parts.own.function=toys.by_length"
+    claw = chat("reward=mix", *judge, *own, SCRIPTED)
+    claw.exchange("Hi", "hm", "hello")
+    claw.counts_reach(judged=1)
+    assert (claw.turns()[0]["verdict"], claw.turns()[0]["votes"]) == (-1, [-1] * 3)
+
+
+def test_a_candidate_that_ends_at_the_clients_stop_is_not_cut_off(chat, remote):
+    remote.script.append(by_marks)
+    claw = chat("reward=relative", remote.url, *CANDIDATES)
+    assert claw.create([user("Hi")], "Hi!! END", "Hey!", "Hello.", stop="END").choices[0].message.content == "Hi!! "
+
+
+def test_a_reward_sees_the_calls_and_who_answered_them():
+    (episode,) = group_of("done").episodes
+    call = {"function": {"name": "rm", "arguments": {"a": 1}}}
+    episode.turns[0].messages += [assistant("") | {"tool_calls": [call]}, {"role": "tool", "content": "ok"}]
+    episode.turns[0].next_state, episode.turns[0].next_role = "Error", "tool"
+    assert [tuple(message.values()) for message in episode.conversation()[1:]] == [
+        ("assistant", 'rm({"a": 1})'),
+        ("tool", "ok"),
+        ("assistant", "done"),
+        ("tool", "Error"),
+    ]
+
+
+def test_a_run_whose_reward_always_fails_ends_with_the_reason(train, tmp_path):
+    with pytest.raises(ClawError, match=r"Nothing could be scored in 5 steps\. math\.sqrt raised TypeError"):
+        train("reward=function", "reward.function=math.sqrt", "steps=9")
+    assert RunFolder(tmp_path / "run").summary()["status"] == "failed"
+
+
+def test_so_does_one_whose_judge_always_fails(train, remote):
+    remote.script.append(401)
+    with pytest.raises(ClawError, match="Nothing could be scored"):
+        train("reward=judge", remote.url, "reward.votes.count=1", "steps=9")
+
+
+def test_a_finished_run_can_be_scored_by_a_new_mix(train, claw, env_url, said):
+    parts = "+reward@reward.parts.game=env", "+reward@reward.parts.own=function", "+reward.weights.own=2"
+    claw("eval", str(train()), f"env.url={env_url}", "reward=mix", *parts, "reward.parts.own.function=toys.by_length")
+    assert "reward/own: " in said()

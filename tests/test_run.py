@@ -182,3 +182,11 @@ def test_a_run_that_collapses_keeps_its_best_version(train, claw, env_url, said)
 def test_a_loss_of_ones_own_is_one_function(train):
     metrics = RunFolder(train("method.loss=toys.flat_loss", "+method.options.value=3")).metrics()
     assert [(row["train/loss"], row["train/grad_norm"]) for row in metrics[1:]] == [(pytest.approx(3), 0)] * 2
+
+
+def test_a_stop_that_comes_while_sampling_saves_the_step_before(open_loop, monkeypatch):
+    loop = open_loop("steps=9")
+    collect = loop.source.collect
+    monkeypatch.setattr(loop.source, "collect", lambda step: collect(step) if step < 3 else None)
+    loop.run(lambda: False)
+    assert (loop.tracker.folder.checkpoints.latest(), loop.tracker.folder.summary()["status"]) == (2, "interrupted")

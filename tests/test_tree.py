@@ -144,7 +144,7 @@ def test_a_weight_is_packed_only_where_that_loses_nothing(published, fits):
 def test_a_long_prompt_and_a_large_vocabulary_need_logits_for_the_reply_alone(tmp_path):
     path = tiny.make_model(tmp_path, vocab_size=150_000, max_position_embeddings=32_768, num_attention_heads=2)
     program = f"""
-import resource, tiny
+import tiny
 from claw.learn.teacher import Teacher
 from claw.records import Completion
 network = tiny.network_of({path!r}, context_tokens=32_768)
@@ -153,7 +153,7 @@ cache = network.trunk.new_cache()
 network.logprobs(cache.states([cache.add(replies[0][0])]), 1.0, None)
 Teacher(network).read(replies)
 network.score(replies, lambda targets, logprobs: targets.sampled(logprobs).sum())
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**20)
 """
     gigabytes = subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.PIPE, text=True).stdout
     assert float(gigabytes.split()[-1]) < 4  # logits at every position would take 12

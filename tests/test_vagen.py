@@ -184,3 +184,8 @@ def test_half_credit_is_the_best_matching(said, true):
 )
 def test_true_statements_in_other_words_get_the_whole_score(text):
     assert states.state_score(text, "", ["OP", "_X"], VagenSokoban.legend) == 1
+
+
+def test_two_things_may_share_a_verb():
+    for text in ("The box and the target are left of me.", "The box is right next to me on the left. Target: left."):
+        assert states.state_score(text, "", ["OXP"], VagenSokoban.legend) == 1

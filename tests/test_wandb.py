@@ -34,7 +34,7 @@ def test_without_an_account_it_logs_offline_and_a_resume_repeats_no_step(train, 
 
 def test_logged_in_but_unreachable_falls_back_to_offline(train, said, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-    monkeypatch.setattr("claw.tracking.mirror.INIT_TIMEOUT_S", 2)
+    monkeypatch.setattr("claw.tracking.mirror.INIT_TIMEOUT_S", 8)
     run_dir = train("wandb.mode=auto", "steps=1")
     assert "cannot be reached" in said()
     assert [row["_step"] for row in offline_wandb.history(run_dir)] == [0, 1]

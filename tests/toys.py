@@ -198,6 +198,23 @@ class CrashingScorer(EnvScorer):
         super().score(groups)
 
 
+@dataclass
+class WaitingScorer(EnvScorer):
+    """Holds the run at a version until a file exists, so that a test can never come too late to kill something."""
+
+    version: int = 0
+    until: str = ""
+
+    def score(self, groups):
+        while groups[0].episodes[0].turns[0].completion.version >= self.version and not Path(self.until).exists():
+            time.sleep(0.05)
+        super().score(groups)
+
+
+def waiting(version, until):
+    return "reward._target_=toys.WaitingScorer", f"+reward.version={version}", f"+reward.until={until}"
+
+
 def by_length(messages, scale=1):
     """A reward function, which also misbehaves when the last reply says so."""
     reply = [message["content"] for message in messages if message["role"] == "assistant"][-1]

@@ -29,9 +29,9 @@ class Desk:
 
     def receive(self, ask: Ask) -> Ticket:
         """Feedback is linked before the reply is written, so it counts even if that fails."""
-        history = self.rules.read(ask.plain_messages())
         session = _marked(ask, "session_id", "X-Session-Id", "X-Session-Affinity") or None
         kind = _marked(ask, "turn_type", "X-Turn-Type").lower()
+        history = self.rules.read(ask.plain_messages(), main=kind == "main")
         side = history.side if not kind else None if kind == "main" else "side_turn"
         done = _marked(ask, "session_done", "X-Session-Done").lower() in ("1", "true", "yes", "on")
         learning = side is None and MODELS.get(ask.model) is None
@@ -41,9 +41,8 @@ class Desk:
                 self._pass_on(history, link)
                 session = session or (link.turn["session_id"] if link.turn else None)
         session = session or uuid.uuid4().hex[:12]
-        contest = (
-            learning and self.contests.candidates > 1 and ask.temperature != 0
-        )  # greedy candidates would all be alike
+        # Greedy candidates would all be alike.
+        contest = learning and self.contests.candidates > 1 and ask.temperature != 0
         record = partial(self._record, history, session, side, done, contest)
         return Ticket({"session_id": session}, record, candidates=self.contests.candidates if contest else 1)
 

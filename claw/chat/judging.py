@@ -3,9 +3,11 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from claw.chat.store import Store
-from claw.records import Ending, Episode, Group, Turn, episodes_of
+from claw.errors import ClawError, first_line
+from claw.records import Ending, Episode, Failure, Group, Turn, episodes_of
 from claw.rewards.scorer import Reads, Scorer
 from claw.tracking.health import FirstFailures
 
@@ -48,12 +50,25 @@ class Judging:
             self._on_failure(error)
 
     def _judge(self, turns: dict[int, Turn]) -> None:
-        self._scorer.score(groups := groups_of(turns))
-        self._report(episodes_of(groups))
+        episodes = self._scored(turns)
+        self._report(episodes)
         with self._store.transaction():
-            for episode in episodes_of(groups):
+            for episode in episodes:
                 (turn,) = episode.turns
                 if turn.reward and Reads.siblings not in self._scorer.reads:  # there is nothing to compare it with
-                    lean = turn.reward + (turn.verdict or 0)
+                    lean = turn.reward + turn.info.get("weighted_verdict", turn.verdict or 0)
                     turn.verdict = (lean > 0) - (lean < 0)
                 self._store.judge(episode.task, turn, episode.measures)
+
+    def _scored(self, turns: dict[int, Turn]) -> list[Episode]:
+        """A turn that trips the scorer up costs only itself, or it would stop the chat at every start."""
+        groups = groups_of({id_: replace(turn) for id_, turn in turns.items()})
+        try:
+            self._scorer.score(groups)
+        except ClawError:
+            raise
+        except Exception as error:
+            if len(turns) > 1:
+                return [episode for id_, turn in turns.items() for episode in self._scored({id_: turn})]
+            groups[0].episodes[0].fail(Failure("judge_failed", f"{type(error).__name__}: {first_line(error)}"))
+        return list(episodes_of(groups))

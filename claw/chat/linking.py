@@ -38,8 +38,11 @@ def _by_session(history: History, last: Sequence[Row]) -> Link:
     """The client names its session, but has rewritten the reply or sends no history."""
     if not last or last[0]["history_key"] == history.key:  # a first request, or the last one again
         return Link()
-    edited = history.reply_key is None and _related(last[0]["request"], history.request)
-    return Link(last[0]) if len(last) == 1 and not edited else Link(doubtful=last)
+    if history.reply_key is None:
+        follows = not _related(last[0]["request"], history.request)  # or it is that request, edited
+    else:  # the reply may also be another model's, or an example in the prompt
+        follows = last[0]["history_key"] == history.key_before or last[0]["request"] == history.request_before
+    return Link(last[0]) if len(last) == 1 and follows else Link(doubtful=last)
 
 
 def _related(stored: str, given: str) -> bool:

@@ -16,17 +16,14 @@ def command(action: str, config: RemoteConfig) -> str:
         case "status":
             return _describe(_call(config, "GET", "/status"))
         case "pause" | "resume":
-            return (
-                "Training is paused. Chat goes on."
-                if _call(config, "POST", f"/{action}")["paused"]
-                else "Training is on."
-            )
+            paused = _call(config, "POST", f"/{action}")["paused"]
+            return "Training is paused. Chat goes on." if paused else "Training is on."
         case "rollback":
             return f"Version {_call(config, 'POST', '/rollback', version=config.version)['policy_version']} is served."
-        case "delete" if config.session:
-            count = _call(config, "DELETE", f"/sessions/{quote(config.session, safe='')}")["deleted_turns"]
+        case "delete" if config.session_id:
+            count = _call(config, "DELETE", f"/sessions/{quote(config.session_id, safe='')}")["deleted_turns"]
             return f"Deleted {count} turns. What was learned from them stays, unless you roll back."
-    raise ClawError("Give one of: status, pause, resume, rollback [version=N], delete session=ID.")
+    raise ClawError("Give one of: status, pause, resume, rollback [version=N], delete session_id=ID.")
 
 
 def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
@@ -45,10 +42,9 @@ def _describe(status: dict[str, Any]) -> str:
     counts = [f"{turns[state]} {state}" for state in ("received", "waiting", "judged", "trained")]
     counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
     kept = ", ".join(str(update["step"]) for update in status["updates"] if update["kept"])
+    paused = " Training is paused." if status["paused"] else ""
     return (
         f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}.\n"
         f"Turns: {', '.join(counts)}.\n"
-        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']} turns."
-        + " Training is paused."
-        * status["paused"]
+        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
     )

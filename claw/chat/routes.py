@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from flask import Flask, Response, request, send_from_directory
 from pydantic import BaseModel, Field
+from werkzeug.routing import PathConverter
 
 from claw.chat.store import Store
 from claw.web.bodies import ApiError, read_body
@@ -25,6 +26,11 @@ class Feedback(BaseModel):
 
 class Rollback(BaseModel):
     version: int | None = None
+
+
+class AnyText(PathConverter):
+    regex = "(?s:.+)"  # a session may be named after a folder, which starts with a slash
+    part_isolating = False
 
 
 def add_routes(
@@ -63,7 +69,9 @@ def add_routes(
     def rollback() -> dict[str, Any]:
         return {"policy_version": between_steps("rollback", read_body(Rollback).version)}
 
-    @app.delete("/sessions/<path:session_id>")
+    app.url_map.converters["text"] = AnyText
+
+    @app.delete("/sessions/<text:session_id>", merge_slashes=False)
     def delete(session_id: str) -> dict[str, Any]:
         return {"deleted_turns": between_steps("erase", session_id)}
 

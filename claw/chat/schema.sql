@@ -18,7 +18,7 @@ CREATE TABLE turns (
     verdict INTEGER,
     votes TEXT NOT NULL DEFAULT '[]',
     hint TEXT,
-    judged_by TEXT,               -- judge or user
+    judged_by TEXT,               -- reward or user
     state TEXT NOT NULL,          -- waiting, judged, trained or skipped
     reason TEXT,                  -- why it is skipped
     step INTEGER,                 -- the update that took it

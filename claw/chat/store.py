@@ -8,7 +8,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from claw.chat.database import Database, Row
@@ -32,7 +32,7 @@ class Store(Database):
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
         if turn.reward is not None:  # a candidate has been judged already
-            fields |= {"score": turn.reward, "measures": json.dumps(turn.info["measures"]), "judged_by": "judge"}
+            fields |= {"score": turn.reward, "measures": json.dumps(turn.info["measures"]), "judged_by": "reward"}
             fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
         fields["sample"] = _pack(turn) if turn.skipped is None else None
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
@@ -60,12 +60,9 @@ class Store(Database):
             self.query(
                 f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
             )
-            if role == "user":  # a 👎 came first, and these are its words
-                self.query(
-                    f"UPDATE turns SET hint = ? WHERE id = ? AND verdict < 0 AND hint ISNULL AND {OPEN}",
-                    next_state,
-                    id_,
-                )
+            # A 👎 came first. The judge says whether these are its words, or a new topic.
+            wordless = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
+            self.query(f"UPDATE turns SET state = 'waiting' WHERE id = ? AND {wordless} AND {OPEN}", id_)
         return linked
 
     def give_up(self, reason: str, where: str, *values: Any) -> None:
@@ -74,17 +71,22 @@ class Store(Database):
         self.query(f"UPDATE turns SET state = 'skipped', reason = ? WHERE {waiting} AND {where}", reason, *values)
 
     def unjudged(self, limit: int) -> dict[int, Turn]:
-        return _turns(
-            self.query("SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?", limit)
-        )
+        """Without any verdict of the user's."""
+        sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
+        return {id_: replace(turn, verdict=None) for id_, turn in _turns(self.query(sql, limit)).items()}
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
-        """It changes nothing if the user has given a verdict meanwhile."""
+        """A verdict of the user's stands, and gets the hint only if the two agree."""
+        self.query(
+            "UPDATE turns SET hint = CASE verdict WHEN ? THEN ? END, state = 'judged' "
+            "WHERE id = ? AND state = 'waiting' AND judged_by = 'user'",
+            *(turn.verdict, turn.hint, id_),
+        )
         self.query(
             "UPDATE turns SET verdict = ?, votes = ?, hint = ?, measures = ?, judged_by = ?, state = ?, reason = ? "
             "WHERE id = ? AND state = 'waiting'",
             *(turn.verdict, json.dumps(turn.votes), turn.hint, json.dumps(measures)),
-            *((None, "skipped", turn.skipped) if turn.skipped else ("judge", "judged", None)),
+            *((None, "skipped", turn.skipped) if turn.skipped else ("reward", "judged", None)),
             id_,
         )
 

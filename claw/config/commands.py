@@ -77,4 +77,4 @@ class RemoteConfig:
 
     url: str = "http://127.0.0.1:30000"
     version: int | None = None
-    session: str | None = None
+    session_id: str | None = None

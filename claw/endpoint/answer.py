@@ -4,8 +4,8 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from jinja2 import TemplateError
 
@@ -16,7 +16,7 @@ from claw.errors import first_line
 from claw.markup import END_THINK, THINK, begin_call
 from claw.policy.engine import BASE, Request, Token, family_of
 from claw.policy.policy import Policy
-from claw.records import Completion, Turn
+from claw.records import Completion, Turn, as_read
 from claw.seeds import derive_seed
 from claw.web.bodies import ApiError
 
@@ -50,6 +50,8 @@ class Answer:
         requests = [self._request(choice.index, partial(hear, choice), version) for choice in choices]
         for choice, completion in zip(choices, self._generate(requests), strict=True):
             if completion is not None:
+                if choice.stopped and completion.stop_reason == "length":
+                    completion = replace(completion, stop_reason="stop_sequence")
                 reply = as_read(choice.message())
                 turn = Turn(self.messages, self.prompt_ids, completion, reply, self._prefill, self._tools)
                 turn.skipped = self._unfit_to_train()
@@ -84,9 +86,8 @@ class Answer:
 
     def _refuse_what_cannot_be_done(self) -> None:
         ask = self.ask
-        for name in ("frequency_penalty", "presence_penalty", "logit_bias"):
-            if getattr(ask, name):
-                raise ApiError(400, f"{name} is not offered. Leave it out.", "unsupported_parameter", name)
+        if names := ask.not_offered():
+            raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
         if ask.constraint() and not self._policy.engine.constrains:
             problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
             raise ApiError(400, problem, "unsupported_parameter", "response_format")
@@ -145,9 +146,3 @@ class Answer:
             "top_p_or_top_k": self.ask.top_p < 1 or self.ask.top_k > 0,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
-
-
-def as_read(message: dict[str, Any]) -> str:
-    """A reply as a person or a judge reads it: the content and the calls, without the reasoning."""
-    calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", ())]
-    return "\n".join(filter(None, [message["content"], *calls]))

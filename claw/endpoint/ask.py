@@ -6,16 +6,27 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from claw.markup import well_formed
 from claw.records import Message, Tool
 from claw.web.bodies import ApiError
 
 Stop = Annotated[str, Field(max_length=1000)]
 
+# Each with the value at which it changes nothing.
+NOT_OFFERED = {
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+    "min_p": 0,
+    "logit_bias": {},
+    "functions": [],
+}
+
 
 def plain_call(name: str, arguments: Any) -> dict[str, Any]:
     """Chat templates take the arguments as an object."""
     with suppress(ValueError, TypeError, RecursionError):
-        arguments = json.loads(arguments or "{}")
+        arguments = json.loads(well_formed(json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)))
     return {"name": name, "arguments": arguments}
 
 
@@ -89,15 +100,16 @@ class Ask(BaseModel):
     stream: bool = False
     stream_options: dict[str, Any] = {}
     response_format: dict[str, Any] = {}
-    frequency_penalty: float = 0
-    presence_penalty: float = 0
-    logit_bias: dict[str, float] = {}
 
     def plain_messages(self) -> list[Message]:
         return [message.plain() for message in self.messages]
 
     def plain_tools(self) -> list[Tool]:
         return [] if self.tool_choice == "none" else [tool.model_dump(exclude_none=True) for tool in self.tools]
+
+    def not_offered(self) -> list[str]:
+        given = self.model_extra or {}
+        return [name for name, harmless in NOT_OFFERED.items() if given.get(name, harmless) != harmless]
 
     def stops(self) -> list[str]:
         return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]

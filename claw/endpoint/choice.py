@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from claw.markup import MARKS, Parsed, held_back, parse
+from claw.markup import Parsed, held_back, parse
 from claw.model.template import Template
 from claw.policy.engine import Token
 from claw.records import Message
@@ -28,7 +28,7 @@ class Choice:
             self.stopped = True
             return True
         self.tokens.append(token)
-        if (special := self._template.special_tokens.get(token.id)) is None or special in MARKS:
+        if self._template.shows(token.id):
             self._ids.append(token.id)
             self._decode(whole=False)
         return self.stopped
@@ -84,7 +84,8 @@ class Choice:
 
     def _entry(self, id_: int, logprob: float) -> dict[str, Any]:
         text = self._spell([id_])
-        return {"token": text, "logprob": max(logprob, -9999.0), "bytes": list(text.encode())}
+        spelt = None if "\ufffd" in text else list(text.encode())  # it is part of a character
+        return {"token": text, "logprob": max(logprob, -9999.0), "bytes": spelt}
 
     def _spell(self, ids: Sequence[int]) -> str:
         return self._template.tokenizer.decode(ids, clean_up_tokenization_spaces=False)

@@ -4,7 +4,9 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -43,7 +45,7 @@ class Endpoint:
     policy: Policy
     sampling: SamplingConfig
     limits: EndpointLimits
-    desk: Callable[[Ask], Ticket]  # called in Flask's request context, before anything is written
+    desk: Callable[[Ask], Ticket]  # called in Flask's request context, even for one that is then refused
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
     def create_app(self, name: str, own_keys: str | None = None) -> Flask:
@@ -66,13 +68,13 @@ class Endpoint:
         }
 
     def _complete(self) -> Response:
-        self._places.take()
-        try:
-            ask = read_body(Ask)
-            answer, ticket = Answer(ask, self.policy, self.sampling), self.desk(ask)
-        except BaseException:
-            self._places.leave()
-            raise
+        with ExitStack() as on_refusal:
+            self._places.take()
+            on_refusal.callback(self._places.leave)
+            ticket = self.desk(ask := read_body(Ask))
+            on_refusal.callback(ticket.release)
+            answer = Answer(ask, self.policy, self.sampling)
+            on_refusal.pop_all()
         head = {"id": answer.id, "created": answer.created, "model": ask.model} | ticket.fields
         if ask.stream:
             events: SimpleQueue[Any] = SimpleQueue()
@@ -94,21 +96,29 @@ class Endpoint:
             ticket.release()
 
     def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
-        def progress(choice: Choice) -> None:
-            if delta := choice.delta(whole=False):
-                send({"choices": [_part(answer, choice, None, delta=delta)]})
+        """Sends lists of chunks. The last ones go together with the None that ends them, so that none comes between."""
 
+        def news(choice: Choice, whole: bool) -> list[Any]:
+            delta = choice.delta(whole)
+            return [{"choices": [_part(answer, choice, None, delta=delta)]}] if delta else []
+
+        def progress(choice: Choice) -> None:
+            if chunks := news(choice, whole=False):
+                send(chunks)
+
+        last: list[Any] = []
         try:
             self._write(answer, ticket, progress)
             for choice in answer.shown:
-                if delta := choice.delta(whole=True):
-                    send({"choices": [_part(answer, choice, None, delta=delta)]})
-                send({"choices": [_part(answer, choice, choice.finish_reason(), delta={})]})
+                last += (
+                    *news(choice, whole=True),
+                    {"choices": [_part(answer, choice, choice.finish_reason(), delta={})]},
+                )
             if answer.ask.stream_options.get("include_usage"):
-                send({"choices": [], "usage": answer.usage()})
+                last.append({"choices": [], "usage": answer.usage()})
         except Exception as error:
-            send(self._as_api_error(error).body)
-        send(None)
+            last.append(self._as_api_error(error).body)
+        send([*last, None])
 
     def _read_stream(self, head: dict[str, Any], answer: Answer, events: SimpleQueue[Any]) -> Iterator[str]:
         def chunk(index: int, **delta: str) -> dict[str, Any]:
@@ -118,11 +128,11 @@ class Endpoint:
             try:
                 return events.get(timeout=self.limits.keep_alive_s)
             except Empty:
-                return chunk(0)  # some clients drop a silent stream, and do not count comments
+                return [chunk(0)]  # some clients drop a silent stream, and do not count comments
 
         for index in range(answer.ask.n):
             yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
-        for event in iter(following, None):
+        for event in takewhile(bool, chain.from_iterable(iter(following, None))):
             yield f"data: {json.dumps(event if 'error' in event else head | event)}\n\n"
         yield "data: [DONE]\n\n"
 

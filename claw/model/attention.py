@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from claw.model.tree import ROOT
@@ -72,8 +72,14 @@ class TreeAttention:
             if (span - len(keys)) * len(queries) <= GATHER_COST * len(keys):
                 selection = slice(keys[0], keys[-1] + 1)
                 mask = like.new_full((len(queries), span), -torch.inf).index_copy_(1, index - keys[0], mask)
-            blocks.append(Block(selection, mask.repeat_interleave(sharing, 0)))
+            blocks.append(Block(selection, _aligned(mask.repeat_interleave(sharing, 0))))
         return blocks
+
+
+def _aligned(mask: Tensor) -> Tensor:
+    """CUDA's kernel would pad a copy of it in every layer, and keep them all for the backward pass."""
+    width = mask.shape[1]
+    return pad(mask, (0, -width % 16))[:, :width] if mask.is_cuda else mask
 
 
 def cut_blocks(

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from claw.config.schema import HardwareConfig
+from claw.config.schema import Dtype, HardwareConfig
 from claw.errors import ClawError
 
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glibc's malloc.h
@@ -23,6 +23,9 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
     on_gpu = hardware.device != "cpu" and hardware.on_this_machine
     if on_gpu and not torch.cuda.is_available():
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
+    if on_gpu and hardware.dtype == Dtype.bfloat16 and torch.cuda.get_device_capability(hardware.device) < (8, 0):
+        raise ClawError("This GPU is too old for bfloat16. Add engine=transformers hardware.dtype=float32.")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and a tree's blocks all differ
     if hardware.device == "cpu":
         _keep_freed_memory()
     if hardware.threads:

@@ -14,6 +14,7 @@ from claw.model.network import HEAD_ROWS
 GB = 2**30
 PROCESS_BYTES = 0.75 * GB  # CUDA's context and workspaces, or torch itself on a CPU
 SMALLEST_CHUNK = 128  # tokens; below this a step is too slow to be worth starting
+VLLM_WORKING_BYTES = 1.5 * GB  # activations, CUDA graphs and adapters, which come out of its share
 VLLM_MOST = 0.9  # of a card
 PATH_COPIES = 6  # of the keys and values above a micro-batch, with their gradients
 HEAD_COPIES = 8  # of a chunk's log-probs: the student's, the teacher's, the base's, and their gradients
@@ -76,12 +77,13 @@ class Demand:
         teacher = method.other_teacher
         learner += size * Shape.of(config, teacher).weights if teacher else 0
         learner += model if full and method.reads_base else 0
-        if isinstance(engine, VllmConfig):
-            least, roomy = (PROCESS_BYTES + (model + count * context) / engine.tensor_parallel for count in (1, 4))
-            least, roomy = (0, 0) if engine.url else (least, roomy)
-        else:
+        least = roomy = 0.0
+        if not isinstance(engine, VllmConfig):
             cached = size * shape.cached * (engine.cache_tokens if isinstance(engine, EmbeddedConfig) else 0)
-            least = roomy = cached + (3 * model if full else 8 * shape.adapter)
+            least = roomy = cached + (3 * model if full else 8 * shape.adapter) + (model if ranks else 0)
+        elif not engine.url:
+            least, roomy = (VLLM_WORKING_BYTES + (model + count * context) / engine.tensor_parallel for count in (1, 4))
+            learner += 0 if ranks else PROCESS_BYTES  # vLLM's own, which is outside its share
         return cls(learner, size * shape.activations, least, roomy)
 
 
@@ -90,7 +92,7 @@ def fit(config: Config, device_bytes: float) -> Config:
     hardware, engine, needs = config.hardware, config.engine, Demand.of(config)
     budget = min(device_bytes, (hardware.memory_gb or float("inf")) * GB)
     on_gpu, least = hardware.device != "cpu", needs.learner + SMALLEST_CHUNK * needs.per_token
-    apart, given = bool(hardware.learners and on_gpu), needs.engine
+    apart, given = bool(hardware.learners and on_gpu and isinstance(engine, VllmConfig)), needs.engine
     if on_gpu and isinstance(engine, VllmConfig) and not engine.url:
         usual = needs.learner + hardware.micro_batch_tokens * needs.per_token
         spare = max(needs.engine, budget - usual, min(needs.roomy_engine, (budget - least + needs.engine) / 2))
@@ -123,7 +125,12 @@ def _advice(config: Config, engine_short: bool) -> str:
         "use model.tuning=lora": config.model.tuning is Tuning.full,
         "use engine=transformers, which shares the learner's weights": vllm and not hardware.learners,
         "use hardware=multi_gpu": on_gpu and not hardware.learners,
+        "raise hardware.learners": on_gpu
+        and hardware.learners
+        and not engine_short
+        and config.model.tuning is Tuning.full,
         "raise engine.tensor_parallel": engine_short and hardware.learners,
         "lower model.context_tokens": True,
+        "use hardware=cpu": on_gpu and not hardware.learners,
     }
     return f"{', '.join(option for option, apt in options.items() if apt)}, or choose a smaller model.".capitalize()

@@ -28,9 +28,11 @@ class Template:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: Sequence[int]) -> str:
-        """Without special tokens, but for those that mark reasoning and tool calls."""
-        shown = [id_ for id_ in ids if id_ not in self.special_tokens or self.special_tokens[id_] in MARKS]
-        return self.tokenizer.decode(shown, clean_up_tokenization_spaces=False)
+        return self.tokenizer.decode(list(filter(self.shows, ids)), clean_up_tokenization_spaces=False)
+
+    def shows(self, id_: int) -> bool:
+        """Special tokens are no text, but for those that mark reasoning and tool calls."""
+        return id_ not in self.special_tokens or self.special_tokens[id_] in MARKS
 
     def prompt_ids(
         self, messages: list[Message], prefill: str = "", previous: Turn | None = None, tools: Sequence[Tool] = ()

@@ -22,7 +22,7 @@ class Publisher:
     def __init__(self, engine: Engine, network: Network, probe_ids: Ids) -> None:
         self._engine, self._network = engine, network
         self._probes = [Request(probe_ids[: n + 1], PROBE_TEMPERATURE, 1, seed=n) for n in range(len(probe_ids))]
-        self._last: dict[int, tuple[int, list[Completion], Tensor]] = {}  # for each replica
+        self._last: dict[int, tuple[int, list[Completion], Tensor]] = {}  # each replica's last change
 
     def publish(self, version: int) -> None:
         self._engine.publish(version)
@@ -39,15 +39,18 @@ class Publisher:
         prompts = (probe.prompt_ids for probe in probes)
         expected = self._network.sampled_logprobs(list(zip(prompts, completions, strict=True)))
         gap = (served - expected).abs().mean().item()
-        if not gap <= MAX_GAP[self._network.dtype] or (last and self._stood_still(completions, expected, *last[1:])):
+        same = last is not None and _answers(last[1]) == _answers(completions)
+        # In bf16 small updates hide inside the tolerance, but answers that stand still give them away.
+        moved = (expected - last[2]).abs().mean().item() if last and same else 0
+        if not gap <= MAX_GAP[self._network.dtype] or moved > VISIBLE_CHANGE[self._network.dtype]:
             before = f"It may still serve version {last[0]}. " if last else ""
             raise ClawError(
                 f"The engine accepted version {version}, but its log-probs are {gap:.2g} from the learner's. {before}"
                 "A server of your own needs the same model and dtype, and --logprobs-mode processed_logprobs."
             )
-        self._last[replica] = version, completions, expected
+        if not same:
+            self._last[replica] = version, completions, expected
 
-    def _stood_still(self, now: list[Completion], expected: Tensor, last: list[Completion], before: Tensor) -> bool:
-        """In bf16 one update can hide inside the tolerance, but not from a comparison with the last answers."""
-        same = all((a.ids, a.logprobs) == (b.ids, b.logprobs) for a, b in zip(last, now, strict=True))
-        return same and (expected - before).abs().mean().item() > VISIBLE_CHANGE[self._network.dtype]
+
+def _answers(completions: list[Completion]) -> list[object]:
+    return [(completion.ids, completion.logprobs) for completion in completions]

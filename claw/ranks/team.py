@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from claw.services.service import LostError, Own, Service
 
 START_TIMEOUT_S, CALL_TIMEOUT_S = 600, 6 * 3600
 LOOK_EVERY_S = 5
+
+Arguments = tuple[Any, ...]
 
 
 class RankLostError(LostError):
@@ -38,7 +41,7 @@ class Team:
                 own = Own(placement, _launch(config, number), START_TIMEOUT_S)
                 service = Service(f"Learner rank {number}", own, CALL_TIMEOUT_S, "hardware")
                 self._ranks.append(stack.enter_context(closing(service)))
-            (port,) = self._call("convene", [()], [rank.ready() for rank in self._ranks][:1])
+            (port,) = self._call("convene", (), [rank.ready() for rank in self._ranks][:1])
             host = self._ranks[0].process and self._ranks[0].process.host
             self.teacher_context = self._call("join", [(settings, n, count, host, port) for n in range(count)])[0]
             self._stack = stack.pop_all()
@@ -57,26 +60,27 @@ class Team:
 
     @torch.no_grad()
     def step(self, rate: float) -> float:
-        norm, weights = self._call("step", [(rate,)] * len(self._ranks))[0]
+        norm, weights = self._call("step", (rate,))[0]
         for own, new in zip(self._network.trainable(), weights, strict=True):
             own.copy_(new)
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        return self._call("state_dict", [()] * len(self._ranks))[0]
+        return self._call("state_dict", ())[0]
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         masters = {index: one.detach() for index, one in enumerate(self._network.trainable())} | stored["masters"]
-        self._call("load_state_dict", [(stored | {"masters": masters},)] * len(self._ranks))
+        self._call("load_state_dict", (stored | {"masters": masters},))
 
     def close(self) -> None:
         self._stack.close()
 
-    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]], ranks: Sequence[Service] = ()) -> list[Any]:
-        """The first failure is raised at once, since the other ranks may wait for that one for good."""
+    def _call(self, method: str, arguments: Arguments | list[Arguments], ranks: Sequence[Service] = ()) -> list[Any]:
+        """A list has each rank's own arguments. The first failure is raised at once: the others may wait for good."""
+        bodies = [pack(own) for own in arguments] if isinstance(arguments, list) else repeat(pack(arguments))
         calls = [
-            self._threads.submit(lambda rank, own: unpack(rank.post_once(f"/{method}", pack(own)).content), *pair)
-            for pair in zip(ranks or self._ranks, arguments, strict=True)
+            self._threads.submit(lambda rank, body: unpack(rank.post_once(f"/{method}", body).content), *pair)
+            for pair in zip(ranks or self._ranks, bodies, strict=False)
         ]
         waiting = set(calls)
         try:

@@ -13,6 +13,7 @@ from claw.model.files import require_folder
 from claw.records import Failure, Group
 from claw.rewards.scorer import Scorer, Setting, sound
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
+from claw.rm.http import KEY_VARIABLE
 from claw.rm.states import state_of
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import Own, Service
@@ -41,19 +42,22 @@ class AgentRm(Scorer):
     def open(self, setting: Setting) -> None:
         self._name = setting.config.env.name
         with ExitStack() as stack:
+            backend = self._backend(setting.config, setting.placement)
             client = RewardClient(
-                self._backend(setting.config, setting.placement), self.max_length, self.batch_size, self.parallel
+                backend, max_length=self.max_length, batch_size=self.batch_size, parallel=self.parallel
             )
             self._client = stack.enter_context(client)
             if error := self._ask(["Is anybody there?"])[0].get("error"):
-                raise ClawError(f"{error}\nStart it with claw serve-rm, or set reward.url or reward.model.")
+                raise ClawError(
+                    f"{error}\nStart it with claw serve-rm, or set reward.url or reward.model. "
+                    f"Its key is read from {KEY_VARIABLE}."
+                )
             stack.pop_all()
 
     def score(self, groups: Sequence[Group]) -> None:
         episodes = sound(groups)
-        for episode, row in zip(
-            episodes, self._ask([state_of(one.conversation(), len(one.turns)) for one in episodes]), strict=True
-        ):
+        rows = self._ask([state_of(one.conversation(), len(one.turns)) for one in episodes])
+        for episode, row in zip(episodes, rows, strict=True):
             if row["score"] is None:
                 episode.fail(Failure("reward_model_failed", row["error"]))
                 continue
@@ -71,7 +75,7 @@ class AgentRm(Scorer):
     def _backend(self, config: Config, placement: Placement) -> Backend:
         if self.url or not self.model:
             try:
-                return HttpBackend(self.url, self.timeout_s, self.retries + 1)
+                return HttpBackend(self.url, timeout_s=self.timeout_s, retries=self.retries)
             except httpx.InvalidURL as error:
                 raise ClawError(f"Cannot read the reward model's URL ({error}). Check reward.url.") from error
         device = self.device or config.hardware.spare_device

@@ -1,27 +1,9 @@
-"""Reading what a judge writes, and asking again."""
+"""Reads what a judge writes."""
 
 import re
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
-from claw.rewards.cases import JudgeError
-
-BOX = re.compile(r"\\boxed\{([^{}]*)\}")
-FIRST_WAIT_S = 0.25
-
-Answer = TypeVar("Answer")
-
-
-def insist(ask: Callable[[int], Answer], retries: int) -> Answer | JudgeError:
-    """`ask` gets the number of the attempt."""
-    for attempt in range(retries + 1):
-        time.sleep(attempt and FIRST_WAIT_S * 4 ** (attempt - 1))
-        try:
-            return ask(attempt)
-        except JudgeError as error:
-            failure = error
-    return failure
+HINT = re.compile(r"(?s)<hint>((?:(?!<hint>).)*?)</hint>")
+BOXED = re.compile(r"\s*\\[a-z]+\{([^{}]*)\}\s*\}|([^{}]*)\}")  # perhaps inside \text{}
 
 
 def conclusion(text: str) -> str:
@@ -29,5 +11,11 @@ def conclusion(text: str) -> str:
     return "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
 
 
+def last_hint(text: str) -> str:
+    return "".join(HINT.findall(conclusion(text))[-1:]).strip()
+
+
 def last_box(text: str) -> str:
-    return "".join(BOX.findall(conclusion(text))[-1:]).strip()
+    """One in a hint does not count. If the last cannot be read, an earlier one is no stand-in."""
+    _, opened, rest = HINT.sub("", conclusion(text)).rpartition("\\boxed{")
+    return (found[1] or found[2] or "").strip() if opened and (found := BOXED.match(rest)) else ""

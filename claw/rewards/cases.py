@@ -27,10 +27,6 @@ class Ruling(NamedTuple):
     hint: str | None
 
 
-class JudgeError(Exception):
-    """The judge gave no ruling. That is not a neutral one."""
-
-
 def fill(prompt: str, **texts: str) -> str:
     try:
         return prompt.format(**texts)

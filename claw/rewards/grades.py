@@ -9,18 +9,19 @@ from functools import partial
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from claw.config.schema import SamplingConfig, number
+from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.records import Message
-from claw.rewards.answers import insist, last_box
-from claw.rewards.cases import JudgeError, fill
-from claw.rewards.models import LocalModel, RemoteModel
+from claw.rewards.answers import last_box
+from claw.rewards.cases import fill
+from claw.rewards.models import JudgeSettings, LocalModel, RemoteModel
 from claw.seeds import derive_seed
+from claw.web.calls import CallError, insist
 
 GRADES = {str(grade): (grade - 1) / 4 for grade in range(1, 6)}
 TOO_LONG = "The replies do not fit its context. Lower reward.max_chars."
 
-Grade = float | JudgeError
+Grade = float | CallError
 
 
 class Contest(NamedTuple):
@@ -33,7 +34,6 @@ class GradePrompts:
     relevance: str = ""  # the criterion
     grade: str = ""
     rank: str = ""
-    max_tokens: int = number(1024, at_least=1)
     yes_or_no: str = ""
     pick: str = ""
     examples: list[list[str]] = field(default_factory=list)  # a request, a reply, a criterion, and Yes or No
@@ -59,13 +59,17 @@ class Grader(ABC):
             Contest(one.request, [one.replies[index] for index in shown])
             for one, shown in zip(contests, places, strict=True)
         ]
-        return [_by_rank(order, shown) for order, shown in zip(self._order(lists, criterion), places, strict=True)]
+        # Where a list fails, as by its length, each reply is graded alone and so costs only itself.
+        return [
+            self.grade([contest], criterion)[0] if isinstance(order, CallError) else _by_rank(order, shown)
+            for contest, order, shown in zip(contests, self._order(lists, criterion), places, strict=True)
+        ]
 
     @abstractmethod
     def _grade(self, exchanges: Sequence[tuple[str, str]], criterion: str) -> list[Grade]: ...
 
     @abstractmethod
-    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | JudgeError]:
+    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | CallError]:
         """The places in each list, best first."""
 
 
@@ -73,14 +77,13 @@ class Grader(ABC):
 class WordGrader(Grader):
     model: LocalModel | RemoteModel
     prompts: GradePrompts
-    retries: int
-    parallel: int
+    settings: JudgeSettings
 
     def _grade(self, exchanges: Sequence[tuple[str, str]], criterion: str) -> list[Grade]:
         prompts = (fill(self.prompts.grade, request=q, reply=a, criterion=criterion) for q, a in exchanges)
         return self._ask([(prompt, GRADES.get) for prompt in prompts])
 
-    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | JudgeError]:
+    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | CallError]:
         def reader(count: int) -> Callable[[str], list[int] | None]:
             def read(said: str) -> list[int] | None:
                 order = [ascii_uppercase.find(letter) for letter in said if letter.isupper()]
@@ -92,14 +95,14 @@ class WordGrader(Grader):
 
     def _ask(self, questions: Sequence[tuple[str, Callable[[str], Any]]]) -> list[Any]:
         def ask(prompt: str, read: Callable[[str], Any], attempt: int) -> Any:
-            sampling = SamplingConfig(0.6 if attempt else 0, self.prompts.max_tokens)
+            sampling = SamplingConfig(0.6 if attempt else 0, self.settings.max_tokens)
             text = self.model.ask([_user(prompt)], sampling, derive_seed(prompt, attempt))
             if (answer := read(last_box(text))) is None:
-                raise JudgeError(f"Its answer ended with no box that could be read: {text[-80:]!r}")
+                raise CallError(f"Its answer ended with no box that could be read: {text[-80:]!r}")
             return answer
 
-        with ThreadPoolExecutor(self.parallel) as threads:
-            return list(threads.map(lambda one: insist(partial(ask, *one), self.retries), questions))
+        with ThreadPoolExecutor(self.settings.parallel) as threads:
+            return list(threads.map(lambda one: insist(partial(ask, *one), self.settings.retries), questions))
 
 
 @dataclass
@@ -117,13 +120,13 @@ class LabelGrader(Grader):
         for *texts, answer in self.prompts.examples:
             shots += asking(*texts), {"role": "assistant", "content": answer}
         weighed = self._weigh([[*shots, asking(*exchange, criterion)] for exchange in exchanges], ["Yes", "No"])
-        return [chances[0] if chances else JudgeError(TOO_LONG) for chances in weighed]
+        return [chances[0] if chances else CallError(TOO_LONG) for chances in weighed]
 
-    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | JudgeError]:
+    def _order(self, contests: Sequence[Contest], criterion: str) -> list[list[int] | CallError]:
         letters = ascii_uppercase[: max((len(one.replies) for one in contests), default=0)]
         weighed = self._weigh([[_user(_listing(self.prompts.pick, one, criterion))] for one in contests], letters)
         return [
-            sorted(range(len(one.replies)), key=chances.__getitem__, reverse=True) if chances else JudgeError(TOO_LONG)
+            sorted(range(len(one.replies)), key=chances.__getitem__, reverse=True) if chances else CallError(TOO_LONG)
             for one, chances in zip(contests, weighed, strict=True)
         ]
 
@@ -139,9 +142,7 @@ def _listing(prompt: str, contest: Contest, criterion: str) -> str:
     return fill(prompt, request=contest.request, replies="\n".join(replies), criterion=criterion)
 
 
-def _by_rank(order: list[int] | JudgeError, shown: list[int]) -> list[Grade]:
-    if isinstance(order, JudgeError):
-        return [order] * len(shown)
+def _by_rank(order: list[int], shown: list[int]) -> list[Grade]:
     ranks = {shown[place]: rank for rank, place in enumerate(order)}
     return [1 - ranks[index] / (len(shown) - 1) if len(shown) > 1 else 0.5 for index in range(len(shown))]
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from claw.records import Group, Turn, turns_of
-from claw.rewards.cases import Case, JudgeError, Ruling
+from claw.rewards.cases import Case, Ruling
 from claw.rewards.env import EnvScorer
 from claw.rewards.labels import LabelPrompt, LabelReader
-from claw.rewards.models import JudgeSettings, LocalModel
+from claw.rewards.models import JudgeSettings
 from claw.rewards.scorer import Reads, Scorer, Setting
 from claw.rewards.votes import VotePrompt, Voter
+from claw.web.calls import CallError
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,9 @@ class Judge(JudgeSettings, Scorer):
 
     def open(self, setting: Setting) -> None:
         self._failed: deque[bool] = deque(maxlen=RECENT)
-        self._model = self.connect(setting)
-        self.reader: LabelReader | Voter = Voter(self._model, self.votes, self.retries, self.parallel)
-        if isinstance(self._model, LocalModel) and self.reads_labels(setting.config):
-            self.reader = LabelReader(self._model, self.labels)
+        self.reader: LabelReader | Voter = self.connect(
+            setting, lambda model: LabelReader(model, self.labels), lambda model: Voter(model, self.votes, self)
+        )
 
     def score(self, groups: Sequence[Group]) -> None:
         EnvScorer(verdicts=False, hints=False).score(groups)  # the outcome stays the environment's
@@ -41,14 +41,11 @@ class Judge(JudgeSettings, Scorer):
         for turn, case in zip(turns, cases, strict=True):
             self._apply(rulings[case], turn)
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling | JudgeError]:
+    def rule(self, cases: Sequence[Case]) -> list[Ruling | CallError]:
         return self.reader.rule(cases)
 
-    def close(self) -> None:
-        self._model.close()
-
-    def _apply(self, ruling: Ruling | JudgeError, turn: Turn) -> None:
-        self._failed.append(isinstance(ruling, JudgeError))
+    def _apply(self, ruling: Ruling | CallError, turn: Turn) -> None:
+        self._failed.append(isinstance(ruling, CallError))
         if isinstance(ruling, Ruling):
             turn.verdict, turn.votes, turn.hint = ruling
             return

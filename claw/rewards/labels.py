@@ -15,9 +15,10 @@ from torch import Tensor
 from claw.config.schema import number
 from claw.errors import ClawError
 from claw.records import Message
-from claw.rewards.cases import Case, JudgeError, Ruling, shorten
+from claw.rewards.cases import Case, Ruling, shorten
 from claw.rewards.models import LocalModel
 from claw.seeds import derive_seed
+from claw.web.calls import CallError
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class LabelReader:
         self.identity = {"model": model.path, "prompt": str(fingerprint)}
         self._head = self._load_head()
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling | JudgeError]:
+    def rule(self, cases: Sequence[Case]) -> list[Ruling | CallError]:
         return [self._ruling(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
 
     def states(self, cases: Sequence[Case]) -> list[Tensor | None]:
@@ -65,9 +66,9 @@ class LabelReader:
         brief = case._replace(request=shorten(case.request, limit), reply=shorten(case.reply, limit))
         return {"role": "user", "content": brief.fill(self._prompt.case)}
 
-    def _ruling(self, case: Case, state: Tensor | None) -> Ruling | JudgeError:
+    def _ruling(self, case: Case, state: Tensor | None) -> Ruling | CallError:
         if state is None:
-            return JudgeError("The case does not fit its context. Lower reward.max_chars.")
+            return CallError("The case does not fit its context. Lower reward.max_chars.")
         if self._head:
             shares = torch.nn.functional.linear(state.float().cpu(), *self._head).softmax(0).tolist()
         else:

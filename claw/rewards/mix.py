@@ -69,7 +69,8 @@ class Mix(Scorer):
             turn.reward = weighted([one.reward for one in scored])
             if any(one.verdict is not None for one in scored):
                 lean = weighted([one.verdict for one in scored])
-                turn.verdict = (lean > 0) - (lean < 0)
+                turn.verdict, turn.info = (lean > 0) - (lean < 0), turn.info | {"weighted_verdict": lean}
+                turn.votes = next((one.votes for one in scored if one.votes), [])
             turn.hint = next(
                 (one.hint for one, weight in zip(scored, weights, strict=True) if one.hint and weight), None
             )

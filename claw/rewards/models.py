@@ -1,31 +1,34 @@
 """The models that a judge can ask: one in this process, or any OpenAI-compatible server."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from threading import Lock
+from typing import TypeVar
 
 import httpx
 import torch
 from torch import Tensor
 
-from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, number
+from claw.config.schema import EmbeddedConfig, ModelConfig, SamplingConfig, number
 from claw.errors import ClawError, first_line
+from claw.markup import well_formed
 from claw.model.layers import wearing
 from claw.model.loading import load_network, load_template
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
 from claw.records import Failure, Ids, Message
-from claw.rewards.cases import JudgeError
 from claw.rewards.scorer import Setting
-from claw.web.access import client_for
+from claw.web.calls import CallError, client_for, post
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
 CACHE_TOKENS, READ_AT_ONCE = 6144, 8
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+One = TypeVar("One")
+Other = TypeVar("Other")
 
 
 class Reading(StrEnum):
@@ -42,6 +45,7 @@ class JudgeSettings:
     url: str | None = None
     reading: Reading = Reading.auto
     max_chars: int = number(4000, at_least=40)  # of each text
+    max_tokens: int = number(1024, at_least=1)  # of an answer in words
     timeout_s: float = number(120.0, above=0)
     retries: int = number(2, at_least=0)
     parallel: int = number(8, at_least=1)
@@ -50,14 +54,20 @@ class JudgeSettings:
         if self.url and self.reading is Reading.labels:
             raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
 
-    def connect(self, setting: Setting) -> "LocalModel | RemoteModel":
+    def connect(self, setting: Setting, by_labels: Callable[..., One], by_words: Callable[..., Other]) -> One | Other:
+        """Opens the model, and gives it to one of the two kinds of reader."""
+        self._model: LocalModel | RemoteModel
+        on_cpu = setting.config.hardware.device == "cpu"
         if self.url:
-            return RemoteModel(self.url, self.model, self.timeout_s)
-        usual = CPU_MODEL if setting.config.hardware.device == "cpu" else setting.config.model.path
-        return LocalModel(self.model or usual, setting, self.timeout_s)
+            self._model = RemoteModel(self.url, self.model, self.timeout_s)
+            return by_words(self._model)
+        usual = CPU_MODEL if on_cpu else setting.config.model.path
+        self._model = LocalModel(self.model or usual, setting, self.timeout_s)
+        labels = self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu)
+        return by_labels(self._model) if labels else by_words(self._model)
 
-    def reads_labels(self, config: Config) -> bool:
-        return self.reading is Reading.labels or (self.reading is Reading.auto and config.hardware.device == "cpu")
+    def close(self) -> None:
+        self._model.close()
 
 
 class LocalModel:
@@ -80,7 +90,7 @@ class LocalModel:
         call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
         (turn,) = self._policy.reply([call], sampling, BASE)
         if isinstance(turn, Failure):
-            raise JudgeError(f"{turn.detail} Lower reward.max_chars.")
+            raise CallError(f"{turn.detail} Lower reward.max_chars.", wait_s=None)
         return turn.reply
 
     def states(self, prompts: Sequence[Ids]) -> list[Tensor | None]:
@@ -118,13 +128,9 @@ class RemoteModel:
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
         body = {"model": self._name, "messages": messages, "seed": seed, "temperature": sampling.temperature}
-        try:
-            response = self._http.post("chat/completions", json=body | {"max_completion_tokens": sampling.max_tokens})
-        except httpx.HTTPError as error:
-            raise JudgeError(f"It did not answer ({first_line(error)}).") from error
-        with suppress(ValueError, LookupError, TypeError):
-            return str(response.json()["choices"][0]["message"]["content"] or "")
-        raise JudgeError(f"It answered {response.status_code}: {response.text.strip()[:200]}")
+        body |= {"max_completion_tokens": sampling.max_tokens}
+        said = post(self._http, "chat/completions", body, lambda answer: answer["choices"][0]["message"]["content"])
+        return well_formed(str(said or ""))
 
     def close(self) -> None:
         self._http.close()

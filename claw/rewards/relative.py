@@ -10,11 +10,12 @@ from omegaconf import MISSING
 
 from claw.config.schema import number
 from claw.records import Episode, Failure, Group, Turn
-from claw.rewards.cases import JudgeError, shorten
+from claw.rewards.cases import shorten
 from claw.rewards.grades import Contest, Grade, GradePrompts, Grader, LabelGrader, WordGrader
-from claw.rewards.models import JudgeSettings, LocalModel
+from claw.rewards.models import JudgeSettings
 from claw.rewards.scorer import Reads, Scorer, Setting, sound
 from claw.rewards.text import is_degenerate, overlap, repeated_share
+from claw.web.calls import CallError
 
 
 class Mode(StrEnum):
@@ -37,10 +38,9 @@ class Relative(JudgeSettings, Scorer):
 
     def open(self, setting: Setting) -> None:
         self._remembered: deque[str] = deque(maxlen=self.remembered_replies)
-        self._model = self.connect(setting)
-        self._grader: Grader = WordGrader(self._model, self.prompts, self.retries, self.parallel)
-        if isinstance(self._model, LocalModel) and self.reads_labels(setting.config):
-            self._grader = LabelGrader(self._model, self.prompts)
+        self._grader: Grader = self.connect(
+            setting, lambda model: LabelGrader(model, self.prompts), lambda model: WordGrader(model, self.prompts, self)
+        )
 
     def score(self, groups: Sequence[Group]) -> None:
         fields = [episodes for group in groups if (episodes := sound([group]))]
@@ -52,7 +52,7 @@ class Relative(JudgeSettings, Scorer):
             earlier = list(self._remembered.copy())
             standings = _stretched(grades)
             for episode, grade, standing, relevance in zip(episodes, grades, standings, relevances, strict=True):
-                if error := next((one for one in (grade, relevance) if isinstance(one, JudgeError)), None):
+                if error := next((one for one in (grade, relevance) if isinstance(one, CallError)), None):
                     episode.fail(Failure("judge_failed", str(error)))
                     continue
                 others = [_reply(other) for other in episodes if other is not episode] + earlier
@@ -61,9 +61,6 @@ class Relative(JudgeSettings, Scorer):
                 counted: dict[str, Any] = {**parts, "objective": standing}
                 self._pay(episode, parts, counted)
             self._remembered.extend(map(_reply, episodes))
-
-    def close(self) -> None:
-        self._model.close()
 
     def _contest(self, episodes: list[Episode]) -> Contest:
         replies = [shorten(_reply(episode), self.max_chars) for episode in episodes]
@@ -84,9 +81,9 @@ class Relative(JudgeSettings, Scorer):
 
 def _stretched(grades: list[Grade]) -> list[Grade]:
     """From 0 to 1, as a ranking is. A judge's grades crowd together, and the other parts would drown them."""
-    given = [grade for grade in grades if not isinstance(grade, JudgeError)]
+    given = [grade for grade in grades if not isinstance(grade, CallError)]
     low, width = min(given, default=0), max(given, default=0) - min(given, default=0)
-    return [one if isinstance(one, JudgeError) else (one - low) / width if width else 0.5 for one in grades]
+    return [one if isinstance(one, CallError) else (one - low) / width if width else 0.5 for one in grades]
 
 
 def _reply(episode: Episode) -> str:

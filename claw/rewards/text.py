@@ -6,7 +6,7 @@ from collections import Counter
 WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces
 LEAK = re.compile(r"<\|\w{1,32}\|>")
 RUN = re.compile(r"(\S{1,8}?)\1{9,}")
-RULES = "-=_*#|0123456789"  # rules, tables and numbers repeat these
+RULES = "-=_*#|~^─━═0123456789"  # rules, underlines, tables and numbers repeat these
 MAX_REPEATED_SHARE = 0.4
 
 

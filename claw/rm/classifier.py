@@ -11,7 +11,7 @@ from torch import Tensor
 
 from claw.errors import ClawError
 from claw.model.files import load_tokenizer, loading
-from claw.records import Message
+from claw.records import Message, as_read
 
 
 class Read(NamedTuple):
@@ -39,7 +39,8 @@ class Classifier:
         if config.num_labels > 2:
             raise ClawError(f"{path} has {config.num_labels} labels. Give a model with one, or with two.")
         limits = self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
-        self.max_length: int = min(filter(None, limits))
+        self.max_length: int = min(limit for limit in limits if limit and limit > 0)
+        self._pads = config.pad_token_id is not None and not hasattr(self.model, "sequence_summary")  # it reads the end
 
     def read(self, state: Any, max_length: int) -> Read:
         """Too long a state loses its middle. The task keeps up to half the room, and the newest turns get the rest."""
@@ -74,7 +75,7 @@ class Classifier:
         """Indices of rows of like length, whose padded tokens fit. A model that cannot pad reads one at a time."""
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
         while order:
-            size = 1 if self.model.config.pad_token_id is None else max(1, batch_tokens // len(rows[order[0]]))
+            size = max(1, batch_tokens // len(rows[order[0]])) if self._pads else 1
             yield order[:size]
             order = order[size:]
 
@@ -90,9 +91,8 @@ class Classifier:
 
 
 def _messages(state: Any) -> list[Message]:
-    def sound(message: Any) -> bool:
-        return isinstance(message, dict) and all(isinstance(message.get(name), str) for name in ("role", "content"))
-
-    if not (isinstance(state, list) and state and all(map(sound, state))):
-        raise ValueError("A state is text, or a list of messages that each have text for role and content.")
-    return [{"role": message["role"], "content": message["content"]} for message in state]
+    with suppress(LookupError, TypeError):
+        messages = [{"role": message["role"], "content": as_read(message)} for message in state]
+        if isinstance(state, list) and state and all(isinstance(message["role"], str) for message in messages):
+            return messages
+    raise ValueError("A state is text, or a list of messages that each have a role and text for content.")

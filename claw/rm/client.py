@@ -37,9 +37,9 @@ SCORES = TypeAdapter(list[Score])
 
 
 class RewardClient:
-    def __init__(self, backend: Backend, max_length: int = 8192, batch_size: int = 32, threads: int = 8) -> None:
+    def __init__(self, backend: Backend, *, max_length: int = 8192, batch_size: int = 32, parallel: int = 8) -> None:
         self._backend, self._max_length, self._batch_size = backend, max_length, batch_size
-        self._threads = ThreadPoolExecutor(threads)
+        self._threads = ThreadPoolExecutor(parallel)
 
     def score(self, rows: Iterable[Mapping[str, Any]]) -> list[Row]:
         """In request order. A row whose batch failed has no score, and an `error`."""

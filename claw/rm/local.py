@@ -8,7 +8,7 @@ from claw.rm.client import ScoringError
 
 
 class ModelBackend:
-    def __init__(self, path: str, device: str | None = None, batch_tokens: int = 4096) -> None:
+    def __init__(self, path: str, device: str | None = None, *, batch_tokens: int = 4096) -> None:
         """`path` is a sequence classifier's hub name or folder. Without a device, it takes a GPU if there is one."""
         from claw.rm.classifier import Classifier  # a client alone needs no torch
 

@@ -43,6 +43,6 @@ def create_app(model: ModelBackend, config: RewardServerConfig) -> Flask:
 def serve(config: RewardServerConfig) -> None:
     check_address(config.host, "host")
     with closing(Server(config.host, config.port, "port")) as server:
-        model = ModelBackend(config.model.path, config.device, config.batch_tokens)
+        model = ModelBackend(config.model.path, config.device, batch_tokens=config.batch_tokens)
         log.info("Serving %s at %s", config.model.path, server.url)
         server.start(create_app(model, config), config.limits.requests).join()

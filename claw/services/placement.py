@@ -64,7 +64,7 @@ class LocalProcess:
         search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         if (found := shutil.which(program, path=search)) is None:
             raise ClawError(f"Cannot find '{program}'. {launch.if_missing}")
-        variables = {name: fill(value) for name, value in {**launch.environment, **environment}.items()}
+        variables = {name: fill(value) for name, value in {"PATH": search, **launch.environment, **environment}.items()}
         self._child = Child([found, *arguments], logs / f"{launch.name}.log", variables)
 
     def running(self) -> bool:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "CLAW_API_KEY"  # not a setting, since settings are stored and sent to W&B
 RETRY_WAITS_S = (0.1, 1.0)
+BUSY_WAIT_S = 0.2
 HEALTH_TIMEOUT_S = 10
 MAX_REPLACEMENTS = 3  # for one request, which may be what kills the server
 RESUMING = "The same command with the same run_dir resumes from the last checkpoint."
@@ -29,6 +30,10 @@ class RefusedError(ClawError):
 
 class LostError(ClawError):
     """The server stopped answering."""
+
+
+class BusyError(ClawError):
+    """The server is at one of its limits for now."""
 
 
 @dataclass
@@ -46,6 +51,7 @@ class Service:
     def __init__(self, name: str, where: str | Own, timeout_s: float, group: str, key: str | None = None) -> None:
         """`group` holds its settings. Several can be started before waiting for any of them to be `ready`."""
         self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
+        self._timeout_s = timeout_s
         self.process: Process | None = None
         self._own = where if isinstance(where, Own) else None
         if self._own:
@@ -58,13 +64,16 @@ class Service:
         self._http = httpx.Client(headers=self.headers, timeout=timeout_s, trust_env=False, limits=limits)
 
     def ready(self) -> Self:
-        started = time.monotonic()
+        started, ports = time.monotonic(), 0 if self._own and self._own.launch.port else MAX_REPLACEMENTS
         while problem := self._ailment():
             if not (self._own and self.process):
                 remedy = f"Start it, or leave {self._group}.url out and the run starts its own."
                 raise ClawError(self._say(f"does not answer ({problem}). {remedy}"))
             if not self.process.running():
-                raise LostError(self._say("exited while starting."))
+                if not (ports and "already in use" in self.process.last_words()):
+                    raise LostError(self._say("exited while starting."))
+                ports -= 1  # its port was free when it was chosen, and another process has taken it since
+                self._start_again(self._own)
             if time.monotonic() > started + self._own.start_timeout_s:
                 raise ClawError(self._say(f"was not ready after {self._own.start_timeout_s:.0f} s."))
             time.sleep(0.05)
@@ -93,12 +102,16 @@ class Service:
 
     def persist(self, attempt: Callable[[], Any]) -> Any:
         """Tries again while the server is lost: a few times if it is still there, and else with a new one."""
-        waits, replacements = list(RETRY_WAITS_S), MAX_REPLACEMENTS
+        waits, replacements, deadline = list(RETRY_WAITS_S), MAX_REPLACEMENTS, time.monotonic() + self._timeout_s
         while True:
             with self._lock:  # a replacement is not used before it has been restored
                 process = self.process
             try:
                 return attempt()
+            except BusyError:
+                if self._closed or time.monotonic() > deadline:
+                    raise
+                time.sleep(BUSY_WAIT_S)
             except LostError as error:
                 if self._closed:
                     raise
@@ -115,9 +128,7 @@ class Service:
             if self._own and self.process and self.process is failed and not self._closed and self._ailment():
                 place, *lines = self.process.last_words().splitlines()
                 log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
-                self.process.stop()
-                self.process = self._own.placement.start(self._launch)
-                self.url = self.process.url
+                self._start_again(self._own)
                 with suppress(LostError):  # then the next attempt fails too, and says why
                     self.ready()
                     self._own.restore()
@@ -128,6 +139,12 @@ class Service:
         if self.process:
             self.process.stop()
         self._http.close()
+
+    def _start_again(self, own: Own) -> None:
+        if self.process:
+            self.process.stop()
+        self.process = own.placement.start(self._launch)
+        self.url = self.process.url
 
     def _ailment(self) -> str | None:
         try:
@@ -141,7 +158,9 @@ class Service:
             return response
         status, text = response.status_code, response.read().decode(errors="replace").strip()[:400]
         problem = f"answered {route} with {status}: {text} {remedy}".strip()
-        raise LostError(self._say(problem)) if status >= 500 else RefusedError(f"{self.name} {problem}")
+        if status >= 500:
+            raise LostError(self._say(problem))
+        raise (BusyError if "Retry-After" in response.headers else RefusedError)(f"{self.name} {problem}")
 
     def _lost(self, error: httpx.TransportError, route: str) -> LostError:
         if isinstance(error, httpx.TimeoutException):

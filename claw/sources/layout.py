@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from claw.config.schema import Config, Tuning, VllmConfig
+from claw.config.schema import Config, Dtype, Tuning, VllmConfig
 from claw.errors import ClawError
 from claw.model import machine, memory
 
@@ -29,6 +29,10 @@ def _counted(config: Config, gpus: int) -> Config:
     learners = (max(1, gpus // 2) if on_gpu else 1) if hardware.learners is None else hardware.learners
     wanted = learners
     if isinstance(engine, VllmConfig) and not engine.url:
+        if on_gpu and hardware.dtype == Dtype.float32 and config.model.tuning is Tuning.lora:
+            raise ClawError(
+                "On a GPU, vLLM's adapters need 16 bits. Leave hardware.dtype out, or use engine=transformers."
+            )
         left = (gpus - learners) // engine.tensor_parallel if on_gpu and learners else 1
         engine = replace(engine, replicas=(replicas := engine.replicas or max(1, left)))
         wanted += replicas * engine.tensor_parallel

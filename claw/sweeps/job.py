@@ -57,7 +57,9 @@ def _finished(folder: RunFolder, config: Config) -> bool:
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
-    gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.learners == 0 else []
+    gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.on_this_machine else []
+    if gpus and config.hardware.learners != 0:  # its ranks and replicas take them all, so such jobs go one at a time
+        gpus = [",".join(gpus)]
     with take_share(sweep.path, jobs, gpus) as share:
         config.hardware.threads = config.hardware.threads or share.threads
         logs = folder.path.resolve() / "logs"

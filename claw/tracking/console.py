@@ -61,7 +61,10 @@ class Display:
         row, recent = history[-1], [row for row in history[-10:] if row["step"]]
         parts = []
         if "rollout/success" in row:
-            parts = [f"success {row['rollout/success']:.2f}", f"loss {row['train/loss']:6.3f}"]
+            parts = [f"success {row['rollout/success']:.2f}"]
+            if not row["rollout/success"] and row.get("rollout/outcome"):  # a reward need not know of success
+                parts.append(f"outcome {row['rollout/outcome']:.2f}")
+            parts.append(f"loss {row['train/loss']:6.3f}")
             parts.append(f"{row['time/step']:4.1f} s")
         if recent and self._steps:
             parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")

@@ -50,6 +50,16 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
     return findings
 
 
+def unscored(history: Sequence[dict[str, Any]]) -> bool:
+    """Whether all of the last few steps' episodes were lost to failures."""
+
+    def lost(row: dict[str, Any]) -> bool:
+        unjudged = "turns/skipped/judge_failed" in row and "rollout/verdict" not in row
+        return "rollout/episodes" in row and ("rollout/outcome" not in row or unjudged)
+
+    return len(history) > WINDOW and all(map(lost, history[-WINDOW:]))
+
+
 class FirstFailures:
     """Warns of each cause once, for episodes that may never reach a step."""
 

@@ -14,6 +14,7 @@ TURN_FIELDS = (
     "reply",
     "board",
     "next_state",
+    "next_role",
     "next_board",
     "reward",
     "verdict",

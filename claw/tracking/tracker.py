@@ -13,12 +13,13 @@ from typing import Any, Protocol
 from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of
+from claw.services.service import RESUMING
 from claw.tracking import measures
 from claw.tracking.checkpoints import best_step, scores_of
 from claw.tracking.console import Display, duration, say
 from claw.tracking.files import append_rows, cut_rows, replacing
 from claw.tracking.folder import RunFolder
-from claw.tracking.health import diagnose
+from claw.tracking.health import WINDOW, diagnose, unscored
 from claw.tracking.mirror import WandbMirror
 
 log = logging.getLogger(__name__)
@@ -107,6 +108,11 @@ class Tracker:
         self._mirror.log(row, episodes)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
+        if unscored(self.history):
+            why = next(
+                (episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails."
+            )
+            raise ClawError(f"Nothing could be scored in {WINDOW} steps. {why}\nMend that. {RESUMING}")
 
     def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
         checkpoints = self.folder.checkpoints

@@ -1,1 +1,1 @@
-"""What claw's own servers share: who may ask and how much, reading a body, and running in the background."""
+"""HTTP: who may ask claw's own servers and how much, how they run, and calls to the user's servers."""

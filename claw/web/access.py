@@ -1,4 +1,4 @@
-"""Who may ask claw's servers, and the keys that claw shows to others."""
+"""Who may ask claw's servers."""
 
 import hmac
 import ipaddress
@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-import httpx
 from flask import Flask, abort, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
@@ -15,7 +14,6 @@ from claw.errors import ClawError
 from claw.services.service import KEY_VARIABLE
 
 OPEN_ROUTES = ("/health", "/healthz")
-CONNECT_TIMEOUT_S = 10
 
 
 def api_key() -> str | None:
@@ -30,13 +28,6 @@ def is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     return False
-
-
-def client_for(url: str, key_variable: str, timeout_s: float) -> httpx.Client:
-    """For a server of the user's, which may be far away. A proxy is for other machines."""
-    headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get(key_variable)) else {}
-    timeout = httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S))
-    return httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=not is_loopback(httpx.URL(url).host))
 
 
 def check_address(host: str, key: str) -> None:

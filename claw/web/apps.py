@@ -1,7 +1,7 @@
 """A Flask app behind claw's guard and limits."""
 
 import threading
-import time
+from time import monotonic
 from typing import Any
 
 from flask import Flask, g, request
@@ -16,11 +16,11 @@ class Allowance:
     """A token bucket that holds one second's worth."""
 
     def __init__(self, per_s: int) -> None:
-        self._per_s, self._left, self._at, self._lock = per_s, float(per_s), time.monotonic(), threading.Lock()
+        self._per_s, self._left, self._at, self._lock = per_s, float(per_s), monotonic(), threading.Lock()
 
     def spend(self) -> bool:
         with self._lock:
-            now = time.monotonic()
+            now = monotonic()
             self._left, self._at = min(self._per_s, self._left + (now - self._at) * self._per_s), now
             self._left -= (granted := self._left >= 1)
             return granted

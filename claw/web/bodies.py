@@ -6,6 +6,8 @@ from typing import TypeVar
 from flask import request
 from pydantic import BaseModel, ValidationError
 
+from claw.markup import well_formed
+
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
@@ -21,8 +23,7 @@ def read_body(shape: type[Shape]) -> Shape:
     """A field that is null counts as left out."""
     try:
         given = {name: value for name, value in json.loads(request.get_data() or "{}").items() if value is not None}
-        # JavaScript cuts strings inside an emoji, and the half that is left cannot be tokenised or stored.
-        return shape.model_validate_json(json.dumps(given, ensure_ascii=False).encode(errors="replace"))
+        return shape.model_validate_json(well_formed(json.dumps(given, ensure_ascii=False)))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or None

@@ -12,13 +12,13 @@ model: null  # these are as in reward=judge
 url: null
 reading: auto
 max_chars: 4000
+max_tokens: 1024
 timeout_s: 120
 retries: 2
 parallel: 8
 
 prompts:
   relevance: Stay on the topic of the request.
-  max_tokens: 1024
   grade: |-
     <request>{request}</request>
     <reply>{reply}</reply>

@@ -25,9 +25,9 @@ train:
 method:
   kl_weight: 0
 reward:
+  max_tokens: 4096
   votes:
     count: 1
-    max_tokens: 4096
 env:
   gate:
     reply_tokens: 1024  # it thinks first

@@ -98,7 +98,11 @@ function turnRow(turn) {
   ]);
 }
 
+let asked = 0;
+let answered = 0;
+
 async function refresh() {
+  const number = ++asked;
   let status, turns;
   try {
     [status, { turns }] = await Promise.all(["status", "turns?newest=100"].map(async (route) => (await call("GET", route)).json()));
@@ -106,6 +110,8 @@ async function refresh() {
     $("summary").textContent = `The server does not answer (${error.message}).`;
     return;
   }
+  if (number < answered) return; // a later answer is on show already
+  answered = number;
   const { batch, turns: counts } = status;
   paused = status.paused;
   $("summary").textContent = `Serving version ${status.policy_version} of ${status.model}`;

@@ -11,9 +11,10 @@ from claw.envs.grid import Cell
 MAX_CHARS = 4000  # of a description; the rest is not read
 THINGS = {"box": "box", "crate": "box", "target": "target", "goal": "target", "hole": "hole"}
 THING = re.compile(rf"\b({'|'.join(THINGS)})(?:e?s)?\b")
+BARE = re.compile(rf"\s*(both )?(the |an? )?{THING.pattern}\s*")
 PLAYER = re.compile(r"\b(player|i|me|my)\b")
 SIDES = ((r"above|up|upper|north", r"below|down|lower|under|beneath|south"), (r"left|west", r"right|east"))
-JUST = re.compile(r"\b(right|on the (target|goal),?) (?=above|below|under|beneath|to |left|right)")
+JUST = re.compile(r"\b(right|on the (target|goal),?) (?=above|below|under|beneath|to |next to|beside|left|right)")
 FROM_THING = re.compile(r"\b(player is|player will be|i am|i'm|i will be|i'll be)\b")
 NAMED_CELLS = re.compile(r"([a-z]+)\W{1,4}?((?:\(-?\d{1,3}, ?-?\d{1,3}\)[, ]{0,2})+)")
 
@@ -66,15 +67,19 @@ def _seen(placed: list[tuple[str, Cell]]) -> Relations:
 def _from_words(text: str) -> Iterator[tuple[str, Relation]]:
     """An axis that a clause leaves out is the player's own."""
     for sentence in re.split(r"[.;\n]", JUST.sub("", text)):
-        from_thing = False
+        from_thing, bare = False, list[str]()
         for clause in _clauses(sentence):
             if len(things := list(THING.finditer(clause))) != 1:
                 continue
+            bare.append(THINGS[things[0][1]])  # in "the box and the target are below", the first waits for the verb
             rows, columns = (_says(more, clause) - _says(less, clause) for less, more in SIDES)
             before = clause[: things[0].start()]
             from_thing = bool(FROM_THING.search(before)) or (from_thing and _says("|".join(sum(SIDES, ())), before))
             if rows or columns or PLAYER.search(clause):
-                yield THINGS[things[0][1]], (-rows, -columns) if from_thing else (rows, columns)
+                yield from ((thing, (-rows, -columns) if from_thing else (rows, columns)) for thing in bare)
+                bare = []
+            elif not BARE.fullmatch(clause):
+                bare = []
 
 
 def _clauses(sentence: str) -> Iterator[str]:

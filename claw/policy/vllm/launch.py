@@ -10,6 +10,7 @@ from claw.services.placement import HOST, PORT, Launch
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve
 CPU_CACHE_BYTES, CPU_MEMORY_SHARE = 2**30, 0.15
+SHARED_BATCH_TOKENS = 2048  # on the learner's card, where its activations must stay small
 
 IF_MISSING = (
     "With a GPU, install vLLM: pip install 'claw-rl[vllm]'. "
@@ -45,8 +46,10 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
         flags += ["--enforce-eager", "--no-enable-chunked-prefill"]  # there, a seeded prompt in pieces kills vLLM
         environment |= {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         environment |= {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (settings.replicas or 1)))}
-    elif not config.hardware.learners and (card := config.hardware.device.partition(":")[2]):
-        environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
+    elif not config.hardware.learners:
+        options |= {"max-num-batched-tokens": max(SHARED_BATCH_TOKENS, settings.max_parallel_replies)}
+        if card := config.hardware.device.partition(":")[2]:
+            environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
     arguments = [f"--{name}={value}" for name, value in options.items()]
     return Launch(
         f"vllm-{number}",
