@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -12,6 +12,8 @@ import transformers
 from safetensors import SafetensorError
 
 from claw.errors import ClawError, first_line
+
+CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
 
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
@@ -26,7 +28,10 @@ def load_architecture(path: str) -> Any:
 
 def load_tokenizer(path: str) -> Any:
     with loading(path):
-        return transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+    with suppress(AttributeError):  # only some kinds have one
+        tokenizer.backend_tokenizer.model._resize_cache(CACHED_WORDS)
+    return tokenizer
 
 
 def open_up(folder: Path) -> None:
