@@ -57,6 +57,7 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
     with ExitStack() as stack:
         stage = Stage(config, stack, open_folder)
         source = open_source(stage)
+        folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(stage.network, stage.template, config.method, config.train, open_trainer(stage))
-        tracker = Tracker(folder, plain, stage.template, stage.hardware, started)
+        tracker = Tracker(folder, plain, stage.template, {"split": split, "hardware": stage.hardware}, started)
         yield Loop(config, source, learner, stage.publisher, tracker)

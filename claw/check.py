@@ -43,12 +43,12 @@ def check(config: Config) -> None:
         loop.learner.learn(groups, 1, 0)
         step_s = time.monotonic() - started - evaluation_s
         episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
+        repeats = (
+            [_repeats(source, list(episodes_of(groups))[: config.env.parallel])] if isinstance(source, Rollouts) else []
+        )
         findings = [
-            *(
-                [_repeats(source, list(episodes_of(groups))[: config.env.parallel])]
-                if isinstance(source, Rollouts)
-                else []
-            ),
+            _starts(source.tasks),
+            *repeats,
             _overlap(source.tasks, config),
             _rewards(episodes),
             _lengths(episodes, loop.learner.network.context_tokens),
@@ -65,20 +65,37 @@ def check(config: Config) -> None:
 def _repeats(source: Rollouts, episodes: Sequence[Episode]) -> Finding:
     """Starts were compared when they were played. Here the same actions are made again."""
     played = dict(enumerate(episode for episode in episodes if episode.failure is None))
-    source.envs.reset({seat: episode.task for seat, episode in played.items()})
-    astray: set[int] = set()
-    for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
-        turns = {seat: e.turns[number] for seat, e in played.items() if number < len(e.turns) and seat not in astray}
-        steps = source.envs.step({seat: turn.info["llm_raw_response"] for seat, turn in turns.items()})
-        last = [seat for seat in turns if number == len(played[seat].turns) - 1]
-        bonuses = {seat: bonus for seat, bonus in source.envs.final_rewards(last).items() if isinstance(bonus, float)}
-        for seat, step in steps.items():
-            again = isinstance(step, Transition) and (step.observation.text, step.reward + bonuses.get(seat, 0.0))
-            astray |= {seat} if again != (turns[seat].next_state, turns[seat].reward) else set()
+    first, second = (_replay(source, played) for _ in range(2))  # a reward may have replaced the recorded rewards
+    shown = {seat: [turn.next_state for turn in episode.turns] for seat, episode in played.items()}
+    astray = [seat for seat in played if first[seat] != second[seat] or first[seat][0] != shown[seat]]
     if astray:
         remedy = "Draw only from random.Random(seed), and set all state anew in reset."
         return Finding("Repeats", False, f"{len(astray)} of {len(played)} episodes went another way. {remedy}")
     return Finding("Repeats", True, f"{len(played)} episodes repeat from their seeds and actions")
+
+
+def _replay(source: Rollouts, played: dict[int, Episode]) -> dict[int, tuple[list[str], list[object]]]:
+    """What each episode shows, and what it pays."""
+    source.envs.reset({seat: episode.task for seat, episode in played.items()})
+    seen: dict[int, tuple[list[str], list[object]]] = {seat: ([], []) for seat in played}
+    for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
+        turns = {seat: one.turns[number] for seat, one in played.items() if number < len(one.turns)}
+        for seat, step in source.envs.step(
+            {seat: turn.info["llm_raw_response"] for seat, turn in turns.items()}
+        ).items():
+            if isinstance(step, Transition):
+                seen[seat][0].append(step.observation.text)
+                seen[seat][1].append(step.reward)
+    for seat, bonus in source.envs.final_rewards(played).items():
+        seen[seat][1].append(bonus)
+    return seen
+
+
+def _starts(tasks: Tasks) -> Finding:
+    failure = tasks.unstartable
+    return Finding(
+        "Starts", not failure, f"some seeds fail. {failure.detail}" if failure else "every task that was tried"
+    )
 
 
 def _overlap(tasks: Tasks, config: Config) -> Finding:

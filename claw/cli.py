@@ -85,7 +85,7 @@ def evaluate(arguments: list[str]) -> None:
     """eval RUN_DIR [checkpoint=final|best|base|STEP] [best_of=N reward=agentrm reward.model=MODEL] [KEY=VALUE...]
     Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes.
     A run with an environment, reward or program of its own needs trust=true."""
-    new_reward = ("reward", "+reward") if any(one.startswith("reward=") for one in arguments) else ()
+    new_reward = ("reward=", "+reward") if any(one.startswith("reward=") for one in arguments) else ()
     groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", *new_reward))]
     folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
     own = typed(EvaluationConfig, {key: changes.pop(key) for key in vars(EvaluationConfig()) if key in changes})

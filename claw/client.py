@@ -9,7 +9,7 @@ for episode in Client().episodes():
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -29,16 +29,29 @@ class Episode:
 
     id: str
     base_url: str
-    api_key: str
+    api_key: str = field(repr=False)
     task: dict[str, Any] | None  # None where the run has no env.tasks
     evaluation: bool
     _client: "Client" = field(repr=False)
     _over: bool = field(default=False, repr=False)
 
-    def end(self, reward: float, hint: str | None = None, success: bool | None = None, task_id: str = "") -> bool:
+    def end(
+        self,
+        reward: float,
+        *,
+        hint: str | None = None,
+        success: bool | None = None,
+        measures: Mapping[str, float] | None = None,
+        task_id: str = "",
+    ) -> bool:
         """Gives whether it counts. If you chose the task, `task_id` says which episodes to compare."""
-        output = {"reward": float(reward), "hint": hint, "success": success}
-        answer = self._client._post("/end_episode", episode_uuid=self.id, task_id=task_id, workflow_output=output)
+        output: dict[str, Any] = {"reward": float(reward), "hint": hint}
+        output["success"] = None if success is None else bool(success)
+        output["measures"] = {name: float(value) for name, value in (measures or {}).items()}
+        try:
+            answer = self._client._post("/end_episode", episode_uuid=self.id, task_id=task_id, workflow_output=output)
+        except httpx.TransportError:  # the run is over, or will time the episode out
+            answer = {"success": False}
         self._over = True
         return answer["success"]
 
@@ -81,6 +94,9 @@ class Client:
 
     def episodes(self) -> Iterator[Episode]:
         return iter(self.begin, None)
+
+    def close(self) -> None:
+        self._http.close()
 
     def _post(self, route: str, **body: Any) -> dict[str, Any]:
         response = self._http.post(route, content=json.dumps(body), headers={"Content-Type": "application/json"})

@@ -47,11 +47,13 @@ class Loop:
                 last = step == config.steps
                 evaluated = self.evaluate(version) if last or step % config.eval.every == 0 else []
                 tracker.log(step, groups, learned | reviewed, evaluated)
-                stopping = stop_requested()
-                if last or stopping or step % config.checkpoint.every == 0 or tracker.is_best(step):
+                stopping, dead_end = stop_requested(), tracker.dead_end(groups)
+                if last or stopping or dead_end or step % config.checkpoint.every == 0 or tracker.is_best(step):
                     tracker.save(step, self.learner, source.wanted_checkpoints())
                 self.publisher.serve(version)
                 source.settle(step)
+                if dead_end:
+                    raise dead_end
                 if stopping:
                     break
 

@@ -8,6 +8,7 @@ from operator import getitem
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 from omegaconf import OmegaConf
@@ -33,20 +34,21 @@ from claw.tracking.console import SPLIT_NAMES, say, show_table
 from claw.tracking.files import fresh_folder, replacing
 from claw.tracking.folder import RunFolder
 from claw.tracking.measures import mean_measures
+from claw.web.access import is_loopback
 
 
 def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: dict[str, Any]) -> None:
     folder, checkpoint, best_of = RunFolder(run_dir), own.checkpoint, own.best_of
     config = _changed(folder.config(), groups, changes)
     if not own.trust:
-        plain = to_plain(config)
-        new_reward = {"reward": plain["reward"]} if any(one.startswith("reward=") for one in groups) else {}
-        _refuse_foreign_code(plain, changes | new_reward)
+        _refuse_foreign_code(to_plain(config), changes)
     if config.env.name == "chat":
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
     step = None if checkpoint == "base" else _find(folder, checkpoint)
     who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
+    if "tasks" in changes.get("env", ()) and "split" not in changes.get("eval", ()):  # a test file: nothing is held out
+        config.eval.split, config.eval.held_out_share, tasks = Split.train, 0, f"tasks of {changes['env']['tasks']}"
     with ExitStack() as stack:
         stage = Stage(config, stack)
         if best_of > 1 and (Reads.next_state in stage.reward_reads or config.env.name == "scripted_user"):
@@ -54,6 +56,8 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
                 "best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL."
             )
         source = open_source(stage)
+        if not {key for key, _ in flatten(changes) if key.startswith(("env.", "eval."))} - {"env.url"}:
+            folder.refuse_other_tasks(source.split_digest())
         if step is not None:
             stage.network.load_weights(folder.checkpoints.weights(step))
         stage.publisher.publish(step or 0)
@@ -122,8 +126,12 @@ def _find(folder: RunFolder, checkpoint: str) -> int:
 
 def _refuse_foreign_code(config: dict[str, Any], changes: dict[str, Any]) -> None:
     values, typed_in = dict(flatten(config)), dict(flatten(changes))
-    if named := [f"{key}={values[key]}" for key in foreign_code(config) if key not in typed_in]:
-        raise ClawError(f"This run's config names code to run: {', '.join(named)}. If you trust it, add trust=true.")
+    far = [
+        key for key, url in values.items() if key.endswith(".url") and url and not is_loopback(urlsplit(url).hostname)
+    ]
+    if named := [f"{key}={values[key]}" for key in [*foreign_code(config), *far] if key not in typed_in]:
+        what = "code to run, or a server that would get your key"
+        raise ClawError(f"This run's config names {what}: {', '.join(named)}. If you trust it, add trust=true.")
 
 
 def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:

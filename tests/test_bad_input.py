@@ -258,6 +258,12 @@ def test_a_strangers_run_folder_runs_no_code_unless_it_is_trusted(train, claw, t
     with pytest.raises(SystemExit, match=r"reward\._target_=os\.mkdir.*trust=true"):
         claw("eval", str(folder.path))
     assert not marker.exists()
+    # A reward that takes no URL, so that nothing would be asked even without the refusal.
+    folder.write_config(
+        folder.config() | {"reward": {"_target_": "claw.rewards.env.EnvScorer", "url": "http://far.invalid"}}
+    )
+    with pytest.raises(SystemExit, match=r"reward\.url=.*trust=true"):
+        claw("eval", str(folder.path))
 
 
 def test_a_missing_extra_names_its_install_command(claw, arguments, monkeypatch):

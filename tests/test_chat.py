@@ -180,8 +180,10 @@ def test_a_turn_that_trips_the_scorer_up_costs_only_itself(chat, monkeypatch, sa
 
     monkeypatch.setattr(WordScorer, "score", trip)
     claw = chat()
-    for feedback in ("thanks", "odd", "wrong"):
-        claw.exchange(f"before {feedback}", feedback)
+    with monkeypatch.context() as held:  # so that the three are judged together
+        held.setattr(claw.store, "unjudged", lambda _: {})
+        for feedback in ("thanks", "odd", "wrong"):
+            claw.exchange(f"before {feedback}", feedback)
     claw.counts_reach(judged=2, skipped={"judge_failed": 1})
     assert "Odd indeed." in said()
 

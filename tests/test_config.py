@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from claw.config import compose as composing
-from claw.config.checks import flatten
+from claw.config.checks import flatten, parse_arguments
 from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
@@ -39,3 +39,14 @@ def test_every_key_is_in_the_manual():
         return f"`{key}`" in manual or (key.count(".") > 2 and explained(key.rpartition(".")[0]))
 
     assert sorted(key for key in keys if not explained(key) and not key.endswith(("._target_", ".name"))) == []
+
+
+def test_an_environment_can_have_an_option_that_is_named_like_a_key_of_claws():
+    config = compose(["env=custom", "env._target_=a.B", "+env.options.url=mine", "+env.size=3"])
+    assert (config.env.url, config.env.options) == (None, {"url": "mine", "size": 3})
+    assert from_plain(to_plain(config)) == config
+
+
+def test_yes_and_no_are_words_in_every_command():
+    given = parse_arguments(["a=[yes, No,nod]", "b=off", "c=Say yes,no", "d=true"])
+    assert given == {"a": ["yes", "No", "nod"], "b": "off", "c": "Say yes,no", "d": True}

@@ -88,6 +88,15 @@ def test_check_names_what_is_wrong(arguments, env_url, toy, more, problems):
         )
 
 
+def test_check_names_seeds_that_do_not_start_and_allows_for_a_reward_of_ones_own(arguments, env_url, monkeypatch, said):
+    reset = toys.Counter.reset
+    monkeypatch.setattr(toys.Counter, "reset", lambda env, seed: reset(env, seed) if seed % 8 else 1 / 0)
+    own = "reward=function", "reward.function=toys.by_length", "sampling.max_tokens=2"
+    with pytest.raises(ClawError, match=r"training: starts\.$"):
+        check(compose([*arguments, "env=custom", *toys.playing("Counter"), f"env.url={env_url}", *own]))
+    assert "did not start" in said()
+
+
 class SaysNan(Agent):
     def act(self, reply):
         return "nan"

@@ -5,12 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 import toys
-from claw.rollouts import Agent, RolloutEngine
+from claw import ClawError
+from claw.rollouts import Agent, Failure, RolloutEngine
+from claw.tracking.folder import RunFolder
 
 
 @pytest.fixture
@@ -58,7 +61,7 @@ def test_each_budget_has_its_ending_and_only_a_failure_has_no_reward(engine):
     assert [(one.ending, one.reward) for one in (long, wordy, broken)] == [
         *(("out_of_tokens", None), ("out_of_tokens", 0), ("failed", None))
     ]
-    assert (sum(wordy.sequences[0].mask), "KeyError" in broken.failure) == (7, True)
+    assert (sum(wordy.sequences[0].mask), "KeyError" in broken.failure.detail) == (7, True)
     assert engine("env.max_turns=2").run([{"turns": 9}])[0].ending == "out_of_turns"
     (slow,) = engine("env.max_seconds=0.05").run([{"turns": 9, "sleeps": 0.1}])
     assert (slow.ending, slow.reward) == ("timed_out", None)
@@ -81,7 +84,7 @@ def test_an_agent_decides_messages_and_actions_and_fails_alone(engine):
     rollouts = engine("env.agent=test_library.Shouting", "+env.agent_args.word=ho")
     sound, broken = rollouts.run([{"turns": 2}, {"turns": 2, "padding": 1}])
     assert [step.messages[0]["content"] for step in sound.steps] == ["GO", "GOT HO"]
-    assert (broken.reward, broken.failure) == (None, "agent_error: The agent raised ValueError: too sleepy")
+    assert (broken.reward, broken.failure) == (None, Failure("agent_error", "The agent raised ValueError: too sleepy"))
 
 
 class Climb:
@@ -130,3 +133,38 @@ def test_an_agent_and_an_environment_written_for_rllm(arguments):
         (climb,) = rollouts.run([{"top": 4}])
     assert [step.messages[-1]["content"] for step in climb.steps] == ["0 of 8", "2 of 8"]
     assert ([step.reward for step in climb.steps], climb.success, len(climb.sequences)) == ([0.25, 40], True, 1)
+
+
+class Diarist(Agent):
+    """It hands out the list that it goes on writing in."""
+
+    def begin(self, system_prompt, observation):
+        super().begin(system_prompt, observation)
+        self.diary = [{"role": "user", "content": observation.text}]
+
+    def observe(self, reply, step):
+        super().observe(reply, step)
+        self.diary += {"role": "assistant", "content": reply}, {"role": "user", "content": step.observation.text}
+
+    def messages(self):
+        return self.diary
+
+
+def test_each_turn_keeps_the_messages_that_it_was_written_after(engine):
+    (trajectory,) = engine(*toys.playing("Counter"), "env.max_turns=3", "env.agent=test_library.Diarist").run([0])
+    assert [len(step.messages) for step in trajectory.steps] == [1, 3, 5]
+
+
+def test_a_runs_adapter_brings_its_own_size_and_plays_greedily_as_in_its_evaluation(
+    arguments, env_url, train, tmp_path
+):
+    folder = RunFolder(train("model.lora_rank=2", "model.lora_alpha=64", "train.lr=0.01"))
+    recorded = [row for row in folder.episodes() if (row["kind"], row["step"]) == ("eval", 2)]
+    with RolloutEngine(*arguments, f"env.url={env_url}", adapter=folder.adapter) as engine:
+        played = engine.run(np.array([row["task"] for row in recorded]), "step", greedy=True)
+    for row, trajectory in zip(recorded, played, strict=True):
+        first = trajectory.sequences[0]
+        assert first.logprobs[-1] == pytest.approx(row["turns"][0]["logprobs"][-1], abs=1e-4)
+        assert (first.ids[-1] in first.allowed[-1], first.allowed[0]) == (True, None)
+    with pytest.raises(ClawError, match="holds no adapter"):
+        RolloutEngine(*arguments, adapter=tmp_path)

@@ -108,14 +108,6 @@ def test_in_a_session_another_models_reply_and_an_example_are_not_the_last_turn(
     assert links(claw) == [("Paris.", "doubtful_link"), ("4", None), ("chien", "doubtful_link"), ("vache", None)]
 
 
-def test_a_heartbeat_that_is_marked_main_takes_nothing_to_the_reply_before(claw):
-    history = claw.say([user("Explain.")], "At length.")
-    history = claw.say([*history, HEARTBEAT], "Dentist at 3.", extra_body={"turn_type": "main"})
-    claw.say([*history, user("👎 no")], "Sorry.")
-    assert "HEARTBEAT" in claw.turns()[1]["request"]
-    assert claw.turns()[0]["verdict"] != -1
-
-
 def test_feedback_counts_when_its_request_is_too_long_to_answer(claw):
     history = [*claw.say([user("Explain.")], "At length."), user("👎 " + "z" * 3000)]
     assert claw.http.post("/v1/chat/completions", json={"messages": history}).status_code == 400

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
+import numpy as np
 import openai
 import psutil
 import pytest
 
 from chatting import assistant, eventually, user
 from claw.build import build
-from claw.client import Client
+from claw.client import Client, Episode
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.policy.engine import BASE
@@ -210,3 +211,8 @@ def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background,
     assert claim()["fail_cause"] == "Engine is syncing weights."
     for route in ("/end_episode", "/abort_episode", "/can_continue_episode", "/start_engine"):
         assert http.post(route, json={}).status_code == 400
+
+
+def test_an_episode_that_outlives_its_run_does_not_count_and_shows_no_key():
+    episode = Episode("id", "url", "secret", None, False, Client("http://127.0.0.1:9"))
+    assert (episode.end(np.float32(1), success=np.True_), "secret" in repr(episode)) == (False, False)

@@ -90,6 +90,13 @@ def test_any_file_gives_tasks_or_a_message(tmp_path_factory, pieces, columns):
         assert "a.csv" in str(error)
 
 
+FORTY_TWO = [
+    *(r"Answer: \(42\)", r"\boxed{42\text{ dollars}}", r"\boxed{42\%}", r"\boxed{42^\circ}", r"\boxed{\text{42}}"),
+    *(r"\boxed{\$42}", "**Answer:**\n$$\n42\n$$", "答案是42", "Answer: 42\n\n#### Explanation\nBecause of 7."),
+    *("#### Step 1\nAdd.\n#### Step 2\nSo the answer is 42.", "I work out the answer:\n3 + 4 = 7\nThe answer is 42."),
+]
+
+
 @pytest.mark.parametrize(
     ("check", "reply", "answer", "right"),
     [
@@ -110,6 +117,16 @@ def test_any_file_gives_tasks_or_a_message(tmp_path_factory, pieces, columns):
         ("math", r"<think>\boxed{4}</think><answer>x+1</answer>", "1+x", True),
         ("auto", "I make it 4.0", "4", True),
         ("auto", "4", "four", False),
+        *(("auto", reply, "42", True) for reply in FORTY_TWO),
+        *(("auto", reply, "Paris", True) for reply in ("Answer: (Paris)", "“Paris”", r"\boxed{\text{Paris}}")),
+        ("auto", r"We have 6 boxes, so the total is \(42\).", "6", False),
+        ("auto", "北京。", "北京", True),
+        ("auto", "2 1/2", "2.5", True),
+        ("auto", r"\boxed{-2\frac{1}{2}}", "-2.5", True),
+        ("auto", "2 1/2", "0.5", False),
+        ("auto", "\N{EN DASH}5", "5", False),
+        ("auto", "1234", "01234", False),
+        ("math", r"Answer: \(\frac{1}{2}\)", "0.5", True),
         ("math", r"So \boxed{0.5}", r"\frac{1}{2}", True),
         ("math", r"$x^2 + 2x + 1$", "(x+1)^2", True),
         ("math", r"\boxed{3}", r"\sqrt{2}", False),

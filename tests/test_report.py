@@ -124,6 +124,19 @@ def test_a_sweep_over_a_key_for_speed_keeps_its_arms_apart(tmp_path):
     assert [arm.label[-3:] for arm in write_report([tmp_path])] == ["320", "640"]
 
 
+def test_two_judges_are_two_arms_and_a_repeated_seed_splits_none(tmp_path):
+    for seed, threads in enumerate([1, 2, 3]):
+        written_run(
+            tmp_path / f"a{seed}", 0.9, "reward=judge", "reward.url=a", f"seed={seed}", f"hardware.threads={threads}"
+        )
+    for name in ("b", "again"):
+        written_run(tmp_path / name, 0.1, "reward=judge", "reward.url=b", "hardware.threads=1")
+    assert [(arm.label, len(arm.counted)) for arm in write_report([tmp_path])] == [
+        ("reward.url=a", 3),
+        ("reward.url=b", 1),
+    ]
+
+
 def test_a_formula_stays_text_in_the_csv(tmp_path):
     written_run(tmp_path / "=SUM(A1)", 0.5)
     write_report([tmp_path])
@@ -208,11 +221,28 @@ def test_eval_repeats_the_runs_own_scores(train, claw, said):
     for mistake, words in [
         ("checkpoint=77", "It has: final, best"),
         ("eval.episode=3", r"Did you mean eval\.episodes"),
+        ("model.lora_alpha=99", "trained with model.lora_alpha=32"),
         ("eval.split=validation", "trained on some"),
         ("eval.held_out_share=0.4", "trained on some"),
     ]:
         with pytest.raises(SystemExit, match=words):
             claw("eval", str(folder.path), "hardware=cpu", mistake)
+
+
+def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(arguments, claw, said, tmp_path):
+    def write(name, numbers):
+        (tmp_path / name).write_text("question,answer\n" + "".join(f"Say {n},{n}\n" for n in numbers))
+
+    write("a.csv", range(20))
+    write("b.csv", range(50, 54))
+    run = "run", *arguments, "env=qa", "env.tasks=a.csv", "sampling.max_tokens=2", "steps=0"
+    claw(*run)
+    claw("eval", "run", "env.tasks=b.csv")
+    assert "of 4 tasks of b.csv" in said()
+    write("a.csv", range(40))
+    for command in (run, ("eval", "run")):
+        with pytest.raises(SystemExit, match="The tasks have changed"):
+            claw(*command)
 
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):

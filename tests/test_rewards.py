@@ -276,13 +276,15 @@ def test_a_reward_sees_the_calls_and_who_answered_them():
 def test_a_run_whose_reward_always_fails_ends_with_the_reason(train, tmp_path):
     with pytest.raises(ClawError, match=r"Nothing could be scored in 5 steps\. math\.sqrt raised TypeError"):
         train("reward=function", "reward.function=math.sqrt", "steps=9")
-    assert RunFolder(tmp_path / "run").summary()["status"] == "failed"
+    folder = RunFolder(tmp_path / "run")
+    assert (folder.summary()["status"], folder.checkpoints.latest()) == ("failed", 5)
 
 
-def test_so_does_one_whose_judge_always_fails(train, remote):
+def test_so_does_one_whose_judge_always_fails_even_beside_the_games_verdicts(train, remote):
     remote.script.append(401)
+    parts = "+reward@reward.parts.game=env", "+reward@reward.parts.j=judge", remote.url.replace(".", ".parts.j.", 1)
     with pytest.raises(ClawError, match="Nothing could be scored"):
-        train("reward=judge", remote.url, "reward.votes.count=1", "steps=9")
+        train("reward=mix", *parts, "reward.parts.j.votes.count=1", "steps=9")
 
 
 def test_a_finished_run_can_be_scored_by_a_new_mix(train, claw, env_url, said):

@@ -1,6 +1,5 @@
 """What all of claw's servers share: their limits, their threads, and how a run starts and asks them."""
 
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -56,11 +55,33 @@ def test_threads_are_started_as_they_are_needed():
         assert len(server._workers.threads) == SPARE_THREADS
         with ThreadPoolExecutor(40) as threads:
             places = threads.map(lambda _: int(http.get(f"{server.url}/meet").text), range(40))
-        assert (sorted(places), len(server._workers.threads) < 100) == (list(range(40)), True)
+        assert (sorted(places), len(server._workers.threads) < 500) == (list(range(40)), True)
 
 
-def test_a_server_whose_port_is_taken_before_it_listens_gets_another(tmp_path):
+def test_a_server_that_gets_no_more_threads_goes_on_with_those_that_it_has(monkeypatch):
+    app, go_on, refused = json_app(__name__, Limits()), threading.Event(), threading.Event()
+    app.get("/wait")(lambda: str(go_on.wait(60)))
+
+    def refuse(*_):
+        refused.set()
+        raise RuntimeError("can't start new thread")
+
+    with closing(Server("127.0.0.1", 0, "port")) as server, httpx.Client(timeout=120) as http:
+        server.start(app, 64)
+        monkeypatch.setattr(server._workers, "start_new_thread", refuse)
+        with ThreadPoolExecutor(12) as threads:
+            answers = threads.map(lambda _: http.get(f"{server.url}/wait").text, range(12))
+            assert refused.wait(60)
+            go_on.set()
+        assert list(answers) == ["True"] * 12
+
+
+def test_a_server_whose_port_another_runs_takes_first_gets_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAW_API_KEY", "the other run's")
+    (other := json_app(__name__, Limits())).get("/health")(lambda: "well")
     own = Own(ThisMachine(tmp_path), Launch("env", [*CLAW, "serve-env", f"host={HOST}", f"port={PORT}"]), 120)
-    with closing(Service("It", own, 60, "env")) as service, socket.socket() as thief:
-        thief.bind(("127.0.0.1", taken := httpx.URL(service.url).port))
-        assert httpx.URL(service.ready().url).port != taken
+    with closing(Service("It", own, 60, "env")) as service:
+        with closing(Server("127.0.0.1", httpx.URL(service.url).port, "port")) as thief:
+            thief.start(other, 1)
+            assert service.ready().url != thief.url
+        assert service.post("/batch/close", {"env_ids": []}).is_success

@@ -31,7 +31,7 @@ class Desk:
         """Feedback is linked before the reply is written, so it counts even if that fails."""
         session = _marked(ask, "session_id", "X-Session-Id", "X-Session-Affinity") or None
         kind = _marked(ask, "turn_type", "X-Turn-Type").lower()
-        history = self.rules.read(ask.plain_messages(), main=kind == "main")
+        history = self.rules.read(ask.plain_messages())
         side = history.side if not kind else None if kind == "main" else "side_turn"
         done = _marked(ask, "session_done", "X-Session-Done").lower() in ("1", "true", "yes", "on")
         learning = side is None and MODELS.get(ask.model) is None

@@ -36,17 +36,15 @@ class Rules:
         except re.error as error:
             raise ClawError(f"env.rules holds a bad regular expression, {error.pattern!r}: {error.msg}.") from error
 
-    def read(self, messages: Sequence[Message], main: bool = False) -> History:
-        """With `main`, the client says that what is being asked now is no housekeeping."""
+    def read(self, messages: Sequence[Message]) -> History:
         said: list[Message] = []
         side = None
         system = _match(self._side_systems, "\n".join(m["content"] for m in messages if m["role"] == "system"))
-        cleaned = (self._cleaned(message) for message in messages if message["role"] != "system")
-        spoken = [message for message in cleaned if message["role"] != "user" or message["content"]]
-        newest = next((message for message in reversed(spoken) if message["role"] == "user"), None)
-        for message in spoken:
+        for message in (self._cleaned(message) for message in messages if message["role"] != "system"):
+            if message["role"] == "user" and not message["content"]:
+                continue
             if message["role"] == "user":  # housekeeping lasts, through its tool calls, until the user speaks
-                side = None if main and message is newest else _match(self._side_turns, message["content"])
+                side = _match(self._side_turns, message["content"])
             if side not in self._unseen:
                 said.append(message | {"side": side})
         now = system or side, _request(said), _key(said)

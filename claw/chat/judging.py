@@ -51,6 +51,8 @@ class Judging:
 
     def _judge(self, turns: dict[int, Turn]) -> None:
         episodes = self._scored(turns)
+        if self._closed.is_set():  # the scorer may have been closed under it
+            return
         self._report(episodes)
         with self._store.transaction():
             for episode in episodes:

@@ -17,6 +17,7 @@ from claw.records import Completion, Metrics, Turn
 # Feedback that comes after all brings these back.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
 OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
+WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
 LINKING = "id, session_id, turn, request, history_key, next_state"
 SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
@@ -60,9 +61,8 @@ class Store(Database):
             self.query(
                 f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
             )
-            # A 👎 came first. The judge says whether these are its words, or a new topic.
-            wordless = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
-            self.query(f"UPDATE turns SET state = 'waiting' WHERE id = ? AND {wordless} AND {OPEN}", id_)
+            if role == "user":  # after a 👎 with no words, the judge says whether these are its words or a new topic
+                self.query(f"UPDATE turns SET state = 'waiting' WHERE id = ? AND {WORDLESS} AND {OPEN}", id_)
         return linked
 
     def give_up(self, reason: str, where: str, *values: Any) -> None:

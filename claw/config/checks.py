@@ -5,6 +5,7 @@ import json
 import math
 import operator
 import pkgutil
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
@@ -19,6 +20,7 @@ from claw.errors import ClawError, first_line
 
 Settings = TypeVar("Settings")
 
+YES_OR_NO, QUOTED = re.compile(r"(?i)(?<![^\[,])\s*(yes|no|on|off)\s*(?![^\],])"), r"'\1'"
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 
 
@@ -46,9 +48,16 @@ def parse_arguments(arguments: list[str]) -> dict[str, Any]:
         if "=" not in argument:
             raise ClawError(f"Cannot read '{argument}'. Settings look like key=value; --help lists them.")
     try:
-        return cast(Any, OmegaConf.to_container(OmegaConf.from_dotlist(arguments)))
+        return cast(Any, OmegaConf.to_container(OmegaConf.from_dotlist(list(map(_quote_words, arguments)))))
     except (OmegaConfBaseException, YAMLError) as error:
         raise ClawError(f"Cannot read the settings: {first_line(error)}.") from error
+
+
+def _quote_words(argument: str) -> str:
+    """To YAML these are true and false, and to `claw run` they are words."""
+    key, _, value = argument.partition("=")
+    listed = value.startswith("[") and not {"'", '"'} & set(value)
+    return f"{key}={YES_OR_NO.sub(QUOTED, value)}" if listed or YES_OR_NO.fullmatch(value) else argument
 
 
 def locate(target: str) -> Any:

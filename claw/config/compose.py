@@ -84,9 +84,13 @@ def compose(overrides: Sequence[str] = ()) -> schema.Config:
 
 def compose_raw(overrides: Sequence[str] = ()) -> DictConfig:
     register()
+    hosts = GlobalHydra.instance().hydra  # the calling program may use Hydra too
     GlobalHydra.instance().clear()
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return hydra.compose("config", list(overrides))
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return hydra.compose("config", list(overrides))
+    finally:
+        GlobalHydra.instance().hydra = hosts
 
 
 def checked(composed: DictConfig) -> schema.Config:
@@ -104,7 +108,9 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
         config.env = typed(source, env, "env")
     else:
         config.env = typed(schema.EnvConfig, {key: value for key, value in env.items() if key in PLAYING}, "env")
-        config.env.options = {key: value for key, value in env.items() if key not in PLAYING}
+        own = {key: value for key, value in env.items() if key not in PLAYING}
+        shadowed = own.pop("options") if isinstance(own.get("options"), dict) else {}  # named like a key of claw's
+        config.env.options = own | shadowed
     method = config.method
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
@@ -114,5 +120,6 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
 def to_plain(config: schema.Config) -> dict[str, Any]:
     """The inverse of `from_plain`."""
     values = cast(Any, OmegaConf.to_container(OmegaConf.structured(config), enum_to_str=True))
-    values["env"] |= values["env"].pop("options", {})
+    for key, value in values["env"].pop("options", {}).items():
+        (values["env"].setdefault("options", {}) if key in {*PLAYING, "options"} else values["env"])[key] = value
     return values

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, takewhile
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -48,8 +47,8 @@ class Endpoint:
     desk: Callable[[Ask], Ticket]  # called in Flask's request context, even for one that is then refused
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
-    def create_app(self, name: str, own_keys: str | None = None) -> Flask:
-        app, self._places = guarded_app(name, self.limits, own_keys), Places(self.limits.requests)
+    def create_app(self, name: str, own_key: Callable[[], bool] = lambda: False) -> Flask:
+        app, self._places = guarded_app(name, self.limits, own_key), Places(self.limits.requests)
         app.post("/v1/chat/completions")(self._complete)
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
@@ -96,7 +95,7 @@ class Endpoint:
             ticket.release()
 
     def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
-        """Sends lists of chunks. The last ones go together with the None that ends them, so that none comes between."""
+        """Sends chunks, and whether they are the last. Those go together, so that no keep-alive comes between."""
 
         def news(choice: Choice, whole: bool) -> list[Any]:
             delta = choice.delta(whole)
@@ -104,7 +103,7 @@ class Endpoint:
 
         def progress(choice: Choice) -> None:
             if chunks := news(choice, whole=False):
-                send(chunks)
+                send((chunks, False))
 
         last: list[Any] = []
         try:
@@ -118,22 +117,21 @@ class Endpoint:
                 last.append({"choices": [], "usage": answer.usage()})
         except Exception as error:
             last.append(self._as_api_error(error).body)
-        send([*last, None])
+        send((last, True))
 
     def _read_stream(self, head: dict[str, Any], answer: Answer, events: SimpleQueue[Any]) -> Iterator[str]:
         def chunk(index: int, **delta: str) -> dict[str, Any]:
             return {"choices": [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]}
 
-        def following() -> Any:
-            try:
-                return events.get(timeout=self.limits.keep_alive_s)
-            except Empty:
-                return [chunk(0)]  # some clients drop a silent stream, and do not count comments
-
         for index in range(answer.ask.n):
             yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
-        for event in takewhile(bool, chain.from_iterable(iter(following, None))):
-            yield f"data: {json.dumps(event if 'error' in event else head | event)}\n\n"
+        ended = False
+        while not ended:
+            try:
+                chunks, ended = events.get(timeout=self.limits.keep_alive_s)
+            except Empty:
+                chunks = [chunk(0)]  # some clients drop a silent stream, and do not count comments
+            yield from (f"data: {json.dumps(one if 'error' in one else head | one)}\n\n" for one in chunks)
         yield "data: [DONE]\n\n"
 
     def _refuse(self, error: Exception) -> Response:

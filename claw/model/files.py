@@ -1,5 +1,6 @@
 """Models on disk and on the hub. None of their own code is ever run."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,6 +33,15 @@ def load_tokenizer(path: str) -> Any:
     with suppress(AttributeError):  # only some kinds have one
         tokenizer.backend_tokenizer.model._resize_cache(CACHED_WORDS)
     return tokenizer
+
+
+def adapter_size(folder: Path) -> tuple[int, int]:
+    """Its rank and its alpha."""
+    try:
+        settings = json.loads((folder / "adapter_config.json").read_bytes())
+        return settings["r"], settings["lora_alpha"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise ClawError(f"{folder} holds no adapter. Give a run's adapter/ folder.") from error
 
 
 def open_up(folder: Path) -> None:

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.files import open_up
+from claw.model.files import adapter_size, open_up
 from claw.model.layers import Adapter, copy_adapter
 from claw.model.trunk import Span, Trunk
 from claw.records import Completion, Ids
@@ -134,6 +134,8 @@ class Network:
                 f"The adapter in {folder} does not fit this model: {len(odd)} weights differ, such as {odd[0]}. "
                 "Use the model and the lora settings that it was trained with."
             )
+        if (alpha := adapter_size(folder)[1]) != self.model.peft_config["default"].lora_alpha:
+            raise ClawError(f"The adapter in {folder} was trained with model.lora_alpha={alpha}. Use that.")
         set_peft_model_state_dict(self.model, stored)
 
 

@@ -32,13 +32,15 @@ class End(Named):
     workflow_output: dict[str, Any]
 
 
-def watch_calls(app: Flask, desk: Desk) -> None:
-    """Admits a model call by its episode's key, and notes whether it was answered."""
+def admit_call(desk: Desk) -> bool:
+    """A model call is admitted by its episode's key. Gives whether the request is one."""
+    if request.path.startswith("/v1/"):
+        g.session = desk.session()
+    return "session" in g
 
-    @app.before_request
-    def admit() -> None:
-        if request.path.startswith("/v1/"):
-            g.session = desk.session()
+
+def watch_calls(app: Flask) -> None:
+    """Notes whether each was answered."""
 
     @app.after_request
     def note(response: Response) -> Response:

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 from flask import Flask
 
@@ -13,7 +14,7 @@ from claw.errors import ClawError
 from claw.programs.command import Command
 from claw.programs.desk import Desk
 from claw.programs.rounds import Handout, Intake, Round, Seat
-from claw.programs.routes import add_episode_routes, watch_calls
+from claw.programs.routes import add_episode_routes, admit_call, watch_calls
 from claw.records import Failure, Group
 from claw.seeds import derive_seed
 from claw.sources.played import Played
@@ -72,8 +73,8 @@ class Programs(Played):
     def _create_app(self, stage: Stage) -> Flask:
         env, desk = self._config.env, self._desk
         endpoint = Endpoint(stage.policy, self._config.sampling, env.limits, desk.receive, self.fail)
-        app = endpoint.create_app(__name__, own_keys="/v1/")
-        watch_calls(app, desk)
+        app = endpoint.create_app(__name__, own_key=partial(admit_call, desk))
+        watch_calls(app)
         add_episode_routes(app, desk, env.timeout_s, lambda: self._step)
         return app
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError
-from claw.tracking.folder import NAMING_KEYS, RunFolder, identity
+from claw.tracking.folder import NAMING_KEYS, RunFolder, identity, without
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
@@ -72,11 +72,16 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
 
 def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
     settings = [identity(run.config) | {"steps": run.config["steps"]} for run in runs]
-    if len(set(map(repr, settings))) < len(runs):  # then it is speed, or the like, that is being compared
-        settings = [identity(run.config, NAMING_KEYS) for run in runs]
-    settings = [one | {"seed": None} for one in settings]
-    keys = dict.fromkeys(key for one in settings for key in one)
-    differing = [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]
+    wider = [without(run.config, NAMING_KEYS) for run in runs]
+    twins = defaultdict(list)  # which differ only in speed or the like, so that is what is being compared
+    for one, wide in zip(settings, wider, strict=True):
+        twins[repr(one)].append(wide)
+    compared = [key for some in twins.values() for key in _differing(some)]
+    settings = [
+        one | {key: wide.get(key) for key in compared} | {"seed": None}
+        for one, wide in zip(settings, wider, strict=True)
+    ]
+    differing = _differing(settings)
     arms: dict[str, Arm] = {}
     for run, one in zip(runs, settings, strict=True):
         own = {key: one.get(key) for key in differing}
@@ -86,6 +91,11 @@ def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
         words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in naming]
         arm.label = " ".join(words) or f"method={arm.runs[0].config['method']['name']}"
     return list(arms.values())
+
+
+def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for one in settings for key in one)
+    return [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]
 
 
 def _naming_keys(arms: list[Arm], differing: list[str]) -> list[str]:

@@ -59,10 +59,13 @@ class Grader(ABC):
             Contest(one.request, [one.replies[index] for index in shown])
             for one, shown in zip(contests, places, strict=True)
         ]
+        orders = self._order(lists, criterion)
         # Where a list fails, as by its length, each reply is graded alone and so costs only itself.
+        failed = [contest for contest, order in zip(contests, orders, strict=True) if isinstance(order, CallError)]
+        alone = iter(self.grade(failed, criterion))
         return [
-            self.grade([contest], criterion)[0] if isinstance(order, CallError) else _by_rank(order, shown)
-            for contest, order, shown in zip(contests, self._order(lists, criterion), places, strict=True)
+            next(alone) if isinstance(order, CallError) else _by_rank(order, shown)
+            for order, shown in zip(orders, places, strict=True)
         ]
 
     @abstractmethod

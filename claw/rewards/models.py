@@ -90,7 +90,7 @@ class LocalModel:
         call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
         (turn,) = self._policy.reply([call], sampling, BASE)
         if isinstance(turn, Failure):
-            raise CallError(f"{turn.detail} Lower reward.max_chars.", wait_s=None)
+            raise CallError(f"{turn.detail} Lower reward.max_chars.", final=True)
         return turn.reply
 
     def states(self, prompts: Sequence[Ids]) -> list[Tensor | None]:

@@ -1,6 +1,5 @@
 """How observations become messages, and replies become actions."""
 
-from copy import deepcopy
 from typing import Any
 
 from claw.config.checks import construct, locate
@@ -57,7 +56,7 @@ class RllmAgent(Agent):
             state.reward, state.done, state.info = step.reward, step.done, state.info | info
 
     def messages(self) -> list[Message]:
-        return deepcopy(self._inner.chat_completions)
+        return self._inner.chat_completions
 
     def act(self, reply: str) -> str:
         return pack_action(self._inner.update_from_model(reply).action)
@@ -73,7 +72,8 @@ class RllmAgent(Agent):
 def make_agent(config: EnvConfig) -> Agent:
     agent = construct(locate(config.agent), config.agent_args, "env.agent_args") if config.agent else Agent()
     if isinstance(agent, Agent):
-        agent.history_turns = config.history_turns
+        if config.history_turns is not None:
+            agent.history_turns = config.history_turns
         return agent
     if hasattr(agent, "update_from_env"):
         return RllmAgent(agent, config.max_turns)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard, TypeVar
 
@@ -42,7 +43,7 @@ class Game:
     def call(self, budgets: EnvConfig) -> Call:
         turns, now = self.episode.turns, self.agent.observations[-1]
         return Call(
-            self.agent.messages(),
+            deepcopy(self.agent.messages()),  # it may go on writing in its own list
             derive_seed(self.seed, len(turns)),
             now.prefill,
             now.choices,

@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from operator import index
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +13,7 @@ from claw.config.compose import compose
 from claw.config.mistakes import explained
 from claw.config.schema import EnvConfig
 from claw.errors import ClawError
+from claw.model.files import adapter_size
 from claw.records import Episode, Group
 from claw.rollouts.agent import make_agent
 from claw.rollouts.game import Game
@@ -28,6 +31,8 @@ class RolloutEngine:
             self._config = config = compose(settings)
         if not isinstance(config.env, EnvConfig):
             raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")
+        if adapter is not None:
+            config.model.lora_rank, config.model.lora_alpha = adapter_size(Path(adapter))
         self._busy = threading.Lock()
         with ExitStack() as stack:
             stage = Stage(config, stack)
@@ -39,19 +44,30 @@ class RolloutEngine:
             self._stack = stack.pop_all()
 
     def run(
-        self, tasks: Iterable[int | dict[str, Any]], mode: Literal["token", "step"] = "token", seed: int = 0
+        self,
+        tasks: Iterable[int | dict[str, Any]],
+        mode: Literal["token", "step"] = "token",
+        *,
+        seed: int = 0,
+        greedy: bool = False,
     ) -> list[Trajectory]:
         """One for each task, in their order. A task is a seed, or a dict for an environment that has `start`."""
         if mode not in ("token", "step"):
             raise ClawError(f"mode is 'token' or 'step', not {mode!r}.")
         config = self._config
         games = [
-            Game(Episode(number), task, derive_seed(config.seed, seed, number), make_agent(config.env))
+            Game(
+                Episode(number),
+                task if isinstance(task, dict) else index(task),
+                derive_seed(config.seed, seed, number),
+                make_agent(config.env),
+            )
             for number, task in enumerate(tasks)
         ]
+        sampling = replace(config.sampling, temperature=0) if greedy else config.sampling
         with self._busy:
             self._policy.engine.forget()
-            Player(config.env, self._envs, partial(self._policy.reply, sampling=config.sampling)).play(games)
+            Player(config.env, self._envs, partial(self._policy.reply, sampling=sampling)).play(games)
             self._scorer.score([Group([game.episode]) for game in games])
         return [trajectory_of(game, mode == "token", config.method.discount) for game in games]
 

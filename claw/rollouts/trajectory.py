@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from claw.learn.advantages import discounted_returns
-from claw.records import Message, Turn
+from claw.records import Failure, Ids, Message, Turn
 from claw.rollouts.game import Game
 
 
@@ -14,12 +14,7 @@ class Tokens:
     ids: list[int] = field(default_factory=list)
     mask: list[int] = field(default_factory=list)  # 1 where the model drew the id
     logprobs: list[float | None] = field(default_factory=list)  # None where it did not
-
-    def extend(self, turn: Turn) -> None:
-        read, completion = turn.prompt_ids[len(self.ids) :], turn.completion
-        self.ids += [*read, *completion.ids]
-        self.mask += [0] * len(read) + [1] * len(completion.ids)
-        self.logprobs += [None] * len(read) + list(completion.logprobs)
+    allowed: list[Ids | None] = field(default_factory=list)  # what it chose among, where that was not every token
 
 
 @dataclass
@@ -38,7 +33,7 @@ class Trajectory:
     ending: str  # done, out_of_turns, out_of_tokens, timed_out or failed
     success: bool
     reward: float | None  # None after a failure
-    failure: str | None
+    failure: Failure | None
     seconds: dict[str, float]  # model, env and total
     steps: list[Step]
     sequences: list[Tokens]
@@ -51,10 +46,16 @@ def trajectory_of(game: Game, merged: bool, discount: float) -> Trajectory:
         Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, turn.info)
         for turn, ahead in zip(episode.turns, returns, strict=True)
     ]
-    failure = f"{episode.failure.cause}: {episode.failure.detail}" if episode.failure else None
     sequences = sequences_of(episode.turns, merged)
     return Trajectory(
-        game.task, str(episode.ending), episode.success, episode.outcome, failure, game.seconds, steps, sequences
+        game.task,
+        str(episode.ending),
+        episode.success,
+        episode.outcome,
+        episode.failure,
+        game.seconds,
+        steps,
+        sequences,
     )
 
 
@@ -65,5 +66,13 @@ def sequences_of(turns: Sequence[Turn], merged: bool) -> list[Tokens]:
         continued = [one for one in branches if merged and turn.prompt_ids[: len(one.ids)] == tuple(one.ids)]
         if not continued:
             branches.append(Tokens())
-        (continued or branches)[-1].extend(turn)
+        _extend((continued or branches)[-1], turn)
     return branches
+
+
+def _extend(tokens: Tokens, turn: Turn) -> None:
+    read, drawn = turn.prompt_ids[len(tokens.ids) :], turn.completion
+    tokens.ids += [*read, *drawn.ids]
+    tokens.mask += [0] * len(read) + [1] * len(drawn.ids)
+    tokens.logprobs += [None] * len(read) + list(drawn.logprobs)
+    tokens.allowed += [None] * len(read) + list(drawn.allowed or [None] * len(drawn.ids))

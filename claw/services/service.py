@@ -64,15 +64,16 @@ class Service:
         self._http = httpx.Client(headers=self.headers, timeout=timeout_s, trust_env=False, limits=limits)
 
     def ready(self) -> Self:
-        started, ports = time.monotonic(), 0 if self._own and self._own.launch.port else MAX_REPLACEMENTS
+        started = time.monotonic()
+        tries_left = 0 if self._own and self._own.launch.port else MAX_REPLACEMENTS
         while problem := self._ailment():
             if not (self._own and self.process):
                 remedy = f"Start it, or leave {self._group}.url out and the run starts its own."
                 raise ClawError(self._say(f"does not answer ({problem}). {remedy}"))
             if not self.process.running():
-                if not (ports and "already in use" in self.process.last_words()):
+                if not (tries_left and "already in use" in self.process.last_words()):
                     raise LostError(self._say("exited while starting."))
-                ports -= 1  # its port was free when it was chosen, and another process has taken it since
+                tries_left -= 1  # its port was free when it was chosen, and another process has taken it since
                 self._start_again(self._own)
             if time.monotonic() > started + self._own.start_timeout_s:
                 raise ClawError(self._say(f"was not ready after {self._own.start_timeout_s:.0f} s."))
@@ -149,6 +150,8 @@ class Service:
     def _ailment(self) -> str | None:
         try:
             self._http.get(self.url + "/health", timeout=HEALTH_TIMEOUT_S).raise_for_status()
+            if self._own and self._http.get(self.url + "/v1/models", timeout=HEALTH_TIMEOUT_S).status_code == 401:
+                return "another run's server has its port"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             return first_line(error)
         return None

@@ -27,6 +27,9 @@ class Played(Source):
         `label` decides the samples. `evaluated` is the version under evaluation, and None in training.
         """
 
+    def split_digest(self) -> str | None:
+        return self.tasks.digest() if hasattr(self, "tasks") else None
+
     def collect(self, step: int) -> list[Group] | None:
         """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
         train = self._config.train

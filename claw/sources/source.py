@@ -12,6 +12,10 @@ class Source(ABC):
     stop_requested: Callable[[], bool] = staticmethod(lambda: False)  # the loop puts its own here
     _failure: Exception | None = None
 
+    def split_digest(self) -> str | None:
+        """It changes if other tasks are held out, as after an edit to their file."""
+        return None
+
     def resume(self, step: int) -> int:
         """Goes back to the end of `step`. Gives the version that was served then."""
         return step

@@ -4,6 +4,7 @@ A hash gives each observation a place on a line: the low end is for testing, the
 The cuts are set on a survey of the environment's tasks, so that a small environment gets its exact shares.
 """
 
+import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from claw.envs import Observation
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.seeds import SEED_LIMIT, derive_seed
+
+log = logging.getLogger(__name__)
 
 SURVEYED = 256  # distinct tasks that set the cuts
 PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
@@ -29,6 +32,7 @@ class Tasks:
     def __init__(self, starts: Callable[[Sequence[int]], list[Observation | Failure]], config: Config) -> None:
         self._starts, self._eval = starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
+        self.unstartable: Failure | None = None  # the first seed that failed
         share = self._eval.held_out_share
         survey = self._survey(max(SURVEYED, math.ceil(1.5 * self._eval.episodes / (share or 1))))
 
@@ -44,6 +48,10 @@ class Tasks:
         self._surveyed = {task.start.content for task in survey}
         if not self.evaluation:
             raise _none_found(self._eval.split)
+
+    def digest(self) -> str:
+        contents = [task.start.content for task in self.evaluation]
+        return f"{derive_seed(self._last_test, self._first_validation, contents):08x}"
 
     def split_of(self, observation: Observation) -> Split:
         place = _place(observation)
@@ -84,6 +92,14 @@ class Tasks:
                 raise ClawError(f"The environment did not start {batch} episodes in time. Raise env.timeout_s.")
             if len(failures) == batch:
                 raise ClawError(f"The environment could not start any of {batch} episodes: {failures[0].detail}")
+            if failures and not self.unstartable:
+                self.unstartable = failures[0]
+                log.warning(
+                    "%d of %d tasks did not start, and such are passed over. %s",
+                    len(failures),
+                    batch,
+                    failures[0].detail,
+                )
             yield from (
                 Task(seed, start) for seed, start in zip(seeds, starts, strict=True) if isinstance(start, Observation)
             )

@@ -82,7 +82,8 @@ class Display:
 
     def compare(self, first: Sequence[dict[str, Any]], last: Sequence[dict[str, Any]]) -> None:
         """Replays one evaluation task before and after training, one that improved if there is any."""
-        pairs = list(zip(first, last, strict=False))
+        if not (pairs := [pair for pair in zip(first, last, strict=False) if pair[0]["task"] == pair[1]["task"]]):
+            return
         before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
         changes = Counter(after["success"] - before["success"] for before, after in pairs)
         say(

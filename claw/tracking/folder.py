@@ -12,7 +12,7 @@ import filelock
 import yaml
 
 from claw.config.checks import flatten
-from claw.config.compose import from_plain, to_plain
+from claw.config.compose import SOURCES, from_plain, to_plain
 from claw.errors import ClawError
 from claw.tracking.checkpoints import Checkpoints
 from claw.tracking.files import read_rows, write_text
@@ -20,7 +20,7 @@ from claw.tracking.files import read_rows, write_text
 FORMAT_VERSION = 1
 
 # These say where a run goes, and how long and how fast. Any other key makes it a different run.
-NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port", "reward.*url")
+NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port")
 FREE_KEYS = (
     *NAMING_KEYS,
     *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
@@ -28,8 +28,17 @@ FREE_KEYS = (
     *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
     *("hardware.name", "hardware.device", "hardware.memory_gb", "hardware.learners", "hardware.cluster"),
     *("engine.replicas", "engine.tensor_parallel", "env.servers"),
-    *("env.host", "env.max_*_s", "env.group_wait_steps", "env.idle_s", "env.limits.*", "env.rules.*", "env.gate.*"),
-    *(f"reward.*{key}" for key in ("timeout_s", "retries", "parallel", "device", "batch_size", "in_process")),
+    *(f"reward.*{key}" for key in ("url", "timeout_s", "retries", "parallel", "device", "batch_size", "in_process")),
+)
+# In an environment, these would be options of its own.
+FREE_WHEN_SERVING = (
+    "env.host",
+    "env.max_*_s",
+    "env.group_wait_steps",
+    "env.idle_s",
+    "env.limits.*",
+    "env.rules.*",
+    "env.gate.*",
 )
 # A chat is there to be kept running, not to be repeated.
 FREE_IN_A_CHAT = (
@@ -43,9 +52,13 @@ FREE_IN_A_CHAT = (
 )
 
 
-def identity(config: dict[str, Any], free: tuple[str, ...] = FREE_KEYS) -> dict[str, Any]:
+def identity(config: dict[str, Any], more_free: tuple[str, ...] = ()) -> dict[str, Any]:
     """The settings that make a run the run that it is, by dotted key."""
-    return {key: value for key, value in flatten(config) if not any(fnmatch(key, pattern) for pattern in free)}
+    return without(config, FREE_KEYS + FREE_WHEN_SERVING * (config["env"]["name"] in SOURCES) + more_free)
+
+
+def without(config: dict[str, Any], patterns: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config) if not any(fnmatch(key, pattern) for pattern in patterns)}
 
 
 class RunFolder:
@@ -110,6 +123,13 @@ class RunFolder:
         finally:
             lock.release()
 
+    def refuse_other_tasks(self, split: str | None) -> None:
+        if self.checkpoints.steps() and self.summary().get("split", split) != split:
+            raise ClawError(
+                f"The tasks have changed since {self.path} began, so some that are now held out may have been trained "
+                "on. Put the task file or the environment back as it was, or start anew in another run_dir."
+            )
+
     def _refuse_another_run(self, config: dict[str, Any]) -> None:
         if not self.summary():
             ours = self.config_file, self.metrics_file, self.episodes_file, self.adapter, self.path / "model"
@@ -117,7 +137,7 @@ class RunFolder:
                 raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():
             return  # nothing was measured, so nothing can be lost
-        free = FREE_KEYS + FREE_IN_A_CHAT * (config["env"]["name"] == "chat")
+        free = FREE_IN_A_CHAT * (config["env"]["name"] == "chat")
         before, now = identity(self.config(), free), identity(config, free)
         if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
             now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run

@@ -10,6 +10,7 @@ from claw.records import Episode
 log = logging.getLogger(__name__)
 
 WINDOW = 5  # steps
+LEAST_LOST = 20  # episodes. Fewer in a row may be bad luck
 WORRYING_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 
 
@@ -54,10 +55,12 @@ def unscored(history: Sequence[dict[str, Any]]) -> bool:
     """Whether all of the last few steps' episodes were lost to failures."""
 
     def lost(row: dict[str, Any]) -> bool:
-        unjudged = "turns/skipped/judge_failed" in row and "rollout/verdict" not in row
-        return "rollout/episodes" in row and ("rollout/outcome" not in row or unjudged)
+        unjudged = 2 * row.get("turns/skipped/judge_failed", 0) > row["turns/received"] and not row["turns/trained"]
+        return "rollout/outcome" not in row or unjudged
 
-    return len(history) > WINDOW and all(map(lost, history[-WINDOW:]))
+    recent = [row for row in history[-WINDOW:] if "rollout/episodes" in row]
+    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= LEAST_LOST
+    return enough and all(map(lost, recent))
 
 
 class FirstFailures:

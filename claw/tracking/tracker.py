@@ -13,7 +13,6 @@ from typing import Any, Protocol
 from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of
-from claw.services.service import RESUMING
 from claw.tracking import measures
 from claw.tracking.checkpoints import best_step, scores_of
 from claw.tracking.console import Display, duration, say
@@ -36,9 +35,10 @@ class Saved(Protocol):
 
 class Tracker:
     def __init__(
-        self, folder: RunFolder, config: dict[str, Any], template: Template, hardware: dict[str, Any], started: float
+        self, folder: RunFolder, config: dict[str, Any], template: Template, facts: dict[str, Any], started: float
     ) -> None:
-        self.folder, self._config, self._template, self._hardware = folder, config, template, hardware
+        """`facts` go into the summary."""
+        self.folder, self._config, self._template, self._facts = folder, config, template, facts
         self._started = started
         self._timings: Metrics = {}
         self._warned: set[str] = set()
@@ -108,11 +108,14 @@ class Tracker:
         self._mirror.log(row, episodes)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
-        if unscored(self.history):
-            why = next(
-                (episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails."
-            )
-            raise ClawError(f"Nothing could be scored in {WINDOW} steps. {why}\nMend that. {RESUMING}")
+
+    def dead_end(self, groups: Sequence[Group]) -> ClawError | None:
+        """Why the run should not go on after this step."""
+        if not unscored(self.history):
+            return None
+        why = next((episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails.")
+        remedy = "Mend that, and give the same command. If a setting must change, give another run_dir."
+        return ClawError(f"Nothing could be scored in {WINDOW} steps. {why}\n{remedy}")
 
     def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
         checkpoints = self.folder.checkpoints
@@ -145,7 +148,7 @@ class Tracker:
             "step": self.history[-1]["step"] if self.history else None,
             "evaluation": {name: {"step": step, "success": scores[step]} for name, step in marks.items()},
             "wall_time_s": round(time.monotonic() - self._started, 1),
-            "hardware": self._hardware,
+            **self._facts,
             "versions": versions(),
         }
         self.folder.write_summary(summary)

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -39,8 +40,11 @@ def given_key() -> str:
     return (request.authorization and (request.authorization.token or request.authorization.password)) or ""
 
 
-def guard(app: Flask, own_keys: str | None = None) -> None:
-    """Without a key, only this machine may ask, and no web page on its behalf. Routes under `own_keys` check theirs."""
+def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:
+    """Without a key, only this machine may ask, and no web page on its behalf.
+
+    `own_key` gives whether the request is for a route with a key of its own, which it has then checked.
+    """
     key = api_key()
 
     @app.before_request
@@ -49,7 +53,7 @@ def guard(app: Flask, own_keys: str | None = None) -> None:
             abort(403, f"This server answers on loopback only. To reach it by another name, set {KEY_VARIABLE}.")
         if request.origin is not None and _parts(request.origin)[1] != request.host:
             abort(403, "Requests from other sites' pages are refused.")
-        unlocked = request.path in OPEN_ROUTES or (own_keys and request.path.startswith(own_keys))
+        unlocked = request.path in OPEN_ROUTES or own_key()
         if key and not unlocked and not hmac.compare_digest(given_key().encode(), key.encode()):
             # Basic makes a browser ask for it, as the password.
             challenge = WWWAuthenticate("basic", {"realm": "claw"})

@@ -1,6 +1,7 @@
 """A Flask app behind claw's guard and limits."""
 
 import threading
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -22,8 +23,10 @@ class Allowance:
         with self._lock:
             now = monotonic()
             self._left, self._at = min(self._per_s, self._left + (now - self._at) * self._per_s), now
-            self._left -= (granted := self._left >= 1)
-            return granted
+            if self._left < 1:
+                return False
+            self._left -= 1
+            return True
 
 
 class Places:
@@ -40,11 +43,11 @@ class Places:
         self._free.release()
 
 
-def guarded_app(name: str, limits: Limits, own_keys: str | None = None) -> Flask:
+def guarded_app(name: str, limits: Limits, own_key: Callable[[], bool] = lambda: False) -> Flask:
     """The guard comes first, so that a stranger's requests use up nobody's allowance."""
     app, allowance = Flask(name, static_folder=None), Allowance(limits.requests_per_s)
     app.config["MAX_CONTENT_LENGTH"] = limits.body_bytes
-    guard(app, own_keys)
+    guard(app, own_key)
 
     @app.before_request
     def pace() -> None:

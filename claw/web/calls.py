@@ -21,10 +21,10 @@ Answer = TypeVar("Answer")
 
 
 class CallError(Exception):
-    def __init__(self, problem: object, wait_s: float | None = 0.0) -> None:
-        """`wait_s` is the least wait before another attempt, and None where no other can succeed."""
+    def __init__(self, problem: object, final: bool = False, wait_s: float | None = None) -> None:
+        """After a `final` one, no other attempt can succeed. `wait_s` is the least wait, where waiting can help."""
         super().__init__(problem)
-        self.wait_s = wait_s
+        self.final, self.wait_s = final, wait_s
 
 
 def client_for(url: str, key_variable: str, timeout_s: float) -> httpx.Client:
@@ -39,12 +39,12 @@ def post(client: httpx.Client, route: str, body: Any, read: Callable[[Any], Answ
     try:
         response = client.post(route, json=body)
     except httpx.RequestError as error:
-        raise CallError(f"It did not answer ({first_line(error)}).") from error
+        raise CallError(f"It did not answer ({first_line(error)}).", wait_s=0) from error
     if response.is_success:
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             return read(response.json())
-    wait_s = _asked_wait_s(response) if response.status_code in PASSING else None
-    raise CallError(f"It answered {response.status_code}: {response.text.strip()[:200]}", wait_s)
+    problem = f"It answered {response.status_code}: {response.text.strip()[:200]}"
+    raise CallError(problem, final=response.status_code not in PASSING, wait_s=_asked_wait_s(response))
 
 
 def insist(attempt: Callable[[int], Answer], retries: int) -> Answer | CallError:
@@ -54,9 +54,10 @@ def insist(attempt: Callable[[int], Answer], retries: int) -> Answer | CallError
             return attempt(number)
         except CallError as error:
             failure = error
-        if failure.wait_s is None or number == retries:
+        if failure.final or number == retries:
             break
-        sleep(min(LONGEST_WAIT_S, max(failure.wait_s, FIRST_WAIT_S * 2**number * random.uniform(1, 1.25))))
+        if failure.wait_s is not None:
+            sleep(min(LONGEST_WAIT_S, max(failure.wait_s, FIRST_WAIT_S * 2**number * random.uniform(1, 1.25))))
     return failure
 
 

@@ -51,12 +51,18 @@ class Server:
         self._stopping.close()
 
     def _serve(self, channels: dict[int, Any]) -> None:
-        workers = self._workers
         while not self._closed.is_set():
             wasyncore.loop(timeout=0.1, use_poll=True, map=channels, count=1)
-            # waitress would start all its threads at once, and a sweep's servers then pass a shared machine's limit.
-            if (wanted := min(self._most_threads, workers.active_count + len(workers.queue))) > len(workers.threads):
+            self._grow()
+
+    def _grow(self) -> None:
+        """waitress would start all its threads at once, and a sweep's servers then pass a shared machine's limit."""
+        workers = self._workers
+        if (wanted := min(self._most_threads, workers.active_count + len(workers.queue))) > len(workers.threads):
+            try:
                 workers.set_thread_count(wanted)
+            except RuntimeError:  # the system gives no more, so requests queue for those that there are
+                workers.threads.discard(max(workers.threads))
 
     def _drain(self) -> None:
         """Gives the requests under way a few seconds."""

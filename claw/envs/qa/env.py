@@ -40,8 +40,8 @@ class QA(Environment):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
         elif self.tasks:
             self._rows = read_tasks(self.tasks, (self.question, self.answer), self.encoding)
-        if self._rows and self.check == "numeric":
-            _require_numbers(self.tasks, (self.question, self.answer), self.encoding)
+        if self._rows and self.check in CHECKS:
+            _check_answers(self.tasks, (self.question, self.answer), self.encoding, self.check == "numeric")
 
     def reset(self, seed: int) -> Observation:
         if self._gym:
@@ -73,10 +73,12 @@ class QA(Environment):
 
 
 @lru_cache(maxsize=4)
-def _require_numbers(file: str, columns: tuple[str, str], encoding: str | None) -> None:
+def _check_answers(file: str, columns: tuple[str, str], encoding: str | None, numeric: bool) -> None:
     """Once for a file, of which a server makes hundreds of environments."""
     for place, row in read_tasks(file, columns, encoding):
-        if any(as_number(answer) is None for answer in _answers(row[columns[1]])):
+        if isinstance(row[columns[1]], dict):
+            raise ClawError(f"{place}: the answer is an object. Give text or a list, or a function for env.check.")
+        if numeric and any(as_number(answer) is None for answer in _answers(row[columns[1]])):
             raise ClawError(f"{place}: {row[columns[1]]!r} is not a number. Mend it, or use env.check=auto.")
 
 

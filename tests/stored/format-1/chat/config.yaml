@@ -35,6 +35,7 @@ env:
   limits:
     body_bytes: 8388608
     requests: 64
+    requests_per_s: 2000
     keep_alive_s: 5.0
   rules:
     machine_text:
