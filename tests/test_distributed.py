@@ -105,7 +105,7 @@ def test_a_lost_rank_goes_back_to_a_checkpoint_which_one_process_then_resumes(ar
 
 
 @contextmanager
-def two_nodes(folder):
+def two_nodes(folder, monkeypatch):
     """Ray asks the clouds' metadata addresses unless its home has this file."""
     folder.mkdir()
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
@@ -113,6 +113,9 @@ def two_nodes(folder):
     with subprocess.Popen(
         [sys.executable, "-c", TWO_NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
     ) as cluster:
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(folder / ".ray" / "auth_token")}
+        for name, value in (PRIVATE | token).items():
+            monkeypatch.setenv(name, value)
         yield cluster, next(line.split()[1] for line in cluster.stdout if line.startswith("at "))
 
 
@@ -123,10 +126,7 @@ def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_r
 ):
     model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}", "model.context_tokens=512"
     spread = "hardware.learners=2", "engine.replicas=2", "env.servers=2", "train.max_lag=1", "train.lr=0.01", "steps=8"
-    with two_nodes(tmp_path / "home") as (cluster, address):
-        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(tmp_path / "home" / ".ray" / "auth_token")}
-        for name, value in (PRIVATE | token).items():
-            monkeypatch.setenv(name, value)
+    with two_nodes(tmp_path / "home", monkeypatch) as (cluster, address):
         settings = *arguments, *model, *spread, "hardware=ray", f"hardware.cluster={address}"
         with started("claw.run", *settings, *toys.waiting(2, tmp_path / "killed"), until=" 2/8") as (process, _, _):
             below = psutil.Process(cluster.pid).children(recursive=True)
@@ -143,6 +143,13 @@ def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_r
     metrics = RunFolder(tmp_path / "run").metrics()
     assert not any("failed" in key for row in metrics for key in row)
     assert all(row.get("train/logprob_gap", 0) < 1e-4 < row["train/grad_norm"] for row in metrics[1:])
+
+
+def test_a_server_on_a_cluster_does_not_outlive_a_killed_run(arguments, tmp_path, monkeypatch):
+    with two_nodes(tmp_path / "home", monkeypatch) as (cluster, address):
+        with started("claw.run", *arguments, f"hardware.cluster={address}", "steps=999", until="  1/999"):
+            server = descendant(cluster, "serve-env")
+        assert_gone([server])
 
 
 def test_a_local_cluster_is_started_and_a_server_gets_its_own_copy_of_a_folder(tmp_path):

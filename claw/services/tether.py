@@ -1,5 +1,6 @@
 """`python tether.py COMMAND...` runs a command until standard input closes, as it does however the parent dies."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 GRACE_S = 10
+PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 # Puts a process out of the reach of the terminal's Ctrl-C.
 APART: dict[str, Any] = {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
 
@@ -19,8 +21,14 @@ def kill_all(process: "subprocess.Popen[bytes]") -> None:
         os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
+def end_with_parent() -> None:
+    """In case the tether itself is killed, as Ray does to the children of an actor that ends."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def main(command: list[str]) -> int:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, **APART)
+    before = end_with_parent if sys.platform == "linux" else None
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=before, **APART)
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
