@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 
 from claw.config.checks import parse_arguments, typed
@@ -61,7 +62,7 @@ def check(arguments: list[str]) -> None:
     from claw.config.compose import compose
     from claw.config.mistakes import explained
 
-    with explained():
+    with explained(arguments):
         config = compose(arguments)
     from claw.check import check
 
@@ -115,9 +116,8 @@ def chat(arguments: list[str]) -> None:
 
 def _folder(arguments: list[str]) -> Path:
     if not arguments or not Path(arguments[0]).is_dir():
-        raise ClawError(
-            f"Give a run's folder first{f', not {arguments[0]}' if arguments else ''}. Runs are in runs/ by default."
-        )
+        missing = f"There is no folder {arguments[0]}. " if arguments else ""
+        raise ClawError(f"{missing}Give a run's folder first. Runs are in runs/ by default.")
     return Path(arguments[0])
 
 
@@ -141,6 +141,8 @@ def main() -> None:
         if name in ("-h", "--help"):
             print("claw trains language-model agents from what happened next.\n")
             print("\n\n".join(f"claw {command.__doc__}" for command in COMMANDS.values()))
+        elif name == "--version":
+            print("claw", metadata.version("claw-rl"))
         elif name not in COMMANDS:
             raise ClawError(f"There is no command '{name}'. Choose from: {', '.join(COMMANDS)}.")
         elif name != "run" and {"-h", "--help"} & set(arguments):

@@ -70,13 +70,25 @@ def launch(composed: DictConfig) -> float | None:
     return None
 
 
+def _with_full_config_path(argument: str) -> str:
+    """Hydra would look for it inside the package."""
+    option, _, folder = argument.partition("=")
+    return f"{option}={Path(folder).resolve()}" if option == "--config-path" else argument
+
+
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to claw
     register()
     Opening.opened.clear()
-    with as_command(), explained():
+    sys.argv[1:] = map(_with_full_config_path, sys.argv[1:])
+    with as_command(), explained(sys.argv):
         with Opening.needed, suppress(JobError):  # Hydra raises the first of them after the last job
-            launch()
+            try:
+                launch()
+            except KeyboardInterrupt:
+                for sweep, _ in Opening.opened:
+                    say(sweep.resuming())
+                raise
         for sweep, experiment in Opening.opened:
             from claw.sweeps.conclusion import conclude
 

@@ -63,7 +63,7 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
     with started("claw", "serve-env", "port=0", until="Serving") as (_, line, _):
         url = re.search(r"http://127\.0\.0\.1:\d+", line)[0]
         claw("run", *arguments, f"env.url={url}")
-        claw("run", f"--config-path={tmp_path / 'run'}", f"run_dir={tmp_path / 'again'}")
+        claw("run", "--config-path=run", f"run_dir={tmp_path / 'again'}")
         assert httpx.get(f"{url}/health").json()["active_environments"] == 0
     first, again = (tmp_path / name / "adapter" / "adapter_model.safetensors" for name in ("run", "again"))
     assert first.read_bytes() == again.read_bytes()
@@ -152,3 +152,8 @@ def test_an_engine_that_hangs_is_replaced_and_one_that_cannot_start_shows_its_la
     fake.chmod(0o755)
     with pytest.raises(SystemExit, match=r"(?s)vllm-0\.log.*No kernel for this card"):
         claw("run", *arguments, f"env.url={env_url}", "engine=vllm", f"engine.executable={fake}", "engine.timeout_s=1")
+
+
+def test_a_key_is_suggested_from_the_groups_that_were_chosen(claw):
+    with pytest.raises(SystemExit, match=r"Did you mean env\.candidates\?"):
+        claw("run", "env=chat", "env.candidate=4")

@@ -115,6 +115,7 @@ def test_a_busy_folder_a_strangers_and_a_newer_format_are_refused(train, open_lo
         train()
     for name, text, words in [
         ("metrics.jsonl", "mine", "does not belong"),
+        ("summary.json", json.dumps({"mine": 1}), "does not belong"),
         ("summary.json", json.dumps({"format_version": 2}), "Upgrade"),
     ]:
         (tmp_path / name).write_text(text)

@@ -1,7 +1,7 @@
 """Hydra's errors, reworded for someone who mistyped a command."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -16,18 +16,20 @@ from claw.errors import ClawError, first_line
 EXTRAS = ("joblib", "submitit", "optuna", "ray")  # that bring a launcher or a sweeper of that name
 OPEN_TABLES = (".arguments", ".weights", ".options", "_args", ".generator")
 QUOTING = r"""A value with punctuation goes in quotes twice: key="\"it's a=b, c\""."""
+CHOICE = re.compile(r"(method|env|reward|hardware|engine|model|experiment)=\w+")
 TRUNCATION = ("sampling.top_k", "sampling.top_p", "sampling.min_p")
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(arguments: Sequence[str] = ()) -> Iterator[None]:
+    """The groups that `arguments` choose decide which keys are suggested."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
-        raise _reworded(error) from error
+        raise _reworded(error, list(filter(CHOICE.fullmatch, arguments))) from error
 
 
-def _reworded(error: Exception) -> ClawError:
+def _reworded(error: Exception, choices: list[str]) -> ClawError:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         if extra := next((name for name in EXTRAS if group.startswith("hydra/") and option.startswith(name)), None):
@@ -39,10 +41,10 @@ def _reworded(error: Exception) -> ClawError:
             return ClawError(f"{unknown[1]} is not offered: the learner must see the whole distribution. Leave it out.")
         if unknown[1].rpartition(".")[0].endswith(OPEN_TABLES):
             return ClawError(f"{unknown[1]} is a key of your own. Write +{unknown[1]}=VALUE.")
-        return unknown_key(unknown[1], _known_keys())
+        return unknown_key(unknown[1], _known_keys(choices))
     cause = error.__cause__ or error
     if isinstance(cause, OmegaConfBaseException):
-        return explain(cause, _known_keys())
+        return explain(cause, _known_keys(choices))
     if isinstance(error, OverrideParseException):
         return ClawError(f"Cannot read {error.override}. Arguments look like key=value. {QUOTING}")
     if str(error).startswith("Ambiguous value"):
@@ -50,6 +52,9 @@ def _reworded(error: Exception) -> ClawError:
     return ClawError(f"{first_line(error).rstrip('.')}. --help has examples.")
 
 
-def _known_keys() -> list[str]:
-    values = cast(Any, OmegaConf.to_container(compose_raw()))
+def _known_keys(choices: list[str]) -> list[str]:
+    try:
+        values = cast(Any, OmegaConf.to_container(compose_raw(choices)))
+    except HydraException:  # a choice is mistaken too
+        return []
     return [*values, *(key for key, _ in flatten(values))]

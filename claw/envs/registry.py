@@ -41,7 +41,9 @@ class Registry:
         kind, fixed = self.kinds[name], self._options.get(name, {})
         for key in kind.local_options:
             if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
-                raise ClawError(f"A request may not choose {key}. Start the server with options.{name}.{key}=VALUE.")
+                raise ClawError(
+                    f"A request may not choose {key}. Give null, or just what the server has as options.{name}.{key}."
+                )
         chosen = {key: value for key, value in options.items() if key not in kind.local_options}
         return construct(kind, {**fixed, **chosen}, "env_config")
 

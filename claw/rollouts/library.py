@@ -27,7 +27,7 @@ from claw.sources.stage import Stage
 class RolloutEngine:
     def __init__(self, *settings: str, adapter: str | Path | None = None) -> None:
         """`settings` are those of the command line. `adapter` is a run's adapter/ folder."""
-        with explained():
+        with explained(settings):
             self._config = config = compose(settings)
         if not isinstance(config.env, EnvConfig):
             raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")

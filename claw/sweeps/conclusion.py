@@ -5,6 +5,7 @@ from claw.report import experiments, tables
 from claw.report.write import write_report
 from claw.sweeps.sweep import Sweep
 from claw.tracking.console import say, show_table
+from claw.tracking.folder import FREE_KEYS, without
 from claw.tracking.mirror import WandbMirror
 
 
@@ -17,6 +18,9 @@ def conclude(sweep: Sweep, experiment: str | None) -> None:
         shown += [experiments.against_record(experiment, arms)] if experiment else []
         for table in shown:
             show_table(table.title, table.columns, table.rows)
+        changed = without(dict.fromkeys(sweep.changed_keys()), (*FREE_KEYS, "experiment", "seed"))
+        if experiment and changed:
+            say(f"The command set {', '.join(changed)}, so this may not be the experiment that is on record.")
         contents = {table.title: (table.columns, table.rows) for table in [*shown, tables.per_run(arms)] if table.rows}
         mirror = WandbMirror(sweep.path, arms[0].runs[0].config["wandb"] | {"name": "comparison"}, {}, "comparison")
         mirror.log_comparison(contents, sweep.path / "report.png")
@@ -24,7 +28,4 @@ def conclude(sweep: Sweep, experiment: str | None) -> None:
         say(f"Report: {sweep.path / 'report.html'}")
     if failed:
         listed = "".join(f"\n  {name}: {error}" for name, error in failed.items())
-        raise ClawError(
-            f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n"
-            f"The same command with hydra.sweep.dir={sweep.path} runs only what is unfinished."
-        )
+        raise ClawError(f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n{sweep.resuming()}")

@@ -54,6 +54,12 @@ class Sweep:
         name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
         return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
 
+    def changed_keys(self) -> list[str]:
+        return [one.lstrip("+~").partition("=")[0] for one in json.loads(self._record.read_text())["arguments"]]
+
+    def resuming(self) -> str:
+        return f"The same command with hydra.sweep.dir={self.path} runs only what is unfinished."
+
     def note(self, name: str, error: str | None) -> None:
         write_text(self._outcomes / name, error or "")
 

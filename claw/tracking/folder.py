@@ -18,6 +18,18 @@ from claw.tracking.checkpoints import Checkpoints
 from claw.tracking.files import read_rows, write_text
 
 FORMAT_VERSION = 1
+# What a run would replace.
+WRITTEN = (
+    "config.yaml",
+    "metrics.jsonl",
+    "episodes.jsonl",
+    "summary.json",
+    "report.*",
+    "curves.csv",
+    "adapter",
+    "model",
+    "published",
+)
 
 # These say where a run goes, and how long and how fast. Any other key makes it a different run.
 NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port")
@@ -83,7 +95,9 @@ class RunFolder:
             summary = dict(json.loads(self.summary_file.read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError):
             return {}
-        if summary.get("format_version", 0) > FORMAT_VERSION:
+        if not isinstance(summary.get("format_version"), int):  # it is somebody else's file
+            return {}
+        if summary["format_version"] > FORMAT_VERSION:
             raise ClawError(f"{self.path} has format {summary['format_version']}, from a newer claw. Upgrade claw.")
         return summary
 
@@ -131,10 +145,12 @@ class RunFolder:
             )
 
     def _refuse_another_run(self, config: dict[str, Any]) -> None:
-        if not self.summary():
-            ours = self.config_file, self.metrics_file, self.episodes_file, self.adapter, self.path / "model"
-            if not self.checkpoints.steps() and (foreign := [path for path in ours if path.exists()]):
-                raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
+        if (
+            not self.summary()
+            and not self.checkpoints.steps()
+            and (foreign := [path for name in WRITTEN for path in self.path.glob(name)])
+        ):
+            raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():
             return  # nothing was measured, so nothing can be lost
         free = FREE_IN_A_CHAT * (config["env"]["name"] == "chat")

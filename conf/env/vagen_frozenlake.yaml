@@ -11,6 +11,7 @@ env:
   size: 4
   p: 0.8
   is_slippery: false
+  desc: null
   goal_reward: 10.0
   render_mode: text
   prompt_format: free_think
