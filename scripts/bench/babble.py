@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from bench.workloads import WORKLOADS, reward
+from bench.workloads import WORKLOADS, reward, words
 from claw.envs import Environment, Observation, Transition
+
+words(1, "")  # loads the tokenizer now, and not in each of the server's threads at once
 
 
 @dataclass
