@@ -80,9 +80,8 @@ def _replay(source: Rollouts, played: dict[int, Episode]) -> dict[int, tuple[lis
     seen: dict[int, tuple[list[str], list[object]]] = {seat: ([], []) for seat in played}
     for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
         turns = {seat: one.turns[number] for seat, one in played.items() if number < len(one.turns)}
-        for seat, step in source.envs.step(
-            {seat: turn.info["llm_raw_response"] for seat, turn in turns.items()}
-        ).items():
+        replies = {seat: turn.info["llm_raw_response"] for seat, turn in turns.items()}
+        for seat, step in source.envs.step(replies).items():
             if isinstance(step, Transition):
                 seen[seat][0].append(step.observation.text)
                 seen[seat][1].append(step.reward)
@@ -93,9 +92,8 @@ def _replay(source: Rollouts, played: dict[int, Episode]) -> dict[int, tuple[lis
 
 def _starts(tasks: Tasks) -> Finding:
     failure = tasks.unstartable
-    return Finding(
-        "Starts", not failure, f"some seeds fail. {failure.detail}" if failure else "every task that was tried"
-    )
+    words = f"some seeds fail. {failure.detail}" if failure else "every task that was tried"
+    return Finding("Starts", not failure, words)
 
 
 def _overlap(tasks: Tasks, config: Config) -> Finding:
