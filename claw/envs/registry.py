@@ -42,7 +42,7 @@ class Registry:
         for key in kind.local_options:
             if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
                 raise ClawError(
-                    f"A request may not choose {key}. Give null, or just what the server has as options.{name}.{key}."
+                    f"A request may not choose {key}. Give null, or start the server with options.{name}.{key}=VALUE."
                 )
         chosen = {key: value for key, value in options.items() if key not in kind.local_options}
         return construct(kind, {**fixed, **chosen}, "env_config")
