@@ -2,6 +2,7 @@
 
 import csv
 import re
+import signal
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 import yaml
 
 import offline_wandb
-from claw.config.compose import CONF, register
+from claw.config.compose import CONF, compose, register, to_plain
 from claw.sweeps import slots
 from claw.sweeps.sweep import Opening, Sweep
 from claw.tracking.folder import RunFolder
@@ -21,9 +22,9 @@ def sweep(arguments, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     common = [one for one in arguments if not one.startswith(("run_dir", "hardware.threads", "wandb"))]
 
-    def start(*more):
+    def start(*more, how=subprocess.run):
         command = [sys.executable, "-m", "claw.run", "-m", *common, f"hydra.sweep.dir={tmp_path / 'sweep'}", *more]
-        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=tmp_path)
+        return how(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=tmp_path)
 
     return start
 
@@ -56,6 +57,29 @@ def test_nine_jobs_with_one_crash_and_one_resume(sweep, tmp_path, monkeypatch):
         assert [row["_step"] for row in offline_wandb.history(job)] == [0, 1, 2, 3]
         assert (job / "report.html").exists()
     assert any(key.startswith("Differences") for key in offline_wandb.history(folder)[-1])
+
+
+@pytest.mark.slow
+def test_more_seeds_train_only_what_is_new(sweep, tmp_path):
+    assert sweep("seed=0", "wandb.mode=disabled").returncode == 0
+    wider = sweep("seed=0,1", "wandb.mode=disabled")
+    assert re.findall(r"(\S+): (started|finished already)", wider.stdout) == [
+        ("job", "finished already"),
+        ("seed=1", "started"),
+    ]
+    assert len((tmp_path / "sweep" / "report.csv").read_text().splitlines()) == 3
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_saves_its_job_and_says_how_to_go_on(sweep, tmp_path):
+    with sweep("seed=0,1", "steps=10000", "wandb.mode=disabled", how=subprocess.Popen) as running:
+        next(line for line in running.stdout if line.startswith("seed=0: step"))
+        running.send_signal(signal.SIGINT)
+        rest = running.stdout.read()
+    assert running.returncode == 130
+    assert f"hydra.sweep.dir={tmp_path / 'sweep'} runs only what is unfinished" in rest
+    assert RunFolder(tmp_path / "sweep" / "seed=0").summary()["status"] == "interrupted"
+    assert not (tmp_path / "sweep" / "seed=1").exists()
 
 
 @pytest.mark.slow
@@ -109,6 +133,24 @@ def test_jobs_are_named_by_what_differs(tmp_path):
     slashed, plain = sweep.name_of(["model.path=a/b"]), sweep.name_of(["model.path=a_b"])
     assert "/" not in slashed
     assert slashed != plain
+
+
+@pytest.mark.parametrize(
+    ("swept", "job", "found"),
+    [
+        (["seed=0,1", "method=rl,opd"], ["seed=0", "method=rl"], "earlier"),
+        (["seed=0,1", "method=rl", "steps=9"], ["seed=0", "method=rl", "steps=9"], "earlier"),
+        (["seed=0,1", "method=rl,opd"], ["seed=1", "method=rl"], None),
+        (["seed=0,1", "method=rl,opd"], ["seed=0", "method=opd"], None),
+        (["method=rl", "steps=8,9"], ["method=rl", "steps=9"], None),
+    ],
+)
+def test_a_job_is_found_under_the_name_that_another_sweep_gave_it(tmp_path, swept, job, found):
+    (tmp_path / "earlier").mkdir()
+    RunFolder(tmp_path / "earlier").write_config(to_plain(compose(["hardware=cpu", "method=rl"])))
+    sweep = Sweep(tmp_path)
+    sweep.begin(swept)
+    assert sweep.earlier_name(job, to_plain(compose(["hardware=cpu", *job]))) == found
 
 
 def test_side_by_side_jobs_get_different_gpus(tmp_path, monkeypatch):

@@ -31,10 +31,11 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
     if not sweep.path.is_dir():
         raise ClawError(f"This node cannot see {sweep.path}. Put hydra.sweep.dir on a disk that all nodes share.")
     name = sweep.name_of(hydra.overrides.task)
-    folder = RunFolder(sweep.path / name)
-    sweep.note(name, "It did not finish.")
     try:
         config = checked(composed)
+        name = sweep.earlier_name(hydra.overrides.task, to_plain(config)) or name
+        folder = RunFolder(sweep.path / name)
+        sweep.note(name, "It did not finish.")
         config.run_dir = str(folder.path)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,13 +11,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from claw.config.checks import flatten
 from claw.config.gpus import visible_gpus
 from claw.errors import ClawError
 from claw.seeds import derive_seed
 from claw.services.cluster import connected
 from claw.tracking.console import say
 from claw.tracking.files import remove, write_text
-from claw.tracking.folder import FORMAT_VERSION
+from claw.tracking.folder import FORMAT_VERSION, RunFolder, identity
 
 NAME_LIMIT = 120
 PLUGIN_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -49,13 +50,28 @@ class Sweep:
 
     def name_of(self, overrides: Sequence[str]) -> str:
         """What sets a job apart: the settings that were not given to the whole sweep."""
-        common = set(map(_bare, json.loads(self._record.read_text())["arguments"]))
-        wanted = ",".join(one.lstrip("+") for one in overrides if _bare(one) not in common) or "job"
+        wanted = ",".join(one.lstrip("+") for one in self._swept(overrides)) or "job"
         name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
         return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
 
+    def earlier_name(self, overrides: Sequence[str], config: dict[str, Any]) -> str | None:
+        """Where a narrower or wider sweep, whose names differ, has put this same job."""
+        swept = [f"{_key(one)}." for one in self._swept(overrides)]
+
+        def marks(settings: dict[str, Any]) -> dict[str, Any]:  # a swept key counts, even one that a resume may change
+            return identity(settings) | {k: v for k, v in flatten(settings) if f"{k}.".startswith(tuple(swept))}
+
+        own = self.name_of(overrides)
+        taken = {path.name for path in self._outcomes.iterdir()}
+        names = {path.parent.name for path in self.path.glob("*/config.yaml")} - taken
+        for name in sorted(names, key=lambda name: (name != own, name)):
+            with suppress(ClawError):
+                if marks(RunFolder(self.path / name).config()) == marks(config):
+                    return name
+        return None
+
     def changed_keys(self) -> list[str]:
-        return [one.lstrip("+~").partition("=")[0] for one in json.loads(self._record.read_text())["arguments"]]
+        return [_key(one) for one in json.loads(self._record.read_text())["arguments"]]
 
     def resuming(self) -> str:
         return f"The same command with hydra.sweep.dir={self.path} runs only what is unfinished."
@@ -66,6 +82,14 @@ class Sweep:
     def outcomes(self) -> dict[str, str]:
         """Each job of this invocation, with its error or an empty text."""
         return {path.name: path.read_text(encoding="utf-8") for path in sorted(self._outcomes.iterdir())}
+
+    def _swept(self, overrides: Sequence[str]) -> list[str]:
+        common = set(map(_bare, json.loads(self._record.read_text())["arguments"]))
+        return [one for one in overrides if _bare(one) not in common]
+
+
+def _key(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
 
 
 def _bare(override: str) -> Any:
@@ -94,7 +118,7 @@ class Opening(Callback):
                 config.hydra.sweep.dir = str(sweep.path.absolute())
                 if config.hardware.device != "cpu" and config.hardware.learners == 0:
                     config.hydra.launcher.ray.remote.setdefault("num_gpus", 1)
-        given = {override.lstrip("+").partition("=")[0] for override in config.hydra.overrides.hydra}
+        given = set(map(_key, config.hydra.overrides.hydra))
         for part in ("sweeper", "launcher"):
             plugin = config.hydra[part]
             for key, value in PLUGIN_DEFAULTS.get(plugin._target_.rpartition(".")[2], {}).items():
