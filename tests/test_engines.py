@@ -138,6 +138,17 @@ def test_whole_weights_would_meet_a_stale_cache_without_its_reset(rig, monkeypat
         test_a_new_version_does_not_use_the_old_ones_cache(rig)
 
 
+def test_only_the_run_can_command_its_vllm(rig):
+    if not hasattr(rig.engine, "_replicas"):
+        pytest.skip("the embedded engine has no server")
+    service = rig.engine._replicas[0].service
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        for route in ("/pause", "/collective_rpc", "/tokenize", "/invocations", "/v1/load_lora_adapter"):
+            assert httpx.post(service.url + route, json={}, headers=headers).status_code == 401
+    assert httpx.post(service.url + "/tokenize", json={"prompt": "a"}, headers=service.headers).status_code == 200
+    assert [httpx.get(service.url + route).status_code for route in ("/health", "/metrics")] == [200, 200]
+
+
 def test_choices_that_share_tokens_or_contain_each_other(rig):
     choices = ("left", "left or right", "left or up", "down")
     turns = rig.policy.reply(

@@ -15,6 +15,7 @@ from claw.services.child import Child, listen
 # In a command and its environment, these are filled in by the machine that starts it.
 HOST, PORT, PYTHON = "<host>", "<port>", "<python>"
 CLAW = PYTHON, "-m", "claw"
+PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Launch:
     port: int = 0
     port_key: str = "its port"
     if_missing: str = ""  # the remedy, where the program is not installed
+    imports: str = ""  # a folder of this package, from which the program can import
 
 
 class Process(Protocol):
@@ -65,6 +67,9 @@ class LocalProcess:
         if (found := shutil.which(program, path=search)) is None:
             raise ClawError(f"Cannot find '{program}'. {launch.if_missing}")
         variables = {name: fill(value) for name, value in {"PATH": search, **launch.environment, **environment}.items()}
+        if launch.imports:
+            folders = [str(PACKAGE / launch.imports), os.environ.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         self._child = Child([found, *arguments], logs / f"{launch.name}.log", variables)
 
     def running(self) -> bool:

@@ -30,6 +30,7 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
         "gpu-memory-utilization": settings.gpu_memory_share or CPU_MEMORY_SHARE,
         "generation-config": "vllm",
         "logprobs-mode": "processed_logprobs",
+        "middleware": "claw_guard.Guard",
     }
     flags = ["--enable-prefix-caching"]
     environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
@@ -59,4 +60,5 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
         port=settings.port and settings.port + number,
         port_key="engine.port",
         if_missing=IF_MISSING,
+        imports="policy/vllm/inside",
     )
