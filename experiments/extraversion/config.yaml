@@ -32,4 +32,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: "0"
+      seed: 0,1,2
