@@ -14,6 +14,7 @@ from claw.tracking.folder import RunFolder
 from processes import assert_gone, descendant, started
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_leaves_nothing_behind(arguments, tmp_path):
     with started("claw.run", *arguments, "steps=999", "checkpoint.every=999", until="  2/999") as (
         process,

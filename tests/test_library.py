@@ -127,6 +127,7 @@ class Climber:
         return self.state
 
 
+@pytest.mark.slow
 def test_an_agent_and_an_environment_written_for_rllm(arguments):
     classes = "env.env_class=test_library.Climb", "env.agent=test_library.Climber", "+env.env_args.scale=10"
     with RolloutEngine(*arguments, "env=rllm", *classes, "sampling.max_tokens=2") as rollouts:

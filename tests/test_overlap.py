@@ -33,6 +33,7 @@ def ahead(open_loop):
     return start
 
 
+@pytest.mark.slow
 def test_no_trained_turn_is_older_than_the_bound_and_the_lag_is_logged(train):
     folder = RunFolder(train("train.max_lag=2", "steps=8"))
     lags = [

@@ -212,6 +212,7 @@ def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
         assert "of the run's 100000" in page.inner_text("#count")
 
 
+@pytest.mark.slow
 def test_eval_repeats_the_runs_own_scores(train, claw, said):
     folder = RunFolder(train("eval.episodes=22", "train.lr=0.05"))
     for checkpoint, row in (("base", folder.metrics()[0]), ("final", folder.metrics()[-1])):

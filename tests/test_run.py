@@ -157,6 +157,7 @@ def test_a_resume_mends_the_adapter_and_fills_in_newer_keys(train):
     assert weights(train()) == before
 
 
+@pytest.mark.slow
 def test_a_whole_model_trains_resumes_and_is_a_plain_model(train, claw, env_url, tmp_path, said):
     full = "model.tuning=full", "method.kl_weight=0.1"
     straight = train(*full, "steps=3", f"run_dir={tmp_path / 'straight'}")

@@ -32,6 +32,7 @@ def test_without_an_account_it_logs_offline_and_a_resume_repeats_no_step(train, 
     assert all("I move" in table["data"][0][-1] for table in tables)
 
 
+@pytest.mark.slow
 def test_logged_in_but_unreachable_falls_back_to_offline(train, said, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     monkeypatch.setattr("claw.tracking.mirror.INIT_TIMEOUT_S", 8)
