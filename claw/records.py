@@ -83,6 +83,7 @@ class Episode:
     outcome: float | None = None  # None until scored, and for good after a failure
     failure: Failure | None = None
     measures: Metrics = field(default_factory=dict)  # logged by name, and not trained on
+    row: dict[str, Any] | None = None  # the task as its file has it
 
     def fail(self, failure: Failure) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""

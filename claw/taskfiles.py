@@ -38,6 +38,15 @@ def read_tasks(file: str, columns: Sequence[str] = (), encoding: str | None = No
     return _read(path, tuple(columns), encoding, path.stat().st_mtime_ns)
 
 
+def seeds_of_test_rows(test_rows: Sequence[Row]) -> range:
+    """Training never draws a negative seed."""
+    return range(-len(test_rows), 0)
+
+
+def row_for(seed: int, rows: Sequence[Row], test_rows: Sequence[Row]) -> Row:
+    return test_rows[seed] if seed in seeds_of_test_rows(test_rows) else rows[seed % len(rows)]
+
+
 @lru_cache(maxsize=4)
 def _read(path: Path, columns: tuple[str, ...], encoding: str | None, _changed: int) -> list[Row]:
     data = path.read_bytes()

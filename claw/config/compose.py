@@ -111,6 +111,8 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
         own = {key: value for key, value in env.items() if key not in PLAYING}
         shadowed = own.pop("options") if isinstance(own.get("options"), dict) else {}  # named like a key of claw's
         config.env.options = own | shadowed
+    if config.eval.episodes is None and not env.get("test_tasks"):
+        config.eval.episodes = schema.USUAL_EVAL_EPISODES
     method = config.method
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")

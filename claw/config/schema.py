@@ -6,6 +6,8 @@ from typing import Any
 
 from omegaconf import MISSING
 
+USUAL_EVAL_EPISODES = 64
+
 
 def number(default: Any, **bounds: float) -> Any:
     """A field that must be `at_least`, `above`, `at_most` or `below` something."""
@@ -194,7 +196,7 @@ class TrainConfig:
 @dataclass
 class EvalConfig:
     every: int = number(10, at_least=1)
-    episodes: int = number(64, at_least=1)
+    episodes: int | None = number(None, at_least=1)  # None is all of a test file, and else USUAL_EVAL_EPISODES
     episodes_per_task: int = number(1, at_least=1)
     temperature: float = number(0.0, at_least=0)
     split: Split = Split.test

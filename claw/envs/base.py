@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from claw.records import Tool
+from claw.records import Message, Tool
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Observation:
     tools: Sequence[Tool] = ()  # that the reply may call
     data: Any = None  # any JSON, for an agent that reads more than the text
     images: dict[str, list[bytes]] = field(default_factory=dict)  # PNG files, by their placeholder in the text
+    history: Sequence[Message] = ()  # messages that stand before the text, at an episode's start
+    row: dict[str, Any] | None = None  # the task as its file has it, for a reward. The policy never sees this
 
     @property
     def content(self) -> str:
@@ -49,6 +51,10 @@ class Environment(ABC):
     def start(self, task: dict[str, Any]) -> Observation:
         """In place of `reset`, for a task that the caller brings."""
         raise TypeError(f"{type(self).__name__} takes seeds for tasks. Give it a start(task) method, or give integers.")
+
+    def test_seeds(self) -> Sequence[int]:
+        """The seeds of a test set of its own. With none, a share of all its tasks is held out."""
+        return ()
 
     def final_reward(self) -> float:
         """A bonus on top of the steps' rewards, asked for when the episode is over."""

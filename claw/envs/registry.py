@@ -1,6 +1,6 @@
 """The environments that a server offers. A request chooses among them, and never names code to import."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -56,12 +56,14 @@ def find_class(target: str) -> type[Environment]:
     return found
 
 
-def check(target: str, options: Mapping[str, Any], seeded: bool = True) -> None:
-    """Starts one episode, so that bad options fail before any model loads."""
+def check(target: str, options: Mapping[str, Any], seeded: bool = True) -> Sequence[int]:
+    """Starts one episode, so that bad options fail before any model loads. Gives the seeds of its test set."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
             start = env.reset(0) if seeded else Observation("")
         except ValueError as error:
             raise ClawError(f"{type(env).__name__} cannot start an episode: {error}") from error
+        test_seeds = env.test_seeds()
     if not isinstance(start, Observation):
         raise ClawError(f"{type(env).__name__}.reset must give a claw.envs.Observation, not a {type(start).__name__}.")
+    return test_seeds

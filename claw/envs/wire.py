@@ -7,6 +7,7 @@ from claw.envs.base import Observation, Transition
 
 # What claw adds to an observation, and the value at which each is left out.
 EXTRAS = {"choices": (), "prefill": "", "key": None, "board": "", "role": "user", "tools": (), "data": None}
+EXTRAS |= {"history": (), "row": None}
 IMAGES, IMAGE = "multi_modal_data", "__pil_image__"
 
 

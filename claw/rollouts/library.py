@@ -36,7 +36,8 @@ class RolloutEngine:
         self._busy = threading.Lock()
         with ExitStack() as stack:
             stage = Stage(config, stack)
-            self._envs, self._policy, self._scorer = open_envs(stage, seeded=False), stage.policy, stage.scorer
+            self._envs, _ = open_envs(stage, seeded=False)
+            self._policy, self._scorer = stage.policy, stage.scorer
             if adapter is not None:
                 stage.network.load_weights(Path(adapter))
             stage.publisher.publish(0)

@@ -71,6 +71,7 @@ class Player:
                     "The environment gave two different tasks for one seed, so none can be held out. "
                     "In reset, draw only from a generator of its own, such as random.Random(seed)."
                 )
+            game.episode.row = starts[seat].row
             if game.survives(prompt):
                 with game.trusting_the_agent():
                     game.agent.begin(prompt, starts[seat])

@@ -17,19 +17,20 @@ from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
 
 
-def open_envs(stage: Stage, seeded: bool = True) -> RemoteEnvs:
+def open_envs(stage: Stage, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[int]]:
+    """The environments, and the seeds of their own test set."""
     env = stage.config.env
     make_agent(env)  # a mistaken one is found before any model loads
-    if env.url is None:
-        registry.check(env._target_, env.options, seeded)
-    return stage.stack.enter_context(closing(RemoteEnvs(env, stage.placement)))
+    is_here = env.url is None or env.options.get("test_tasks")
+    test_seeds = registry.check(env._target_, env.options, seeded) if is_here else ()
+    return stage.stack.enter_context(closing(RemoteEnvs(env, stage.placement))), test_seeds
 
 
 class Rollouts(Played):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self.envs = open_envs(stage)
-        self.tasks = Tasks(self.envs.starts, stage.config)
+        self.envs, test_seeds = open_envs(stage)
+        self.tasks = Tasks(self.envs.starts, stage.config, test_seeds)
         self._policy, self._scorer = stage.policy, stage.scorer
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:

@@ -2,6 +2,7 @@
 
 A hash gives each observation a place on a line: the low end is for testing, the high end for validation.
 The cuts are set on a survey of the environment's tasks, so that a small environment gets its exact shares.
+A test set that the environment brings takes the place of the low end.
 """
 
 import logging
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from claw.config.schema import Config, Split
+from claw.config.schema import USUAL_EVAL_EPISODES, Config, Split
 from claw.envs import Observation
 from claw.errors import ClawError
 from claw.records import Failure
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 SURVEYED = 256  # distinct tasks that set the cuts
 PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
 
+Starts = Callable[[Sequence[int]], list[Observation | Failure]]  # how the tasks of these seeds begin
+
 
 class Task(NamedTuple):
     seed: int
@@ -29,22 +32,26 @@ class Task(NamedTuple):
 
 
 class Tasks:
-    def __init__(self, starts: Callable[[Sequence[int]], list[Observation | Failure]], config: Config) -> None:
+    def __init__(self, starts: Starts, config: Config, test_seeds: Sequence[int] = ()) -> None:
         self._starts, self._eval = starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
         self.unstartable: Failure | None = None  # the first seed that failed
-        share = self._eval.held_out_share
-        survey = self._survey(max(SURVEYED, math.ceil(1.5 * self._eval.episodes / (share or 1))))
+        test_set = self._start_all(test_seeds)
+        self._test_contents = {task.start.content for task in test_set}
+        share, episodes = self._eval.held_out_share, self._eval.episodes or USUAL_EVAL_EPISODES
+        survey = self._survey(max(SURVEYED, math.ceil(1.5 * episodes / (share or 1))))
 
         places = sorted(_place(task.start) for task in survey[:SURVEYED])
         held_out = round(share * len(places))
-        self._last_test = places[held_out - 1] if held_out else -1
+        self._last_test = places[held_out - 1] if held_out and not test_set else -1
         # Validation tasks are set apart only in a run that evaluates on them.
         self._first_validation = places[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
 
         # The same distinct tasks in every run, whatever its seed.
-        self.evaluation = [task for task in survey if self.split_of(task.start) is self._eval.split]
-        del self.evaluation[self._eval.episodes :]
+        if test_set and self._eval.split is Split.test:
+            self.evaluation = test_set[: self._eval.episodes]
+        else:
+            self.evaluation = [task for task in survey if self.split_of(task.start) is self._eval.split][:episodes]
         self._surveyed = {task.start.content for task in survey}
         if not self.evaluation:
             raise _none_found(self._eval.split)
@@ -55,7 +62,7 @@ class Tasks:
 
     def split_of(self, observation: Observation) -> Split:
         place = _place(observation)
-        if place <= self._last_test:
+        if place <= self._last_test or observation.content in self._test_contents:
             return Split.test
         return Split.validation if place >= self._first_validation else Split.train
 
@@ -70,6 +77,14 @@ class Tasks:
         if len(chosen := list(islice(allowed, self._per_step))) < self._per_step:
             raise _none_found(Split.train)
         return chosen
+
+    def _start_all(self, seeds: Sequence[int]) -> list[Task]:
+        tasks = []
+        for number, (seed, start) in enumerate(zip(seeds, self._starts(seeds) if seeds else [], strict=True), 1):
+            if isinstance(start, Failure):
+                raise ClawError(f"Test task {number} does not start. Mend it or remove it. {start.detail}")
+            tasks.append(Task(seed, start))
+        return tasks
 
     def _survey(self, wanted: int) -> list[Task]:
         found: dict[str, Task] = {}

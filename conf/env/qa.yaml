@@ -6,6 +6,7 @@ _target_: claw.envs.qa.QA
 name: qa
 
 tasks: ???  # a CSV, TSV, JSON, JSONL or Parquet file, or reasoning_gym:NAME
+test_tasks: null
 question: question  # the columns
 answer: answer
 encoding: null

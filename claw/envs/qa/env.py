@@ -2,26 +2,24 @@
 
 import json
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from omegaconf import MISSING
-
 from claw.config.checks import locate
-from claw.envs.base import Environment, Observation, Transition
+from claw.envs.base import Observation, Transition
+from claw.envs.from_file import FileEnvironment
 from claw.envs.qa import gym
 from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
 from claw.errors import ClawError
-from claw.taskfiles import read_tasks
+from claw.taskfiles import Row, read_tasks
 
 
 @dataclass
-class QA(Environment):
-    tasks: str | None = MISSING  # a file, or reasoning_gym:NAME. None takes only tasks that are handed in
-    question: str = "question"
-    answer: str = "answer"
-    encoding: str | None = None
+class QA(FileEnvironment):
+    """`tasks` is a file, or reasoning_gym:NAME."""
+
     generator: dict[str, Any] = field(default_factory=dict)  # reasoning-gym's settings for that task
     check: str = "auto"  # or module.function, which takes the reply and the answer, and gives 0 to 1
     hint: str | None = "The answer is {answer}."
@@ -29,26 +27,33 @@ class QA(Environment):
     prefill: str = ""
     choices: list[str] = field(default_factory=list)
 
-    local_options = ("tasks", "check", "generator")
+    local_options = ("tasks", "test_tasks", "check", "generator")
 
     def __post_init__(self) -> None:
         if self.check not in CHECKS and "." not in self.check:
             raise ValueError(f"check is one of {', '.join(CHECKS)}, or module.function, and not '{self.check}'.")
         self._check = CHECKS.get(self.check) or locate(self.check)
-        self._rows, self._gym = [], None
+        self._gym = None
         if self.tasks and self.tasks.startswith(gym.PREFIX):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
-        elif self.tasks:
-            self._rows = read_tasks(self.tasks, (self.question, self.answer), self.encoding)
-        if self._rows and self.check in CHECKS:
-            _check_answers(self.tasks, (self.question, self.answer), self.encoding, self.check == "numeric")
+            if self.test_tasks:
+                raise ValueError("reasoning-gym scores only its own tasks. Leave env.test_tasks out.")
+        else:
+            super().__post_init__()
+
+    def read(self, file: str) -> Sequence[Row]:
+        if self.check in CHECKS:
+            _check_answers(file, (self.question, self.answer), self.encoding, self.check == "numeric")
+        return read_tasks(file, (self.question, self.answer), self.encoding)
 
     def reset(self, seed: int) -> Observation:
-        if self._gym:
-            return self._pose(self._gym.task(seed))
-        if not self._rows:
-            raise ValueError("it has no tasks. Set env.tasks to a file.")
-        return self._pose(self._rows[seed % len(self._rows)].values)
+        return self._pose(self._gym.task(seed)) if self._gym else super().reset(seed)
+
+    def test_seeds(self) -> Sequence[int]:
+        return () if self._gym else super().test_seeds()
+
+    def reference_reply(self) -> str | None:
+        return None if self._task[self.answer] is None else _answers(self._task[self.answer])[0]
 
     def start(self, task: dict[str, Any]) -> Observation:
         if self._gym:
@@ -58,7 +63,8 @@ class QA(Environment):
     def _pose(self, task: dict[str, Any]) -> Observation:
         self._task, question = task, _text(task[self.question])
         # A question that is in the file twice, in other case or spacing, must fall on one side of the split.
-        return Observation(question, tuple(self.choices), self.prefill, key=" ".join(question.casefold().split()))
+        key = " ".join(question.casefold().split())
+        return Observation(question, tuple(self.choices), self.prefill, key=key, row=None if self._gym else task)
 
     def step(self, reply: str) -> Transition:
         answers = _answers(self._task[self.answer])
