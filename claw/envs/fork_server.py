@@ -1,0 +1,67 @@
+"""The far side of `workers`: a process that imports a module once, and forks a worker for each request."""
+
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+
+def serve(module: str, descriptor: str) -> NoReturn:
+    """Each worker leads a process group, so that whatever it starts ends with it."""
+    importlib.import_module(module)
+    caller = socket.socket(fileno=int(descriptor))
+    workers: set[int] = set()
+
+    def bury(*_: object) -> None:
+        with suppress(ChildProcessError):
+            while ended := os.waitpid(-1, os.WNOHANG)[0]:
+                workers.discard(ended)
+                _kill_group(ended)
+
+    signal.signal(signal.SIGCHLD, bury)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its caller, and must then end the workers
+    with suppress(ConnectionError):
+        while sent := socket.recv_fds(caller, 1, 1)[1]:
+            os.set_inheritable(sent[0], False)
+            if not (worker := os.fork()):
+                caller.close()
+                _work(Connection(sent[0]))
+            workers.add(worker)
+            os.close(sent[0])
+    for worker in list(workers):
+        _kill_group(worker)
+    os._exit(0)
+
+
+def _work(caller: Connection) -> NoReturn:
+    os.setpgid(0, 0)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        caller.send(os.getpid())
+        while True:
+            folder, function, arguments = caller.recv()
+            outcome: tuple[Exception | None, Any]
+            try:
+                os.chdir(folder)
+                outcome = None, function(*arguments)
+            except Exception as error:
+                outcome = error, None
+            sys.stdout.flush()  # a worker is killed, and would take what it printed with it
+            caller.send(outcome)
+    except (EOFError, ConnectionError):
+        pass
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
