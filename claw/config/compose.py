@@ -1,5 +1,6 @@
 """Hydra's side: where conf/ is, which schemas it knows, and from its result to a checked Config."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
@@ -37,6 +38,7 @@ def register() -> None:
 @cache
 def _register_once() -> None:
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
+    OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
     store.store("schema", schema.Config)
