@@ -15,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from claw.config.checks import quote_template
 from claw.config.compose import CONF, checked, register
 from claw.config.mistakes import explained
 from claw.config.schema import Config
@@ -80,7 +81,7 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to claw
     register()
     Opening.opened.clear()
-    sys.argv[1:] = map(_with_full_config_path, sys.argv[1:])
+    sys.argv[1:] = map(quote_template, map(_with_full_config_path, sys.argv[1:]))
     with as_command(), explained(sys.argv):
         with Opening.needed, suppress(JobError):  # Hydra raises the first of them after the last job
             try:

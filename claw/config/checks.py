@@ -12,6 +12,7 @@ from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
@@ -21,6 +22,7 @@ from claw.errors import ClawError, first_line
 Settings = TypeVar("Settings")
 
 YES_OR_NO, QUOTED = re.compile(r"(?i)(?<![^\[,])\s*(yes|no|on|off)\s*(?![^\],])"), r"'\1'"
+TEMPLATE = re.compile(r"(\+*env\.(?:prompt|hint))=(?!['\"]|\$\{)(.*\{.*)", re.DOTALL)
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 
 
@@ -53,8 +55,16 @@ def parse_arguments(arguments: list[str]) -> dict[str, Any]:
         raise ClawError(f"Cannot read the settings: {first_line(error)}.") from error
 
 
+def quote_template(argument: str) -> str:
+    """The shell has taken the quotes off, and to Hydra braces are an object."""
+    found = TEMPLATE.fullmatch(argument)
+    return f"{found[1]}={QuotedString(found[2], Quote.single).with_quotes()}" if found else argument
+
+
 def _quote_words(argument: str) -> str:
     """To YAML these are true and false, and to `claw run` they are words."""
+    if found := TEMPLATE.fullmatch(argument):
+        return f"{found[1]}={json.dumps(found[2], ensure_ascii=False)}"
     key, _, value = argument.partition("=")
     listed = value.startswith("[") and not {"'", '"'} & set(value)
     return f"{key}={YES_OR_NO.sub(QUOTED, value)}" if listed or YES_OR_NO.fullmatch(value) else argument

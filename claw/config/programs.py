@@ -14,6 +14,10 @@ class ProgramsConfig:
     name: str = MISSING
     command: str | None = None  # None waits for programs that you start yourself
     tasks: str | None = None  # None leaves the choice of tasks to them
+    test_tasks: str | None = None
+    split: str | None = None
+    test_split: str | None = None  # of test_tasks, or else of tasks
+    question: str | None = None  # the column that makes two rows one task
     encoding: str | None = None
     host: str = "127.0.0.1"
     port: int | None = number(None, at_least=0, at_most=65535)  # None is any with a command, and else AgentJet's

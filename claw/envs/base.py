@@ -56,6 +56,10 @@ class Environment(ABC):
         """The seeds of a test set of its own. With none, a share of all its tasks is held out."""
         return ()
 
+    def why_no_rewards(self) -> str | None:
+        """The cause and its remedy, if these tasks leave all scoring to another reward."""
+        return None
+
     def final_reward(self) -> float:
         """A bonus on top of the steps' rewards, asked for when the episode is over."""
         return 0.0

@@ -8,26 +8,46 @@ from typing import Any
 from omegaconf import MISSING
 
 from claw.envs.base import Environment, Observation
-from claw.taskfiles import Row, row_for, seeds_of_test_rows
+from claw.records import as_read
+from claw.taskfiles import Row, cache, row_for, seeds_of_test_rows
+from claw.taskfiles.columns import listed
+from claw.taskfiles.questions import ANSWER, QUESTION, Questions
+from claw.taskfiles.reading import read_rows
+from claw.taskfiles.splits import Split, splits_of
+from claw.taskfiles.values import folded
 
 
 @dataclass
 class FileEnvironment(Environment):
-    """A subclass says how a file is read, and how an episode starts from one of its rows."""
+    """A subclass says which columns hold references, which rows it refuses, and how an episode goes on from `pose`."""
 
     tasks: str | None = MISSING  # None takes only tasks that are handed in
-    question: str = "question"
-    answer: str = "answer"
+    question: str = QUESTION
+    answer: str | None = ANSWER  # None uses no answers, even if the file has them
     encoding: str | None = None
     test_tasks: str | None = field(default=None, kw_only=True)
+    split: str | None = field(default=None, kw_only=True)
+    test_split: str | None = field(default=None, kw_only=True)  # of test_tasks, or else of tasks
+    prompt: str | None = field(default=None, kw_only=True)  # such as "{passage}\n{question}"
 
     def __post_init__(self) -> None:
-        self.rows = self.read(self.tasks) if self.tasks else ()
-        self.test_rows = self.read(self.test_tasks) if self.test_tasks else ()
+        self._questions = Questions(self.question, self.answer, self.references(), self.prompt)
+        if not self._questions.shown:
+            raise ValueError("prompt names no column, so all tasks would be alike. Put one in braces: {question}.")
+        split, test_split = splits_of(self.split, self.test_split)
+        test_file = self.test_tasks or (self.test_split and self.tasks)
+        self.rows, self._systems_differ = self._read(self.tasks, split) if self.tasks else ((), True)
+        self.test_rows = self._read(test_file, test_split, warn=False)[0] if test_file else ()
 
-    @abstractmethod
-    def read(self, file: str) -> Sequence[Row]:
-        """The file's checked rows. A server makes hundreds of environments, so this must be cached."""
+    def references(self) -> tuple[str, ...]:
+        """The columns that may hold a task's reference. Every row has each under this name, as None if it is blank.
+
+        A row with none of them is refused, unless the file has no such column.
+        """
+        return (self.answer,) if self.answer else ()
+
+    def check_row(self, row: Row) -> None:
+        """Raises a ClawError that names `row.place`. It is called once a row, however many environments are made."""
 
     @abstractmethod
     def start(self, task: dict[str, Any]) -> Observation: ...
@@ -36,6 +56,15 @@ class FileEnvironment(Environment):
     def reference_reply(self) -> str | None:
         """The present task's reference, written as a reply. None where it has none."""
 
+    def pose(self, task: dict[str, Any], **more: Any) -> Observation:
+        """The task's first observation, with `more` of its fields. Its `row` has the `references`."""
+        messages, row = self._questions.read(Row("The task", task))
+        # A question that is there twice, in other case or spacing, must fall on one side of the split.
+        telling = [message for message in messages if self._systems_differ or message["role"] != "system"]
+        key = folded(" ".join(map(as_read, telling)))
+        *history, last = messages
+        return Observation(last["content"], role=last["role"], history=history or (), key=key, row=row, **more)
+
     def reset(self, seed: int) -> Observation:
         if not self.rows:
             raise ValueError("it has no tasks. Set env.tasks to a file.")
@@ -43,3 +72,24 @@ class FileEnvironment(Environment):
 
     def test_seeds(self) -> Sequence[int]:
         return seeds_of_test_rows(self.test_rows)
+
+    def why_no_rewards(self) -> str | None:
+        references = self.references()
+        for place, values in (*self.rows[:1], *self.test_rows[:1]):
+            if all(values[name] is None for name in references):
+                others = listed({name: value for name, value in values.items() if name not in references})
+                return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
+        return None
+
+    def _read(self, file: str, split: Split, warn: bool = True) -> tuple[Sequence[Row], bool]:
+        """The checked rows, and whether a system message is part of their questions or the same for all."""
+
+        def read() -> tuple[Sequence[Row], bool]:
+            rows, systems = self._questions.check(read_rows(file, self._questions.columns(), self.encoding, split))
+            for row in rows:
+                self.check_row(row)
+            if warn:
+                self._questions.warn_of_unused(file, rows)
+            return rows, len(systems) > 1
+
+        return cache.once(file, (type(self), repr(self), split), read)

@@ -56,13 +56,15 @@ def find_class(target: str) -> type[Environment]:
     return found
 
 
-def check(target: str, options: Mapping[str, Any], seeded: bool = True) -> Sequence[int]:
+def check(target: str, options: Mapping[str, Any], seeded: bool = True, must_pay: bool = False) -> Sequence[int]:
     """Starts one episode, so that bad options fail before any model loads. Gives the seeds of its test set."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
             start = env.reset(0) if seeded else Observation("")
         except ValueError as error:
             raise ClawError(f"{type(env).__name__} cannot start an episode: {error}") from error
+        if must_pay and (why := env.why_no_rewards()):
+            raise ClawError(f"reward=env has nothing to score by. {why}, or use reward=function or a judge.")
         test_seeds = env.test_seeds()
     if not isinstance(start, Observation):
         raise ClawError(f"{type(env).__name__}.reset must give a claw.envs.Observation, not a {type(start).__name__}.")

@@ -68,7 +68,7 @@ class Desk:
         def offered() -> Session | None:
             for round_ in self.rounds if len(self._live) < self._config.env.parallel else ():
                 if not round_.full() and (seat := round_.offer(evaluation)):
-                    session = Session(round_, seat, Episode(seat.number), idle_s)
+                    session = Session(round_, seat, Episode(seat.number, row=seat.task), idle_s)
                     self._live[session.id] = session
                     return session
             return None

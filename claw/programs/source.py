@@ -1,6 +1,5 @@
 """Serves the policy to agent programs, and hands the loop the episodes that they end."""
 
-import json
 import logging
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,18 +8,17 @@ from functools import partial
 from flask import Flask
 
 from claw.endpoint.routes import Endpoint
-from claw.envs import Observation
 from claw.errors import ClawError
 from claw.programs.command import Command
 from claw.programs.desk import Desk
 from claw.programs.rounds import Handout, Intake, Round, Seat
 from claw.programs.routes import add_episode_routes, admit_call, watch_calls
-from claw.records import Failure, Group
+from claw.programs.tasks import TaskFiles
+from claw.records import Group
 from claw.seeds import derive_seed
 from claw.sources.played import Played
 from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
-from claw.taskfiles import read_tasks
 from claw.web.access import check_address
 from claw.web.server import Server
 
@@ -28,7 +26,6 @@ log = logging.getLogger(__name__)
 
 AGENTJET_PORT = 10086
 MAX_FIRST_FAILURES = 12
-NAMING = ("id", "task_id")  # two tasks that differ in these alone are one task
 
 
 class Programs(Played):
@@ -39,11 +36,13 @@ class Programs(Played):
             raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
         if stage.config.train.max_lag and not env.tasks:
             raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.group_wait_steps.")
+        if (env.test_tasks or env.test_split) and not env.tasks:
+            raise ClawError("A test set needs env.tasks too. Programs with their own tasks hold out their own.")
         check_address(env.host, "env.host")
         self._command = Command(env) if env.command is not None else None
-        self._rows = read_tasks(env.tasks, encoding=env.encoding) if env.tasks else []
-        if self._rows:
-            self.tasks = Tasks(self._starts, stage.config)
+        self._files = files = TaskFiles(env, env.tasks) if env.tasks else None
+        if files:
+            self.tasks = Tasks(lambda seeds: list(map(files.start, seeds)), stage.config, files.test_seeds)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
         self.server = keep(closing(Server(env.host, port, "env.port")))
         self._desk, self._intake = Desk(stage.config, f"{self.server.url}/v1"), Intake(stage.config)
@@ -62,13 +61,13 @@ class Programs(Played):
 
     def collect(self, step: int) -> list[Group] | None:
         self._step = step - 1
-        if self._rows:
+        if self._files:
             return super().collect(step)
         self._intake.step = step
         return self._scored(self._desk.take(self._intake.groups)) if self._hold(self._intake) else None
 
     def evaluate(self, version: int) -> list[Group]:
-        return super().evaluate(version) if self._rows else self._scored(self._desk.take(self._intake.evaluations))
+        return super().evaluate(version) if self._files else self._scored(self._desk.take(self._intake.evaluations))
 
     def _create_app(self, stage: Stage) -> Flask:
         env, desk = self._config.env, self._desk
@@ -78,19 +77,13 @@ class Programs(Played):
         add_episode_routes(app, desk, env.timeout_s, lambda: self._step)
         return app
 
-    def _starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
-        rows = (self._rows[seed % len(self._rows)].values for seed in seeds)
-        contents = ({key: value for key, value in row.items() if key.lower() not in NAMING} or row for row in rows)
-        return [Observation(json.dumps(content, sort_keys=True)) for content in contents]
-
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
+        assert self._files
         seats = []
         for group, task in enumerate(tasks):
-            number = task.seed % len(self._rows)
+            row, number = self._files.task(task.seed), self._files.number(task.seed)
             seeds = (derive_seed(self._config.seed, label, group, place) for place in range(size))
-            seats += [
-                Seat(self._rows[number].values, seed, evaluated is not None, evaluated, number, group) for seed in seeds
-            ]
+            seats += [Seat(row, seed, evaluated is not None, evaluated, number, group) for seed in seeds]
         handout = Handout(seats, self._config.env.retries)
         return self._scored(handout.groups()) if self._hold(handout) else None
 

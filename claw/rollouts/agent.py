@@ -28,8 +28,12 @@ class Agent:
         return self.observations if self.history_turns is None else self.observations[-1 - self.history_turns :]
 
     def messages(self) -> list[Message]:
-        messages: list[Message] = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
-        *earlier, now = self.shown()
+        *earlier, now = shown = self.shown()
+        opening = self.observations[0].history
+        own = [message for message in opening[:1] if message["role"] == "system"]
+        messages: list[Message] = own or [{"role": "system", "content": self.system_prompt}] * bool(self.system_prompt)
+        if shown[0] is self.observations[0]:
+            messages = [*messages, *opening[len(own) :]]
         for seen, reply in zip(earlier, self.replies[len(self.replies) - len(earlier) :], strict=True):
             messages += [{"role": seen.role, "content": seen.text}, {"role": "assistant", "content": reply}]
         return [*messages, {"role": now.role, "content": now.text}]

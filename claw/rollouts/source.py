@@ -5,9 +5,11 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
+from claw.config.checks import locate
 from claw.envs import registry
 from claw.envs.client import RemoteEnvs
 from claw.records import Episode, Group
+from claw.rewards.env import EnvScorer
 from claw.rollouts.agent import make_agent
 from claw.rollouts.game import Game
 from claw.rollouts.player import Player
@@ -21,8 +23,9 @@ def open_envs(stage: Stage, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[i
     """The environments, and the seeds of their own test set."""
     env = stage.config.env
     make_agent(env)  # a mistaken one is found before any model loads
-    is_here = env.url is None or env.options.get("test_tasks")
-    test_seeds = registry.check(env._target_, env.options, seeded) if is_here else ()
+    is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
+    must_pay = seeded and locate(stage.config.reward["_target_"]) is EnvScorer
+    test_seeds = registry.check(env._target_, env.options, seeded, must_pay) if is_here else ()
     return stage.stack.enter_context(closing(RemoteEnvs(env, stage.placement))), test_seeds
 
 

@@ -1,7 +1,9 @@
 """What a run shows: a live display on a terminal, plain lines elsewhere."""
 
+import io
 import logging
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -41,6 +43,8 @@ class _Handler(logging.Handler):
 
 
 def show_logs() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a question may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("claw")
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(logging.INFO)

@@ -5,10 +5,13 @@ defaults:
 _target_: claw.envs.qa.QA
 name: qa
 
-tasks: ???  # a CSV, TSV, JSON, JSONL or Parquet file, or reasoning_gym:NAME
+tasks: ???  # a file, a data set's folder or name, or reasoning_gym:NAME
 test_tasks: null
+split: null  # where there are several
+test_split: null
 question: question  # the columns
 answer: answer
+prompt: null  # such as "{passage}\n{question}"
 encoding: null
 generator: {}
 check: auto  # or exact, numeric, math, module.function

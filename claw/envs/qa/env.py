@@ -1,10 +1,8 @@
 """One question, one reply, and a check."""
 
 import json
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from claw.config.checks import locate
@@ -13,7 +11,9 @@ from claw.envs.from_file import FileEnvironment
 from claw.envs.qa import gym
 from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
 from claw.errors import ClawError
-from claw.taskfiles import Row, read_tasks
+from claw.taskfiles import Row
+from claw.taskfiles.messages import as_messages, is_conversation
+from claw.taskfiles.values import as_text, folded
 
 
 @dataclass
@@ -36,65 +36,57 @@ class QA(FileEnvironment):
         self._gym = None
         if self.tasks and self.tasks.startswith(gym.PREFIX):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
-            if self.test_tasks:
-                raise ValueError("reasoning-gym scores only its own tasks. Leave env.test_tasks out.")
+            if self.test_tasks or self.test_split or self.split or self.prompt:
+                raise ValueError("reasoning-gym poses its own tasks. Leave out env.prompt, test files and splits.")
         else:
             super().__post_init__()
 
-    def read(self, file: str) -> Sequence[Row]:
-        if self.check in CHECKS:
-            _check_answers(file, (self.question, self.answer), self.encoding, self.check == "numeric")
-        return read_tasks(file, (self.question, self.answer), self.encoding)
+    def check_row(self, row: Row) -> None:
+        given = row.values[self.answer] if self.answer and self.check in CHECKS else None
+        if isinstance(given, dict):
+            remedy = f"Reach inside it with env.answer={self.answer}.NAME, or give a function for env.check."
+            raise ClawError(f"{row.place}: the answer is an object. {remedy}")
+        if self.check == "numeric" and any(as_number(answer) is None for answer in _answers(given)):
+            raise ClawError(f"{row.place}: {given!r} is not a number. Mend it, or use env.check=auto.")
 
     def reset(self, seed: int) -> Observation:
-        return self._pose(self._gym.task(seed)) if self._gym else super().reset(seed)
+        if not self._gym:
+            return super().reset(seed)
+        self._task = self._gym.task(seed)
+        self._references, question = _answers(self._task["answer"]), as_text(self._task["question"])
+        return Observation(question, tuple(self.choices), self.prefill, key=folded(question))
 
     def test_seeds(self) -> Sequence[int]:
         return () if self._gym else super().test_seeds()
 
+    def why_no_rewards(self) -> str | None:
+        return None if self._gym else super().why_no_rewards()
+
     def reference_reply(self) -> str | None:
-        return None if self._task[self.answer] is None else _answers(self._task[self.answer])[0]
+        return self._references[0] if self._references else None
 
     def start(self, task: dict[str, Any]) -> Observation:
         if self._gym:
             raise TypeError("reasoning-gym's scorers trust their tasks, so those can only be chosen by seed.")
-        return self._pose(task)
-
-    def _pose(self, task: dict[str, Any]) -> Observation:
-        self._task, question = task, _text(task[self.question])
-        # A question that is in the file twice, in other case or spacing, must fall on one side of the split.
-        key = " ".join(question.casefold().split())
-        return Observation(question, tuple(self.choices), self.prefill, key=key, row=None if self._gym else task)
+        start = self.pose(task, choices=tuple(self.choices), prefill=self.prefill)
+        self._references = _answers(start.row[self.answer] if start.row and self.answer else None)
+        return start
 
     def step(self, reply: str) -> Transition:
-        answers = _answers(self._task[self.answer])
+        answers = self._references
         reply = reply if marked(reply) else reply.removeprefix(self.prefill.rstrip(" "))
         if self._gym and self.check == "auto":
-            score = self._gym.score(final_answer(reply, answers[0]), self._task)
+            score = self._gym.score(final_answer(reply, answers[0] if answers else ""), self._task)
+        elif answers or self._gym:
+            score = max(float(self._check(reply, answer)) for answer in answers or ["null"])
         else:
-            score = max(float(self._check(reply, answer)) for answer in answers)
-        known = self._task[self.answer] is not None
-        info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and known else {}
+            return Transition(Observation(""), 0.0, True)  # neither right nor wrong: another reward scores it
+        info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and answers else {}
         return Transition(Observation("Right." if score >= 1 else "Wrong."), score, True, score >= 1, info)
 
 
-@lru_cache(maxsize=4)
-def _check_answers(file: str, columns: tuple[str, str], encoding: str | None, numeric: bool) -> None:
-    """Once for a file, of which a server makes hundreds of environments."""
-    for place, row in read_tasks(file, columns, encoding):
-        if isinstance(row[columns[1]], dict):
-            raise ClawError(f"{place}: the answer is an object. Give text or a list, or a function for env.check.")
-        if numeric and any(as_number(answer) is None for answer in _answers(row[columns[1]])):
-            raise ClawError(f"{place}: {row[columns[1]]!r} is not a number. Mend it, or use env.check=auto.")
-
-
 def _answers(given: Any) -> list[str]:
-    """Any one of a list is right."""
-    return [_text(one) for one in (given if isinstance(given, list) else [given])]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).replace("\N{NO-BREAK SPACE}", " ").strip()
-    whole = isinstance(value, float) and value.is_integer()  # a column with a gap turns 4 into 4.0
-    return json.dumps(int(value) if whole else value, ensure_ascii=False)
+    """Any one of a list is right. Of messages, the last is."""
+    if is_conversation(given):
+        return [as_messages(given, "The answer")[-1]["content"]]
+    return [] if given is None else [as_text(one) for one in (given if isinstance(given, list) else [given])]

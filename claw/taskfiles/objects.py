@@ -1,0 +1,56 @@
+"""JSON and JSONL."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from claw.errors import ClawError
+from claw.taskfiles.columns import Columns, has
+from claw.taskfiles.rows import Row
+from claw.taskfiles.splits import Split
+
+
+def read_json(text: str, path: Path, columns: Columns, split: Split, may_wrap: bool) -> Iterator[Row]:
+    """One list, an object that holds lists of objects, or objects one after another."""
+    rows, source = list(_documents(text, path)), str(path)
+    whole: Any = rows[0].values if len(rows) == 1 else None
+    if may_wrap and (lists := _splits(whole, columns)):
+        name = split.among(lists, path)
+        whole, source = lists[name], source if len(lists) == 1 else f"{path}, {name}"
+    else:
+        split.expect_none(path)
+    if isinstance(whole, list):
+        rows = [Row(f"{source}, item {number}", item) for number, item in enumerate(whole, 1)]
+    for row in rows:
+        if not isinstance(row.values, dict):
+            raise ClawError(f'{row.place} is not an object. Write each task as {{"name": value, ...}}.')
+        yield row
+
+
+def _documents(text: str, path: Path) -> Iterator[Row]:
+    # Or each line would have its own copy of the keys.
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: {sys.intern(key): value for key, value in pairs})
+    start, line = 0, 1
+    while (begin := json.decoder.WHITESPACE.match(text, start).end()) < len(text):  # type: ignore[attr-defined]
+        line += text.count("\n", start, begin)
+        try:
+            document, start = decoder.raw_decode(text, begin)
+        except (ValueError, RecursionError) as error:
+            place, cause = getattr(error, "lineno", line), getattr(error, "msg", "it is too deep or too long")
+            raise ClawError(f"{path}, line {place} is not JSON: {cause}.") from error
+        yield Row(f"{path}, line {line}", document)
+        line += text.count("\n", begin, start)
+
+
+def _splits(whole: Any, columns: Columns) -> dict[str, list[Any]]:
+    """An object's lists of objects. None if it is itself a task, whose lists are messages or the like."""
+    if not isinstance(whole, dict):
+        return {}
+    lists = {name: one for name, one in whole.items() if one and isinstance(one, list) and isinstance(one[0], dict)}
+
+    def is_task(values: dict[str, Any]) -> bool:
+        return any(all(has(list(values), column) for column in header) for header in columns.headers)
+
+    return {} if is_task(whole) and not any(is_task(one[0]) for one in lists.values()) else lists
