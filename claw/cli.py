@@ -96,12 +96,12 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER]
+    """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER] [dtype=float32|bfloat16|float16]
     Merge a checkpoint into its base model, for transformers and vLLM to load."""
     folder, settings = _folder(arguments), typed(ExportConfig, parse_arguments(arguments[1:]))
     from claw import trained
 
-    trained.export(folder, settings.checkpoint, settings.to)
+    trained.export(folder, settings)
 
 
 def chat(arguments: list[str]) -> None:

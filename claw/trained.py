@@ -12,18 +12,18 @@ from urllib.parse import urlsplit
 
 import torch
 from omegaconf import OmegaConf
-from peft import PeftModel
 
 from claw.build import open_source
 from claw.config.checks import flatten, unknown_key
-from claw.config.commands import EvaluationConfig
+from claw.config.commands import EvaluationConfig, ExportConfig
 from claw.config.compose import compose_raw, from_plain, to_plain
 from claw.config.mistakes import explained
 from claw.config.schema import Config, EvalConfig, Split, Tuning
 from claw.config.trust import foreign_code
+from claw.envs.qa import gym
 from claw.errors import ClawError
-from claw.model.files import load_model, open_up
-from claw.model.loading import load_template
+from claw.model.files import load_model, merged, open_up
+from claw.model.loading import load_template, save_tokenizer
 from claw.records import Episode, Group, episodes_of
 from claw.report import search, tables
 from claw.report.statistics import mean, share
@@ -36,9 +36,12 @@ from claw.tracking.folder import RunFolder
 from claw.tracking.measures import mean_measures
 from claw.web.access import is_loopback
 
+TAKE_TEST_FILES = ("qa", "sql", "agent")
+
 
 def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: dict[str, Any]) -> None:
     folder, checkpoint, best_of = RunFolder(run_dir), own.checkpoint, own.best_of
+    changes = _with_test_file(changes, folder.config()["env"]["name"])
     config = _changed(folder.config(), groups, changes)
     if not own.trust:
         _refuse_foreign_code(to_plain(config), changes)
@@ -47,8 +50,9 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
     _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
     step = None if checkpoint == "base" else _find(folder, checkpoint)
     who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
-    if "tasks" in changes.get("env", ()) and "split" not in changes.get("eval", ()):  # a test file: nothing is held out
-        config.eval.split, config.eval.held_out_share, tasks = Split.train, 0, f"tasks of {changes['env']['tasks']}"
+    test_file = to_plain(config)["env"].get("test_tasks") if config.eval.split is Split.test else None
+    if file := test_file or (not config.eval.held_out_share and changes.get("env", {}).get("tasks")):
+        tasks = f"tasks of {file}"
     with ExitStack() as stack:
         stage = Stage(config, stack)
         if best_of > 1 and (Reads.next_state in stage.reward_reads or config.env.name == "scripted_user"):
@@ -90,23 +94,21 @@ def _show_failures(episodes: list[Episode]) -> None:
         say(f"{count} of {len(episodes)} episodes failed with {cause}.")
 
 
-def export(run_dir: Path, checkpoint: str, target: Path | None) -> None:
+def export(run_dir: Path, settings: ExportConfig) -> None:
     folder = RunFolder(run_dir)
-    config, step = from_plain(folder.config()), _find(folder, checkpoint)
-    target = fresh_folder(target or run_dir / f"model-step-{step}")
-    tokenizer = load_template(config.model).tokenizer
-    # In bf16 a small update would round away.
-    weights = folder.checkpoints.weights(step)
+    config, step = from_plain(folder.config()), _find(folder, settings.checkpoint)
+    target = fresh_folder(settings.to or run_dir / f"model-step-{step}")
+    template, weights = load_template(config.model), folder.checkpoints.weights(step)
     if config.model.tuning is Tuning.full:
-        merged = load_model(str(weights), torch.float32)
+        model = load_model(str(weights), torch.float32)
     else:
-        merged = PeftModel.from_pretrained(load_model(config.model.path, torch.float32), weights).merge_and_unload()
+        model = merged(load_model(config.model.path, torch.float32), weights)
     with replacing(target) as draft:
-        merged.save_pretrained(draft)
-        tokenizer.save_pretrained(draft)
+        model.to(getattr(torch, settings.dtype)).save_pretrained(draft)
+        save_tokenizer(template, draft)
         open_up(draft)
     say(f"Step {step} is merged into {target}")
-    say(f"To serve it unrounded: vllm serve {shlex.quote(str(target))} --dtype float32")
+    say(f"To serve it: vllm serve {shlex.quote(str(target))} --dtype {settings.dtype}")
 
 
 def _find(folder: RunFolder, checkpoint: str) -> int:
@@ -142,6 +144,16 @@ def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
         )
 
 
+def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
+    """A file that is named here is a test file, even as `env.tasks`. Where there can be none, nothing is held out."""
+    env, given = changes.get("env", {}), changes.get("eval", {})
+    if "split" in given or not (file := env.get("test_tasks") or env.get("tasks")):
+        return changes
+    if env_name not in TAKE_TEST_FILES or str(file).startswith(gym.PREFIX):
+        return changes | {"eval": {"split": "train", "held_out_share": 0} | given}
+    return changes | {"env": env | {"test_tasks": file}, "eval": {"split": "test", "episodes": None} | given}
+
+
 def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
     """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
     given = {"engine": "transformers"} | dict(choice.partition("=")[::2] for choice in choices)
@@ -151,7 +163,7 @@ def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]
     stored |= {group: OmegaConf.to_container(chosen[group], resolve=True, enum_to_str=True) for group in groups}
     stored["hardware"] |= {} if "hardware" in groups else {"learners": 0, "cluster": None}
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
-    known = [key for key, _ in flatten(stored)]
+    known = [key for key, _ in flatten(stored)] + ["env.test_tasks"]  # which a run may be older than
     for key, value in flatten(changes):
         if key not in known and not key.startswith("reward.arguments."):
             raise unknown_key(key, known)

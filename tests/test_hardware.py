@@ -2,6 +2,8 @@
 
 from itertools import combinations
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import transformers
@@ -93,10 +95,11 @@ def test_what_cannot_fit_is_refused_with_advice(cards, count, gigabytes, setting
         cards(count, gigabytes, *settings)
 
 
-def test_eight_gpus_are_divided_and_each_server_gets_its_own(cards, tmp_path):
+def test_eight_gpus_are_divided_and_each_server_gets_its_own(cards, tmp_path, model_path):
     config = cards(8, 80, "hardware=multi_gpu", "engine.tensor_parallel=2", "model.tuning=full")
     assert (config.hardware.learners, config.engine.replicas, config.engine.gpu_memory_share) == (4, 2, 0.9)
-    replica = launch(config, config.engine, 512, 1)
+    config.model.path = model_path  # the large one has no files here
+    replica = launch(config, config.engine, SimpleNamespace(context_tokens=512), 1)
     assert (replica.gpus, "--tensor-parallel-size=2" in replica.command, "--enable-lora" in replica.command) == (
         2,
         True,

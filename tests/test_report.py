@@ -15,6 +15,7 @@ from scipy import stats
 import tiny
 from claw import trained
 from claw.config.compose import compose, to_plain
+from claw.config.commands import ExportConfig
 from claw.errors import ClawError
 from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine
@@ -248,7 +249,7 @@ def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(argument
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):
     run_dir = train("train.lr=0.05")
-    trained.export(run_dir, "final", None)
+    trained.export(run_dir, ExportConfig())
     load, ids = transformers.AutoModelForCausalLM.from_pretrained, torch.tensor([[5, 6, 7]])
     merged = load(run_dir / "model-step-2")(ids).logits
     assert torch.allclose(
@@ -258,7 +259,7 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
     assert transformers.AutoTokenizer.from_pretrained(run_dir / "model-step-2").chat_template
     assert len({file.stat().st_mode for file in (run_dir / "model-step-2").iterdir()}) == 1
     with pytest.raises(ClawError, match="not empty"):
-        trained.export(run_dir, "final", run_dir)
+        trained.export(run_dir, ExportConfig(to=run_dir))
 
 
 @pytest.mark.vllm
@@ -266,7 +267,7 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
 def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
     base = tiny.make_model(tmp_path / "base", head_dim=64)
     run_dir = train(f"model.path={base}", "train.lr=0.05")
-    trained.export(run_dir, "final", tmp_path / "merged")
+    trained.export(run_dir, ExportConfig(to=tmp_path / "merged"))
     config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
     untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
     with closing(VllmEngine(config, untrained, ThisMachine(tmp_path))) as engine:

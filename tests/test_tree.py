@@ -58,13 +58,27 @@ def assert_agrees(network, stock, batch, tolerance=1e-4):
     tiny.assert_same_gradient(tiny.take_gradient(network.model), tiny.take_gradient(stock), tolerance)
 
 
+def assert_decodes(network, stock, batch):
+    """Each reply joins one pass after the one before it, and leaves when it ends."""
+    cache, cursors = network.trunk.new_cache(), {}
+    expected = [tiny.stock_logprobs(stock, *one) for one in batch]
+    for now in range(max(row + len(one.ids) for row, (_, one) in enumerate(batch))):
+        active = {row: now - row for row, (_, one) in enumerate(batch) if 0 <= now - row < len(one.ids)}
+        for row, at in active.items():
+            cursors[row] = cache.add([batch[row][1].ids[at - 1]], cursors[row]) if at else cache.add(batch[row][0])
+        for state, (row, at) in zip(cache.states([cursors[row] for row in active]), active.items(), strict=True):
+            allowed = batch[row][1].allowed and batch[row][1].allowed[at]
+            found = network.logprobs(state[None], batch[row][1].temperature, allowed)[0]
+            assert torch.allclose(found, expected[row][at][list(allowed or range(len(found)))], atol=1e-4)
+
+
 def pair(folder, architecture, **options):
     path = tiny.make_model(folder, architecture)
     network = tiny.network_of(path, **options)
     return network, tiny.stock_copy(network, path, folder / "adapter")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2"])
 @pytest.mark.parametrize("chunk_tokens", [5, 1024])
 def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, architecture, chunk_tokens):
     monkeypatch.setitem(attention.CALL_COST, "cpu", 8)  # several blocks, even in a small tree
@@ -81,19 +95,15 @@ FORKED = [
 ]
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "gemma2", "granite", "lfm2", "mamba", "bloom"])
-def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, architecture):
-    layers = {"lora_layers": ["in_proj"]} if architecture == "mamba" else {}
-    network, stock = pair(tmp_path, architecture, **layers)
-    assert isinstance(network.trunk, RowTrunk) == ("own row" in said()) == (architecture != "gpt2")
-    assert_agrees(network, stock, FORKED)
+ON_THE_TREE = ["gpt2", "opt", "mistral", "gemma2", "granite"]
 
-    prompt_ids, completion = FORKED[0]
-    cache = network.trunk.new_cache()
-    cursor = cache.add(prompt_ids)
-    for token, expected in zip(completion.ids, tiny.stock_logprobs(stock, *FORKED[0]), strict=True):
-        assert torch.allclose(network.logprobs(cache.states([cursor]), 1.0, None)[0], expected, atol=1e-4)
-        cursor = cache.add([token], cursor)
+
+@pytest.mark.parametrize("architecture", [*ON_THE_TREE, "lfm2", "mamba", "bloom", "rwkv"])
+def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, architecture):
+    network, stock = pair(tmp_path, architecture, chunk_tokens=5)
+    assert isinstance(network.trunk, RowTrunk) == ("own row" in said()) == (architecture not in ON_THE_TREE)
+    assert_agrees(network, stock, FORKED)
+    assert_decodes(network, stock, FORKED)
 
 
 @given(st.lists(ids(8), min_size=1, max_size=8))

@@ -25,10 +25,12 @@ ARCHITECTURES = {
     "qwen3": SHAPE | HEADS,
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
     "mistral": SHAPE | HEADS | {"sliding_window": 6},
-    "gemma2": SHAPE | HEADS | {"sliding_window": 6, "final_logit_softcapping": 2.0},
+    "gemma2": SHAPE | HEADS | {"sliding_window": 6, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.1},
     "granite": SHAPE | HEADS | {"logits_scaling": 3.0},
     "lfm2": SHAPE | HEADS | {"layer_types": ["conv", "full_attention"]},
     "mamba": SHAPE | {"state_size": 4},
+    "opt": {"hidden_size": 32, "ffn_dim": 48, "num_hidden_layers": 2, "num_attention_heads": 4},
+    "rwkv": SHAPE | {"use_cache": False},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
 }
 
@@ -92,9 +94,14 @@ def stock_copy(network, path, folder):
     """The same weights in unmodified transformers and PEFT."""
     network.save_weights(folder)
     if isinstance(network, WholeNetwork):
-        return transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
-    base = transformers.AutoModelForCausalLM.from_pretrained(path, attn_implementation="eager")
-    return PeftModel.from_pretrained(base, folder, is_trainable=True).eval()
+        return stock_model(folder)
+    return PeftModel.from_pretrained(stock_model(path), folder, is_trainable=True).eval()
+
+
+def stock_model(path):
+    sees = transformers.AutoConfig.from_pretrained(path).model_type == "mistral3"
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    return kind.from_pretrained(path, attn_implementation="eager")
 
 
 def stock_logprobs(model, prompt_ids, completion):

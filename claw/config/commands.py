@@ -1,6 +1,7 @@
 """The settings of the commands other than `claw run`."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +64,19 @@ class EvaluationConfig:
     trust: bool = False  # run the code that the run's config names
 
 
+class ExportDtype(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    float16 = "float16"
+
+
 @dataclass
 class ExportConfig:
     """`claw export`"""
 
     checkpoint: str = "final"
     to: Path | None = None
+    dtype: ExportDtype = ExportDtype.float32  # in 16 bits, a small update may round away
 
 
 @dataclass

@@ -23,6 +23,7 @@ class Credit(StrEnum):
 class Distillation(StrEnum):
     top_k = "top_k"
     sampled_token = "sampled_token"
+    forward_kl = "forward_kl"
 
 
 class Optimizer(StrEnum):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from claw.config.checks import locate
-from claw.config.schema import MethodConfig
+from claw.config.schema import Distillation, MethodConfig
 from claw.learn.loss import Signals
 from claw.learn.teacher import Teacher
 from claw.model.network import Targets
@@ -51,17 +51,19 @@ class Batch:
         # A row without a hint points at a neighbour's state, and its term is multiplied by zero.
         self._teacher_rows = (self._hinted.long().cumsum(0) - 1).clamp(min=0)
         self._base_states = torch.cat(base.read(self.replies)) if method.kl_weight else None
+        forward = taught and method.distillation is Distillation.forward_kl
+        self._reach = self._teachers_reach() if forward else torch.ones_like(self._sampler)
 
         self._losses, self._student, self._pull = torch.zeros(3, len(rows), device=base.network.device)
 
     def loss(self, targets: Targets, student: Tensor) -> Tensor:
         """These positions' share of the step's loss."""
         rows = targets.indices
-        signals = Signals(self._sampler[rows], self._advantage[rows], self._hinted[rows], self._fresh[rows])
+        known = self._sampler, self._advantage, self._hinted, self._fresh, self._reach
+        signals = Signals(*(values[rows] for values in known))
         self._student[rows] = targets.sampled(student.detach())
         if self._teacher_states is not None and signals.hinted.any():
-            teacher = self._teacher.logprobs(self._teacher_states[self._teacher_rows[rows]], targets)
-            signals.teacher = _resized(teacher, student.shape[1])
+            signals.teacher = _resized(self._teachers_logprobs(targets), student.shape[1])
             self._pull[rows] = targets.sampled(signals.teacher) - self._student[rows]
         if self._base_states is not None:
             signals.base = self._base.logprobs(self._base_states[rows], targets)
@@ -74,6 +76,20 @@ class Batch:
         pulls = [pull.tolist() if one.hinted_ids else None for one, pull in zip(self._samples, split, strict=True)]
         gap = ((self._student - self._sampler).abs() * self._fresh).sum().item()
         return Tally(self._losses.sum().item(), gap, computed, pulls)
+
+    def _teachers_logprobs(self, targets: Targets) -> Tensor:
+        assert self._teacher_states is not None
+        return self._teacher.logprobs(self._teacher_states[self._teacher_rows[targets.indices]], targets)
+
+    def _teachers_reach(self) -> Tensor:
+        """Once a reply has left what the teacher would write, the teacher's advice on the rest of it is noise."""
+        log_ratios = -self._sampler
+        for targets in self._teacher.network.targets(self.replies):
+            teacher = self._teachers_logprobs(targets)
+            wide_enough = _resized(teacher, max(teacher.shape[1], int(targets.columns.max()) + 1))
+            log_ratios[targets.indices] += targets.sampled(wide_enough)
+        replies = log_ratios.split([len(sample.completion.ids) for sample in self._samples])
+        return torch.cat([ratios.cumsum(0) - ratios for ratios in replies]).clamp(max=0).exp()
 
 
 def _resized(logprobs: Tensor, width: int) -> Tensor:

@@ -15,6 +15,7 @@ from claw.learn.batch import Sample, Work
 from claw.learn.optimizers import learning_rate
 from claw.learn.teacher import with_hint
 from claw.learn.trainer import Trainer
+from claw.model.loading import save_tokenizer
 from claw.model.network import Network
 from claw.model.template import Template
 from claw.model.whole import WholeNetwork
@@ -93,7 +94,7 @@ class Learner:
     def save(self, folder: Path) -> None:
         self.network.save_weights(weights := folder / self.network.folder_name)
         if isinstance(self.network, WholeNetwork):  # so that it can be served as it is
-            self.template.tokenizer.save_pretrained(weights)
+            save_tokenizer(self.template, weights)
         torch.save(self.trainer.state_dict(), folder / "learner.pt")
 
     def load(self, folder: Path) -> None:

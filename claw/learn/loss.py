@@ -17,6 +17,7 @@ class Signals:
     advantage: Tensor  # [N]
     hinted: Tensor  # [N] whether the teacher had a hint there
     fresh: Tensor  # [N] whether the token was drawn from the weights that are being trained
+    reach: Tensor  # [N] how likely the teacher was to write the tokens before it, against the sampler; at most 1
     teacher: Tensor | None = None  # [N, V] log-probs after the hinted prompt
     base: Tensor | None = None  # [N, V] log-probs with the adapter off
 
@@ -31,6 +32,8 @@ def token_losses(student: Tensor, targets: Targets, signals: Signals, method: Me
     if signals.teacher is not None:
         if method.distillation is Distillation.top_k:
             distillation = top_k_divergence(student, signals.teacher, method.top_k)
+        elif method.distillation is Distillation.forward_kl:
+            distillation = signals.reach * divergence(signals.teacher, student)
         else:
             pull = (targets.sampled(signals.teacher) - sampled).detach()
             # On a fresh token, any ratio but 1 is only the engine's rounding.
@@ -45,9 +48,9 @@ def token_losses(student: Tensor, targets: Targets, signals: Signals, method: Me
     return losses
 
 
-def divergence(student: Tensor, other: Tensor) -> Tensor:
-    """KL(student || other) for each row."""
-    return (student.exp() * (student - other)).sum(1)
+def divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first || second) for each row of log-probs."""
+    return (first.exp() * (first - second)).sum(1)
 
 
 def top_k_divergence(student: Tensor, teacher: Tensor, k: int) -> Tensor:

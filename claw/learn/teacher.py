@@ -33,7 +33,7 @@ class Teacher:
         spans = [span_of(reply) for reply in replies]
         known = dict(self._remembered)
         if new := [span for span in dict.fromkeys(spans) if span not in known]:
-            with wearing({}):
+            with wearing(self.network.base_adapter):
                 known.update(zip(new, self.network.states(new), strict=True))
         for span, (_, completion) in zip(spans, replies, strict=True):
             if completion.allowed and span not in self._remembered and len(self._remembered) < MAX_REMEMBERED:

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
-from transformers import AttentionInterface
+from torch.utils.checkpoint import checkpoint
+from transformers import AttentionInterface, AttentionMaskInterface
 
 from claw.model.tree import ROOT
 
@@ -25,6 +26,16 @@ GATHER_COST = 16
 Memory = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """How a layer turns queries and keys into weights."""
+
+    scale: float | None
+    window: int | None  # a token sees this many, itself included
+    cap: float | None  # scores are squeezed below it, as in Gemma 2
+    sinks: Tensor | None  # [heads] scores that take a share of the weight and give nothing, as in gpt-oss
+
+
 @dataclass
 class Block:
     keys: slice | Tensor
@@ -32,6 +43,12 @@ class Block:
 
     def select(self, stored: Tensor) -> Tensor:
         return stored[:, :, self.keys] if isinstance(self.keys, slice) else stored.index_select(2, self.keys)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        inputs = queries, self.select(keys), self.select(values), self.mask
+        if scoring.cap is None and scoring.sinks is None:
+            return scaled_dot_product_attention(*inputs, scale=scoring.scale)
+        return checkpoint(_spelt_out, *inputs, scoring, use_reentrant=False)  # or every layer would keep its scores
 
 
 class TreeAttention:
@@ -41,39 +58,50 @@ class TreeAttention:
         self._tree = parents, depths
         self._nodes = nodes
         self._memory = memory
-        self._blocks: list[Block] = []
+        self._plans: dict[tuple[int, int | None], list[Block]] = {}
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         _, heads, count, _ = query.shape
         kv_heads = key.shape[1]
         sharing = heads // kv_heads
-        self._blocks = self._blocks or self._plan(sharing, query)
-        keys, values = self._memory(layer, key, value)
+        if (kind := (sharing, scoring.window)) not in self._plans:
+            self._plans[kind] = list(self._plan(sharing, scoring.window, query))
+        blocks, (keys, values) = self._plans[kind], self._memory(layer, key, value)
         # Heads that share a key head become extra query rows, so keys are never repeated.
         rows = query.unflatten(1, (kv_heads, sharing)).transpose(2, 3).flatten(2, 3)
         parts = [
-            scaled_dot_product_attention(part, block.select(keys), block.select(values), block.mask, scale=scale)
-            for block, part in zip(self._blocks, rows.split([len(b.mask) for b in self._blocks], 2), strict=True)
+            block.attend(part, keys, values, scoring)
+            for block, part in zip(blocks, rows.split([len(block.mask) for block in blocks], 2), strict=True)
         ]
         attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return attended.unflatten(2, (count, sharing)).transpose(1, 2).reshape(1, count, heads, -1)
 
-    def _plan(self, sharing: int, like: Tensor) -> list[Block]:
+    def _plan(self, sharing: int, window: int | None, like: Tensor) -> Iterator[Block]:
         parents, depths = self._tree
-        blocks = []
-        for queries, keys in cut_blocks(
-            parents, depths, self._nodes, CALL_COST.get(like.device.type, CALL_COST["cpu"])
-        ):
-            mask = like.new_zeros(len(queries), len(keys))
-            mask.masked_fill_(~ancestry(parents, queries, keys).to(like.device), -torch.inf)
-            index = torch.tensor(keys, device=like.device)
-            span = keys[-1] + 1 - keys[0]
-            selection: slice | Tensor = index
-            if (span - len(keys)) * len(queries) <= GATHER_COST * len(keys):
-                selection = slice(keys[0], keys[-1] + 1)
-                mask = like.new_full((len(queries), span), -torch.inf).index_copy_(1, index - keys[0], mask)
-            blocks.append(Block(selection, _aligned(mask.repeat_interleave(sharing, 0))))
-        return blocks
+        call_cost = CALL_COST.get(like.device.type, CALL_COST["cpu"])
+        for queries, keys in cut_blocks(parents, depths, self._nodes, call_cost):
+            visible, index = ancestry(parents, queries, keys), torch.tensor(keys)
+            if window:
+                key_depths = torch.tensor([depths[key] for key in keys])
+                visible &= key_depths[-len(queries) :, None] - key_depths < window
+                visible, index = visible[:, (seen := visible.any(0))], index[seen]
+            first, span = int(index[0]), keys[-1] + 1 - int(index[0])
+            selection: slice | Tensor = index.to(like.device)
+            if (span - len(index)) * len(queries) <= GATHER_COST * len(index):
+                selection = slice(first, first + span)
+                visible = visible.new_zeros(len(queries), span).index_copy_(1, index - first, visible)
+            mask = like.new_zeros(visible.shape).masked_fill_(~visible.to(like.device), -torch.inf)
+            yield Block(selection, _aligned(mask.repeat_interleave(sharing, 0)))
+
+
+def _spelt_out(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+    """For what `scaled_dot_product_attention` cannot do. The queries are [1, kv_heads, nodes * sharing, head_dim]."""
+    scores = queries @ keys.mT * (scoring.scale or queries.shape[-1] ** -0.5)
+    scores = (scores if scoring.cap is None else (scores / scoring.cap).tanh() * scoring.cap) + mask
+    if scoring.sinks is not None:
+        sinks = scoring.sinks.view(1, keys.shape[1], -1, 1)
+        scores = torch.cat([scores, sinks.repeat(1, 1, len(mask) // sinks.shape[2], 1)], -1)
+    return scores.float().softmax(-1)[..., : keys.shape[2]].to(values.dtype) @ values
 
 
 def _aligned(mask: Tensor) -> Tensor:
@@ -117,9 +145,16 @@ def ancestry(parents: Sequence[int], queries: range, keys: list[int]) -> Tensor:
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, tree: TreeAttention, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, window: int | None, *, tree: TreeAttention, **options: Any
 ) -> tuple[Tensor, None]:
-    return tree(module.layer_idx, query, key, value, options.get("scaling")), None
+    scoring = Scoring(options.get("scaling"), window, options.get("softcap"), options.get("s_aux"))
+    return tree(module.layer_idx, query, key, value, scoring), None
+
+
+def _window(local_size: int | None = None, **_: Any) -> int | None:
+    """In place of a mask. The model hands each layer its own, so claw need not know which layers have a window."""
+    return local_size
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionMaskInterface.register(IMPLEMENTATION, _window)

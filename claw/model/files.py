@@ -1,47 +1,155 @@
 """Models on disk and on the hub. None of their own code is ever run."""
 
+import atexit
 import json
+import re
 import shutil
+import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 import transformers
+from peft import PeftModel, load_peft_weights
 from safetensors import SafetensorError
+from transformers.utils import cached_file, find_adapter_config_file
 
 from claw.errors import ClawError, first_line
 
 CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+COMPILED = "_orig_mod."  # torch.compile puts this before every key
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Where the parts of a `model.path` are."""
+
+    model: str
+    tokenizer: str
+    adapter: Path | None = None
+
+
+def find_parts(path: str) -> Parts:
+    """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
+    with loading(path):
+        if (found := find_adapter_config_file(path)) is None:
+            return Parts(path, path)
+        folder = Path(found).parent
+        for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
+            cached_file(path, name, _raise_exceptions_for_missing_entries=False)
+    if Path(path, "config.json").is_file():
+        return Parts(_without_adapter(folder.resolve()), path, folder)
+    model = adapter_settings(folder).get("base_model_name_or_path")
+    if not model or _is_missing_folder(model):
+        raise ClawError(
+            f"The adapter in {path} is for the model '{model}', which is not here. "
+            f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the model's name or folder."
+        )
+    if Path(model, ADAPTER_CONFIG).is_file():
+        model = _without_adapter(Path(model).resolve())
+    return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder)
+
+
+@cache
+def _without_adapter(folder: Path) -> str:
+    """Links to the other files, since transformers and vLLM would read an adapter that lies beside the weights."""
+    atexit.register(shutil.rmtree, view := tempfile.mkdtemp(prefix="claw-model-"), ignore_errors=True)
+    for file in folder.iterdir():
+        if not file.name.startswith("adapter_"):
+            Path(view, file.name).symlink_to(file)
+    return view
+
+
+def model_class(architecture: Any) -> Any:
+    """Some families, such as Mistral 3, come only with a vision tower, which then lies idle."""
+    kinds = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    sees = type(architecture) not in kinds[0] and type(architecture) in kinds[1]
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
+    """Without its adapter, if it has one."""
+    kind, source = model_class(load_architecture(path)), find_parts(path).model
+    options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
     with loading(path):
-        return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=dtype, trust_remote_code=False)
+        model, report = kind.from_pretrained(source, **options)
+        if any(COMPILED in key for key in report["unexpected_keys"]):
+            model, report = kind.from_pretrained(source, key_mapping={re.escape(COMPILED): ""}, **options)
+            model._weight_conversions = None  # or saving would try to put the prefix back
+    if odd := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
+        raise ClawError(
+            f"{len(odd)} weights of the model are missing in {path} or have another shape, such as {odd[0]}, so they "
+            "would be random. Save the whole language model with save_pretrained."
+        )
+    if Path(source).name.startswith("claw-model-"):  # a saved adapter names its model, and those links do not last
+        model.name_or_path = model.config.name_or_path = str(Path(source, "config.json").readlink().parent)
+    return model
+
+
+def load_merged(path: str, dtype: torch.dtype) -> Any:
+    """With its adapter, if it has one, added into its weights."""
+    model, adapter = load_model(path, dtype), find_parts(path).adapter
+    return model if adapter is None else merged(model, adapter)
+
+
+def merged(model: Any, adapter: Path) -> Any:
+    with loading(str(adapter)), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*missing adapter keys")
+        try:
+            return PeftModel.from_pretrained(model, adapter).merge_and_unload()
+        except (UserWarning, RuntimeError) as error:
+            raise ClawError(f"The adapter in {adapter} does not fit its model: {first_line(error)[:200]}") from error
 
 
 def load_architecture(path: str) -> Any:
     with loading(path):
-        return transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
+        return transformers.AutoConfig.from_pretrained(find_parts(path).model, trust_remote_code=False)
 
 
 def load_tokenizer(path: str) -> Any:
+    source = find_parts(path).tokenizer
+    problem = f"{path} has no tokenizer that can be read. Save the model's own there, with save_pretrained."
     with loading(path):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        except (ValueError, TypeError, ImportError, KeyError) as error:
+            raise ClawError(f"{problem} ({first_line(error)[:160]})") from error
+    if not set(tokenizer.encode("a 1", add_special_tokens=False)) - set(tokenizer.all_special_ids):
+        raise ClawError(problem)  # with no files, transformers makes an empty one
     with suppress(AttributeError):  # only some kinds have one
         tokenizer.backend_tokenizer.model._resize_cache(CACHED_WORDS)
     return tokenizer
 
 
+def adapter_settings(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / ADAPTER_CONFIG).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ClawError(f"{folder} holds no adapter. Give a run's adapter/ folder.") from error
+
+
 def adapter_size(folder: Path) -> tuple[int, int]:
     """Its rank and its alpha."""
-    try:
-        settings = json.loads((folder / "adapter_config.json").read_bytes())
-        return settings["r"], settings["lora_alpha"]
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise ClawError(f"{folder} holds no adapter. Give a run's adapter/ folder.") from error
+    settings = adapter_settings(folder)
+    if not {"r", "lora_alpha"} <= settings.keys():
+        raise ClawError(f"{folder} holds no LoRA adapter. Give a run's adapter/ folder.")
+    return settings["r"], settings["lora_alpha"]
+
+
+def load_adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
+    if not any((folder / name).is_file() for name in ADAPTER_WEIGHTS):  # PEFT would go and ask the hub
+        raise ClawError(f"{folder} has no {ADAPTER_WEIGHTS[0]}. Give a folder with the adapter's weights.")
+    with loading(str(folder)):
+        stored = load_peft_weights(str(folder), device="cpu")
+    return {key.replace(COMPILED, ""): weight for key, weight in stored.items()}
 
 
 def open_up(folder: Path) -> None:
@@ -51,9 +159,13 @@ def open_up(folder: Path) -> None:
 
 
 def require_folder(path: str) -> None:
-    """Where it cannot be a name on the hub."""
-    if (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir():
+    if _is_missing_folder(path):
         raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
+
+
+def _is_missing_folder(path: str) -> bool:
+    """Where it cannot be a name on the hub."""
+    return (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir()
 
 
 @contextmanager

@@ -1,21 +1,22 @@
-"""Loads a model, adds its adapter, and finds out by trial whether a token tree fits it."""
+"""From a model's settings to its template and its network."""
 
 import logging
+from copy import copy
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from torch import Tensor
 
 from claw.config.schema import HardwareConfig, ModelConfig, Tuning
-from claw.errors import ClawError, first_line
-from claw.model import attention
-from claw.model.files import load_architecture, load_model, load_tokenizer
-from claw.model.layers import take_over
+from claw.errors import ClawError
+from claw.model.adapters import with_adapter
+from claw.model.files import find_parts, load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.network import Network
-from claw.model.row_trunk import RowTrunk
 from claw.model.template import Template
-from claw.model.tree_trunk import TreeTrunk
+from claw.model.trial import choose_trunk
 from claw.model.trunk import Trunk
 from claw.model.whole import Weights, WholeNetwork
 
@@ -25,31 +26,50 @@ log = logging.getLogger(__name__)
 def load_template(config: ModelConfig) -> Template:
     architecture, tokenizer = load_architecture(config.path), load_tokenizer(config.path)
     try:
-        generation = transformers.GenerationConfig.from_pretrained(config.path)
+        generation = transformers.GenerationConfig.from_pretrained(find_parts(config.path).model)
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(architecture)
     ends = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
-    return Template(tokenizer, {tokenizer.eos_token_id, *ends} - {None}, config.template_args)
+    template = Template(tokenizer, {tokenizer.eos_token_id, *ends} - {None}, config.template_args)
+    _refuse_tokens_without_embeddings(template, architecture.get_text_config().vocab_size, config.path)
+    return template
+
+
+def save_tokenizer(template: Template, folder: Path) -> None:
+    """With the template that was trained, in which `model.template_args` have become the defaults."""
+    defaults = (
+        f"{{%- set {name} = {name} if {name} is defined else {value!r} %}}" for name, value in template.arguments.items()
+    )
+    tokenizer = copy(template.tokenizer)
+    tokenizer.chat_template = "".join(defaults) + template.source
+    tokenizer.save_pretrained(folder)
 
 
 def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None) -> Network:
     """With a `seed` for its adapter, the model can be trained. Without, it is frozen."""
     if hardware.device != "cpu" and not torch.cuda.is_available():
         raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
-    full = seed is not None and config.tuning is Tuning.full
+    context = context_tokens(load_architecture(config.path), config)
+    adapted = seed is not None and config.tuning is Tuning.lora
 
     def load(trainable: bool, weights: Weights | None = None) -> tuple[Any, Trunk]:
-        model = load_model(config.path, getattr(torch, hardware.dtype))
+        model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
         if weights is not None:
             model.load_state_dict(weights)
         model.to(hardware.device).requires_grad_(trainable)
-        return model, _choose_trunk(model.eval(), hardware.micro_batch_tokens)
+        _fix_long_rope(model, context)
+        return model, choose_trunk(model.eval(), hardware.micro_batch_tokens)
 
-    model, trunk = load(full)
-    context = context_tokens(model.config, config)
-    if full:
-        return WholeNetwork(model, trunk, context, lambda weights: Network(*load(False, weights), context))
-    return Network(model if seed is None else _with_adapter(model, config, seed), trunk, context)
+    if seed is None:
+        return Network(*load(False), context)
+    if not adapted:
+        return WholeNetwork(*load(True), context, lambda weights: Network(*load(False, weights), context))
+    (model, trunk), given = load(False), find_parts(config.path).adapter
+    network = Network(with_adapter(model, config, given, seed), trunk, context)
+    if given:
+        network.start_from(given)
+        log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.rank)
+    return network
 
 
 def context_tokens(architecture: Any, config: ModelConfig) -> int:
@@ -57,56 +77,26 @@ def context_tokens(architecture: Any, config: ModelConfig) -> int:
     return min(config.context_tokens, own_limit or config.context_tokens)
 
 
-def _with_adapter(model: Any, config: ModelConfig, seed: int) -> Any:
-    names = [f".{name}" for name, _ in model.named_modules()]
-    if unknown := [layer for layer in config.lora_layers if not any(name.endswith(f".{layer}") for name in names)]:
-        raise ClawError(f"The model has no layer '{unknown[0]}'. Remove it from model.lora_layers.")
-    torch.manual_seed(seed)
-    settings = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=config.lora_rank,
-        lora_alpha=config.lora_alpha,
-        target_modules=config.lora_layers or "all-linear",
-    )
-    try:
-        adapted = get_peft_model(model, settings)
-        take_over(adapted)
-    except ValueError as error:
-        raise ClawError(f"LoRA cannot be added: {first_line(error)} Set model.lora_layers.") from error
-    if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
-        raise ClawError("The output head cannot take an adapter. Remove it from model.lora_layers.")
-    return adapted.eval()  # dropout would part the learner from the sampler
+def _fix_long_rope(model: Any, context: int) -> None:
+    """LongRoPE picks its factors by a batch's last position. Here the context picks them for good, as in vLLM."""
+
+    def forward(own: Any, states: Tensor, position_ids: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, ...]:
+        with_last = torch.nn.functional.pad(position_ids, (0, 1), value=context - 1)
+        return tuple(part[..., :-1, :] for part in own(states, with_last, *arguments, **options))
+
+    for layer in model.modules():
+        if "longrope" in str(getattr(layer, "rope_type", "")):
+            layer.forward = partial(forward, layer.forward)
 
 
-def _choose_trunk(model: Any, chunk_tokens: int) -> Trunk:
-    config = model.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or [])
-    windowed = getattr(config, "sliding_window", None) and not kinds
-    # A short trial cannot show a window, a cap on large scores, or positions that are scaled by a batch's length.
-    scaled = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope")
-    capped = getattr(config, "attn_logit_softcapping", None)
-    if kinds <= {"full_attention"} and not (windowed or scaled or capped) and model.is_backend_compatible():
-        own_attention = model.config._attn_implementation
-        trunk = TreeTrunk(model, chunk_tokens)
-        if _agrees(model, trunk):
-            return trunk
-        model.set_attn_implementation(own_attention)
-    log.warning(
-        "A token tree does not fit %s models: each branch gets its own row, which is slower.", config.model_type
-    )
-    return RowTrunk(model)
-
-
-@torch.no_grad()
-def _agrees(model: Any, trunk: TreeTrunk) -> bool:
-    """Switches the model to tree attention. Does a forked tree then give the logits of its separate branches?"""
-    branches = [[5, 6, 7, 8], [5, 6, 9, 10]]
-    expected = model(input_ids=torch.tensor(branches, device=model.device)).logits[:, -1].float()
-    model.set_attn_implementation(attention.IMPLEMENTATION)
-    cache = trunk.new_cache()
-    try:
-        found = trunk.logits(cache.states([cache.add(branch) for branch in branches]), None).float()
-    except (TypeError, AttributeError, RuntimeError):
-        return False
-    tolerance = 1e-4 if model.dtype == torch.float32 else 5e-2
-    return found.shape == expected.shape and bool((found - expected).norm() <= tolerance * expected.norm())
+def _refuse_tokens_without_embeddings(template: Template, embeddings: int, path: str) -> None:
+    """A special token that no prompt can hold does no harm. Gemma 3 has one, for pictures."""
+    tokenizer = template.tokenizer
+    if len(tokenizer) > embeddings:
+        written = f"{template.source} {tokenizer.bos_token} {tokenizer.eos_token}"
+        unused = {id_ for id_, token in template.special_tokens.items() if token not in written}
+        if set(range(embeddings, len(tokenizer))) - unused:
+            raise ClawError(
+                f"The tokenizer of {path} has {len(tokenizer)} tokens, and the model only {embeddings} embeddings. "
+                "Save the model with its own tokenizer, or call resize_token_embeddings before saving it."
+            )

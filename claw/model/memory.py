@@ -7,7 +7,7 @@ import transformers
 
 from claw.config.schema import Config, EmbeddedConfig, Optimizer, Tuning, VllmConfig
 from claw.errors import ClawError
-from claw.model.files import load_architecture, loading
+from claw.model.files import load_architecture, loading, model_class
 from claw.model.loading import context_tokens
 from claw.model.network import HEAD_ROWS
 
@@ -35,7 +35,7 @@ class Shape:
     def of(cls, config: Config, path: str) -> "Shape":
         architecture = load_architecture(path)
         with loading(path), torch.device("meta"):
-            model = transformers.AutoModelForCausalLM.from_config(architecture, trust_remote_code=False)
+            model = model_class(architecture).from_config(architecture, trust_remote_code=False)
         head, text = model.get_output_embeddings(), architecture.get_text_config()
         linear = (torch.nn.Linear, transformers.Conv1D)
         layers = {

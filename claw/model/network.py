@@ -8,11 +8,10 @@ from typing import Any, cast
 
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
-from safetensors.torch import load_file
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.files import adapter_size, open_up
+from claw.model.files import adapter_size, load_adapter_weights, open_up
 from claw.model.layers import Adapter, copy_adapter
 from claw.model.trunk import Span, Trunk
 from claw.records import Completion, Ids
@@ -44,11 +43,21 @@ class Network:
         self.context_tokens = context_tokens
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
+        self.base_adapter: Adapter = {}  # the one that came with the model, if any
 
     @property
     def base(self) -> "Network":
-        """The model as it was loaded, when it wears no adapter."""
+        """The model as it was loaded, when it wears its `base_adapter`."""
         return self
+
+    @property
+    def rank(self) -> int:
+        """The largest of its adapter's layers."""
+        return max(len(down) for down, _ in copy_adapter(self.model).values())
+
+    def start_from(self, folder: Path) -> None:
+        self.load_weights(folder)
+        self.base_adapter = copy_adapter(self.model)
 
     def snapshot(self) -> tuple["Network", Adapter]:
         """The present weights, which training no longer changes: a network, and what it must wear."""
@@ -77,7 +86,7 @@ class Network:
 
         Gives the number of tokens computed.
         """
-        positions = [(completion, index) for _, completion in replies for index in range(len(completion.ids))]
+        positions = _positions(replies)
 
         def visit(indices: list[int], states: Tensor) -> Tensor | None:
             gradient = torch.zeros_like(states) if torch.is_grad_enabled() else None
@@ -102,6 +111,11 @@ class Network:
         self.score(replies, keep)
         return scores
 
+    def targets(self, replies: Sequence[Reply]) -> Iterator[Targets]:
+        """Every sampled position of the replies, a few at a time."""
+        positions = _positions(replies)
+        return (targets for _, targets in self._batches(list(range(len(positions))), positions))
+
     def _batches(
         self, indices: list[int], positions: list[tuple[Completion, int]]
     ) -> Iterator[tuple[list[int], Targets]]:
@@ -125,7 +139,7 @@ class Network:
         open_up(folder)
 
     def load_weights(self, folder: Path) -> None:
-        stored = load_file(folder / "adapter_model.safetensors")
+        stored = load_adapter_weights(folder)
         expected = get_peft_model_state_dict(self.model, save_embedding_layers=False)
         odd = [name for name in stored | expected if name not in stored or name not in expected]
         odd = odd or [name for name in stored if stored[name].shape != expected[name].shape]
@@ -137,6 +151,10 @@ class Network:
         if (alpha := adapter_size(folder)[1]) != self.model.peft_config["default"].lora_alpha:
             raise ClawError(f"The adapter in {folder} was trained with model.lora_alpha={alpha}. Use that.")
         set_peft_model_state_dict(self.model, stored)
+
+
+def _positions(replies: Sequence[Reply]) -> list[tuple[Completion, int]]:
+    return [(completion, index) for _, completion in replies for index in range(len(completion.ids))]
 
 
 def span_of(reply: Reply) -> Span:

@@ -1,24 +1,30 @@
-"""One branch a row, through the model's own forward pass: for architectures that a tree mask does not fit."""
+"""One branch a row, through the model's own cache: for recurrent and convolutional layers, which no mask can fork.
 
-import threading
+A row is trained a chunk at a time, with exact gradients. A pass without gradients notes what the model remembers before
+each chunk. The chunks then run last to first, and each hands the gradient of that memory to the one before it.
+"""
+
+import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from claw.model.head import Head
+from claw.model.past import Past, stacked
 from claw.model.trunk import Span, Visitor
 from claw.records import Ids
 
 
 class RowTrunk:
-    chunk_tokens = 0
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._pass = threading.local()  # sampler and learner may run at once
-        model.get_output_embeddings().register_forward_pre_hook(self._intercept)
+    def __init__(self, model: Any, head: Head, chunk_tokens: int, batched: bool) -> None:
+        """With no `chunk_tokens` a row is read whole. Unless `batched`, it is read anew for every token."""
+        self._decoder, self._config, self._device = model.base_model, model.config, model.device
+        self._takes = inspect.signature(type(self._decoder).forward).parameters
+        self.logits, self.chunk_tokens, self.batched = head, chunk_tokens, batched
 
     def new_cache(self) -> "RowCache":
         return RowCache(self)
@@ -26,56 +32,111 @@ class RowTrunk:
     def sweep(self, spans: Sequence[Span], visit: Visitor) -> int:
         offset = 0
         for span in spans:
-            states = self.run(span.ids, use_cache=False)[0][-span.wanted :]
-            gradient = visit(list(range(offset, offset + span.wanted)), states.detach())
-            if gradient is not None:
-                states.backward(gradient)
+            self._sweep_row(span, offset, visit)
             offset += span.wanted
         return sum(len(span.ids) for span in spans)
 
-    def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:
-        # Models cap or scale their logits after the head, so the states go through the model's own code.
-        logits = self.run([0], head_input=states, use_cache=False)[1].logits[0]
-        return logits if allowed is None else logits[:, list(allowed)]
+    def read(self, ids: Sequence[int]) -> tuple[Tensor, Past | None]:
+        """A row's last state, and its past."""
+        past = Past(self._config) if self.batched else None
+        for chunk in self._cut(len(ids)):
+            states = self._forward([ids[chunk]], past)
+        return states[0, -1], past
 
-    def run(self, ids: Sequence[int], head_input: Tensor | None = None, **options: Any) -> tuple[Tensor, Any]:
-        """The states that reach the head, and the model's output. The head gets `head_input`, or the last state."""
-        self._pass.head_input = head_input
-        output = self._model(input_ids=torch.tensor([ids], device=self._model.device), **options)
-        return vars(self._pass).pop("reached"), output
+    def step(self, tokens: list[int], lengths: list[int], past: Past) -> Tensor:
+        """[rows, hidden], after one more token in each row. A row has read `length` tokens before it."""
+        read, options = torch.tensor(lengths, device=self._device)[:, None], {}
+        if past.tokens:
+            options["attention_mask"] = (torch.arange(past.tokens, -1, -1, device=self._device) <= read).long()
+        if "position_ids" in self._takes:
+            options["position_ids"] = read
+        return self._forward([[token] for token in tokens], past, **options)[:, 0]
 
-    def _intercept(self, _head: Any, inputs: tuple[Tensor, ...]) -> Tensor:
-        self._pass.reached = inputs[0][0]
-        return inputs[0][:, -1:] if self._pass.head_input is None else self._pass.head_input[None]
+    def _sweep_row(self, span: Span, offset: int, visit: Visitor) -> None:
+        chunks, first = self._cut(len(span.ids)), len(span.ids) - span.wanted
+        owed: list[Tensor | None] = []
+        for chunk, before in reversed(list(zip(chunks, self._pasts(span.ids, chunks), strict=True))):
+            wanted = range(max(first, chunk.start), chunk.stop)
+            if not wanted and not torch.is_grad_enabled():
+                break
+            leaves = [tensor.detach().requires_grad_() for tensor in before.tensors()] if before else []
+            past = before and before.mapped(lambda number, *_, own=leaves: own[number].clone())  # type: ignore[misc]
+            states = self._forward([span.ids[chunk]], past)[0, wanted.start - chunk.start :]
+            gradient = visit([offset + at - first for at in wanted], states.detach()) if wanted else None
+            if torch.is_grad_enabled():
+                debts = [(states, gradient), *zip(past.tensors() if past else [], owed, strict=False)]
+                due = [(output, debt) for output, debt in debts if debt is not None and output.requires_grad]
+                torch.autograd.backward([output for output, _ in due], [debt for _, debt in due])
+                owed = [leaf.grad for leaf in leaves]
+
+    @torch.no_grad()
+    def _pasts(self, ids: Ids, chunks: list[slice]) -> list[Past | None]:
+        """The past before each chunk. Their keys are views of the last one's, or memory would grow with the square."""
+        if len(chunks) == 1:
+            return [None]
+        past, noted = Past(self._config), [Past(self._config)]
+        for chunk in chunks[:-1]:
+            self._forward([ids[chunk]], past)
+            noted.append(past.mapped(lambda _, tensor, grows: torch.empty(0) if grows else tensor.clone()))
+        last = past.tensors()
+
+        def with_keys(one: Past, tokens: int) -> Past:
+            return one.mapped(lambda number, tensor, grows: last[number][:, :, :tokens] if grows else tensor)
+
+        return [with_keys(one, chunk.start) for one, chunk in zip(noted, chunks, strict=True)]
+
+    def _cut(self, tokens: int) -> list[slice]:
+        """No chunk is a lone token, for which models take a path that has no gradient."""
+        count = -(-tokens // max(3, self.chunk_tokens)) if self.chunk_tokens else 1
+        return [slice(*ends) for ends in pairwise(tokens * index // count for index in range(count + 1))]
+
+    def _forward(self, rows: Sequence[Sequence[int]], past: Past | None, **options: Any) -> Tensor:
+        if past is not None:
+            options["cache_params" if "cache_params" in self._takes else "past_key_values"] = past
+        ids = torch.tensor(rows, device=self._device)
+        return self._decoder(input_ids=ids, use_cache=past is not None, **options)[0]
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
-    ids: list[int] = field(default_factory=list)
+    ids: list[int]
     read: int = 0
-    past: Any = None
 
 
 class RowCache:
-    """Each reply has the model's own cache, which lives in its cursor. Nothing is shared."""
+    """The rows that were last asked for are one batch, which takes each next token in a single pass."""
 
     def __init__(self, trunk: RowTrunk) -> None:
         self._trunk = trunk
+        self._batch: list[Row] = []
+        self._past: Past | None = None
+        self._unread = 0
 
     def __len__(self) -> int:
-        return 0
+        return self._unread + sum(row.read for row in self._batch)
 
     def add(self, ids: Sequence[int], after: Row | None = None) -> Row:
-        row = after or Row()
+        row = after or Row([])
         row.ids += ids
+        self._unread += len(ids)
         return row
 
     @torch.no_grad()
     def states(self, cursors: Sequence[Row]) -> Tensor:
-        return torch.stack([self._advance(row) for row in cursors])
-
-    def _advance(self, row: Row) -> Tensor:
-        states, output = self._trunk.run(row.ids[row.read :], use_cache=True, **(row.past or {}))
-        row.past = {name: output[name] for name in ("past_key_values", "cache_params") if name in output}
-        row.read = len(row.ids) if row.past else 0
-        return states[-1]
+        asked, found, pasts = dict.fromkeys(cursors), dict[Row, Tensor](), []
+        kept = [place for place, row in enumerate(self._batch) if row in asked and len(row.ids) == row.read + 1]
+        if kept and (past := self._past) is not None:
+            rows = [self._batch[place] for place in kept]
+            lengths = [row.read for row in rows]
+            pasts.append(past if len(kept) == len(self._batch) else past.rows(kept, max(lengths)))
+            found.update(zip(rows, self._trunk.step([row.ids[-1] for row in rows], lengths, pasts[0]), strict=True))
+        new = [row for row in asked if row not in found]
+        prompts = {ids: self._trunk.read(ids) for ids in dict.fromkeys(tuple(row.ids) for row in new)}
+        for row in new:
+            found[row], past = prompts[tuple(row.ids)]
+            pasts += [] if past is None else [past]
+        for row in found:
+            row.read = len(row.ids)
+        self._batch, self._unread = list(found), 0
+        self._past = stacked(pasts) if len(pasts) > 1 else next(iter(pasts), None)
+        return torch.stack([found[row] for row in cursors])

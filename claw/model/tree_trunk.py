@@ -15,28 +15,21 @@ import torch
 from torch import Tensor
 
 from claw.model.attention import TreeAttention
-from claw.model.layers import Projection
+from claw.model.head import Head
 from claw.model.prefix_cache import PrefixCache
 from claw.model.tree import ROOT, TokenTree
 from claw.model.trunk import Span, Visitor
-from claw.records import Ids
 
 
 class TreeTrunk:
-    def __init__(self, model: Any, chunk_tokens: int) -> None:
+    def __init__(self, model: Any, head: Head, chunk_tokens: int) -> None:
         self._decoder = model.base_model
-        self._head = Projection(model.get_output_embeddings())
+        self.logits = head
         self._device = model.device
         self.chunk_tokens = chunk_tokens
 
     def new_cache(self) -> PrefixCache:
         return PrefixCache(self._forward, self.chunk_tokens)
-
-    def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:
-        if allowed is None:
-            return self._head(states)
-        rows, bias = list(allowed), self._head.bias
-        return torch.nn.functional.linear(states, self._head.weight[rows], None if bias is None else bias[rows])
 
     def sweep(self, spans: Sequence[Span], visit: Visitor) -> int:
         tree, targets = plant(spans)

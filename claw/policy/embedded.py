@@ -57,7 +57,7 @@ class EmbeddedEngine:
     def __init__(self, config: Config, network: Network, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
         self._limits, self._network = config.engine, network
-        self._served = Version(BASE, network.base, {})
+        self._served = Version(BASE, network.base, network.base_adapter)
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
         self._driven = False

@@ -98,7 +98,7 @@ class LocalModel:
         found: dict[Ids, Tensor] = {}
         fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]
         for some in (fitting[at : at + READ_AT_ONCE] for at in range(0, len(fitting), READ_AT_ONCE)):
-            with self._reading, wearing({}):
+            with self._reading, wearing(self._network.base_adapter):
                 if len(self._cache) > CACHE_TOKENS:
                     self._cache = self._network.trunk.new_cache()
                 found.update(zip(some, self._cache.states(list(map(self._cache.add, some))), strict=True))
@@ -107,7 +107,7 @@ class LocalModel:
     @torch.no_grad()
     def chances(self, state: Tensor, tokens: Ids) -> list[float]:
         """Among these alone."""
-        with wearing({}):
+        with wearing(self._network.base_adapter):
             return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
 
     def close(self) -> None:

@@ -1,5 +1,5 @@
 # @package _global_
-# Tool use. It needs a model that can write a tool call, which SmolLM2-135M hardly can.
+# Questions about a database. For your own: env=sql env.database=FILE env.tasks=FILE. See docs/sql.md.
 defaults:
   - /hydra/types/env@env
 
@@ -8,8 +8,19 @@ env:
   name: sql
   max_turns: 5
 
-  orders: 200
+  database: null  # null is the built-in shop, with its own questions
+  tasks: null
+  test_tasks: null
+  question: question  # the columns
+  answer: answer  # or query, or sql
+  encoding: null
+  tool: ${above:${.max_turns},1}  # with one turn, the reply is the query
+  system_prompt: null
+  hint: "Reply with exactly this: {answer}"
+  prefill: ""
+  query_timeout_s: 3.0
   error_penalty: 0.1
+  orders: 200
 
 sampling:
   max_tokens: 128

@@ -41,11 +41,13 @@ class VllmEngine:
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._published, ignore_errors=True)
             for number in range(self.replicas):
-                command = launch(config, settings, network.context_tokens, number)
+                command = launch(config, settings, network, number)
                 self._replicas.append(Replica(settings, placement, command, whole=not self.keeps_versions))
                 stack.enter_context(closing(self._replicas[-1].service))
             for replica in self._replicas:
                 replica.service.ready()
+            if network.base_adapter:  # the network has not yet moved from it
+                self.publish(BASE)
             self._stack = stack.pop_all()
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
@@ -68,8 +70,8 @@ class VllmEngine:
 
     def serve(self, version: int) -> None:
         with self._changed:
-            self._served, self._folders = version, {BASE: None, version: self._folders[version]}
-            idle = self._loaded - {self._folders[version], *self._users}
+            self._served, self._folders = version, {kept: self._folders[kept] for kept in (BASE, version)}
+            idle = self._loaded - {*self._folders.values(), *self._users}
         for folder in idle:
             for replica in self._replicas:
                 replica.unload(folder)
@@ -83,6 +85,7 @@ class VllmEngine:
         for threads in (self._threads, self._probes):
             threads.shutdown(wait=False, cancel_futures=True)
         if self._attached:
+            self._folders[BASE] = None
             with suppress(ClawError):
                 self.serve(BASE)
         self._stack.close()

@@ -6,6 +6,8 @@ import torch
 
 from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, Tuning, VllmConfig
+from claw.model.files import find_parts
+from claw.model.network import Network
 from claw.services.placement import HOST, PORT, Launch
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve
@@ -18,8 +20,8 @@ IF_MISSING = (
 )
 
 
-def launch(config: Config, settings: VllmConfig, context: int, number: int) -> Launch:
-    on_cpu = config.hardware.device == "cpu"
+def launch(config: Config, settings: VllmConfig, network: Network, number: int) -> Launch:
+    on_cpu, context = config.hardware.device == "cpu", network.context_tokens
     options: dict[str, object] = {
         "host": HOST,
         "port": PORT,
@@ -38,8 +40,8 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
     if config.model.tuning is Tuning.full:
         environment |= {"VLLM_SERVER_DEV_MODE": "1"}
     else:
-        rank = next((rank for rank in LORA_RANKS if rank >= config.model.lora_rank), LORA_RANKS[-1])
-        options |= {"max-lora-rank": rank, "max-loras": 3 if config.train.max_lag else 2}
+        rank = next((rank for rank in LORA_RANKS if rank >= network.rank), LORA_RANKS[-1])
+        options |= {"max-lora-rank": rank, "max-loras": 2 + bool(config.train.max_lag) + bool(network.base_adapter)}
         flags += ["--enable-lora"]
         environment |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     if on_cpu:
@@ -52,9 +54,11 @@ def launch(config: Config, settings: VllmConfig, context: int, number: int) -> L
         if card := config.hardware.device.partition(":")[2]:
             environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
     arguments = [f"--{name}={value}" for name, value in options.items()]
+    parts = find_parts(config.model.path)
+    tokenizer = [f"--tokenizer={parts.tokenizer}"] * (parts.tokenizer != parts.model)
     return Launch(
         f"vllm-{number}",
-        [settings.executable, "serve", config.model.path, *arguments, *flags, *settings.extra_args],
+        [settings.executable, "serve", parts.model, *tokenizer, *arguments, *flags, *settings.extra_args],
         environment,
         gpus=0 if on_cpu or not config.hardware.learners else settings.tensor_parallel,
         port=settings.port and settings.port + number,

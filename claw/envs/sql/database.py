@@ -1,0 +1,103 @@
+"""A database that can only be read, and on which every query ends in time."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from claw.envs.workers import call_within
+from claw.errors import ClawError
+
+READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+MAX_SQLITE_BYTES, MAX_RESULT_CHARS = 2**29, 2**24
+
+Rows = list[tuple[Any, ...]]
+
+
+class QueryError(Exception):
+    """SQLite's own message, or that the query took too long."""
+
+
+@dataclass(frozen=True)
+class Database:
+    """It holds no connection, so it can be sent to a worker."""
+
+    connect: Callable[[Any], sqlite3.Connection]
+    source: Any  # what `connect` is given
+    timeout_s: float
+
+    def run(self, query: str, max_rows: int) -> Rows:
+        """In a worker, since SQLite cannot be interrupted inside one of its functions, such as printf or LIKE."""
+        try:
+            return call_within(self.timeout_s, _fetch, self, query, max_rows)
+        except TimeoutError as error:
+            raise QueryError(f"interrupted: {error}") from error
+
+    def compile(self, queries: Iterator[tuple[str, str]]) -> None:
+        """Refuses the first of these (place, query) pairs that SQLite cannot prepare. None of them is run."""
+        with self.reading() as connection:
+            for place, query in queries:
+                try:
+                    connection.execute(f"EXPLAIN {query}")
+                except (sqlite3.Error, ValueError) as error:
+                    raise ClawError(f"{place}: the query fails ({error}). Mend it, or remove the row.") from error
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        with closing(self.connect(self.source)) as connection:
+            connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY)
+            yield connection
+
+
+def _fetch(database: Database, query: str, max_rows: int) -> Rows:
+    with closing(sqlite3.connect(":memory:")) as any_connection:  # the limit holds for the whole process
+        any_connection.execute(f"PRAGMA hard_heap_limit = {MAX_SQLITE_BYTES}")
+    rows, size = [], 0
+    try:
+        with database.reading() as connection:
+            for row in islice(connection.execute(query), max_rows):
+                if (size := size + sum(len(cell) for cell in row if isinstance(cell, str | bytes))) > MAX_RESULT_CHARS:
+                    raise QueryError("the result is too large")
+                rows.append(row)
+    except (sqlite3.Error, ValueError, MemoryError) as error:
+        raise QueryError(str(error) or "out of memory") from error
+    return rows
+
+
+def connect_file(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
+
+
+@lru_cache(maxsize=4)
+def schema_of(path: Path) -> str:
+    """Each table and view on a line, with its columns, their types and what they refer to."""
+    if not path.is_file():
+        raise ClawError(f"There is no file {path}. Set env.database to a SQLite file.")
+    listing = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+    try:
+        with closing(connect_file(path)) as connection:
+            lines = [_describe(connection, table) for (table,) in connection.execute(listing)]
+    except sqlite3.Error as error:
+        raise ClawError(f"SQLite cannot read {path}: {error}. Set env.database to a SQLite file.") from error
+    if not lines:
+        raise ClawError(f"{path} has no tables. Set env.database to a SQLite file that holds the data.")
+    return "\n".join(lines)
+
+
+def _describe(connection: sqlite3.Connection, table: str) -> str:
+    keys = connection.execute('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
+    refers = {own: f"REFERENCES {_quoted(other)}" + (f"({_quoted(to)})" if to else "") for own, other, to in keys}
+    columns = connection.execute("SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden != 1", [table])
+    described = (" ".join(filter(None, [_quoted(name), kind, refers.get(name)])) for name, kind in columns)
+    return f"{_quoted(table)}({', '.join(described)})"
+
+
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) else '"{}"'.format(name.replace('"', '""'))

@@ -1,0 +1,136 @@
+"""Answer a question about a database: with one query, or through a tool that really runs SQL and really fails."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from claw import markup
+from claw.config.schema import number
+from claw.envs.base import Observation, Transition
+from claw.envs.from_file import FileEnvironment
+from claw.envs.qa.checks import numeric
+from claw.envs.sql import shop
+from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
+from claw.envs.sql.queries import query_in
+from claw.envs.sql.references import MAX_ROWS, Reference, read_questions, reference_of
+from claw.records import Tool
+from claw.taskfiles import Row
+
+SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
+SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
+ASKING = "Answer each question with one SQLite query, and nothing else."
+ASKING_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
+
+
+@dataclass
+class Sql(FileEnvironment):
+    """With no `database`, it asks its own questions about a small shop."""
+
+    tasks: str | None = None
+    database: str | None = None
+    tool: bool = True
+    system_prompt: str | None = None  # type: ignore[assignment]
+    hint: str | None = "Reply with exactly this: {answer}"
+    prefill: str = ""
+    query_timeout_s: float = number(3.0, above=0)
+    orders: int = number(200, at_least=1, at_most=10_000)
+    error_penalty: float = 0.1
+
+    local_options = ("tasks", "test_tasks", "database")
+
+    def __post_init__(self) -> None:
+        if self.database:
+            path = Path(self.database).expanduser().resolve()
+            self._database = Database(connect_file, path, self.query_timeout_s)
+            asking = self.system_prompt or (ASKING_WITH_TOOL if self.tool else ASKING)
+            self.system_prompt = f"{asking}\n\nThe tables are:\n{schema_of(path)}"
+            self._tools = [_tool("the database")] if self.tool else []
+        elif self.tasks or self.test_tasks:
+            raise ValueError("your own questions need env.database, a SQLite file.")
+        else:
+            self._database = Database(shop.connect, self.orders, self.query_timeout_s)
+            self.system_prompt, self._tools = self.system_prompt or SHOP_PROMPT, [_tool("the shop's database")]
+        super().__post_init__()
+
+    def read(self, file: str) -> Sequence[Row]:
+        return read_questions(file, self.question, self.answer, self.encoding, self._database)
+
+    def reset(self, seed: int) -> Observation:
+        if self.database:
+            return super().reset(seed)
+        question, query, values = shop.draw_question(seed)
+        with self._database.reading() as connection:
+            self._reference = Reference(answer=f"{connection.execute(query, values).fetchone()[0]:.0f}")
+        return Observation(question, tools=self._tools)
+
+    def start(self, task: dict[str, Any]) -> Observation:
+        self._reference, question = reference_of(task, self.answer), str(task[self.question])
+        key = " ".join(question.casefold().split())
+        return Observation(question, prefill=self.prefill, key=key, tools=self._tools, row=task)
+
+    def reference_reply(self) -> str | None:
+        return self._reference.text
+
+    def step(self, reply: str) -> Transition:
+        parsed = markup.parse(reply, tools=bool(self._tools), whole=True)
+        malformed = bool(self._tools and markup.OPENING.search(parsed.content))
+        if parsed.calls or malformed:
+            return self._use_tool(parsed.calls, malformed)
+        if not self.database:
+            return _verdict(numeric(parsed.content, self._reference.text), {})
+        return self._judge(parsed.content)
+
+    def _judge(self, reply: str) -> Transition:
+        """The last reply: a query, or else the result in words."""
+        reference, info = self._reference, self._hinted()
+        wanted = reference.rows(self._database)
+        if (query := query_in(reply)) is None:
+            return _verdict(reference.is_stated_in(reply, wanted), info, "The reply holds no query.")
+        try:
+            rows = self._database.run(query, MAX_ROWS + 1)
+        except QueryError as error:
+            return Transition(Observation(_error(error)), 0.0, done=True, info=info | {"verdict": -1})
+        return _verdict(reference.is_met_by(rows, wanted), info, f"The query gives {_shown(rows)}")
+
+    def _use_tool(self, calls: list[dict[str, str]], malformed: bool) -> Transition:
+        results = [self._call(**call) for call in calls[:MAX_CALLS]]
+        results += ['Error: a call must be {"name": ..., "arguments": {...}}, between its tags.'] * malformed
+        shown = Observation("\n".join(results), role="tool", tools=self._tools)
+        if errors := [result for result in results if result.startswith("Error")]:
+            hint = {"hint": f"Call run_sql with a query on {shop.TABLE}, and avoid this: {errors[0]}"}
+            info = {"verdict": -1} | (self._hinted() if self.database else hint)
+            return Transition(shown, -self.error_penalty, done=False, info=info)
+        return Transition(shown, 0.0, done=False)
+
+    def _call(self, name: str, arguments: str) -> str:
+        query = json.loads(arguments).get("query")
+        if name != "run_sql" or not isinstance(query, str):
+            return "Error: the one tool is run_sql, and its one argument is query."
+        try:
+            return _shown(self._database.run(query, SHOWN_ROWS))
+        except QueryError as error:
+            return _error(error)
+
+    def _hinted(self) -> dict[str, Any]:
+        return {"hint": self.hint.replace("{answer}", self._reference.text)} if self.hint else {}
+
+
+def _tool(database: str) -> Tool:
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+    description = f"Runs one SQLite query on {database}."
+    return {"type": "function", "function": {"name": "run_sql", "description": description, "parameters": parameters}}
+
+
+def _verdict(right: bool, info: dict[str, Any], why_not: str = "") -> Transition:
+    said = "Right." if right else f"Wrong. {why_not}".strip()
+    return Transition(Observation(said), float(right), done=True, success=right, info=info)
+
+
+def _shown(rows: Rows) -> str:
+    return json.dumps(rows[:SHOWN_ROWS], default=repr, ensure_ascii=False)[:SHOWN_CHARS]
+
+
+def _error(error: QueryError) -> str:
+    return f"Error: {error}"[:SHOWN_CHARS]

@@ -1,0 +1,35 @@
+"""The built-in database, and its questions."""
+
+import random
+import sqlite3
+from itertools import count
+
+TABLE = "orders(city TEXT, item TEXT, price INTEGER)"
+CITIES = ("Lima", "Oslo", "Accra", "Hanoi", "Quito", "Perth", "Tunis", "Kyoto")
+ITEMS = ("lamp", "chair", "kettle", "rug", "clock", "vase")
+QUESTIONS = {
+    "How many orders from {city} cost more than {price}?": "count(*) FROM orders WHERE city = :city AND price > :price",
+    "How many {item} orders cost less than {price}?": "count(*) FROM orders WHERE item = :item AND price < :price",
+    "What was spent on {item} orders from {city}?": "total(price) FROM orders WHERE item = :item AND city = :city",
+}
+MAX_VALUE_BYTES, MAX_THOUSAND_INSTRUCTIONS = 20_000, 1000
+
+
+def connect(orders: int) -> sqlite3.Connection:
+    luck = random.Random(0)
+    rows = [(luck.choice(CITIES), luck.choice(ITEMS), luck.randint(5, 99)) for _ in range(orders)]
+    connection = sqlite3.connect(":memory:")
+    connection.execute(f"CREATE TABLE {TABLE}")
+    connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+    work = count()  # not a clock, so that an endless query fails in the same way each time
+    connection.set_progress_handler(lambda: next(work) > MAX_THOUSAND_INSTRUCTIONS, 1000)
+    return connection
+
+
+def draw_question(seed: int) -> tuple[str, str, dict[str, object]]:
+    """A question, the query that answers it, and that query's values."""
+    luck = random.Random(seed)
+    question, query = luck.choice(list(QUESTIONS.items()))
+    values = {"city": luck.choice(CITIES), "item": luck.choice(ITEMS), "price": luck.randrange(10, 95, 5)}
+    return question.format(**values), f"SELECT {query}", values

@@ -1,0 +1,74 @@
+"""What a model remembers of the rows that it has read: its own cache, seen as a list of tensors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import cache_utils as caches
+
+# Layers that keep only a window's keys give way to ones that keep all, so that every row's keys end at the same place.
+KEEPING_ALL = {
+    caches.DynamicSlidingWindowLayer: caches.DynamicLayer,
+    caches.LinearAttentionAndSlidingWindowAttentionLayer: caches.LinearAttentionAndFullAttentionLayer,
+}
+KNOWN = {*KEEPING_ALL.values(), caches.LinearAttentionLayer}
+
+
+class Past(caches.DynamicCache):
+    """A tensor has one row for each sequence. Keys and values grow with it, and recurrent states do not."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config=config)
+        for index, layer in enumerate(self.layers):
+            self.layers[index] = KEEPING_ALL[type(layer)]() if type(layer) in KEEPING_ALL else layer
+            if type(self.layers[index]) not in KNOWN:
+                raise TypeError(f"A {type(layer).__name__} holds more than keys, values and recurrent states.")
+
+    def update_recurrent_state(self, states: Tensor, layer_idx: int, state_idx: int = 0, **options: Any) -> Tensor:
+        """The state is overwritten in place, and the backward pass still needs the old one."""
+        stored = self.layers[layer_idx].recurrent_states
+        if torch.is_grad_enabled() and stored[state_idx] is not None:
+            stored[state_idx] = stored[state_idx].clone()
+        return super().update_recurrent_state(states, layer_idx, state_idx, **options)
+
+    @property
+    def tokens(self) -> int:
+        """The length of its keys. It is 0 in a model with no attention."""
+        return next((holder[name].shape[2] for holder, name, grows in self._slots() if grows), 0)
+
+    def tensors(self) -> list[Tensor]:
+        return [holder[name] for holder, name, _ in self._slots()]
+
+    def mapped(self, change: Callable[[int, Tensor, bool], Tensor]) -> "Past":
+        """A copy, in which `change` has made each tensor from its number, the old one, and whether it grows."""
+        other = copy(self)
+        other.layers = list(map(copy, self.layers))
+        for fields in map(vars, other.layers):
+            fields.update({name: dict(value) for name, value in fields.items() if isinstance(value, dict)})
+        for number, (holder, name, grows) in enumerate(other._slots()):
+            holder[name] = change(number, holder[name], grows)
+        return other
+
+    def rows(self, kept: list[int], tokens: int) -> "Past":
+        """Some of its rows, without the padding before their last `tokens`."""
+        return self.mapped(lambda _, tensor, grows: tensor[kept, :, -tokens:] if grows else tensor[kept])
+
+    def _slots(self) -> Iterator[tuple[dict[Any, Any], Any, bool]]:
+        for fields in map(vars, self.layers):
+            yield from ((fields, name, True) for name in ("keys", "values") if fields.get(name) is not None)
+            for states in (fields.get("conv_states", {}), fields.get("recurrent_states", {})):
+                yield from ((states, index, False) for index, state in states.items() if state is not None)
+
+
+def stacked(parts: Sequence[Past]) -> Past:
+    """The rows of all of them. Shorter keys are padded on the left."""
+    tensors, longest = [part.tensors() for part in parts], max(part.tokens for part in parts)
+
+    def join(number: int, _: Tensor, grows: bool) -> Tensor:
+        some = [own[number] for own in tensors]
+        return torch.cat([pad(one, (0, 0, longest - one.shape[2], 0)) if grows else one for one in some])
+
+    return parts[0].mapped(join)

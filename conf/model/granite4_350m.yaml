@@ -1,0 +1,4 @@
+defaults:
+  - /hydra/types/model@_here_
+
+path: ibm-granite/granite-4.0-350m
