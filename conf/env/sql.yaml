@@ -11,8 +11,11 @@ env:
   database: null  # null is the built-in shop, with its own questions
   tasks: null
   test_tasks: null
+  split: null
+  test_split: null
   question: question  # the columns
   answer: answer  # or query, or sql
+  prompt: null
   encoding: null
   tool: ${above:${.max_turns},1}  # with one turn, the reply is the query
   system_prompt: null

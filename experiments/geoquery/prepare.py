@@ -82,7 +82,7 @@ def tasks(entries: list[dict], database: sqlite3.Connection) -> Iterator[tuple[s
             for name, value in sentence["variables"].items():
                 question, query = question.replace(name, value), query.replace(name, value)
             if rows := rows_of(database, query):
-                spellings = respelt(without_aliases(query)), respelt(with_short_aliases(query)), query
+                spellings = (respelt(with_short_aliases(one)) for one in (without_aliases(query), query))
                 yield sentence["question-split"], question, next(q for q in spellings if rows_of(database, q) == rows)
 
 

@@ -38,14 +38,13 @@ class Database:
         except TimeoutError as error:
             raise QueryError(f"interrupted: {error}") from error
 
-    def compile(self, queries: Iterator[tuple[str, str]]) -> None:
-        """Refuses the first of these (place, query) pairs that SQLite cannot prepare. None of them is run."""
-        with self.reading() as connection:
-            for place, query in queries:
-                try:
-                    connection.execute(f"EXPLAIN {query}")
-                except (sqlite3.Error, ValueError) as error:
-                    raise ClawError(f"{place}: the query fails ({error}). Mend it, or remove the row.") from error
+    def compile(self, query: str) -> None:
+        """Finds a query's mistakes without running it."""
+        try:
+            with self.reading() as connection:
+                connection.execute(f"EXPLAIN {query}")
+        except (sqlite3.Error, ValueError) as error:
+            raise QueryError(str(error)) from error
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:

@@ -1,7 +1,6 @@
 """Answer a question about a database: with one query, or through a tool that really runs SQL and really fails."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,12 @@ from claw.envs.qa.checks import numeric
 from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
 from claw.envs.sql.queries import query_in
-from claw.envs.sql.references import MAX_ROWS, Reference, read_questions, reference_of
+from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
+from claw.envs.sql.rows import words_give
+from claw.errors import ClawError
 from claw.records import Tool
 from claw.taskfiles import Row
+from claw.taskfiles.questions import ANSWER
 
 SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
@@ -41,11 +43,14 @@ class Sql(FileEnvironment):
     local_options = ("tasks", "test_tasks", "database")
 
     def __post_init__(self) -> None:
+        self._reference: Reference | None = None
+        self._schema = ""
         if self.database:
             path = Path(self.database).expanduser().resolve()
             self._database = Database(connect_file, path, self.query_timeout_s)
             asking = self.system_prompt or (ASKING_WITH_TOOL if self.tool else ASKING)
-            self.system_prompt = f"{asking}\n\nThe tables are:\n{schema_of(path)}"
+            self._schema = f"\n\nThe tables are:\n{schema_of(path)}"
+            self.system_prompt = asking + self._schema
             self._tools = [_tool("the database")] if self.tool else []
         elif self.tasks or self.test_tasks:
             raise ValueError("your own questions need env.database, a SQLite file.")
@@ -54,8 +59,15 @@ class Sql(FileEnvironment):
             self.system_prompt, self._tools = self.system_prompt or SHOP_PROMPT, [_tool("the shop's database")]
         super().__post_init__()
 
-    def read(self, file: str) -> Sequence[Row]:
-        return read_questions(file, self.question, self.answer, self.encoding, self._database)
+    def references(self) -> tuple[str, ...]:
+        return (*QUERY_COLUMNS, ANSWER) if self.answer == ANSWER else super().references()
+
+    def check_row(self, row: Row) -> None:
+        if (reference := reference_of(row.values, self.references())) and reference.query:
+            try:
+                self._database.compile(reference.query)
+            except QueryError as error:
+                raise ClawError(f"{row.place}: the query fails ({error}). Mend it, or remove the row.") from error
 
     def reset(self, seed: int) -> Observation:
         if self.database:
@@ -66,33 +78,36 @@ class Sql(FileEnvironment):
         return Observation(question, tools=self._tools)
 
     def start(self, task: dict[str, Any]) -> Observation:
-        self._reference, question = reference_of(task, self.answer), str(task[self.question])
-        key = " ".join(question.casefold().split())
-        return Observation(question, prefill=self.prefill, key=key, tools=self._tools, row=task)
+        start = self.pose(task, prefill=self.prefill, tools=self._tools)
+        self._reference = reference_of(start.row or {}, self.references())
+        for message in start.history:  # a task's own system message takes the place of ours
+            message["content"] += self._schema * (message["role"] == "system")
+        return start
 
     def reference_reply(self) -> str | None:
-        return self._reference.text
+        return self._reference.text if self._reference else None
 
     def step(self, reply: str) -> Transition:
         parsed = markup.parse(reply, tools=bool(self._tools), whole=True)
         malformed = bool(self._tools and markup.OPENING.search(parsed.content))
         if parsed.calls or malformed:
             return self._use_tool(parsed.calls, malformed)
-        if not self.database:
+        if self._reference and not self.database:
             return _verdict(numeric(parsed.content, self._reference.text), {})
         return self._judge(parsed.content)
 
     def _judge(self, reply: str) -> Transition:
         """The last reply: a query, or else the result in words."""
-        reference, info = self._reference, self._hinted()
-        wanted = reference.rows(self._database)
-        if (query := query_in(reply)) is None:
-            return _verdict(reference.is_stated_in(reply, wanted), info, "The reply holds no query.")
+        reference, query, info = self._reference, query_in(reply), self._hinted()
         try:
-            rows = self._database.run(query, MAX_ROWS + 1)
+            rows = self._database.run(query, MAX_ROWS + 1) if query else []
         except QueryError as error:
             return Transition(Observation(_error(error)), 0.0, done=True, info=info | {"verdict": -1})
-        return _verdict(reference.is_met_by(rows, wanted), info, f"The query gives {_shown(rows)}")
+        seen = f"The query gives {_shown(rows)}" if query else "The reply holds no query."
+        if reference is None:
+            return Transition(Observation(seen), 0.0, done=True)  # another reward scores it
+        wanted = reference.rows(self._database)
+        return _verdict(reference.is_met_by(rows, wanted) if query else words_give(reply, wanted), info, seen)
 
     def _use_tool(self, calls: list[dict[str, str]], malformed: bool) -> Transition:
         results = [self._call(**call) for call in calls[:MAX_CALLS]]
@@ -114,7 +129,8 @@ class Sql(FileEnvironment):
             return _error(error)
 
     def _hinted(self) -> dict[str, Any]:
-        return {"hint": self.hint.replace("{answer}", self._reference.text)} if self.hint else {}
+        reference = self.reference_reply()
+        return {"hint": self.hint.replace("{answer}", reference)} if self.hint and reference else {}
 
 
 def _tool(database: str) -> Tool:
