@@ -61,7 +61,7 @@ def _settings_in(folder: Path) -> LoraConfig:
     if odd:
         raise ClawError(f"The adapter is no plain LoRA: it has {odd[0]}={stored[odd[0]]}. {_merge_first(folder)}")
     settings = LoraConfig.from_pretrained(str(folder))
-    settings.inference_mode, settings.task_type = False, "CAUSAL_LM"
+    settings.inference_mode, settings.task_type, settings.base_model_name_or_path = False, "CAUSAL_LM", None
     return settings
 
 

@@ -17,6 +17,7 @@ from claw.model.trunk import Span, Trunk
 from claw.records import Completion, Ids
 
 HEAD_ROWS = 128  # positions that pass the output head at once
+NEGLIGIBLE = 1e-25  # as a gradient. Subnormal ones make the head's backward pass 30 times slower on Intel
 
 Reply = tuple[Ids, Completion]  # a prompt, and what was sampled after it
 
@@ -66,6 +67,8 @@ class Network:
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
         logits = self.trunk.logits(states, allowed).float()
+        if logits.requires_grad:
+            logits.register_hook(lambda gradient: torch.nn.functional.hardshrink(gradient, NEGLIGIBLE))
         return (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
 
     @torch.no_grad()

@@ -1,8 +1,12 @@
+# Run experiments/geoquery/prepare.py first, in the same folder.
 defaults:
   - override /method: combine
   - override /env: sql
   - override /engine: transformers
   - override /model: granite4_350m
+
+experiment:
+  claim: Granite answers at least 0.60 of GeoQuery's test questions, and 0.25 more than untrained, as the mean of three seeds.
 
 env:
   database: geoquery/geography.sqlite
@@ -12,9 +16,17 @@ env:
   prefill: SELECT
 method:
   distillation: forward_kl
+  verdict_weight: 0
 sampling:
+  temperature: 0.5
   max_tokens: 64
-steps: 60
+steps: 30
+eval:
+  every: 30
 train:
-  tasks_per_step: 16
+  optimizer: muon
+  lr: 8e-4
+  beta1: 0.8
+  decay_steps: 34
+  tasks_per_step: 32
   episodes_per_task: 1

@@ -140,8 +140,10 @@ def _tool(database: str) -> Tool:
 
 
 def _verdict(right: bool, info: dict[str, Any], why_not: str = "") -> Transition:
-    said = "Right." if right else f"Wrong. {why_not}".strip()
-    return Transition(Observation(said), float(right), done=True, success=right, info=info)
+    """A right reply gets no hint, since a question has many right queries."""
+    if right:
+        return Transition(Observation("Right."), 1.0, done=True, success=True)
+    return Transition(Observation(f"Wrong. {why_not}".strip()), 0.0, done=True, info=info)
 
 
 def _shown(rows: Rows) -> str:
