@@ -1,51 +1,128 @@
-"""Reads reasoning and tool calls out of a reply's text, in Qwen's and in Kimi's markup."""
+"""Reasoning and tool calls in a reply's text. Qwen's markup is the common one, in which environments read any model."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 THINK, END_THINK = "<think>", "</think>"
-QWEN, KIMI = "<tool_call>", "<|tool_call_begin|>"
+QWEN, END_QWEN, KIMI = "<tool_call>", "</tool_call>", "<|tool_call_begin|>"
 KIMI_SECTION, KIMI_ARGUMENTS = "<|tool_calls_section_begin|>", "<|tool_call_argument_begin|>"
 # What ends each block. Kimi's section marks are blocks with nothing in them.
-BLOCKS = {QWEN: "</tool_call>", KIMI: "<|tool_call_end|>", KIMI_SECTION: "", "<|tool_calls_section_end|>": ""}
-OPENING = re.compile("|".join(map(re.escape, BLOCKS)))
+BLOCKS = {QWEN: END_QWEN, KIMI: "<|tool_call_end|>", KIMI_SECTION: "", "<|tool_calls_section_end|>": ""}
 MARKS = {THINK, END_THINK, KIMI_ARGUMENTS, *BLOCKS, *BLOCKS.values()}
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError, MemoryError)
+
+Json = dict[str, Any]
+Tools = Sequence[Json] | None  # their schemas give arguments their types. With None, calls are only text
 
 
 @dataclass
 class Parsed:
+    """A reply, taken apart."""
+
     reasoning: str = ""
     content: str = ""
     calls: list[dict[str, str]] = field(default_factory=list)  # each a name, and its arguments as JSON text
 
 
-def parse(text: str, tools: bool, whole: bool) -> Parsed:
-    """Until the text is `whole`, what could still become markup is held back. So more text only ever adds."""
-    parsed, start = Parsed(), text.lstrip()
-    if start.startswith(THINK):
-        reasoning, closed, text = start.removeprefix(THINK).partition(END_THINK)
-        parsed.reasoning = (reasoning if closed or whole else held_back(reasoning, [END_THINK])).strip()
-        text = text.lstrip()
-    elif THINK.startswith(start) and not whole:
+class Markup:
+    """The common markup, and Kimi's. A subclass says how another family differs."""
+
+    think = THINK, END_THINK
+    blocks: Mapping[str, str | None] = BLOCKS  # None: the block runs to the next one, or to the reply's end
+    inner_marks: Sequence[str] = ()
+    ends: Sequence[str] = ()  # tokens that end a reply, which a generation config may not list
+    call_start, call_name = QWEN + '\n{"name":', ' "NAME", "arguments":'
+    answer_start = ""
+
+    # What the family's chat template needs of the history.
+    reasoning_field: str | None = None
+    one_call = False  # a message
+    text_beside_calls = True
+    results_need_calls = False
+    short_ids = False
+
+    @cached_property
+    def marks(self) -> set[str]:
+        return {mark for mark in (*MARKS, *self.think, *self.blocks, *self.blocks.values(), *self.inner_marks) if mark}
+
+    @cached_property
+    def opening(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.blocks)))
+
+    def parse(self, text: str, tools: Tools, whole: bool) -> Parsed:
+        """Until the text is `whole`, what could still become markup is held back. So more text only ever adds."""
+        parsed, start = Parsed(), text.lstrip()
+        for think, end in self.think, (THINK, END_THINK):
+            if start.startswith(think):
+                reasoning, closed, text = start.removeprefix(think).partition(end)
+                parsed.reasoning = (reasoning if closed or whole else held_back(reasoning, [end])).strip()
+                text = text.lstrip()
+                break
+            if think.startswith(start) and not whole:
+                return parsed
+        if tools is None:
+            parsed.content = text
+        else:
+            self.take_calls(parsed, text, tools, whole)
+        if parsed.calls or not whole:
+            parsed.content = parsed.content.rstrip()
         return parsed
-    while tools and (opening := OPENING.search(text)):
-        closing, rest = BLOCKS[opening[0]], text[opening.end() :]
-        if (end := rest.find(closing)) < 0:
-            text = text if whole else text[: opening.start()]
-            break
-        parsed.content += text[: opening.start()]
-        if call := closing and _read_call(opening[0], rest[:end]):
-            parsed.calls.append(call)
-        elif closing:  # a malformed call stays visible
-            parsed.content += opening[0] + rest[:end] + closing
-        text = rest[end + len(closing) :]
-    parsed.content += text if whole or not tools else held_back(text, BLOCKS)
-    if parsed.calls or not whole:
-        parsed.content = parsed.content.rstrip()
-    return parsed
+
+    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], whole: bool) -> None:
+        place = 0
+        while opening := self.opening.search(text, place):
+            closing = self.blocks[opening[0]]
+            end = text.find(opening[0] if closing is None else closing, opening.end())
+            if end < 0 and not (whole and closing is None):
+                parsed.content += text[place : None if whole else opening.start()]
+                return
+            parsed.content += text[place : opening.start()]
+            end = len(text) if end < 0 else end
+            place = end + len(closing or "")
+            if calls := self.calls_in(opening[0], text[opening.end() : end], tools):
+                parsed.calls += calls
+            elif closing != "":  # a malformed call stays visible
+                parsed.content += text[opening.start() : place]
+        parsed.content += text[place:] if whole else held_back(text[place:], self.blocks)
+
+    def calls_in(self, opening: str, body: str, tools: Sequence[Json]) -> list[dict[str, str]]:
+        """None at all, if the block is malformed."""
+        try:
+            return list(map(_checked, self.read(opening, body, tools)))
+        except UNREADABLE:
+            return []
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        """A block's calls, each a name and arguments. It may raise."""
+        if opening == KIMI:
+            label, _, given = body.partition(KIMI_ARGUMENTS)
+            return [{"name": re.sub(r"^functions\.|:\d+$", "", label.strip()), "arguments": json.loads(given)}]
+        return [json.loads(body)]
+
+    def write(self, calls: Sequence[Json]) -> str:
+        """For a chat template that does not show calls itself."""
+        return "\n".join(f"{QWEN}\n{as_json(call)}\n{END_QWEN}" for call in calls)
+
+    def begin_call(self, name: str | None) -> str:
+        """A prefill that leaves the model no way but to call a tool, or the one that is named."""
+        return self.call_start + (self.call_name.replace("NAME", as_json(name)[1:-1]) if name else "")
+
+
+COMMON = Markup()
+OPENING = COMMON.opening
+
+
+def parse(text: str, tools: bool, whole: bool) -> Parsed:
+    """Reads the common markup."""
+    return COMMON.parse(text, () if tools else None, whole)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def well_formed(text: str) -> str:
@@ -59,25 +136,10 @@ def held_back(text: str, marks: Iterable[str]) -> str:
     return text[: len(text) - max(begun, default=0)]
 
 
-def begin_call(template_source: str, name: str | None) -> str:
-    """A prefill that leaves the model no way but to call a tool, or the one that is named."""
-    if KIMI in template_source:
-        return KIMI_SECTION + KIMI + (f"functions.{name}:0{KIMI_ARGUMENTS}" if name else "")
-    return f'{QWEN}\n{{"name":' + (f' {json.dumps(name)}, "arguments":' if name else "")
-
-
-def _read_call(opening: str, body: str) -> dict[str, str] | None:
-    try:
-        if opening == KIMI:
-            label, _, given = body.partition(KIMI_ARGUMENTS)
-            name, arguments = re.sub(r"^functions\.|:\d+$", "", label.strip()), json.loads(given)
-        else:
-            call: Any = json.loads(body)
-            name, arguments = call["name"], call.get("arguments", {})
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        if name and isinstance(name, str) and isinstance(arguments, dict):
-            spelt = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
-            return {"name": well_formed(name), "arguments": well_formed(spelt)}
-    except (ValueError, KeyError, TypeError, RecursionError):
-        pass
-    return None
+def _checked(call: Json) -> dict[str, str]:
+    name, arguments = call["name"], call.get("arguments", {})
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        raise ValueError("A call is a name and an object of arguments.")
+    spelt = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+    return {"name": well_formed(name), "arguments": well_formed(spelt)}

@@ -8,6 +8,10 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import tiny
+from claw.config.schema import SamplingConfig
+from claw.model.template import Template
+from claw.policy.engine import Token
+from claw.policy.policy import Call, Policy
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 
@@ -121,3 +125,38 @@ def family_tokenizer(name):
 def end_ids(name, tokenizer):
     """What the family's generation config has as `eos_token_id`."""
     return tokenizer.convert_tokens_to_ids(FAMILIES[name].ends.split(" "))
+
+
+def family_template(name, source=None, **arguments):
+    """With `source`, another chat template over the family's tokens."""
+    tokenizer = family_tokenizer(name)
+    tokenizer.chat_template = source or tokenizer.chat_template
+    return Template(tokenizer, end_ids(name, tokenizer), arguments)
+
+
+class Reciter:
+    """An engine that says each of its replies in turn: a text, which then ends, or the ids as they are."""
+
+    constrains = False
+
+    def __init__(self, template, *replies):
+        self.template, self.replies, self.prompts = template, list(replies), []
+
+    def generate(self, requests):
+        return list(map(self._recite, requests))
+
+    def _recite(self, request):
+        self.prompts.append(request.prompt_ids)
+        reply = self.replies.pop(0)
+        ids = self.template.encode(reply) + request.stop_ids[:1] if isinstance(reply, str) else reply
+        for count, id_ in enumerate(ids, 1):
+            if (request.listener and request.listener(Token(id_, -1.0))) or id_ in request.stop_ids:
+                ids = ids[:count]
+                break
+        return request.completion(ids, [-1.0] * len(ids), 0)
+
+
+def say(template, reply, messages, **options):
+    """The turn in which the policy gives that reply."""
+    policy = Policy(Reciter(template, reply), template, 100_000)
+    return policy.reply([Call(messages, 0, **options)], SamplingConfig(max_tokens=10_000))[0]

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 import tiny
 from claw.endpoint.choice import Choice
-from claw.markup import MARKS, begin_call, parse
+from claw.markup import COMMON, MARKS, parse
 from claw.model.template import Template
+from claw.model.template.families import Kimi
 from claw.policy.engine import Token
 
 QWEN = '<tool_call>\n{"name": "f", "arguments": {"x": "é"}}\n</tool_call>'
@@ -41,9 +42,11 @@ def test_a_malformed_call_stays_visible(body, closing):
     assert (parsed.content, parsed.calls) == (text, [])
 
 
-@pytest.mark.parametrize(("source", "rest"), [("", '{"x":"é"}}</tool_call>'), (KIMI, '{"x":"é"}<|tool_call_end|>')])
-def test_a_begun_call_is_read_as_the_named_tool(source, rest):
-    assert parse(begin_call(source, "f") + rest, tools=True, whole=True).calls == [CALL]
+@pytest.mark.parametrize(
+    ("markup", "rest"), [(COMMON, '{"x":"é"}}</tool_call>'), (Kimi(), '{"x":"é"}<|tool_call_end|>')]
+)
+def test_a_begun_call_is_read_as_the_named_tool(markup, rest):
+    assert parse(markup.begin_call("f") + rest, tools=True, whole=True).calls == [CALL]
 
 
 PIECES = st.sampled_from([*sorted(MARKS), QWEN, KIMI, " ", "\n", "<", "ST", "OP", "STOP", "😀", "a"]) | st.text(
@@ -54,7 +57,7 @@ PIECES = st.sampled_from([*sorted(MARKS), QWEN, KIMI, " ", "\n", "<", "ST", "OP"
 @settings(max_examples=100)
 @given(st.lists(PIECES, max_size=8).map("".join), st.booleans(), st.sampled_from([[], ["STOP", "\n\n"]]))
 def test_the_deltas_of_any_text_add_up_to_its_message(text, tools, stops):
-    choice, deltas = Choice(0, TEMPLATE, "", stops, tools), []
+    choice, deltas = Choice(0, TEMPLATE, "", stops, [{"function": {"name": "f"}}] * tools), []
     for id_ in TEMPLATE.encode(text):
         ended = choice.hear(Token(id_, 0.0))
         deltas.append(choice.delta(whole=False))

@@ -13,7 +13,7 @@ from claw.config.schema import SamplingConfig
 from claw.endpoint.ask import Ask, Offer
 from claw.endpoint.choice import Choice
 from claw.errors import first_line
-from claw.markup import END_THINK, THINK, begin_call
+from claw.markup import COMMON
 from claw.policy.engine import BASE, Request, Token, family_of
 from claw.policy.policy import Policy
 from claw.records import Completion, Turn, as_read
@@ -46,7 +46,7 @@ class Answer:
 
         ask, template = self.ask, self._policy.template
         count = max(ask.n, candidates)
-        choices = [Choice(index, template, self._opening, ask.stops(), bool(self._tools)) for index in range(count)]
+        choices = [Choice(index, template, self._opening, ask.stops(), self._tools) for index in range(count)]
         requests = [self._request(choice.index, partial(hear, choice), version) for choice in choices]
         for choice, completion in zip(choices, self._generate(requests), strict=True):
             if completion is not None:
@@ -91,6 +91,9 @@ class Answer:
         if ask.constraint() and not self._policy.engine.constrains:
             problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
             raise ApiError(400, problem, "unsupported_parameter", "response_format")
+        if self._wanted_tool() and not self._policy.template.markup.call_name:
+            problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
+            raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
         names = [tool.function.name for tool in ask.tools]
         if (ask.tool_choice == "required" and not names) or self._wanted_tool() not in (None, *names):
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
@@ -101,15 +104,11 @@ class Answer:
     def _write_prompt(self) -> str:
         """Gives the markup that the prompt leaves open."""
         template, limit = self._policy.template, self._policy.context_tokens
+        self._prefill = "" if self.ask.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool())
         try:
-            text = template.render(self.messages, self._tools)
-        except (TemplateError, TypeError, ValueError) as error:
+            self.prompt_ids, opening = template.prompt(self.messages, self._prefill, tools=self._tools)
+        except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
-        thinking = text.rstrip().endswith(THINK)
-        self._prefill = ""
-        if self.ask.tool_choice not in ("auto", "none"):
-            self._prefill = f"\n{END_THINK}\n\n" * thinking + begin_call(template.source, self._wanted_tool())
-        self.prompt_ids = template.encode(text + self._prefill)
         if len(self.prompt_ids) >= limit:
             problem = (  # clients shorten their history only on OpenAI's own wording
                 f"This model's maximum context length is {limit} tokens. However, your messages resulted in "
@@ -117,7 +116,7 @@ class Answer:
                 "Please reduce the length of the messages."
             )
             raise ApiError(400, problem, "context_length_exceeded", "messages")
-        return THINK * thinking + self._prefill
+        return opening
 
     def _request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
         ask = self.ask

@@ -4,14 +4,18 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from claw.markup import Parsed, held_back, parse
+from claw.markup import Parsed, held_back
 from claw.model.template import Template
 from claw.policy.engine import Token
-from claw.records import Message
+from claw.records import Message, Tool
 
 
 class Choice:
-    def __init__(self, index: int, template: Template, opening: str, stops: Sequence[str], tools: bool) -> None:
+    """One of a request's replies."""
+
+    def __init__(
+        self, index: int, template: Template, opening: str, stops: Sequence[str], tools: Sequence[Tool]
+    ) -> None:
         """`opening` is markup that the prompt has begun already."""
         self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
         self.tokens: list[Token] = []  # without the one that ends the turn
@@ -74,7 +78,7 @@ class Choice:
         if whole and self._read < len(self._ids):
             self._decode(whole)
         text = self.text if whole else held_back(self.text, self._stops)
-        return parse(self._opening + text, self._tools, whole)
+        return self._template.markup.parse(self._opening + text, self._tools or None, whole)
 
     def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
         self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]

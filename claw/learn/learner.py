@@ -88,7 +88,8 @@ class Learner:
         if not (self.method.opd_weight and turn.hint):
             return None
         messages = with_hint(turn.messages, self.method.hint_label + turn.hint)
-        prompt_ids = self.template.prompt_ids(messages, turn.prefill, tools=turn.tools)
+        chosen = turn.completion.allowed is not None
+        prompt_ids = self.template.prompt_ids(messages, turn.prefill, tools=turn.tools, direct=chosen)
         return prompt_ids if len(prompt_ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None
 
     def save(self, folder: Path) -> None:

@@ -48,10 +48,11 @@ class Writer:
         self._call, self._sampling, self._template = call, sampling, template
         # Tokenizers join a space to the word after it, so the prefill's last spaces belong to the reply.
         self._prefill = call.prefill.rstrip(" ")
-        self._prompt_ids = template.prompt_ids(call.messages, self._prefill, call.previous, call.tools)
+        self._prompt = template.prompt(call.messages, self._prefill, call.previous, call.tools, bool(call.choices))
+        self._prompt_ids = self._prompt.ids
         self._room = context_tokens - len(self._prompt_ids)
         spaces, end = call.prefill[len(self._prefill) :], template.stop_ids[:1]
-        self._candidates = {template.encode(spaces + choice) + end: choice for choice in call.choices}
+        self._candidates = {template.encode_text(spaces + choice) + end: choice for choice in call.choices}
         if call.choices and not end:
             raise ClawError("Choices need a tokenizer with an end token. Use another model, or free-form replies.")
         self._drawn: list[Completion] = []
@@ -77,7 +78,7 @@ class Writer:
     def take(self, completion: Completion) -> None:
         if not self._candidates:
             self.result = turn = self._turn(completion, self._prefill)
-            turn.reply += self._template.decode(written_ids(turn))
+            turn.reply = self._template.reply(self._prompt, written_ids(turn), self._call.tools)
             return
         self._drawn.append(completion)
         drawn = self._ids

@@ -136,7 +136,7 @@ class LabelGrader(Grader):
     def _weigh(self, conversations: Sequence[list[Message]], words: Sequence[str]) -> list[list[float]]:
         model = self.model
         labels = tuple(model.template.encode(word)[0] for word in words)
-        states = model.states(list(map(model.template.prompt_ids, conversations)))
+        states = model.states([model.template.prompt_ids(messages, direct=True) for messages in conversations])
         return [[] if state is None else model.chances(state, labels) for state in states]
 
 

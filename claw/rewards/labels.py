@@ -59,7 +59,8 @@ class LabelReader:
 
     def states(self, cases: Sequence[Case]) -> list[Tensor | None]:
         template, prefill = self._model.template, self._prompt.prefill
-        return self._model.states([template.prompt_ids([*self._shots, self._asking(one)], prefill) for one in cases])
+        asked = ([*self._shots, self._asking(one)] for one in cases)
+        return self._model.states([template.prompt_ids(messages, prefill, direct=True) for messages in asked])
 
     def _asking(self, case: Case) -> Message:
         limit = self._prompt.context_chars

@@ -10,7 +10,9 @@ from jinja2 import TemplateError
 from torch import Tensor
 
 from claw.errors import ClawError
+from claw.markup import MARKS
 from claw.model.files import load_tokenizer, loading
+from claw.model.template.control_tokens import ControlTokens
 from claw.records import Message, as_read
 
 
@@ -25,6 +27,7 @@ class Classifier:
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
         transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
         self.tokenizer = load_tokenizer(path)
+        self._control = ControlTokens(self.tokenizer, str(self.tokenizer.chat_template), MARKS)
         with loading(path):
             self.model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
                 path,
@@ -81,13 +84,13 @@ class Classifier:
 
     def _encode(self, state: Any) -> list[int]:
         if not isinstance(state, str):
-            messages = _messages(state)
+            messages = self._control.escape(_messages(state))
             if self.tokenizer.chat_template:
                 with suppress(TemplateError):
                     text = self.tokenizer.apply_chat_template(messages, tokenize=False)
-                    return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+                    return list(self._control.encode(text))
             state = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
-        return self.tokenizer.encode(state, verbose=False) or self.tokenizer.encode(" ")
+        return list(self._control.encode(state, add_special_tokens=True)) or self.tokenizer.encode(" ")
 
 
 def _messages(state: Any) -> list[Message]:

@@ -1,0 +1,281 @@
+"""How each family of models marks its reasoning and its tool calls."""
+
+# ruff: noqa: RUF012 (the classes' tables are only read)
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from transformers.utils.chat_parsing import parse_response
+
+from claw.markup import (
+    COMMON,
+    END_QWEN,
+    KIMI,
+    KIMI_ARGUMENTS,
+    KIMI_SECTION,
+    QWEN,
+    Json,
+    Markup,
+    Parsed,
+    Tools,
+    as_json,
+    held_back,
+)
+from claw.model.template.control_tokens import any_of
+
+
+class Kimi(Markup):
+    """Read as the common markup is. Only a forced call begins differently."""
+
+    call_start, call_name = KIMI_SECTION + KIMI, f"functions.NAME:0{KIMI_ARGUMENTS}"
+
+
+class Declared(Markup):
+    """Calls that transformers reads by a response template: the tokenizer's own, or else one made of `call_field`."""
+
+    call_field: Json
+    shape = r".*"  # of a block's body. transformers passes over what it cannot read, and that would hide a mistake
+
+    def __init__(self, response_template: Json | None) -> None:
+        self._response_template = response_template or {"start_anchor": "\0", "fields": {"tool_calls": self.call_field}}
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        if opening == QWEN and body.lstrip().startswith("{"):
+            return super().read(opening, body, tools)
+        if not re.fullmatch(self.shape, body, re.DOTALL):
+            return []
+        block = opening + body + (self.blocks[opening] or "")
+        calls = parse_response(block, self._response_template, prefix="", tools=list(tools))["tool_calls"]
+        return [call.get("function", call) for call in (calls if isinstance(calls, list) else [calls])]
+
+
+def _call_field(start: str, end: str, content: str, **arguments: Any) -> Json:
+    call = {"function": {"name": "{name}", "arguments": "{content}"}}
+    return {"open_pattern": start, "close": end, "content": content, "content_args": arguments, "transform": call}
+
+
+class QwenXml(Declared):
+    """Qwen3.5 and Qwen3-Coder: a tag for the function, and one for each parameter."""
+
+    blocks = {QWEN: END_QWEN}
+    call_start, call_name = f"{QWEN}\n<function=", "NAME>\n"
+    reasoning_field = "reasoning_content"
+    shape = r"\s*<function=[^<>\n]+>(?>\s*<parameter=[^<>\n]+>.*?</parameter>)*+\s*</function>\s*"
+    call_field = _call_field(
+        r"<function=(?P<name>[^>]+)>",
+        END_QWEN,
+        "xml-inline",
+        tag_pattern=r"<parameter=(?P<key>[^>]+)>\n?(?P<value>.*?)\n?</parameter>",  # code keeps its indentation
+    )
+
+
+class Glm(Declared):
+    """The name, and then keys and values in tags."""
+
+    blocks = {QWEN: END_QWEN}
+    inner_marks = "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"
+    ends = "<|user|>", "<|observation|>"
+    call_start, call_name = QWEN, "NAME\n"
+    reasoning_field = "reasoning_content"
+    shape = r"\s*[\w.:/-]+(?>\s*<arg_key>[^<]+</arg_key>\s*<arg_value>.*?</arg_value>)*+\s*"
+    call_field = _call_field(
+        QWEN + r"\s*(?P<name>[\w.:/-]+)",
+        END_QWEN,
+        "xml-inline",
+        tag_pattern=r"<arg_key>(?P<key>.+?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
+    )
+
+
+class Gemma4(Declared):
+    """JSON with bare keys, and a token for a quote."""
+
+    think = "<|channel>thought", "<channel|>"
+    blocks = {"<|tool_call>": "<tool_call|>"}
+    inner_marks = "<|channel>", '<|"|>'
+    ends = "<turn|>", "<|tool_response>"
+    call_start, call_name = "<|tool_call>call:", "NAME{"
+    reasoning_field, text_beside_calls, results_need_calls = "reasoning_content", False, True
+    call_field = _call_field(
+        r"call:(?P<name>[^\s{]+)", "<tool_call|>", "json", string_delims=[['<|"|>'] * 2], unquoted_keys=True
+    )
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        pieces = body.split('<|"|>')  # transformers quotes only keys that are one word, right after the comma
+        pieces[::2] = (re.sub(r"([{,])\s*([\w.$-]+)\s*:", r'\1"\2":', piece) for piece in pieces[::2])
+        return super().read(opening, '<|"|>'.join(pieces), tools)
+
+
+class Described(Declared):
+    """A family that is known only by its tokenizer's response template."""
+
+    def __init__(self, response_template: Json, control_tokens: Iterable[str]) -> None:
+        super().__init__(response_template)
+        fields, tokens = response_template["fields"], any_of(control_tokens)
+
+        def mark(name: str, side: str) -> str | None:
+            given = fields.get(name, {}).get(side) or fields.get(name, {}).get(f"{side}_pattern", "").replace("\\", "")
+            found = tokens.findall(given := given if isinstance(given, str) else given[0])
+            return found[0] if found else given if side in fields.get(name, {}) else None
+
+        if opening := mark("tool_calls", "open"):
+            self.blocks, self.call_start, self.call_name = {opening: mark("tool_calls", "close")}, opening, ""
+        self.inner_marks = tokens.findall(as_json(fields.get("tool_calls", {})).replace("\\", ""))
+        for name in ("reasoning_content", "thinking"):
+            if (think := mark(name, "open")) and (end := mark(name, "close")):
+                self.think, self.reasoning_field = (think, end), name
+
+
+class Llama(Markup):
+    """A reply that is bare JSON, with `parameters`."""
+
+    ends = "<|eot_id|>", "<|eom_id|>"
+    call_start, call_name = '{"name":', ' "NAME", "parameters":'
+    one_call = True
+    opening = re.compile(r'\A\s*\{\s*"(?:name|type)"(?=.*?"(?:parameters|arguments)")', re.DOTALL)
+
+    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], whole: bool) -> None:
+        if whole and self.opening.match(text):
+            parsed.calls = self.calls_in("", text, tools)
+        if not parsed.calls and (whole or not text.lstrip().startswith("{")):
+            parsed.content = text
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        calls, body = [], body.strip()
+        while body:
+            call, end = json.JSONDecoder().raw_decode(body)
+            calls.append(
+                {"name": call["name"], "arguments": call["parameters" if "parameters" in call else "arguments"]}
+            )
+            body = body[end:].lstrip("; \n")
+        return calls
+
+
+class Mistral(Markup):
+    """A JSON list of calls, as in Mistral 7B v0.3 and NeMo, or a name and its arguments, as in later models."""
+
+    think = "[THINK]", "[/THINK]"
+    blocks = {"[TOOL_CALLS]": None}
+    inner_marks = "[ARGS]", "[CALL_ID]"
+    call_start, call_name = '[TOOL_CALLS][{"name":', ' "NAME", "arguments":'
+    reasoning_field, results_need_calls, short_ids = "reasoning_content", True, True
+
+    def __init__(self, source: str) -> None:
+        if "[ARGS]" in source:
+            self.call_start, self.call_name = "[TOOL_CALLS]", "NAME[CALL_ID]" if "[CALL_ID]" in source else "NAME[ARGS]"
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        if body.lstrip().startswith("["):
+            return json.loads(body)
+        name, _, arguments = body.partition("[ARGS]")
+        return [{"name": name.partition("[CALL_ID]")[0].strip(), "arguments": json.loads(arguments)}]
+
+
+class Phi(Markup):
+    """A JSON list of calls."""
+
+    blocks = {"<|tool_call|>": "<|/tool_call|>"}
+    ends = ("<|end|>",)
+    call_start = '<|tool_call|>[{"name":'
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        return calls if isinstance(calls := json.loads(body), list) else [calls]
+
+    def write(self, calls: Sequence[Json]) -> str:
+        return f"<|tool_call|>{as_json(calls)}<|/tool_call|>"
+
+
+class Lfm2(Markup):
+    """A Python list of calls. Python's own parser reads its strings exactly, which a response template cannot."""
+
+    blocks = {"<|tool_call_start|>": "<|tool_call_end|>"}
+    call_start, call_name = "<|tool_call_start|>[", "NAME("
+    reasoning_field = "thinking"
+    PIECE = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|['"].*|([\w.-]++)(?=\s*[(=])|[\w.-]+""", re.DOTALL)
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        with suppress(ValueError):
+            return json.loads(body)
+        names: list[str] = []
+
+        def as_python(piece: re.Match[str]) -> str:
+            if piece[2]:  # `get-time` and `from` are no names to Python
+                names.append(piece[2])
+                return f"_{len(names) - 1}"
+            return {"true": "True", "false": "False", "null": "None"}.get(piece[0], piece[0].replace("\n", "\\n"))
+
+        listed: Any = ast.parse(self.PIECE.sub(as_python, body.strip()), mode="eval").body
+        if any(call.args for call in listed.elts):
+            return []
+        return [
+            {
+                "name": names[int(call.func.id[1:])],
+                "arguments": {names[int(one.arg[1:])]: ast.literal_eval(one.value) for one in call.keywords},
+            }
+            for call in listed.elts
+        ]
+
+    def write(self, calls: Sequence[Json]) -> str:
+        def spelt(call: Json) -> str:
+            return f"{call['name']}({', '.join(f'{key}={as_json(value)}' for key, value in call['arguments'].items())})"
+
+        return f"<|tool_call_start|>[{', '.join(map(spelt, calls))}]<|tool_call_end|>"
+
+
+class Harmony(Markup):
+    """gpt-oss writes several messages, each with a header that names its channel, and the tool if it is a call."""
+
+    inner_marks = "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"
+    ends = "<|return|>", "<|call|>"
+    call_start, call_name = "<|channel|>commentary to=functions.", "NAME <|constrain|>json<|message|>"
+    answer_start = "<|channel|>final<|message|>"
+    reasoning_field, one_call, text_beside_calls, results_need_calls = "thinking", True, False, True
+    opening = re.compile(r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+ to=| to=[^\s<]+<\|channel\|>)")
+    RECIPIENT = re.compile(r" to=(?:functions\.)?([^\s<]+)")
+    HEADERS = "<|start|>assistant", "<|channel|>", " to="
+
+    def parse(self, text: str, tools: Tools, whole: bool) -> Parsed:
+        parsed, messages = Parsed(), text.split("<|end|>")
+        for count, message in enumerate(messages, 1):
+            ended = whole or count < len(messages)
+            message = message if ended else held_back(message, ["<|end|>"])
+            header, begun, body = message.partition("<|message|>")
+            if not message.startswith(self.HEADERS):
+                parsed.content += message if ended or held_back(message, self.HEADERS) else ""
+            elif recipient := self.RECIPIENT.search(header):
+                calls = self.calls_in(recipient[1], body, tools) if ended and tools is not None else []
+                parsed.calls += calls
+                parsed.content += message if ended and not calls else ""
+            elif begun and "<|channel|>analysis" in header:
+                parsed.reasoning = f"{parsed.reasoning}\n{body}".strip()
+            else:
+                parsed.content += body
+        if parsed.calls or not whole:
+            parsed.content = parsed.content.rstrip()
+        return parsed
+
+    def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
+        return [{"name": opening, "arguments": json.loads(body)}]
+
+
+def markup_of(source: str, tokenizer: Any) -> Markup:
+    """By the marks that the chat template writes."""
+    own = getattr(tokenizer, "response_template", None)
+    by_sign: dict[str, Markup] = {
+        KIMI: Kimi(),
+        "<arg_key>": Glm(own),
+        "<parameter=": QwenXml(own),
+        "<|tool_call>": Gemma4(own),
+        "[TOOL_CALLS]": Mistral(source),
+        "<|channel|>": Harmony(),
+        "<|tool_call_start|>": Lfm2(),
+        "<|tool_list_start|>": Lfm2(),
+        "<|/tool|>": Phi(),
+        QWEN: COMMON,
+        "ipython": Llama(),
+    }
+    known = next((markup for sign, markup in by_sign.items() if sign in source), None)
+    return known or (Described(own, map(str, tokenizer.added_tokens_decoder.values())) if own else COMMON)

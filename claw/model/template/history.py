@@ -1,0 +1,104 @@
+"""Rewrites a conversation into one that a chat template takes."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from itertools import count
+
+from claw.markup import Markup, as_json
+from claw.records import Message, Tool
+
+HOW_TO_CALL = 'To use a tool, write <tool_call>{"name": NAME, "arguments": {...}}</tool_call>. The tools are:'
+
+
+def with_tools_as_text(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
+    system, rest = _split_system(messages)
+    listed = "\n".join([HOW_TO_CALL, *(as_json(tool["function"]) for tool in tools)])
+    return [{"role": "system", "content": "\n\n".join([*(one["content"] for one in system), listed])}, *rest]
+
+
+def with_tools_on_system(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
+    """Where Phi-4-mini's template looks for them."""
+    system, rest = _split_system(messages)
+    first = system[0] if system else {"role": "system", "content": ""}
+    return [first | {"tools": as_json([tool["function"] for tool in tools])}, *rest]
+
+
+def calls_as_text(message: Message, markup: Markup) -> Message:
+    if not (calls := [call["function"] for call in message.get("tool_calls") or ()]):
+        return message
+    return {"role": message["role"], "content": "\n".join(filter(None, [message["content"], markup.write(calls)]))}
+
+
+def result_as_text(message: Message) -> Message:
+    if message["role"] != "tool":
+        return message
+    return {"role": "user", "content": f"<tool_response>\n{message['content'] or ''}\n</tool_response>"}
+
+
+def paired(messages: list[Message], markup: Markup) -> list[Message]:
+    """Gives each call an id, and each result that of its call. Environments give neither."""
+    done: list[Message] = []
+    numbers = count()
+    for message, results in _with_results(messages):
+        calls = [_complete(call, next(numbers)) for call in message.get("tool_calls") or ()]
+        if not calls:  # a malformed call gets a result too, which some templates refuse or drop
+            done += [message, *(map(result_as_text, results) if markup.results_need_calls else results)]
+            continue
+        places = {call["id"]: place for place, call in enumerate(calls)}
+        answers: list[list[Message]] = [[] for _ in calls]
+        for place, result in enumerate(results):
+            answers[places.get(result.get("tool_call_id"), min(place, len(calls) - 1))].append(result)
+        for call, some in zip(calls, answers, strict=True):
+            call["id"] = _nine_characters(call["id"]) if markup.short_ids else call["id"]
+            some[:] = [result | {"tool_call_id": call["id"]} for result in some]
+        if markup.one_call:
+            for call, some in zip(calls, answers, strict=True):
+                done += [message | {"tool_calls": [call]}, *some]
+                message = {"role": "assistant", "content": ""}
+        else:
+            done += [message | {"tool_calls": calls}, *(result for some in answers for result in some)]
+    return done
+
+
+def alternating(messages: list[Message]) -> list[Message]:
+    """For a template that refuses two messages of one role in a row, or an empty reply."""
+    done: list[Message] = []
+    for message in messages:
+        if done and done[-1]["role"] == message["role"] != "tool" and not done[-1].get("tool_calls"):
+            message = message | {"content": f"{done.pop()['content']}\n\n{message['content']}"}
+        done.append(message if message.get("content") or message.get("tool_calls") else message | {"content": " "})
+    return done
+
+
+def without_system(messages: list[Message]) -> list[Message]:
+    """For a template that has no system role."""
+    system, rest = _split_system(messages)
+    if not (system and rest):
+        return messages
+    return [rest[0] | {"content": f"{system[0]['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+
+
+def _split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    cut = int(messages[0]["role"] == "system")
+    return messages[:cut], messages[cut:]
+
+
+def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]]:
+    groups: list[tuple[Message, list[Message]]] = []
+    for message in messages:
+        if message["role"] == "tool" and groups:
+            groups[-1][1].append(message)
+        else:
+            groups.append((message, []))
+    return groups
+
+
+def _complete(call: Message, number: int) -> Message:
+    given = call["function"].get("arguments") or {}
+    arguments = given if isinstance(given, dict) else {"arguments": given}  # templates loop over them
+    return call | {"id": call.get("id") or f"call{number:05}", "function": call["function"] | {"arguments": arguments}}
+
+
+def _nine_characters(id_: str) -> str:
+    return id_ if re.fullmatch("[A-Za-z0-9]{9}", id_) else hashlib.sha256(id_.encode()).hexdigest()[:9]

@@ -1,0 +1,98 @@
+"""Messages to text, by the chat template. What a template would leave out or refuse is put in another way."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateError
+
+from claw.markup import COMMON, MARKS
+from claw.model.template import history
+from claw.model.template.control_tokens import ControlTokens
+from claw.model.template.families import Described, Phi, markup_of
+from claw.model.template.translation import is_common, own_message
+from claw.records import Message, Tool
+
+log = logging.getLogger(__name__)
+
+PLAIN = "{{ bos_token or '' }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}assistant:"
+NO_PARAMETERS = {"type": "object", "properties": {}}
+PROBE = "zz_probe"
+
+
+class Renderer:
+    """A chat template, with its family's markup and its control tokens."""
+
+    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
+        self._tokenizer, self._warned = tokenizer, False
+        self._arguments = dict(arguments) if tokenizer.chat_template else {"chat_template": PLAIN}
+        self.source, self._tool_source = (
+            tokenizer.get_chat_template(self._arguments.get("chat_template"), tools) for tools in (None, [])
+        )
+        self.markup = markup_of(self._tool_source, tokenizer)
+        self.control = ControlTokens(tokenizer, self.source + self._tool_source, self.markup.marks)
+        if not (is_common(self.markup) or isinstance(self.markup, Phi | Described) or self._shows_tools):
+            self.markup = COMMON  # which is how claw will tell the model to call them
+
+    def render(self, messages: list[Message], tools: Sequence[Tool]) -> str:
+        """Control tokens that were typed as text are escaped in it."""
+        messages = [self._escaped(message, bool(tools)) for message in messages]
+        if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
+            messages, tools = self._fit_tools(messages, self.control.escape(tools))
+        with suppress(TemplateError):
+            return self._apply(messages, tools)
+        with suppress(TemplateError):
+            return self._apply(history.alternating(messages), tools)
+        return self._apply(history.without_system(history.alternating(messages)), tools)
+
+    def _escaped(self, message: Message, tools: bool) -> Message:
+        if message["role"] != "assistant":
+            return self.control.escape(message)
+        message = own_message(message, self.markup, self._tool_source, tools)
+        return self.control.escape(message) | {"content": self.control.escape(message.get("content"), keep=MARKS)}
+
+    def _fit_tools(self, messages: list[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
+        if not (self._shows_tools or isinstance(self.markup, Phi)):
+            if tools and not self._warned:
+                self._warned = True
+                log.warning("This model's chat template ignores tools, so claw describes them in the system prompt.")
+            messages = [history.result_as_text(history.calls_as_text(message, COMMON)) for message in messages]
+            return history.with_tools_as_text(messages, tools) if tools else messages, ()
+        if not is_common(self.markup):
+            messages, tools = history.paired(messages, self.markup), list(map(_complete, tools))
+        if not self._shows_calls:
+            messages = [history.calls_as_text(message, self.markup) for message in messages]
+        if tools and not self._shows_tools:
+            return history.with_tools_on_system(messages, tools), ()
+        return messages, tools
+
+    @cached_property
+    def _shows_tools(self) -> bool:
+        return self._shows([], PROBE)
+
+    @cached_property
+    def _shows_calls(self) -> bool:
+        call = {"id": "call00000", "type": "function", "function": {"name": "f", "arguments": {"x": PROBE}}}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": "1"}
+        return self._shows([{"role": "assistant", "content": "", "tool_calls": [call]}, result], "f")
+
+    def _shows(self, messages: list[Message], name: str) -> bool:
+        """Only rendering tells: a template may speak of tools and still leave them out."""
+        parameters = {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}, "required": ["x"]}
+        tool = {"type": "function", "function": {"name": name, "description": "x", "parameters": parameters}}
+        with suppress(TemplateError, TypeError):
+            return PROBE in self._apply([{"role": "user", "content": "x"}, *messages], [tool])
+        return False
+
+    def _apply(self, messages: list[Message], tools: Sequence[Tool]) -> str:
+        return self._tokenizer.apply_chat_template(
+            messages, tools=list(tools) or None, tokenize=False, add_generation_prompt=True, **self._arguments
+        )
+
+
+def _complete(tool: Tool) -> Tool:
+    """OpenAI's shape lets a tool leave out what some templates need."""
+    function = {"name": "", "description": "", "parameters": NO_PARAMETERS} | tool["function"]
+    return tool | {"function": function}

@@ -1,0 +1,120 @@
+"""Messages to ids, and ids back to text."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from claw.markup import END_THINK, MARKS, THINK
+from claw.model.template.control_tokens import any_of, unescape
+from claw.model.template.renderer import Renderer
+from claw.model.template.translation import common_reply, own_prefill
+from claw.records import Ids, Message, Tool, Turn
+
+
+class Prompt(NamedTuple):
+    """What the model reads, and how much of its reply is already in there."""
+
+    ids: Ids
+    opening: str  # in the family's markup: reasoning that the template opened, and the prefill
+
+
+class Template:
+    """A tokenizer and its chat template. Prefills, replies and the history are in the common markup."""
+
+    def __init__(self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any]) -> None:
+        self.tokenizer, self._renderer = tokenizer, Renderer(tokenizer, arguments)
+        self.source, self.markup, self._control = self._renderer.source, self._renderer.markup, self._renderer.control
+        ends = {*stop_ids, *(self._control.ids[end] for end in self.markup.ends if end in self._control.ids)}
+        # The first is the one that ends a turn.
+        self.stop_ids: Ids = tuple(sorted(ends, key=lambda id_: (id_ != tokenizer.eos_token_id, id_)))
+        self._end = any_of(token for token, id_ in self._control.ids.items() if id_ in ends)
+        added = tokenizer.added_tokens_decoder.items()
+        self._hidden = {id_ for id_, token in added if token.special and str(token) not in self.markup.marks}
+
+    def encode(self, text: str) -> Ids:
+        """Control tokens in the text get their ids."""
+        return self._control.encode(text)
+
+    def encode_text(self, text: str) -> Ids:
+        """Control tokens in the text stay text."""
+        return self.encode(self._control.escape(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(filter(self.shows, ids)), clean_up_tokenization_spaces=False)
+
+    def shows(self, id_: int) -> bool:
+        """Special tokens are no text, but for those that mark reasoning and tool calls."""
+        return id_ not in self._hidden
+
+    def render(self, messages: list[Message], tools: Sequence[Tool] = ()) -> str:
+        """For people to read. Encoding it would turn typed control tokens into real ones."""
+        return unescape(self._renderer.render(messages, tools))
+
+    def prompt(
+        self,
+        messages: list[Message],
+        prefill: str = "",
+        previous: Turn | None = None,
+        tools: Sequence[Tool] = (),
+        direct: bool = False,
+    ) -> Prompt:
+        """A `direct` prompt is followed by the answer at once, as one with a prefill is."""
+        text = self._renderer.render(messages, tools)
+        added, opening = self._begin(text, prefill, direct)
+        if previous and previous.completion.allowed is None and (rest := self._after(previous, text)) is not None:
+            return Prompt(previous.prompt_ids + written_ids(previous) + self.encode(rest + added), opening)
+        return Prompt(self.encode(text + added), opening)
+
+    def prompt_ids(
+        self,
+        messages: list[Message],
+        prefill: str = "",
+        previous: Turn | None = None,
+        tools: Sequence[Tool] = (),
+        direct: bool = False,
+    ) -> Ids:
+        """Where the text continues the `previous` turn, so do the ids: its reply stays as it was sampled."""
+        return self.prompt(messages, prefill, previous, tools, direct).ids
+
+    def reply(self, prompt: Prompt, ids: Ids, tools: Sequence[Tool]) -> str:
+        return common_reply(prompt.opening + self.decode(ids), self.markup, tools or None)
+
+    def _begin(self, text: str, prefill: str, direct: bool) -> tuple[str, str]:
+        """What to add to the rendered text, and the opening of the reply."""
+        opened = self._open_reasoning(text)
+        added = own_prefill(self._control.escape(prefill, keep=MARKS), self.markup, direct)
+        if opened and added.startswith(THINK):
+            added = added.removeprefix(THINK).lstrip("\n")
+        elif opened and (added or direct) and END_THINK not in added:  # it begins the answer, not the reasoning
+            return (f"\n{END_THINK}\n\n" if opened == THINK + "\n" else self.markup.think[1]) + added, unescape(added)
+        return added, unescape(opened + added)
+
+    def _open_reasoning(self, text: str) -> str:
+        think, bare = self.markup.think[0], text.rstrip()
+        return text[len(bare) - len(think) :] if bare.endswith(think) else ""
+
+    def _after(self, previous: Turn, text: str) -> str | None:
+        """What follows the previous reply in the text, if the text still holds all of that reply."""
+        before = self._renderer.render(previous.messages, previous.tools)
+        if not text.startswith(before):
+            return None
+        added, opening = self._begin(before, previous.prefill, direct=False)
+        shown, written = text[len(before) :], self.decode(written_ids(previous))
+        if shown.startswith(sampled := added + self._control.escape(written, keep=self.markup.marks)):
+            return shown[len(sampled) :]
+        if end := self._end.search(shown):  # the template may spell the same reply in a way of its own
+            spelt = self._open_reasoning(before) + unescape(shown[: end.start()])
+            if self._meaning(spelt, previous.tools) == self._meaning(opening + written, previous.tools):
+                return shown[end.start() :]
+        return None
+
+    def _meaning(self, reply: str, tools: Sequence[Tool]) -> tuple[Any, ...]:
+        parsed = self.markup.parse(reply, tools or None, whole=True)
+        calls = [(call["name"], json.loads(call["arguments"])) for call in parsed.calls]
+        return f"{parsed.reasoning} {parsed.content}".split(), calls
+
+
+def written_ids(turn: Turn) -> Ids:
+    """A free-form reply's ids, less the token that ended it."""
+    ids = turn.completion.ids
+    return ids[:-1] if turn.completion.stop_reason == "stop" else ids
