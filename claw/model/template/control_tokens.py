@@ -59,7 +59,7 @@ class ControlTokens:
         return tuple(ids)
 
     @cached_property
-    def _twin(self) -> tuple[Tokenizer, dict[int, int]]:
+    def _twin(self) -> tuple[Tokenizer, dict[int | None, int]]:
         """Shares the model, but knows control tokens only by aliases. Also gives the real id of each added token.
 
         So a prompt is still encoded in one piece: SentencePiece would put a space before each of several.

@@ -272,7 +272,7 @@ def markup_of(source: str, tokenizer: Any) -> Markup:
         "[TOOL_CALLS]": Mistral(source),
         "<|channel|>": Harmony(),
         "<|tool_call_start|>": Lfm2(),
-        "<|tool_list_start|>": Lfm2(),
+        '"List of tools: ': Lfm2(),  # its first templates write no calls
         "<|/tool|>": Phi(),
         QWEN: COMMON,
         "ipython": Llama(),

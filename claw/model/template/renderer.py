@@ -28,9 +28,9 @@ class Renderer:
     def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
         self._tokenizer, self._warned = tokenizer, False
         self._arguments = dict(arguments) if tokenizer.chat_template else {"chat_template": PLAIN}
-        self.source, self._tool_source = (
-            tokenizer.get_chat_template(self._arguments.get("chat_template"), tools) for tools in (None, [])
-        )
+        chosen = self._arguments.get("chat_template")
+        self.source: str = tokenizer.get_chat_template(chosen)
+        self._tool_source: str = tokenizer.get_chat_template(chosen, tools=[])  # some tokenizers have a second one
         self.markup = markup_of(self._tool_source, tokenizer)
         self.control = ControlTokens(tokenizer, self.source + self._tool_source, self.markup.marks)
         if not (is_common(self.markup) or isinstance(self.markup, Phi | Described) or self._shows_tools):
