@@ -29,7 +29,7 @@ class Template:
         self.stop_ids: Ids = tuple(sorted(ends, key=lambda id_: (id_ != tokenizer.eos_token_id, id_)))
         self._end = any_of(token for token, id_ in self._control.ids.items() if id_ in ends)
         added = tokenizer.added_tokens_decoder.items()
-        self._hidden = {id_ for id_, token in added if token.special and str(token) not in self.markup.marks}
+        self.special_tokens = {id_: str(token) for id_, token in added if token.special}
 
     def encode(self, text: str) -> Ids:
         """Control tokens in the text get their ids."""
@@ -44,7 +44,7 @@ class Template:
 
     def shows(self, id_: int) -> bool:
         """Special tokens are no text, but for those that mark reasoning and tool calls."""
-        return id_ not in self._hidden
+        return id_ not in self.special_tokens or self.special_tokens[id_] in self.markup.marks
 
     def render(self, messages: list[Message], tools: Sequence[Tool] = ()) -> str:
         """For people to read. Encoding it would turn typed control tokens into real ones."""
