@@ -24,6 +24,7 @@ class Template:
     def __init__(self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any]) -> None:
         self.tokenizer, self._renderer = tokenizer, Renderer(tokenizer, arguments)
         self.source, self.markup, self._control = self._renderer.source, self._renderer.markup, self._renderer.control
+        self.arguments = {name: value for name, value in arguments.items() if name != "chat_template"}
         ends = {*stop_ids, *(self._control.ids[end] for end in self.markup.ends if end in self._control.ids)}
         # The first is the one that ends a turn.
         self.stop_ids: Ids = tuple(sorted(ends, key=lambda id_: (id_ != tokenizer.eos_token_id, id_)))
