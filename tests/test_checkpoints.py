@@ -70,7 +70,9 @@ def test_a_run_from_an_adapter_resumes_and_exports(model_path, folder, train, cl
     assert (stored["r"], stored["base_model_name_or_path"]) == (3, str(folder) if beside else model_path)
     claw("export", str(run.path), "to=merged")
     found = tiny.stock_model("merged")(IDS).logits
-    assert torch.allclose(found, PeftModel.from_pretrained(tiny.stock_model(model_path), run.adapter)(IDS).logits, atol=1e-4)
+    assert torch.allclose(
+        found, PeftModel.from_pretrained(tiny.stock_model(model_path), run.adapter)(IDS).logits, atol=1e-4
+    )
     assert 0 < (found - start(IDS).logits).norm() < (found - tiny.stock_model(model_path)(IDS).logits).norm()
 
 

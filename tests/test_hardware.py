@@ -1,7 +1,6 @@
 """How work and memory are divided. None of it needs the hardware."""
 
 from itertools import combinations
-
 from types import SimpleNamespace
 
 import pytest

@@ -21,6 +21,7 @@ METHODS = {
     "rl": {"opd_weight": 0},
     "top_k": {"rl_weight": 0, "top_k": 5},
     "sampled_token": {"rl_weight": 0, "distillation": Distillation.sampled_token, "max_pull_nats": 0.3},
+    "forward_kl": {"rl_weight": 0, "distillation": Distillation.forward_kl},
     "everything": {"rl_weight": 0.7, "opd_weight": 1.3, "top_k": 5, "entropy_weight": 0.1, "kl_weight": 0.2},
 }
 
@@ -73,7 +74,7 @@ def reference_loss(stock, original, template, turn, method):
             tiny.stock_logprobs(original, ids, turn.completion).double().exp() for ids in (hinted, turn.prompt_ids)
         )
     student = tiny.stock_logprobs(stock, turn.prompt_ids, turn.completion).double().exp()
-    total = 0
+    total, reach = 0, 1
     for p, q, b, token, old in zip(student, teacher, base, turn.completion.ids, turn.completion.logprobs, strict=True):
         ratio, possible = p[token] / torch.tensor(old).exp(), b > 0
         total -= method.rl_weight * min(ratio * turn.advantage, ratio.clamp(0.8, 1.28) * turn.advantage)
@@ -81,6 +82,9 @@ def reference_loss(stock, original, template, turn, method):
         total += method.kl_weight * (p[possible] * (p[possible] / b[possible]).log()).sum()
         if turn.hint and method.distillation is Distillation.sampled_token:
             total -= method.opd_weight * (q[token] / p[token]).log().clamp(-0.3, 0.3).item() * p[token].log()
+        elif turn.hint and method.distillation is Distillation.forward_kl:
+            total += method.opd_weight * min(reach, 1) * (q[possible] * (q[possible] / p[possible]).log()).sum()
+            reach *= q[token] / math.exp(old)
         elif turn.hint:
             top = q.argsort(descending=True)[: min(method.top_k, possible.sum())]
             total += method.opd_weight * (p[top] * (p[top] / q[top]).log()).sum()
@@ -103,6 +107,12 @@ def test_the_gradient_is_the_formula_in_any_number_of_micro_batches(
     tiny.assert_same_gradient(tiny.take_gradient(learner.network.model), tiny.take_gradient(stock))
 
 
+def test_the_forward_kl_teaches_nothing_after_a_token_that_the_teacher_would_not_write(make_learner, make_turn):
+    learner = make_learner(**METHODS["forward_kl"])
+    first, whole = (gradient(learner, [make_turn(ids, hint="go", logprob=0.0)]) for ids in ((5,), (5, 6, 7)))
+    tiny.assert_same_gradient(3 * whole, first, tolerance=0.02)
+
+
 def test_the_four_cases_are_counted_and_a_turn_without_signal_is_skipped(make_learner, four_cases):
     metrics = make_learner().update(four_cases, 1)
     assert [metrics[f"signal/{case}"] for case in ("both", "rl_only", "hint_only", "neither")] == [1, 1, 1, 1]
@@ -116,7 +126,7 @@ def test_a_skipped_turn_changes_nothing(make_learner, make_turn):
     assert torch.equal(gradient(learner, [kept, held_out]), gradient(learner, [kept]))
 
 
-@pytest.mark.parametrize("method", ["top_k", "sampled_token"])
+@pytest.mark.parametrize("method", ["top_k", "sampled_token", "forward_kl"])
 def test_the_same_weights_and_no_hint_give_no_gradient(make_learner, make_turn, monkeypatch, method):
     with_hint = gradient(make_learner(trained=False, **METHODS[method]), [make_turn((5,), hint="go")])
     assert with_hint.norm() > 1e-3  # a one-token reply gets a signal

@@ -14,8 +14,8 @@ from scipy import stats
 
 import tiny
 from claw import trained
-from claw.config.compose import compose, to_plain
 from claw.config.commands import ExportConfig
+from claw.config.compose import compose, to_plain
 from claw.errors import ClawError
 from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine

@@ -38,7 +38,8 @@ def load_template(config: ModelConfig) -> Template:
 def save_tokenizer(template: Template, folder: Path) -> None:
     """With the template that was trained, in which `model.template_args` have become the defaults."""
     defaults = (
-        f"{{%- set {name} = {name} if {name} is defined else {value!r} %}}" for name, value in template.arguments.items()
+        f"{{%- set {name} = {name} if {name} is defined else {value!r} %}}"
+        for name, value in template.arguments.items()
     )
     tokenizer = copy(template.tokenizer)
     tokenizer.chat_template = "".join(defaults) + template.source

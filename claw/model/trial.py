@@ -45,7 +45,9 @@ def choose_trunk(model: Any, chunk_tokens: int) -> Trunk:
         if agrees(tree := TreeTrunk(model, head, chunk_tokens)):
             return tree
         model.set_attn_implementation(own_attention)
-    log.warning("A token tree does not fit %s models: each branch gets its own row, which is slower.", config.model_type)
+    log.warning(
+        "A token tree does not fit %s models: each branch gets its own row, which is slower.", config.model_type
+    )
     if agrees(RowTrunk(model, head, TRIAL_CHUNK, batched=True)):
         return RowTrunk(model, head, chunk_tokens, batched=True)
     _recompute_layers(model)

@@ -1,6 +1,6 @@
 # Run experiments/geoquery/prepare.py first, in the same folder.
 defaults:
-  - override /method: combine
+  - override /method: opd
   - override /env: sql
   - override /engine: transformers
   - override /model: granite4_350m
@@ -16,7 +16,6 @@ env:
   prefill: SELECT
 method:
   distillation: forward_kl
-  verdict_weight: 0
 sampling:
   temperature: 0.5
   max_tokens: 64
@@ -30,3 +29,9 @@ train:
   decay_steps: 34
   tasks_per_step: 32
   episodes_per_task: 1
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      seed: 0,1,2

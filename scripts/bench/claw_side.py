@@ -31,13 +31,13 @@ class NumberedTasks(Tasks):
         return list(map(Task, seeds, cast(list[Observation], self._starts(seeds))))
 
 
-def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
+def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = MODEL) -> Config:
     workload = WORKLOADS[name]
     return compose(
         [
             *("env=custom", "env._target_=bench.babble.Babble", f"+env.workload={name}"),
             *(f"env.max_turns={workload.turns}", "checkpoint.every=999"),
-            *("method=rl", "engine=transformers", f"model.path={MODEL}", f"steps={steps}", f"run_dir={folder}"),
+            *("method=rl", "engine=transformers", f"model.path={model}", f"steps={steps}", f"run_dir={folder}"),
             *(f"model.lora_rank={LORA_RANK}", f"model.lora_alpha={LORA_ALPHA}", f"train.lr={LEARNING_RATE}"),
             *(f"train.tasks_per_step={workload.tasks * scale}", f"train.episodes_per_task={workload.group_size}"),
             *(f"sampling.max_tokens={workload.reply_tokens}", "sampling.ignore_eos=true", "wandb.mode=disabled"),
@@ -45,8 +45,8 @@ def configure(name: str, steps: int, folder: str, scale: int = 1) -> Config:
     )
 
 
-def measure(name: str, steps: int, scale: int = 1) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale)) as loop:
+def measure(name: str, steps: int, scale: int = 1, model: str = MODEL) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale, model)) as loop:
         source = cast(Rollouts, loop.source)
         source.tasks = NumberedTasks(source.envs.starts, loop.config)
         loop.run(stop_requested=lambda: False)

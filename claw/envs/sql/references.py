@@ -23,7 +23,9 @@ class Reference:
 
     @property
     def text(self) -> str:
-        return self.query or (self.answer if isinstance(self.answer, str) else json.dumps(self.answer, ensure_ascii=False))
+        return self.query or (
+            self.answer if isinstance(self.answer, str) else json.dumps(self.answer, ensure_ascii=False)
+        )
 
     def rows(self, database: Database) -> Rows:
         """Raises where the query fails, since no reply can then be scored."""
