@@ -1,108 +1,82 @@
 """Ways to hold a reply against a reference answer."""
 
 import re
-import unicodedata
-from contextlib import suppress
 from decimal import Decimal
 
-from claw import markup
-from claw.envs.qa import mathematics
+from claw.envs.qa import labels, mathematics
+from claw.envs.qa.marks import boxed, final_answer, marked, said
+from claw.envs.qa.quantities import Quantity, as_quantity, stated
 
-DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d++(?:[.,]\d++)?|\.\d++"
-NUMBER = re.compile(rf"(?<![A-Za-z\d_.,^{{])-?\$?(?>{DIGITS})(?:[eE][-+]?\d+|(?: \d+)?/\d+)?(?![\^\\])")
-THOUSANDS, CODE = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"), re.compile(r"0\d+")
-FRACTION, ASIDE = re.compile(r"(\d?)\\[dt]?frac\{(\d+)\}\{(\d+)\}"), re.compile(r"(?<=\w) \([^()]*\)")
-# LaTeX that changes no value: text in a formula, the formula's brackets, spaces and units.
-TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
-DRESSING = re.compile(r"\\[()\[\]!,; %]|\$\$|\^\{?\\circ\}?|\\(?=\$)")
-OPENING, CLOSING = "\"'*`$ “‘«„「¿¡", "\"'*`$ .!”’»“」。"  # noqa: RUF001
-BRACKETED = re.compile(r"\((\w+)\)")
-BLANK = r"(?:\s|\$\$|\\\[)*+"
-# The surest first. The last match of the first that has any is the answer.
-MARKS = [
-    re.compile(pattern, re.IGNORECASE | re.DOTALL)
-    for pattern in (
-        r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}",
-        r"<answer>((?:(?!</?answer>).)*+)</answer>",
-        r"####(?!#)[ \t]*+([^\n]++\Z|[-$\d.,/ ]++(?=\n))",  # anything else is a heading
-        r"\banswer\**:\**+[ \t]*+(?!\n|\$\$\n|\\\[\n)((?:(?!\banswer\**:).)++)",
-        rf"\banswer is\b:?{BLANK}((?:(?!\banswer is\b).)++)",
-        rf"\banswer\**:\**+{BLANK}((?:(?!\banswer\**:).)++)",  # it may also just lead in to the working
-    )
-]
+__all__ = ["CHECKS", "as_number", "automatic", "exact", "final_answer", "marked", "mathematical", "numeric"]
 
-
-def marked(reply: str, lines: int = 1) -> str | None:
-    """What the reply marks as its answer, outside its reasoning. A mark with no end reaches over so many lines."""
-    for mark in MARKS:
-        if found := mark.findall(_said(reply)):
-            return "\n".join(found[-1].strip().split("\n")[: None if mark in MARKS[:2] else lines]).strip()
-    return None
-
-
-def final_answer(reply: str, reference: str = "") -> str:
-    return marked(reply, reference.strip().count("\n") + 1) or _said(reply)
+CODE = re.compile(r"0\d{3,}")  # such as a postcode. AIME pads its answers to three digits
+EXPLANATION = re.compile(r"(?:(?<=\S\S)|(?<=\d))\. (?=[A-Z])|,? (?:because|since|which)\b|, as\b")
+COMMA = re.compile(r" ?, ?")
 
 
 def exact(reply: str, answer: str) -> bool:
     """But for case, spacing, and the punctuation around it."""
-    return _plain(answer) in (_plain(reply), _plain(final_answer(reply, answer)))
+    wanted = {labels.plain(answer), labels.plain(_reference(answer))}
+    return not wanted.isdisjoint(map(labels.plain, (reply, final_answer(reply, _reference(answer)))))
 
 
 def numeric(reply: str, answer: str) -> bool:
-    """The last number in the reply's answer, asides apart. Only a reference with a fraction allows for rounding."""
-    said, wanted = NUMBER.findall(ASIDE.sub("", _unified(final_answer(reply)))), as_number(answer)
-    if wanted is None or not said or (given := as_number(said[-1])) is None:
-        return False
-    return abs(given - wanted) <= (0 if wanted == wanted.to_integral_value() else abs(wanted) / 10**6)
+    """The number that the reply gives is the reference, and is no mere part of a formula."""
+    wanted, given = as_quantity(final_answer(answer)), _number_in(reply)
+    return wanted is not None and given is not None and given.matches(wanted)
 
 
 def mathematical(reply: str, answer: str) -> bool:
-    given = marked(reply)
-    return mathematics.equal(_as_latex(given) if given else _said(reply), _as_latex(final_answer(answer)))
+    """Two plain numbers are compared here, and all else by math-verify."""
+    reference = final_answer(answer)
+    wanted, formula = as_quantity(reference), mathematics.formula_in(_claim(reply) or said(reply))
+    if wanted is None:
+        return mathematics.equal(formula, mathematics.formula_in(reference))
+    if given := _number_in(reply):
+        return given.matches(wanted)
+    if as_quantity(formula) or not any(map(str.isdigit, formula)):
+        return False  # the words before this number took it back, as in "less than 5"
+    return mathematics.equal(formula, str(wanted.value))
 
 
 def automatic(reply: str, answer: str) -> bool:
-    """Digits with a zero in front are a code, such as a postcode."""
-    is_text = as_number(answer) is None or CODE.fullmatch(answer)
-    return exact(reply, answer) if is_text else numeric(reply, answer)
+    """The reference decides: it is a number, a formula, or words."""
+    reference = _reference(answer)
+    if said(reply) == answer.strip() or CODE.fullmatch(reference):
+        return exact(reply, answer)
+    if as_quantity(reference) or as_quantity(final_answer(answer)):
+        formula = mathematics.formula_in(_claim(reply) or said(reply))
+        return numeric(reply, answer) if mathematics.is_unworked(formula) else mathematical(reply, answer)
+    given = final_answer(reply, reference)
+    if mathematics.is_formula(reference) or (boxed(answer) and any(map(str.isdigit, reference))):
+        return (exact(reply, answer) and not reference.endswith("!")) or mathematical(reply, answer)
+    claims = {given, _claim(reply) or given}
+    return exact(reply, answer) or any(labels.same(COMMA.sub(", ", one), COMMA.sub(", ", reference)) for one in claims)
 
 
 def as_number(text: str) -> Decimal | None:
-    """A comma sets thousands apart where it can, as in 1,250, and is a decimal point elsewhere, as in 1,25."""
-    if NUMBER.fullmatch(text := _unified(final_answer(text))):
-        units, _, fraction = text.replace("$", "").rpartition(" ")  # as in 2 1/2
-        top, _, bottom = fraction.partition("/")
-        with suppress(ArithmeticError):
-            value = Decimal(top.replace(",", "" if THOUSANDS.match(top) else "."))
-            if abs(value.adjusted()) < 10_000:
-                value, whole = value / Decimal(bottom) if bottom else value, Decimal(units or 0)
-                return whole + value.copy_sign(whole) if units else value
-    return None
+    quantity = as_quantity(final_answer(text))
+    return quantity and Decimal(quantity.value.numerator) / quantity.value.denominator
 
 
-def _said(reply: str) -> str:
-    return markup.parse(reply, tools=False, whole=True).content.strip()
+def _reference(answer: str) -> str:
+    """What a worked solution comes to. Text that only happens to say "the answer is" stays whole."""
+    return final_answer(answer) if re.search(r"\\boxed|\\fbox|####|<answer>|(?m:^Answer:.*\Z)", answer) else answer
 
 
-def _as_latex(text: str) -> str:
-    text = re.sub(r"\\[()\[\]]|\$\$", "", text)
-    return text if "$" in text else f"${text.rstrip('.')}$"
+def _claim(reply: str) -> str | None:
+    """The marked answer, without an explanation that follows it."""
+    given = marked(reply)
+    return given and EXPLANATION.split(given, maxsplit=1)[0]
 
 
-def _undressed(text: str) -> str:
-    return DRESSING.sub("", TEXT.sub(r"\1", text))
-
-
-def _unified(text: str) -> str:
-    text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", _undressed(text.replace("{,}", ",")))
-    return FRACTION.sub(lambda found: f"{found[1]} {found[2]}/{found[3]}".lstrip(), text).strip()
-
-
-def _plain(text: str) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", _undressed(text)).casefold().split())
-    bare = text.lstrip(OPENING).rstrip(CLOSING) or text
-    return found[1] if (found := BRACKETED.fullmatch(bare)) else bare
+def _number_in(reply: str) -> Quantity | None:
+    claim = _claim(reply)
+    if claim and re.search(r"\d!", claim) and boxed(said(reply)):
+        return None  # in a box it is a factorial, and elsewhere just joy
+    if claim and not any(map(str.isdigit, claim)):
+        return stated(marked(reply) or "", True)
+    return stated(claim or said(reply), bool(claim))
 
 
 CHECKS = {"auto": automatic, "exact": exact, "numeric": numeric, "math": mathematical}

@@ -6,19 +6,21 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from claw.envs.workers import Workers
 from claw.errors import ClawError, first_line
 from claw.seeds import SEED_LIMIT
 
 PREFIX = "reasoning_gym:"
 EVALUATES = re.compile(r"(?<![\w.])(eval|exec)\(|parse_expr|sympify|sympy|\bsp\.")
-ARITHMETIC = re.compile(
-    r"(?:[-+*/^=,\s()\[\]]|\d*+\.?\d++|(?:[A-Za-z]|sin|cos|tan|a(?:sin|cos|tan)|exp|log|sqrt|pi)\b)*+"
-)
-# A tower of powers, or one huge power, would keep Python busy for good.
-ENDLESS = re.compile(r"(\*\*|\^)\s*+(\d{3}|\d*+\.?\d*+\s*+(\*\*|\^)|[-+]?\s*+\([^)]*(\*|\^|\d{3}))")
+ARITHMETIC = re.compile(r"(?:[-+*/^=,\s()\[\]]|\.?\d++|(?:[A-Za-z]|sin|cos|tan|a(?:sin|cos|tan)|exp|log|sqrt|pi)\b)*+")
+TIMEOUT_S = 5.0
+
+_workers = Workers("reasoning_gym")
 
 
 class Gym:
+    """One of its data sets."""
+
     def __init__(self, name: str, settings: str) -> None:
         try:
             import reasoning_gym
@@ -29,6 +31,7 @@ class Gym:
         except (ValueError, TypeError, AssertionError) as error:
             problem = f"reasoning-gym cannot make '{name}': {first_line(error)}."
             raise ClawError(f"{problem} Check env.tasks and env.generator.") from error
+        self._source = name, settings
         self._evaluates = bool(EVALUATES.search(inspect.getsource(type(self._tasks))))
 
     def task(self, seed: int) -> dict[str, Any]:
@@ -36,10 +39,17 @@ class Gym:
 
     def score(self, answer: str, task: dict[str, Any]) -> float:
         """Some scorers run the answer as Python. They are shown only the reference itself, or plain arithmetic."""
-        harmless = ARITHMETIC.fullmatch(answer) and not ENDLESS.search(answer)
-        if self._evaluates and answer != task["answer"] and not harmless:
+        if not self._evaluates or answer == task["answer"]:
+            return float(self._tasks.score_answer(answer, task))
+        try:  # a tower of powers would keep Python busy for good
+            harmless = ARITHMETIC.fullmatch(answer)
+            return _workers.call(TIMEOUT_S, _score, *self._source, answer, task) if harmless else 0.0
+        except TimeoutError:
             return 0.0
-        return float(self._tasks.score_answer(answer, task))
+
+
+def _score(name: str, settings: str, answer: str, task: dict[str, Any]) -> float:
+    return float(open_gym(name, settings)._tasks.score_answer(answer, task))
 
 
 @lru_cache(maxsize=4)

@@ -1,39 +1,80 @@
-"""math-verify, in a process that can be ended. In a thread, a reply such as 9^9^9 would hold the whole server."""
+"""Formulas, which math-verify compares in a worker. In a thread, a reply such as 9^9^9 would hold the whole server."""
 
-import atexit
-import logging
-import multiprocessing
-import threading
-from functools import cache
-from multiprocessing.pool import Pool
+import re
+import unicodedata
 
-TIMEOUT_S, MAX_CHARS = 5.0, 2000
+from claw.envs.qa.marks import TEXT, undressed
+from claw.envs.qa.quantities import FORMULA, MAX_CHARS, UNITS
+from claw.envs.workers import Workers
 
-_one_at_a_time = threading.Lock()
+TIMEOUT_S = 5.0
+
+FUNCTIONS = r"(?:sqrt|sin|cos|tan|log|ln|exp|pi)(?![a-z])"
+SIGNS = re.compile(rf"\\[a-z]{{2}}|[√π∞^]|\b{FUNCTIONS} ?\(")
+ALGEBRA = re.compile(r"(?:[-+*/=<>≤≥²³,.!()\[\] \d]|[a-z]{1,2}+(?![a-z]))++")
+OPERATION = re.compile(
+    r"[\w)] ?[+*=<>≤≥] ?[-\w(]|\w[²³]|\d!|\d[a-rt-z]\b|\b[a-z] ?[-/] ?\d|\w - [a-z]\b|^-[a-z]$|^[(\[].*,.*[)\]]$"
+)
+ARITHMETIC = re.compile(r"(?:[-+*/×÷·(). \d]|\\times|\\cdot|\\div)++")  # noqa: RUF001
+WORD = re.compile(rf"(?<![^ \n])(?!{FUNCTIONS}|and |or )(?:[A-Za-z']{{3,}}+|is|be|to|of|so|So)[,:]?[ \n]")
+UNIT = re.compile(
+    rf"(?:\\(?:text|mbox|mathrm)\{{ ?(?:square |cubic )?| )(?:{'|'.join(name for name in UNITS if len(name) > 1)}|unit)"
+    r"s?\}?(?:\^\{?[23]\}?)?$|°$"
+)
+SYMBOLS = {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "÷": "/", "−": "-", "**": "^"}  # noqa: RUF001
+SYMBOLS |= {"!=": r"\ne ", "≠": r"\ne ", "<=": r"\le ", ">=": r"\ge "}
+SYMBOLS |= {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "∪": r"\cup ", "√": "sqrt", r"\$": "", "$": ""}  # noqa: RUF001
+
+_workers = Workers("claw.envs.qa.verifier")
+
+
+def is_formula(text: str) -> bool:
+    """Dates, scores, lists and names such as H2O are not, though math-verify would calculate with them."""
+    text = undressed(text).strip("$ ")
+    return len(text) <= MAX_CHARS and bool(SIGNS.search(text) or (ALGEBRA.fullmatch(text) and OPERATION.search(text)))
+
+
+def formula_in(text: str) -> str:
+    """The formula that the text ends on, in LaTeX."""
+    text = re.sub(r"(?<!\\)\\[()\[\]]|\$\$", "$", text[-MAX_CHARS:]).strip()
+    text = UNIT.sub("", text.removesuffix(".").removeprefix("**").removesuffix("**"))
+    words = list(WORD.finditer(TEXT.sub(lambda found: "_" * len(found[0]), text)))
+    for span in list(FORMULA.finditer(text))[-1:]:
+        is_hedged = text.endswith(("$ or ", "$ and ", "$, ", "not "), 0, span.start())
+        if words and not is_hedged and not re.search(r"[\d\\]", text[span.end() :]):
+            return _as_latex(span[1])
+    return _as_latex(text[words[-1].end() :] if words and words[-1][0] != "not " else text)
+
+
+def is_unworked(formula: str) -> bool:
+    """Such as 17 * 23, which may be just the question again."""
+    return bool(ARITHMETIC.fullmatch(formula) and re.search(r"[\d)] *+[-+*/\\]", formula))
 
 
 def equal(given: str, wanted: str) -> bool:
     """What cannot be shown equal in time is not, as in math-verify itself."""
-    with _one_at_a_time:
-        try:
-            return _worker().apply_async(_verify, (given[-MAX_CHARS:], wanted)).get(TIMEOUT_S)
-        except multiprocessing.TimeoutError:
-            _worker().terminate()
-            _worker.cache_clear()
-            return False
-
-
-@cache
-def _worker() -> Pool:
-    worker = multiprocessing.get_context("spawn").Pool(1)
-    atexit.register(worker.terminate)
-    worker.apply(_verify, ("$1$", "$1$"))  # the slow imports are not on the clock
-    return worker
+    if not given or _compact(given) == _compact(wanted):
+        return bool(given)
+    try:
+        return _workers.call(TIMEOUT_S, _verify, given, wanted)
+    except TimeoutError:
+        return False
 
 
 def _verify(given: str, wanted: str) -> bool:
-    import math_verify
+    from claw.envs.qa.verifier import verify  # only workers pay for sympy
 
-    logging.getLogger("math_verify").setLevel(logging.ERROR)
-    parsed = (math_verify.parse(text, parsing_timeout=None) for text in (wanted, given))
-    return bool(math_verify.verify(*parsed, timeout_seconds=None))
+    return verify(given, wanted)
+
+
+def _as_latex(text: str) -> str:
+    for symbol, latex in SYMBOLS.items():
+        text = text.replace(symbol, latex)
+    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda found: f"^{{{unicodedata.normalize('NFKC', found[0])}}}", text)
+    text = re.sub(r"(?<![\\a-z])sqrt ?(?:\(([^()]*+)\)|([\d.]++|[a-z]))", r"\\sqrt{\1\2}", text)
+    text = re.sub(rf"(?<![\\a-z])(?={FUNCTIONS})", r"\\", text).replace("\N{MINUS SIGN}", "-")
+    return re.sub(r",? (?:or|and) ", ", ", " ".join(text.split())).removesuffix(".")
+
+
+def _compact(formula: str) -> str:
+    return re.sub(r"\\[dt]frac", r"\\frac", undressed(formula)).replace(" ", "")
