@@ -4,21 +4,28 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
 from claw.build import build
+from claw.config.checks import construct, locate
 from claw.config.schema import Config, EnvConfig, Split
 from claw.envs import Transition
+from claw.envs.from_file import FileEnvironment
 from claw.errors import ClawError
 from claw.learn.advantages import teaches
+from claw.model.template import Template
 from claw.records import Episode, Group, episodes_of, turns_of
 from claw.report.statistics import share
+from claw.rewards.scorer import UNSCORED
 from claw.rollouts.source import Rollouts
 from claw.sources.tasks import Tasks
-from claw.tracking.console import duration, show_table
+from claw.tracking.console import duration, say, show_table
 
 SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
+MOST_REFERENCES, REFERENCES_S = 2000, 20.0  # that are tried
+SHOWN_CHARS = 4000  # of a prompt
 
 
 class Finding(NamedTuple):
@@ -49,6 +56,7 @@ def check(config: Config) -> None:
         findings = [
             _starts(source.tasks),
             *repeats,
+            *_references(config),
             _overlap(source.tasks, config),
             _rewards(episodes),
             _lengths(episodes, loop.learner.network.context_tokens),
@@ -56,10 +64,52 @@ def check(config: Config) -> None:
             signal,
             _time(step_s, evaluation_s, config),
         ]
+        _show_prompt(episodes, loop.learner.template)
     rows = [[finding.name, "ok" if finding.sound else "PROBLEM", finding.words] for finding in findings]
     show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
     if problems := [finding.name.lower() for finding in findings if not finding.sound]:
         raise ClawError(f"Mend these before training: {', '.join(problems)}.")
+
+
+def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
+    if ids := next((turn.prompt_ids for episode in episodes for turn in episode.turns), None):
+        text = str(template.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        if (over := len(text) - SHOWN_CHARS) > 0:
+            text = f"{text[: SHOWN_CHARS // 2]}\n[{over} characters are not shown]\n{text[-SHOWN_CHARS // 2 :]}"
+        say(f"One prompt, as the model sees it ({len(ids)} tokens):", "bold")
+        say(f"{text}\n")
+
+
+def _references(config: Config) -> list[Finding]:
+    """Each task is played with its own reference as the reply. A large file is tried at even spaces."""
+    settings = config.env
+    if not isinstance(settings, EnvConfig) or (settings.url and not settings.options.get("tasks")):
+        return []
+    if not issubclass(kind := locate(settings._target_), FileEnvironment):
+        return []
+    with closing(construct(kind, settings.options, "env")) as env:
+        rows = [*getattr(env, "rows", ()), *getattr(env, "test_rows", ())]  # generated tasks have none
+        deadline, tried, failed = time.monotonic() + REFERENCES_S, 0, []
+        for row in rows[:: 1 + (len(rows) - 1) // MOST_REFERENCES or 1]:
+            if time.monotonic() > deadline:
+                break
+            env.start(row.values)
+            if (reply := env.reference_reply()) is not None:
+                tried += 1
+                if fault := _fault_of(env, reply):
+                    failed.append(f"{row.place}, whose reference {reply[:80]!r} {fault}")
+    words = f"{tried - len(failed)} of {tried} pass their own check"
+    words += f", of {len(rows)} tasks in all" * (tried < len(rows))
+    words += f". The first that fails is {failed[0]}. Mend it, or choose another check" if failed else ""
+    return [Finding("References", not failed, words)] if tried else []
+
+
+def _fault_of(env: FileEnvironment, reply: str) -> str | None:
+    try:
+        step = env.step(reply)
+    except Exception as error:  # the check may be the user's code
+        return f"raises {type(error).__name__}: {error}"
+    return None if step.success else f"gets {step.reward:g}"
 
 
 def _repeats(source: Rollouts, episodes: Sequence[Episode]) -> Finding:
@@ -107,7 +157,8 @@ def _overlap(tasks: Tasks, config: Config) -> Finding:
 
 
 def _rewards(episodes: Sequence[Episode]) -> Finding:
-    failures = [e.failure for e in episodes if e.failure and e.failure.cause != "context_overflow"]
+    harmless = {"context_overflow", *([UNSCORED] if any(e.outcome is not None for e in episodes) else [])}
+    failures = [e.failure for e in episodes if e.failure and e.failure.cause not in harmless]
     details = {failure.cause: failure.detail for failure in failures}
     counts = Counter(failure.cause for failure in failures)
     if outcomes := [episode.outcome for episode in episodes if episode.outcome is not None and not failures]:

@@ -10,11 +10,14 @@ from typing import Any
 
 from claw.config.checks import instantiate
 from claw.records import Episode, Group, episodes_of
-from claw.rewards.scorer import Scorer, Setting, sound
+from claw.rewards.function import Function
+from claw.rewards.scorer import UNSCORED, Scorer, Setting, sound
 
 
 @dataclass
 class Mix(Scorer):
+    """Several scorers, whose outcomes and verdicts add up."""
+
     parts: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)  # 1 where there is none
 
@@ -51,6 +54,9 @@ class Mix(Scorer):
         self._stack.close()
 
     def _add_up(self, episode: Episode, parts: dict[str, Episode]) -> None:
+        # As in TRL, a function that passes leaves the episode to the other parts.
+        spoken = {name: part for name, part in parts.items() if not (part.failure and part.failure.cause == UNSCORED)}
+        parts = spoken if any(self._scorers[name].has_outcome for name in spoken) else parts
         if failure := next((part.failure for part in parts.values() if part.failure), None):
             return None if episode.failure else episode.fail(failure)  # a sum that lacks a part is no reward
         weights = [self.weights.get(name, 1.0) for name in parts]
@@ -59,6 +65,8 @@ class Mix(Scorer):
             return sum(weight * (value or 0.0) for weight, value in zip(weights, values, strict=True))
 
         episode.outcome = weighted([part.outcome for part in parts.values()])
+        functions = (part for name, part in parts.items() if isinstance(self._scorers[name], Function))
+        episode.success = next(functions, episode).success  # where the task has no answer, the first one decides
         for name, part in parts.items():
             episode.measures |= part.measures | (
                 {f"reward/{name}": part.outcome or 0.0} if self._scorers[name].has_outcome else {}

@@ -1,7 +1,7 @@
 """A scorer annotates finished episodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Flag, auto
 from typing import Protocol
 
@@ -10,6 +10,8 @@ from claw.model.network import Network
 from claw.policy.policy import Policy
 from claw.records import Episode, Group, episodes_of
 from claw.services.placement import Placement
+
+UNSCORED = "unscored"  # the cause where a reward has nothing to say, and nothing went wrong
 
 
 class Reads(Flag):
@@ -20,10 +22,15 @@ class Reads(Flag):
     siblings = auto()
 
 
+class Abandoned(KeyboardInterrupt):
+    """A stop was asked for, and the scores are too long in coming."""
+
+
 class Setting(Protocol):
     """What a run lends its scorer. Each part is made when it is first asked for."""
 
     config: Config
+    stop_requested: Callable[[], bool]
 
     @property
     def policy(self) -> Policy: ...

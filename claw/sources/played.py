@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 
 from claw.records import Group, Metrics
+from claw.rewards.scorer import Abandoned
 from claw.sources.ahead import Ahead, Play
 from claw.sources.source import Source
 from claw.sources.stage import Stage
@@ -19,6 +20,7 @@ class Played(Source):
     def __init__(self, stage: Stage) -> None:
         self._config, self._stack = stage.config, stage.stack
         self._ahead: Ahead | None = None
+        stage.stop_requested = lambda: self.stop_requested()
 
     @abstractmethod
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
@@ -33,11 +35,14 @@ class Played(Source):
     def collect(self, step: int) -> list[Group] | None:
         """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
         train = self._config.train
-        if not train.max_lag:
-            return self.play(self.tasks.training(step), train.episodes_per_task, step)
-        if self._ahead is None:
-            self._ahead = self._stack.enter_context(closing(Ahead(self._plays(step), self._config)))
-        return self._ahead.take(step, self.interrupted)
+        try:
+            if not train.max_lag:
+                return self.play(self.tasks.training(step), train.episodes_per_task, step)
+            if self._ahead is None:
+                self._ahead = self._stack.enter_context(closing(Ahead(self._plays(step), self._config)))
+            return self._ahead.take(step, self.interrupted)
+        except Abandoned:
+            return None
 
     def review(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
         return step, {"time/sampler_idle": self._ahead.idle_s()} if self._ahead else {}

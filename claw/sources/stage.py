@@ -30,6 +30,7 @@ class Stage:
     def __init__(self, config: Config, stack: ExitStack, open_folder: Callable[[], Path] | None = None) -> None:
         """Without a run folder, it has a temporary one."""
         self.config, self.stack = config, stack
+        self.stop_requested: Callable[[], bool] = lambda: False  # a source that can give a step up puts its own here
         self._open_folder = open_folder or (lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())))
         self._scorer: Scorer = instantiate(config.reward, "reward")
         self.reward_reads = self._scorer.reads

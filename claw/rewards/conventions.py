@@ -1,0 +1,206 @@
+"""The three ways to call a reward function and read its answer: claw's, TRL's and verl's."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter, Signature
+from types import SimpleNamespace
+from typing import Any
+
+from claw.errors import ClawError
+from claw.records import Episode, Failure, Message, Metrics
+from claw.rewards.scorer import UNSCORED
+from claw.rewards.user_code import Call, Returned
+
+ANY_CALL = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
+
+
+@dataclass
+class Score:
+    """What a function says of one episode."""
+
+    reward: float
+    hint: str | None = None
+    success: bool | None = None
+    measures: Metrics = field(default_factory=dict)
+
+
+class Convention(ABC):
+    """Makes the calls for some episodes, and reads their scores from what the calls gave."""
+
+    answer_column, data_source, steps = "answer", "claw", 0  # until a run says otherwise
+
+    def __init__(self, name: str, signature: Signature, arguments: dict[str, Any]) -> None:
+        self.name, self.signature, self.arguments = name, signature, arguments
+        self.named = {k: v for k, v in signature.parameters.items() if v.kind not in (v.VAR_KEYWORD, v.VAR_POSITIONAL)}
+        self.check()
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises a TypeError if the function does not take these arguments, or needs more."""
+
+    @abstractmethod
+    def calls(self, episodes: Sequence[Episode]) -> list[Call]: ...
+
+    @abstractmethod
+    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
+        """For the `count` episodes of one call."""
+
+    def wanted(self, offered: dict[str, Any]) -> dict[str, Any]:
+        takes_all = any(one.kind is one.VAR_KEYWORD for one in self.signature.parameters.values())
+        return {key: value for key, value in offered.items() if takes_all or key in self.named}
+
+    def refusal(self, shapes: str, given: Any) -> Failure:
+        return Failure("bad_reward", f"{self.name} must give {shapes}, not {repr(given)[:200]}.")
+
+
+class Own(Convention):
+    """function(messages), for each episode. With a parameter named `row` it also gets the task's row."""
+
+    def check(self) -> None:
+        self.signature.bind([], **self._keywords(None))
+
+    def calls(self, episodes: Sequence[Episode]) -> list[Call]:
+        return [Call((episode.conversation(),), self._keywords(episode.row)) for episode in episodes]
+
+    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
+        said = returned.value if isinstance(returned.value, dict) else {"reward": returned.value}
+        if not (_is_number(said.get("reward")) and isinstance(said.get("hint"), str | None)):
+            return [self.refusal('a finite number, or {"reward": 1, "hint": "..."}', returned.value)]
+        return [Score(said["reward"], said.get("hint"), _truth(said.get("success")))]
+
+    def _keywords(self, row: dict[str, Any] | None) -> dict[str, Any]:
+        return ({"row": row} if "row" in list(self.named)[1:] else {}) | self.arguments
+
+
+class Verl(Convention):
+    """compute_score(data_source, solution_str, ground_truth, extra_info), for each episode."""
+
+    def check(self) -> None:
+        offered = dict.fromkeys(("data_source", "solution_str", "ground_truth", "extra_info"))
+        self.signature.bind(**self.wanted(offered) | self.arguments)
+
+    def calls(self, episodes: Sequence[Episode]) -> list[Call]:
+        return [Call((), self.wanted(self._offered(episode)) | self.arguments) for episode in episodes]
+
+    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
+        said = returned.value if isinstance(returned.value, dict) else {"score": returned.value}
+        if not _is_number(score := said.pop("score", None)):
+            return [self.refusal('a finite number, or {"score": 1}', returned.value)]
+        return [Score(score, success=_truth(said.get("acc")), measures=_measures(said))]
+
+    def _offered(self, episode: Episode) -> dict[str, Any]:
+        row = episode.row or {}
+        graded, extra = row.get("reward_model"), row.get("extra_info", row) or {}
+        truth = graded.get("ground_truth") if isinstance(graded, dict) else None
+        return {
+            "data_source": row.get("data_source") or self.data_source,
+            "solution_str": _text(_completion(episode)),
+            "ground_truth": row.get(self.answer_column) if truth is None else truth,
+            "extra_info": {"num_turns": len(episode.turns)} | extra if isinstance(extra, dict) else extra,
+        }
+
+
+class Trl(Convention):
+    """function(prompts, completions, **columns), for a whole batch, as TRL's GRPOTrainer calls it."""
+
+    LOGGERS = ("log_extra", "log_metric")
+    ANSWERS = ("solution", "answer", "ground_truth")
+
+    def check(self) -> None:
+        self.signature.bind_partial(**self.arguments)
+
+    def calls(self, episodes: Sequence[Episode]) -> list[Call]:
+        rows = [episode.row or {} for episode in episodes]
+        names = dict.fromkeys(name for row in rows for name in row if name not in ("prompt", "completion"))
+        columns = {name: [row.get(name) for row in rows] for name in names}
+        needed = [name for name, one in self.named.items() if one.default is one.empty]
+        answers = [row.get(self.answer_column) for row in rows]
+        if any(answer is not None for answer in answers):
+            texts = [str(answer) if isinstance(answer, int | float) else answer for answer in answers]
+            columns = {name: texts for name in self.ANSWERS if name in needed} | columns
+        as_text = self._wants_text(rows[0])
+        version = max(turn.completion.version for episode in episodes for turn in episode.turns)
+        offered = columns | {
+            "prompts": [_prompt(episode, as_text) for episode in episodes],
+            "completions": [_text(said) if as_text else said for said in map(_completion, episodes)],
+            "completion_ids": [[id_ for turn in one.turns for id_ in turn.completion.ids] for one in episodes],
+            "trainer_state": SimpleNamespace(global_step=version, max_steps=self.steps, epoch=None),
+        }
+        keywords = self.wanted(offered) | self.arguments
+        loggers = [name for name in self.wanted(dict.fromkeys(self.LOGGERS)) if name not in keywords]
+        if missing := [name for name in needed if name not in [*keywords, *loggers]]:
+            raise ClawError(
+                f"{self.name} needs '{missing[0]}', and the tasks' columns are: {', '.join(names) or 'none'}. "
+                f"Add that column, or set +reward.arguments.{missing[0]}=VALUE."
+            )
+        return [Call((), keywords, loggers)]
+
+    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
+        if not (isinstance(returned.value, list) and len(returned.value) == count):
+            return [self.refusal(f"a list of {count} rewards, one for each completion", returned.value)] * count
+        logged = {
+            name: value if isinstance(value, list) and len(value) == count else [value] * count
+            for name, value in returned.logged.items()
+        }
+        return [
+            self._read_one(reward, {name: values[place] for name, values in logged.items()})
+            for place, reward in enumerate(returned.value)
+        ]
+
+    def _read_one(self, reward: Any, logged: dict[str, Any]) -> Score | Failure:
+        if _is_number(reward):
+            return Score(reward, measures=_measures(logged))
+        if reward is None or (isinstance(reward, float) and math.isnan(reward)):
+            return Failure(UNSCORED, f"{self.name} gave {reward}, which leaves an episode unscored.")
+        return self.refusal("a finite number or None for each completion", reward)
+
+    def _wants_text(self, row: dict[str, Any]) -> bool:
+        """TRL goes by the `prompt` column. Here any file may meet any function, so its annotation comes first."""
+        annotation = str(getattr(self.named.get("completions"), "annotation", "")).lower()
+        text, messages = (bool(re.search(shape, annotation)) for shape in (r"\[str\]", r"dict|\[list"))
+        return text if text != messages else isinstance(row.get("prompt"), str)
+
+
+def convention_of(name: str, signature: Signature | None, arguments: dict[str, Any]) -> Convention:
+    signature = signature or ANY_CALL
+    parameters = [one for one in signature.parameters.values() if one.name not in arguments]
+    names = [one.name for one in parameters]
+    if names[:1] == ["messages"]:
+        return Own(name, signature, arguments)
+    if "solution_str" in names:
+        return Verl(name, signature, arguments)
+    only_keywords = [one.kind for one in parameters] == [Parameter.VAR_KEYWORD]
+    is_trl = only_keywords or {"prompts", "completions", "completion_ids"}.intersection(names)
+    return (Trl if is_trl else Own)(name, signature, arguments)
+
+
+def _prompt(episode: Episode, as_text: bool) -> str | list[Message]:
+    written, first = (episode.row or {}).get("prompt"), episode.turns[0]
+    if isinstance(written, str if as_text else list):
+        return written
+    return first.request if as_text else first.messages
+
+
+def _completion(episode: Episode) -> list[Message]:
+    """From the first reply to the last. What follows that is often the environment's own grade."""
+    messages = episode.conversation()[len(episode.turns[0].messages) :]
+    return messages if messages[-1]["role"] == "assistant" else messages[:-1]
+
+
+def _text(messages: Sequence[Message]) -> str:
+    return "\n".join(message["content"] for message in messages)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) and math.isfinite(value)
+
+
+def _truth(value: Any) -> bool | None:
+    return value >= 1 if _is_number(value) else None
+
+
+def _measures(values: dict[str, Any]) -> Metrics:
+    return {f"function/{name}": value for name, value in values.items() if _is_number(value)}
