@@ -43,7 +43,8 @@ def asked(database, **task):
 
 def test_the_schema_is_shown_and_the_tool_only_with_several_turns(database):
     assert Sql(database=database).system_prompt.endswith(
-        'customers(id INTEGER, name TEXT, "post code" TEXT)\norders(customer INTEGER REFERENCES customers(id), price REAL)'
+        'customers(id INTEGER, name TEXT, "post code" TEXT)\n'
+        "orders(customer INTEGER REFERENCES customers(id), price REAL)"
     )
     for turns in (1, 2):
         options = compose(["env=sql", f"env.database='{database}'", f"env.max_turns={turns}"]).env.options

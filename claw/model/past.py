@@ -46,18 +46,21 @@ class Past(caches.DynamicCache):
         """A copy, in which `change` has made each tensor from its number, the old one, and whether it grows."""
         other = copy(self)
         other.layers = list(map(copy, self.layers))
-        for fields in map(vars, other.layers):
+        for fields in (layer.__dict__ for layer in other.layers):
             fields.update({name: dict(value) for name, value in fields.items() if isinstance(value, dict)})
         for number, (holder, name, grows) in enumerate(other._slots()):
             holder[name] = change(number, holder[name], grows)
         return other
+
+    def holding(self, tensors: Sequence[Tensor]) -> "Past":
+        return self.mapped(lambda number, *_: tensors[number])
 
     def rows(self, kept: list[int], tokens: int) -> "Past":
         """Some of its rows, without the padding before their last `tokens`."""
         return self.mapped(lambda _, tensor, grows: tensor[kept, :, -tokens:] if grows else tensor[kept])
 
     def _slots(self) -> Iterator[tuple[dict[Any, Any], Any, bool]]:
-        for fields in map(vars, self.layers):
+        for fields in (layer.__dict__ for layer in self.layers):
             yield from ((fields, name, True) for name in ("keys", "values") if fields.get(name) is not None)
             for states in (fields.get("conv_states", {}), fields.get("recurrent_states", {})):
                 yield from ((states, index, False) for index, state in states.items() if state is not None)

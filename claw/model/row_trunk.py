@@ -60,7 +60,7 @@ class RowTrunk:
             if not wanted and not torch.is_grad_enabled():
                 break
             leaves = [tensor.detach().requires_grad_() for tensor in before.tensors()] if before else []
-            past = before and before.mapped(lambda number, *_, own=leaves: own[number].clone())  # type: ignore[misc]
+            past = before.holding([leaf.clone() for leaf in leaves]) if before else None
             states = self._forward([span.ids[chunk]], past)[0, wanted.start - chunk.start :]
             gradient = visit([offset + at - first for at in wanted], states.detach()) if wanted else None
             if torch.is_grad_enabled():

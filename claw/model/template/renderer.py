@@ -17,7 +17,10 @@ from claw.records import Message, Tool
 
 log = logging.getLogger(__name__)
 
-PLAIN = "{{ bos_token or '' }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}assistant:"
+PLAIN = (
+    "{{ bos_token or '' }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
 NO_PARAMETERS = {"type": "object", "properties": {}}
 PROBE = "zz_probe"
 
