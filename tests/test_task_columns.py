@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from claw.build import build
+from claw.config.checks import parse_arguments
 from claw.config.compose import compose
 from claw.envs.qa import QA
 from claw.errors import ClawError
@@ -103,6 +104,12 @@ def test_a_prompt_shows_other_columns_and_without_one_a_warning_names_them(tmp_p
     assert not said()
 
 
+def test_a_prompt_needs_no_more_quotes_than_the_shells():
+    for prompt in (r"{passage}\n{question}", 'It\'s {a}, or "{b}"?\nSay: \\', "{question}"):
+        assert compose(["env=qa", "env.tasks=a.csv", f"env.prompt={prompt}"]).env.options["prompt"] == prompt
+        assert parse_arguments([f"env.prompt={prompt}"]) == {"env": {"prompt": prompt}}
+
+
 def test_a_system_message_tells_tasks_apart_only_where_it_differs(tmp_path):
     rows = [{"messages": [SYSTEM | {"content": text}, ASKED, REPLY]} for text in ("Count.", "Add.")]
     env = QA(save(tmp_path / "a.jsonl", rows))
@@ -176,6 +183,11 @@ def test_a_run_scores_all_of_its_test_file(with_test_file, tmp_path, env):
         episodes = list(episodes_of(loop.source.evaluate(1)))
     assert [int(episode.row["answer"]) for episode in episodes] == list(range(20, 90))
     assert env == "qa" or [episode.outcome for episode in episodes] == list(range(20, 90))
+
+
+def test_a_test_split_alone_is_a_test_set():
+    for env in ("qa", "agent"):
+        assert compose([f"env={env}", "env.tasks=a.json", "env.test_split=test"]).eval.episodes is None
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
 from claw.config import chat, programs, schema
-from claw.config.checks import typed
+from claw.config.checks import quote_template, typed
 from claw.config.gpus import has_gpu
 from claw.errors import ClawError
 
@@ -90,7 +90,7 @@ def compose_raw(overrides: Sequence[str] = ()) -> DictConfig:
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose("config", list(overrides))
+            return hydra.compose("config", list(map(quote_template, overrides)))
     finally:
         GlobalHydra.instance().hydra = hosts
 
@@ -113,7 +113,7 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
         own = {key: value for key, value in env.items() if key not in PLAYING}
         shadowed = own.pop("options") if isinstance(own.get("options"), dict) else {}  # named like a key of claw's
         config.env.options = own | shadowed
-    if config.eval.episodes is None and not env.get("test_tasks"):
+    if config.eval.episodes is None and not (env.get("test_tasks") or env.get("test_split")):
         config.eval.episodes = schema.USUAL_EVAL_EPISODES
     method = config.method
     if not (method.rl_weight or method.opd_weight):
