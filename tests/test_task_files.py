@@ -136,7 +136,7 @@ def workbook(folder, **sheets):
         (["1.250", "2,5", "1,250", "1.250,5", "12.500.000"], ["1250", "2,5", "1.250", "1250.5", "12500000"]),
         (["1.250 €", "-1.250", "0,125"], ["1250 €", "-1250", "0,125"]),
         (["1\N{NO-BREAK SPACE}250,5", "12 500", "2,5"], ["1250.5", "12500", "2,5"]),
-        (["1'250.5", "7"], ["1250.5", "7"]),
+        (["1'250.5", "\uff12\uff0e\uff15"], ["1250.5", "2.5"]),
         (["1.250", "2.5", "1,250", "01234", "1.2.3"], ["1.250", "2.5", "1,250", "01234", "1.2.3"]),
         (["n/a", "(7)", "Oslo"], ["n/a", "(7)", "Oslo"]),
         (["['Oslo', 'Christiania']", "['a' 'b']", '[""x"", ""y""]'], [["Oslo", "Christiania"], ["a", "b"], ["x", "y"]]),
@@ -153,6 +153,8 @@ def test_another_column_may_show_the_decimal_comma_and_a_doubt_is_said(tmp_path,
     assert answers(write(tmp_path, "b.csv", table(["7", "1.250", "[1, 2]"]))) == ["7", "1.250", "[1, 2]"]
     warnings = said()
     assert "line 3: the mark in 1.250" in warnings and "line 4: [1, 2]" in warnings
+    answers(write(tmp_path, "c.csv", table([45322, 45323, 45355])))
+    assert "line 2: 45322 and the other answers look like a spreadsheet's day numbers" in said()
 
 
 @pytest.mark.parametrize(
@@ -187,7 +189,15 @@ def test_what_only_looks_like_a_spreadsheets_leavings_is_read(tmp_path):
 def test_a_workbook_gives_its_cells_values(tmp_path):
     cells = [4, 1.25, "01234", datetime(2024, 1, 31), datetime(2024, 1, 31, 9, 30), True, 0]
     rows = [["My quiz"], [], [None, "Question", "Answer"], *([None, "Café?", cell] for cell in cells)]
-    assert answers(workbook(tmp_path, quiz=rows)) == [4, 1.25, "01234", "2024-01-31", "2024-01-31 09:30:00", True, 0]
+    assert answers(workbook(tmp_path, notes=[["Read me"]], quiz=rows)) == [
+        4,
+        1.25,
+        "01234",
+        "2024-01-31",
+        "2024-01-31 09:30:00",
+        True,
+        0,
+    ]
     for row, words in ((["Why?", "#DIV/0!"], "has no answer"), (["Total", 4], "looks like a row of totals")):
         with pytest.raises(ClawError, match=f"sheet quiz, row 3 {words}"):
             QA(str(workbook(tmp_path, quiz=[COLUMNS, ["How?", 4], row])))

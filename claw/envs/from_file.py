@@ -47,7 +47,10 @@ class FileEnvironment(Environment):
         return (self.answer,) if self.answer else ()
 
     def check_row(self, row: Row) -> None:
-        """Raises a ClawError that names `row.place`. It is called once a row, however many environments are made."""
+        """Raises a ClawError that names `row.place`. It is called once a row, however many environments are made.
+
+        A row with no reference comes here too, and is refused afterwards.
+        """
 
     @abstractmethod
     def start(self, task: dict[str, Any]) -> Observation: ...
@@ -85,11 +88,10 @@ class FileEnvironment(Environment):
         """The checked rows, and whether a system message is part of their questions or the same for all."""
 
         def read() -> tuple[Sequence[Row], bool]:
-            rows, systems = self._questions.check(read_rows(file, self._questions.columns(), self.encoding, split))
-            for row in rows:
-                self.check_row(row)
+            found = read_rows(file, self._questions.columns(), self.encoding, split)
+            rows, systems_differ = self._questions.check(found, self.check_row)
             if warn:
                 self._questions.warn_of_unused(file, rows)
-            return rows, len(systems) > 1
+            return rows, systems_differ
 
         return cache.once(file, (type(self), repr(self), split), read)

@@ -12,7 +12,7 @@ from claw.taskfiles.rows import Row
 from claw.taskfiles.splits import Split
 from claw.taskfiles.values import beyond_json
 
-BATCH_ROWS = 2048
+BATCH_ROWS = 1024
 HUB_PREFIX = "hf:"
 HUB_NAME = re.compile(r"(?P<owner>\w[\w-]*)/(?P<name>\w[\w.-]*)(:[^:]+)?", re.ASCII)
 FILE_SUFFIX = re.compile(r"\.\d*[A-Za-z]\w*$")

@@ -1,6 +1,6 @@
 """Finds a column by its name, however the file spells it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,18 +18,24 @@ class Columns(NamedTuple):
     shown: Sequence[str] = ()  # to the model
     references: Sequence[str] = ()
 
+    def are_in(self, names: Collection[str]) -> bool:
+        return any(all(has(names, column) for column in header) for header in self.headers)
 
-@lru_cache(maxsize=1024)
+
 def plain_name(name: str) -> str:
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
 def spelling(names: Iterable[str], column: str) -> str | None:
-    wanted = plain_name(column)
-    return column if column in names else next((name for name in names if plain_name(name) == wanted), None)
+    return column if column in names else _spelling(tuple(names), column)
 
 
-def has(names: Sequence[str], column: str) -> bool:
+@lru_cache(maxsize=256)
+def _spelling(names: tuple[str, ...], column: str) -> str | None:
+    return next((name for name in names if plain_name(name) == plain_name(column)), None)
+
+
+def has(names: Collection[str], column: str) -> bool:
     return spelling(names, column) is not None or spelling(names, column.partition(".")[0]) is not None
 
 

@@ -12,13 +12,12 @@ from claw.taskfiles.rows import Row
 from claw.taskfiles.tables import HEADER_WITHIN, Record, find_header, read_table, width
 
 DELIMITERS = ",;\t|"
-LINE = re.compile(r".*\n|.+")
+LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 csv.field_size_limit(2**30)
 
 
-def read_delimited(text: str, path: Path, columns: Columns) -> list[Row]:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+def read_delimited(text: str, path: Path, columns: Columns) -> Iterator[Row]:
     tops = {one: list(islice(_records(text, one, path), HEADER_WITHIN)) for one in DELIMITERS}
     if not tops[","]:
         raise ClawError(f"{path} holds no tasks.")
@@ -28,7 +27,7 @@ def read_delimited(text: str, path: Path, columns: Columns) -> list[Row]:
 
 def _records(text: str, delimiter: str, path: Path, strict_after: int | None = None) -> Iterator[Record]:
     """Rows that are not empty, each with its first line. An open quote would swallow the rows after it."""
-    lines = (found[0] for found in LINE.finditer(text))  # a StringIO would take four bytes a letter
+    lines = (found[1] + "\n" for found in LINE.finditer(text))  # a StringIO would take four bytes a letter
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict_after is not None)
     while True:
         line = reader.line_num + 1

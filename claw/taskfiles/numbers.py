@@ -15,8 +15,11 @@ AMOUNT = re.compile(rf"([-+\N{{MINUS SIGN}}$€£¥\s]{{0,3}})(\d(?:[\d.,{SPACES
 WITH_POINT = re.compile(rf"(\d+|[1-9]\d{{0,2}}([,{SPACES}]\d{{3}})+)(\.\d+)?")
 WITH_COMMA = re.compile(rf"(\d+|[1-9]\d{{0,2}}([.{SPACES} ]\d{{3}})+)(,\d+)?")
 SPACED = re.compile(rf"[1-9]\d{{0,2}}([{SPACES}]\d{{3}})+([.,]\d+)?")
+MARKED = re.compile(r"[^0-9]")
 EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 PLAIN_COMMA = re.compile(r"\d+,\d+")
+FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789.-+%"}
+SERIAL_DAY = re.compile(r"4[0-8]\d{3}")  # 2009 to 2034
 GAP = re.compile(r"nan|n/?a|null|-", re.IGNORECASE)
 DEBIT = re.compile(r"\([$€£]?\d[\d.,]*\)|\d[\d.,]*-")
 
@@ -24,8 +27,16 @@ DEBIT = re.compile(r"\([$€£]?\d[\d.,]*\)|\d[\d.,]*-")
 def settle_numbers(rows: Sequence[Row], name: str, delimiter: str) -> None:
     """Rewrites the answers that a check would take for another number, or for none."""
     _refuse_strays(rows, name)
-    amounts = [(row, found) for row in rows if (found := AMOUNT.fullmatch(_text(row.values[name])))]
-    marks = _marks(rows, [name]) or _marks(rows, list(rows[0].values) if amounts else ())
+    if len(rows) > 2 and all(SERIAL_DAY.fullmatch(str(row.values[name])) for row in rows):
+        problem = (
+            f"{rows[0].place}: {rows[0].values[name]} and the other answers look like a spreadsheet's day numbers."
+        )
+        log.warning("%s If they are dates, format them as dates and save again.", problem)
+    marked = [row for row in rows if MARKED.search(str(row.values[name]))]
+    amounts = [(row, found) for row in marked if (found := AMOUNT.fullmatch(_text(row.values[name])))]
+    if not amounts:
+        return
+    marks = _marks(marked, [name]) or _marks(rows, list(rows[0].values))
     doubtful = next((row for row, found in amounts if EITHER.fullmatch(found[2])), None)
     # Where commas part the cells, 1,2 is as likely a pair as a number.
     has_commas = set(marks) == {","} and (delimiter != "," or doubtful is None)
@@ -69,10 +80,16 @@ def _doubt(row: Row, name: str, marks: dict[str, str], delimiter: str) -> None:
 
 def _refuse_strays(rows: Sequence[Row], name: str) -> None:
     """In a column of numbers, these are gaps and accountants' negatives. Among words they may be meant."""
-    cells = [(row.place, cell) for row in rows if (cell := str(row.values[name]))]
-    others = [(place, cell) for place, cell in cells if not AMOUNT.fullmatch(cell) or GAP.fullmatch(cell)]
-    if 0 < len(others) < len(cells) and all(GAP.fullmatch(cell) or DEBIT.fullmatch(cell) for _, cell in others):
-        place, cell = others[0]
+    stray, has_numbers = None, False
+    for place, values in rows:
+        if AMOUNT.fullmatch(cell := str(values[name])):
+            has_numbers = True
+        elif GAP.fullmatch(cell) or DEBIT.fullmatch(cell):
+            stray = stray or (place, cell)
+        elif cell:
+            return
+    if stray and has_numbers:
+        place, cell = stray
         remedy = (
             "Fill it in, or remove the row" if GAP.fullmatch(cell) else "If it is negative, write a minus before it"
         )
@@ -80,4 +97,6 @@ def _refuse_strays(rows: Sequence[Row], name: str) -> None:
 
 
 def _text(cell: object) -> str:
-    return cell if isinstance(cell, str) else ""
+    """A workbook's numbers are no text, and are beyond doubt."""
+    text = cell if isinstance(cell, str) else ""
+    return text if text.isascii() else text.translate(FULL_WIDTH)

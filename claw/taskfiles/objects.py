@@ -1,28 +1,30 @@
 """JSON and JSONL."""
 
 import json
-import sys
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError
-from claw.taskfiles.columns import Columns, has
+from claw.taskfiles.columns import Columns
 from claw.taskfiles.rows import Row
 from claw.taskfiles.splits import Split
 
 
 def read_json(text: str, path: Path, columns: Columns, split: Split, may_wrap: bool) -> Iterator[Row]:
     """One list, an object that holds lists of objects, or objects one after another."""
-    rows, source = list(_documents(text, path)), str(path)
-    whole: Any = rows[0].values if len(rows) == 1 else None
+    documents, source = _documents(text, path), str(path)
+    first = list(islice(documents, 2))
+    rows: Iterator[Row] = chain(first, documents)
+    whole: Any = first[0].values if len(first) == 1 else None
     if may_wrap and (lists := _splits(whole, columns)):
         name = split.among(lists, path)
         whole, source = lists[name], source if len(lists) == 1 else f"{path}, {name}"
     else:
         split.expect_none(path)
     if isinstance(whole, list):
-        rows = [Row(f"{source}, item {number}", item) for number, item in enumerate(whole, 1)]
+        rows = (Row(f"{source}, item {number}", item) for number, item in enumerate(whole, 1))
     for row in rows:
         if not isinstance(row.values, dict):
             raise ClawError(f'{row.place} is not an object. Write each task as {{"name": value, ...}}.')
@@ -30,9 +32,7 @@ def read_json(text: str, path: Path, columns: Columns, split: Split, may_wrap: b
 
 
 def _documents(text: str, path: Path) -> Iterator[Row]:
-    # Or each line would have its own copy of the keys.
-    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: {sys.intern(key): value for key, value in pairs})
-    start, line = 0, 1
+    start, line, decoder = 0, 1, json.JSONDecoder()
     while (begin := json.decoder.WHITESPACE.match(text, start).end()) < len(text):  # type: ignore[attr-defined]
         line += text.count("\n", start, begin)
         try:
@@ -49,8 +49,5 @@ def _splits(whole: Any, columns: Columns) -> dict[str, list[Any]]:
     if not isinstance(whole, dict):
         return {}
     lists = {name: one for name, one in whole.items() if one and isinstance(one, list) and isinstance(one[0], dict)}
-
-    def is_task(values: dict[str, Any]) -> bool:
-        return any(all(has(list(values), column) for column in header) for header in columns.headers)
-
-    return {} if is_task(whole) and not any(is_task(one[0]) for one in lists.values()) else lists
+    is_task = columns.are_in(whole) and not any(columns.are_in(one[0]) for one in lists.values())
+    return {} if is_task else lists

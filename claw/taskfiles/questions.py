@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from claw.records import Message
 from claw.taskfiles import prompts
 from claw.taskfiles.columns import ABSENT, Columns, find, has, lacking, listed, plain_name, unfilled
 from claw.taskfiles.messages import as_messages, is_conversation
-from claw.taskfiles.rows import Row
+from claw.taskfiles.rows import PackedRows, Row
 from claw.taskfiles.values import is_blank
 
 log = logging.getLogger(__name__)
@@ -65,24 +65,29 @@ class Questions:
             added[name] = _reference(reply if found is ABSENT and name == self.answer == ANSWER else found, place)
         return messages, values | added
 
-    def check(self, rows: list[Row]) -> tuple[list[Row], set[str]]:
-        """Makes each row as `read` gives it. Also gives the system messages that the rows have."""
-        present = [name for name in self.references if any(find(row.values, name) is not ABSENT for row in rows)]
-        if self.answer and self.answer != ANSWER and self.answer not in present:
-            raise lacking(rows[0].place, self.answer, rows[0].values)
-        systems: set[str] = set()
-        unanswered, answered = None, bool(present)
-        for number, row in enumerate(rows):
+    def check(self, rows: Iterable[Row], check_row: Callable[[Row], None]) -> tuple[Sequence[Row], bool]:
+        """The rows as `read` gives them, and whether their system messages differ."""
+        checked, present, systems = PackedRows(), set[str](), set[int]()
+        unanswered, answered = None, False
+        for row in rows:
             messages, values = self.read(row)
-            systems.update(message["content"] for message in messages if message["role"] == "system")
+            systems.update(hash(message["content"]) for message in messages if message["role"] == "system")
+            present.update(
+                name for name in self.references if name not in present and find(row.values, name) is not ABSENT
+            )
             if any(values[name] is not None for name in self.references):
                 answered = True
             else:
                 unanswered = unanswered or row
-            rows[number] = Row(row.place, values)
-        if unanswered and answered:
-            raise unfilled(unanswered.place, " or ".join(present) or "reference reply")
-        return rows, systems
+            check_row(row := Row(row.place, values))
+            checked.append(row)
+        if self.answer and self.answer not in (ANSWER, *present):
+            place, values = unanswered or checked[0]
+            raise lacking(place, self.answer, values)
+        if unanswered and (answered or present):
+            names = " or ".join(name for name in self.references if name in present)
+            raise unfilled(unanswered.place, names or "reference reply")
+        return checked, len(systems) > 1
 
     def warn_of_unused(self, file: str, rows: Sequence[Row]) -> None:
         """A passage or options that the model never sees make its questions unanswerable."""

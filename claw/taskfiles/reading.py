@@ -1,6 +1,7 @@
 """Tells what kind of source a name is, and hands it to that kind's reader."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from claw.errors import ClawError
@@ -30,12 +31,12 @@ def read_tasks(
     return cache.once(file, (tuple(columns), encoding, split), read)
 
 
-def read_rows(file: str, columns: Columns, encoding: str | None, split: Split) -> list[Row]:
+def read_rows(file: str, columns: Columns, encoding: str | None, split: Split) -> Iterator[Row]:
     """The rows as the file has them. Nothing is cached."""
-    rows = [row for row in _read(file, columns, encoding, split) if not is_blank(row.values)]
-    if not rows:
+    rows = (row for row in _read(file, columns, encoding, split) if not is_blank(row.values))
+    if (first := next(rows, None)) is None:
         raise ClawError(f"{file} holds no tasks.")
-    return rows
+    return chain([first], rows)
 
 
 def _read(file: str, columns: Columns, encoding: str | None, split: Split) -> Iterable[Row]:

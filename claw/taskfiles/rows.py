@@ -1,5 +1,6 @@
 """A task file's rows, and the seeds that choose them."""
 
+import marshal
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,24 @@ class Row(NamedTuple):
 
     place: str  # such as "tasks.csv, line 3"
     values: dict[str, Any]
+
+
+class PackedRows(Sequence[Row]):
+    """Rows as bytes, which take about as much memory as their file. Each look-up gives a copy."""
+
+    def __init__(self) -> None:
+        self._packed: list[bytes] = []
+
+    def append(self, row: Row) -> None:
+        self._packed.append(marshal.dumps(tuple(row)))
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[number] for number in range(len(self))[at]]
+        return Row(*marshal.loads(self._packed[at]))
 
 
 def seeds_of_test_rows(test_rows: Sequence[Row]) -> range:

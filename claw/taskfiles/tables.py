@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from claw.errors import ClawError
@@ -50,12 +50,12 @@ def find_header(tops: Mapping[str, Sequence[Record]], lines: str, columns: Colum
     raise lacking(fitting.place, missing, fitting.names)
 
 
-def read_table(records: Iterable[Record], header: Header, columns: Columns) -> list[Row]:
+def read_table(records: Iterable[Record], header: Header, columns: Columns) -> Iterator[Row]:
     names = [name.strip() for name in header.names]
     _refuse_twice(names, [*columns.shown, *columns.references] or names, header.place)
     plain, wide, rows = list(map(plain_name, names)), width(names), []
     for line, cells in records:
-        is_header = len(cells) == len(plain) and all(map(_is_named, cells, plain))  # files that were joined repeat it
+        is_header = len(cells) == len(plain) and all(map(_is_named, cells, plain))  # joined files repeat it
         if line <= header.line or is_header:
             continue
         if width(cells[wide:]):
@@ -73,11 +73,15 @@ def read_table(records: Iterable[Record], header: Header, columns: Columns) -> l
     for name in references:
         settle_numbers(rows, name, header.delimiter)
         spreadsheet.read_lists(rows, name)
-    return rows
+    rows.reverse()
+    return (rows.pop() for _ in range(len(rows)))  # each is let go as soon as the caller has packed it
 
 
 def width(cells: Sequence[Any]) -> int:
-    return next((place for place in range(len(cells), 0, -1) if str(cells[place - 1]).strip()), 0)
+    place = len(cells)
+    while place and not str(cells[place - 1]).strip():
+        place -= 1
+    return place
 
 
 def _guessed(header: Header) -> Header:

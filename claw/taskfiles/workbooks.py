@@ -1,5 +1,6 @@
 """Excel's and LibreOffice's workbooks."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from claw.taskfiles.values import beyond_json
 EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
 
 
-def read_workbook(path: Path, columns: Columns, split: Split) -> list[Row]:
+def read_workbook(path: Path, columns: Columns, split: Split) -> Iterable[Row]:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         offered = [one.name for one in book.sheets_metadata if split.name or one.visible == SheetVisibleEnum.Visible]
         sheets = {name: sheet for name in offered if (sheet := book.get_sheet_by_name(name)).height}
-        name = split.among(sheets, path)
+        with_tasks = [name for name, sheet in sheets.items() if not split.name and _has_header(sheet, columns)]
+        name = split.among(with_tasks or sheets, path)
         grid = sheets[name].to_python(skip_empty_area=False)
     except CalamineError as error:
         problem = f"{path} is no workbook that can be read ({first_line(error)})."
@@ -31,6 +33,11 @@ def read_workbook(path: Path, columns: Columns, split: Split) -> list[Row]:
         return []
     top = [(line, list(map(str, cells))) for line, cells in records[:HEADER_WITHIN]]
     return read_table(records, find_header({"": top}, f"{path}, sheet {name}, row", columns), columns)
+
+
+def _has_header(sheet: Any, columns: Columns) -> bool:
+    """A sheet of notes is no split."""
+    return any(columns.are_in(list(map(str, cells))) for cells in sheet.to_python(nrows=HEADER_WITHIN))
 
 
 def _value(cell: Any) -> Any:
