@@ -17,6 +17,7 @@ from claw.seeds import derive_seed
 from claw.sources.played import Played
 from claw.sources.stage import Stage
 from claw.sources.tasks import Task, Tasks
+from claw.taskfiles import cache
 
 
 def open_envs(stage: Stage, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[int]]:
@@ -26,6 +27,7 @@ def open_envs(stage: Stage, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[i
     is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
     must_pay = seeded and locate(stage.config.reward["_target_"]) is EnvScorer
     test_seeds = registry.check(env._target_, env.options, seeded, must_pay) if is_here else ()
+    cache.forget()  # the server reads the tasks for itself
     return stage.stack.enter_context(closing(RemoteEnvs(env, stage.placement))), test_seeds
 
 

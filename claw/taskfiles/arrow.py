@@ -23,7 +23,8 @@ def read_parquet(path: Path) -> Iterator[Row]:
 
     try:
         with path.open("rb") as file:
-            yield from _rows(pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_ROWS, use_threads=False), path)
+            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)  # a little at a time
+            yield from _rows(parquet.iter_batches(BATCH_ROWS, use_threads=False), path)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise ClawError(f"{path} is no whole Parquet file: {first_line(error)}") from error
 

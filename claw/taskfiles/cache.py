@@ -31,3 +31,8 @@ def once(file: str, settings: Hashable, read: Callable[[], Result]) -> Result:
                 _kept.pop(key, None)  # those who waited share the error, and a later caller tries again
             mine.set_exception(error)
     return reading.result()
+
+
+def forget() -> None:
+    with _lock:
+        _kept.clear()
