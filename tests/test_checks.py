@@ -139,3 +139,8 @@ def test_reasoning_gym_pays_for_another_right_sum_and_survives_an_endless_one():
     env.reset(0)
     assert not env.step("Answer: 9**9**9").success
     assert env.step(f"Answer: ({env.reference_reply()})").success
+
+
+def test_reasoning_that_the_template_opened_is_no_answer():
+    assert not CHECKS["auto"](r"Maybe \boxed{4}. No.</think>Answer: 5", "4")
+    assert CHECKS["auto"]("Hmm.</think>Oslo", "Oslo")

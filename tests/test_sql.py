@@ -77,7 +77,7 @@ def test_the_schema_is_shown_and_the_tool_only_with_several_turns(database):
 def test_a_reply_is_right_when_its_rows_are_the_references(database, reference, reply, right):
     step = asked(database, query=reference).step(reply)
     assert (step.success, step.reward, step.done) == (right, right, True)
-    assert step.info == ({} if right else {"hint": f"Reply with exactly this: {reference}"})
+    assert step.info == {"hint": f"Reply with exactly this: {reference}"}
 
 
 @pytest.mark.parametrize(

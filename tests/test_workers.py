@@ -53,3 +53,11 @@ def test_a_script_needs_no_main_guard_and_nothing_outlives_its_kill(tmp_path):
         process.kill()
     assert said == ["once\n", "busy\n"]
     assert_gone(children)
+
+
+def test_a_system_that_cannot_fork_starts_each_worker_afresh(monkeypatch):
+    monkeypatch.setattr("claw.envs.workers.CAN_FORK", False)
+    workers = Workers("time")
+    with pytest.raises(TimeoutError):
+        workers.call(0.1, time.sleep, 60)
+    assert workers.call(60, os.getppid) == os.getpid()

@@ -30,7 +30,10 @@ def serve(module: str, descriptor: str) -> NoReturn:
             os.set_inheritable(sent[0], False)
             if not (worker := os.fork()):
                 caller.close()
-                _work(Connection(sent[0]))
+                os.setpgid(0, 0)
+                for number in (signal.SIGCHLD, signal.SIGTERM):
+                    signal.signal(number, signal.SIG_DFL)
+                work(Connection(sent[0]))
             workers.add(worker)
             os.close(sent[0])
     for worker in list(workers):
@@ -38,10 +41,7 @@ def serve(module: str, descriptor: str) -> NoReturn:
     os._exit(0)
 
 
-def _work(caller: Connection) -> NoReturn:
-    os.setpgid(0, 0)
-    for number in (signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
+def work(caller: Connection) -> NoReturn:
     try:
         caller.send(os.getpid())
         while True:

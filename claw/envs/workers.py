@@ -4,6 +4,7 @@ A call that finds every worker busy soon gets a new one, so a slow call costs on
 keep the clock. The fork server waits for requests on one socket, and ends all workers when that closes.
 """
 
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -19,8 +20,11 @@ from typing import Any, TypeVar
 
 import psutil
 
+from claw.envs.fork_server import work
+
 Result = TypeVar("Result")
 
+CAN_FORK = hasattr(os, "fork")  # on Windows, each worker starts afresh
 POLL_S = 0.1
 FAIR_SHARE = 0.1  # of its limit. A call that waits for a core is not late until it has computed for that long
 # Not multiprocessing's fork server, whose workers run the user's script again.
@@ -126,10 +130,13 @@ class Workers:
         return self._fork()
 
     def _fork(self) -> Worker:
-        self._server = self._server or self._start_server()
         ours, theirs = Pipe()
         with theirs:
-            socket.send_fds(self._server, [b"."], [theirs.fileno()])
+            if CAN_FORK:
+                self._server = self._server or self._start_server()
+                socket.send_fds(self._server, [b"."], [theirs.fileno()])
+            else:
+                multiprocessing.get_context("spawn").Process(target=work, args=[theirs], daemon=True).start()
         return Worker(ours)
 
     def _start_server(self) -> socket.socket:

@@ -10,6 +10,7 @@ from claw.config.schema import number
 from claw.envs.base import Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.qa.checks import numeric
+from claw.envs.qa.marks import said
 from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
 from claw.envs.sql.queries import query_in
@@ -94,7 +95,7 @@ class Sql(FileEnvironment):
             return self._use_tool(parsed.calls, malformed)
         if self._reference and not self.database:
             return _verdict(numeric(parsed.content, self._reference.text), {})
-        return self._judge(parsed.content)
+        return self._judge(said(parsed.content))
 
     def _judge(self, reply: str) -> Transition:
         """The last reply: a query, or else the result in words."""
@@ -140,10 +141,8 @@ def _tool(database: str) -> Tool:
 
 
 def _verdict(right: bool, info: dict[str, Any], why_not: str = "") -> Transition:
-    """A right reply gets no hint, since a question has many right queries."""
-    if right:
-        return Transition(Observation("Right."), 1.0, done=True, success=True)
-    return Transition(Observation(f"Wrong. {why_not}".strip()), 0.0, done=True, info=info)
+    told = "Right." if right else f"Wrong. {why_not}".strip()
+    return Transition(Observation(told), float(right), done=True, success=right, info=info)
 
 
 def _shown(rows: Rows) -> str:
