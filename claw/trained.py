@@ -18,7 +18,7 @@ from claw.config.checks import flatten, unknown_key
 from claw.config.commands import EvaluationConfig, ExportConfig
 from claw.config.compose import compose_raw, from_plain, to_plain
 from claw.config.mistakes import explained
-from claw.config.schema import Config, EvalConfig, Split, Tuning
+from claw.config.schema import Config, Split, Tuning
 from claw.config.trust import foreign_code
 from claw.envs.qa import gym
 from claw.errors import ClawError
@@ -47,10 +47,10 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
         _refuse_foreign_code(to_plain(config), changes)
     if config.env.name == "chat":
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
-    _refuse_trained_tasks(config.eval, from_plain(folder.config()).eval)
+    _refuse_trained_tasks(config, from_plain(folder.config()))
     step = None if checkpoint == "base" else _find(folder, checkpoint)
     who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
-    test_file = to_plain(config)["env"].get("test_tasks") if config.eval.split is Split.test else None
+    test_file = _test_set(config) if config.eval.split is Split.test else None
     if file := test_file or (not config.eval.held_out_share and changes.get("env", {}).get("tasks")):
         tasks = f"tasks of {file}"
     with ExitStack() as stack:
@@ -136,12 +136,19 @@ def _refuse_foreign_code(config: dict[str, Any], changes: dict[str, Any]) -> Non
         raise ClawError(f"This run's config names {what}: {', '.join(named)}. If you trust it, add trust=true.")
 
 
-def _refuse_trained_tasks(now: EvalConfig, then: EvalConfig) -> None:
+def _refuse_trained_tasks(changed: Config, trained: Config) -> None:
+    now, then = changed.eval, trained.eval
     new_validation = now.split is Split.validation and then.split is not Split.validation
-    if new_validation or (now.split is not Split.train and now.held_out_share > then.held_out_share):
+    no_test_set = now.split is Split.test and _test_set(trained) and not _test_set(changed)
+    if new_validation or no_test_set or (now.split is not Split.train and now.held_out_share > then.held_out_share):
         raise ClawError(
-            "The run trained on some of those tasks. Leave eval.split and eval.held_out_share as they were."
+            "The run trained on some of those tasks. Leave eval.split, eval.held_out_share and the test set unchanged."
         )
+
+
+def _test_set(config: Config) -> str | None:
+    env = to_plain(config)["env"]
+    return env.get("test_tasks") or (env.get("test_split") and f"the split {env['test_split']}")
 
 
 def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
@@ -151,7 +158,8 @@ def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
         return changes
     if env_name not in TAKE_TEST_FILES or str(file).startswith(gym.PREFIX):
         return changes | {"eval": {"split": "train", "held_out_share": 0} | given}
-    return changes | {"env": env | {"test_tasks": file}, "eval": {"split": "test", "episodes": None} | given}
+    test_set = {"test_tasks": file, "test_split": env.get("test_split") or (env.get("tasks") and env.get("split"))}
+    return changes | {"env": env | test_set, "eval": {"split": "test", "episodes": None} | given}
 
 
 def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
@@ -163,7 +171,9 @@ def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]
     stored |= {group: OmegaConf.to_container(chosen[group], resolve=True, enum_to_str=True) for group in groups}
     stored["hardware"] |= {} if "hardware" in groups else {"learners": 0, "cluster": None}
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
-    known = [key for key, _ in flatten(stored)] + ["env.test_tasks"]  # which a run may be older than
+    known = [key for key, _ in flatten(stored)]
+    if (name := stored["env"]["name"]) in TAKE_TEST_FILES:  # the run may be older than some of their keys
+        known += [f"env.{key}" for key in compose_raw([f"env={name}"]).env]
     for key, value in flatten(changes):
         if key not in known and not key.startswith("reward.arguments."):
             raise unknown_key(key, known)

@@ -105,6 +105,24 @@ def test_keys_from_torch_compile_are_loaded_and_not_saved(model_path, folder, tm
     assert load_file(tmp_path / "saved/model.safetensors").keys() == load_file(f"{model_path}/model.safetensors").keys()
 
 
+def test_an_adapter_with_a_config_and_no_weights_beside_it_uses_the_model_that_it_names(model_path, folder):
+    (folder / "model.safetensors").unlink()
+    stock = add_adapter(model_path, folder)
+    assert_scores_like(tiny.network_of(str(folder), trained=False), stock)
+
+
+def test_weights_in_fp8_are_unpacked(model_path, folder):
+    stock, packed = tiny.stock_model(model_path).requires_grad_(False), {}
+    for name, weight in stock.named_parameters():
+        if "_proj" in name:
+            packed |= {name: (weight * 2).to(torch.float8_e4m3fn), f"{name}_scale_inv": torch.full((1, 1), 0.5)}
+            weight.copy_(packed[name].float() / 2)
+    rewrite(folder / "model.safetensors", lambda weights: weights | packed)
+    stock.config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    stock.config.save_pretrained(folder)
+    assert_scores_like(tiny.network_of(str(folder), trained=False), stock)
+
+
 @pytest.mark.parametrize("change", [{}, {"model.norm.weight": torch.ones(7)}])
 def test_a_weight_that_is_missing_or_misshapen_is_refused_by_name(folder, change):
     rewrite(folder / "model.safetensors", lambda all_: {k: v for k, v in all_.items() if "l.norm" not in k} | change)

@@ -144,3 +144,15 @@ def test_reasoning_gym_pays_for_another_right_sum_and_survives_an_endless_one():
 def test_reasoning_that_the_template_opened_is_no_answer():
     assert not CHECKS["auto"](r"Maybe \boxed{4}. No.</think>Answer: 5", "4")
     assert CHECKS["auto"]("Hmm.</think>Oslo", "Oslo")
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply"),
+    [
+        *(("5", reply) for reply in ("3\n4\n5", "not sure; maybe 4, perhaps 5", "5 dozen")),
+        ("3", "Answer: 3 is wrong, it is seven"),
+        ("B", "B. is wrong, the capital is Lima"),
+    ],
+)
+def test_guesses_and_denials_are_not_paid(answer, reply):
+    assert not CHECKS["auto"](reply, answer)

@@ -59,7 +59,13 @@ def test_the_schema_is_shown_and_the_tool_only_with_several_turns(database):
         (NAMES, f"{NAMES} WHERE name != ';'; This lists the names.", True),
         (NAMES, f"The query is `{NAMES}`.", True),
         (NAMES, f"WITH c AS ({NAMES}) SELECT * FROM c", True),
+        (NAMES, f"{NAMES}\n\nWHERE id > 0\n\nThis query lists the names.", True),
+        (NAMES, f"Select the names with a SELECT statement:\n{NAMES};", True),
+        (NAMES, f"Query: {NAMES} WHERE id IN (\n SELECT id FROM customers)", True),
+        (NAMES, f'Here it is: WITH "c" AS MATERIALIZED ({NAMES}) SELECT * FROM c', True),
+        (NAMES, """SELECT value FROM json_each('["Al", "Bo", "Zoë"]')""", True),
         (NAMES, "Al, Bo, Zoë", True),
+        (f"{NAMES} ORDER BY name", "Bo, Al, Zoë", False),
         (NAMES, "Al, Bo", False),
         (NAMES, f"{NAMES} LIMIT 2", False),
         (NAMES, "SELECT name, id FROM customers", False),
@@ -87,6 +93,11 @@ def test_a_reply_is_right_when_its_rows_are_the_references(database, reference, 
         (3.0, "SELECT count(*) FROM orders", True),
         ("3", "SELECT id FROM customers", False),
         ("33.33", "SELECT avg(price) FROM orders", True),
+        ("0.50", "SELECT 0.54", False),
+        ("0.33, 0.67", "SELECT 2.0 / 3, 1.0 / 3", True),
+        ("$1,250", "SELECT 1250", True),
+        ("1,250", "SELECT 1, 250", False),
+        ("5 km", "SELECT '5 kg'", False),
         ("33", "SELECT avg(price) FROM orders", False),
         ("zoë", f"{NAMES} WHERE id = 1", True),
         ("150", 'SELECT "post code" FROM customers WHERE id = 1', False),
@@ -103,6 +114,18 @@ def test_the_reference_may_be_an_answer(database, answer, query, right):
     assert sql.step(sql.reference_reply()).success
 
 
+def test_without_the_tool_a_reference_query_takes_only_a_query(database):
+    sql = Sql(database=database, tool=False)
+    sql.start({"question": "How many?", "query": "SELECT count(*) FROM orders"})
+    assert sql.step("SELCT count(*) FROM orders LIMIT 3").observation.text == "Wrong. The reply holds no query."
+
+
+def test_full_text_search_can_be_read(database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript("CREATE VIRTUAL TABLE notes USING fts5(body); INSERT INTO notes VALUES ('red lamp')")
+    assert asked(database, answer="red lamp").step("SELECT body FROM notes WHERE notes MATCH 'lamp'").success
+
+
 def test_the_error_or_the_wrong_rows_are_the_next_state(database):
     sql = asked(database, query=NAMES)
     assert sql.step("SELECT nome FROM customers").observation.text == "Error: no such column: nome"
@@ -113,7 +136,14 @@ def test_the_error_or_the_wrong_rows_are_the_next_state(database):
 
 
 @pytest.mark.parametrize(
-    "query", ["DELETE FROM orders", "ATTACH 'other' AS other", "VACUUM INTO 'copy'", "PRAGMA user_version = 1"]
+    "query",
+    [
+        "DELETE FROM orders",
+        "ATTACH 'other' AS other",
+        "VACUUM INTO 'copy'",
+        "PRAGMA user_version = 1",
+        "UPDATE sqlite_master SET sql = 1",
+    ],
 )
 def test_nothing_is_written(database, tmp_path, monkeypatch, query):
     monkeypatch.chdir(tmp_path)
@@ -186,3 +216,5 @@ def test_a_run_scores_all_of_its_test_file_and_trains_on_none_of_it(database, tm
     assert (folder.metrics()[-1]["eval/episodes"], folder.metrics()[-1]["train/grad_norm"] > 0) == (76, True)
     claw("eval", "run", "eval.episodes=5")
     assert "of 5 tasks of" in said()
+    with pytest.raises(SystemExit, match="trained on some"):
+        claw("eval", "run", "env.test_tasks=null")

@@ -24,6 +24,7 @@ from claw.errors import ClawError, first_line
 
 CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+UNPACKING = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}  # their kernels have no backward pass
 COMPILED = "_orig_mod."  # torch.compile puts this before every key
 
 
@@ -44,7 +45,7 @@ def find_parts(path: str) -> Parts:
         folder = Path(found).parent
         for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
             cached_file(path, name, _raise_exceptions_for_missing_entries=False)
-    if Path(path, "config.json").is_file():
+    if Path(path, "config.json").is_file() and _has_weights(folder):
         return Parts(_without_adapter(folder.resolve()), path, folder)
     model = adapter_settings(folder).get("base_model_name_or_path")
     if not model or _is_missing_folder(model):
@@ -55,6 +56,10 @@ def find_parts(path: str) -> Parts:
     if Path(model, ADAPTER_CONFIG).is_file():
         model = _without_adapter(Path(model).resolve())
     return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
 
 
 @cache
@@ -76,8 +81,11 @@ def model_class(architecture: Any) -> Any:
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
     """Without its adapter, if it has one."""
-    kind, source = model_class(load_architecture(path)), find_parts(path).model
+    architecture, source = load_architecture(path), find_parts(path).model
+    kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    if unpacking := UNPACKING.get(method.get("quant_method")):
+        options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
     transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
     with loading(path):
         model, report = kind.from_pretrained(source, **options)

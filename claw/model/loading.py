@@ -37,12 +37,11 @@ def load_template(config: ModelConfig) -> Template:
 
 def save_tokenizer(template: Template, folder: Path) -> None:
     """With the template that was trained, in which `model.template_args` have become the defaults."""
-    defaults = (
-        f"{{%- set {name} = {name} if {name} is defined else {value!r} %}}"
-        for name, value in template.arguments.items()
-    )
-    tokenizer = copy(template.tokenizer)
-    tokenizer.chat_template = "".join(defaults) + template.source
+    given, tokenizer = template.arguments.items(), copy(template.tokenizer)
+    defaults = "".join(f"{{%- set {name} = {name} if {name} is defined else {value!r} %}}" for name, value in given)
+    others = tokenizer.chat_template if isinstance(tokenizer.chat_template, dict) else {}  # such as one for tools
+    sources = {name: defaults + source for name, source in (others | {"default": template.source}).items()}
+    tokenizer.chat_template = sources if others else sources["default"]
     tokenizer.save_pretrained(folder)
 
 

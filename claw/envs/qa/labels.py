@@ -12,7 +12,9 @@ JOINT = re.compile(r"(?<=\w)_(?=\w)|(?<=[^\W\d])-(?=[^\W\d])")
 LEAD_IN = re.compile(r"(?:correct |best )?(?:option|choice|label|class|category|intent|sentiment)(?: is:?|\**:\**)? ")
 OPTION = re.compile(r"\(?([a-j])(?:\)[.:]?|[.:]| -)\**+(?: |$)(.*)")
 REFERENCE_OPTION = re.compile(r"\(?[A-Ja-j]\) |[A-E][.:] (?![a-z]|[A-Z]\.)")  # and not E. coli, or B. B. King
-ANOTHER_OPTION = re.compile(r"(?:^|[\s(])[a-j]\)|\s[b-j][.:] |\b(?:or|and|but) \(?[b-j]\b")
+ANOTHER_OPTION = re.compile(
+    r"(?:^|[\s(])[a-j]\)|\s[b-j][.:] |\b(?:or|and|but) \(?[b-j]\b|^is (?:wrong|incorrect|not)\b"
+)
 YES_OR_NO = re.compile(r"\b(?:yes|no|true|false)\b")
 
 

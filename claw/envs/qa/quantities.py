@@ -10,7 +10,16 @@ from claw.envs.qa.marks import undressed
 
 MAX_CHARS = 2000
 CURRENCIES = "$£€¥₹"
-SCALES = {"hundred": 100, "thousand": 10**3, "k": 10**3, "lakh": 10**5, "crore": 10**7, "万": 10**4, "亿": 10**8}
+SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "k": 10**3,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "万": 10**4,
+    "亿": 10**8,
+}
 SCALES |= {"million": 10**6, "M": 10**6, "billion": 10**9, "bn": 10**9, "B": 10**9, "trillion": 10**12}
 # Each unit's names. A plural in s needs none of its own.
 NAMES = (
@@ -45,9 +54,9 @@ BEFORE = re.compile(
 AFTER = re.compile(
     r" ?[√^_\\×÷·±π²³⁴-⁹⁰¹⁻<>≤≥]|[(\d]|[.:]\d| ?[-+*/]\*? ?(?:[\d(\\√]|[a-z]\b)"  # noqa: RUF001
     r"| (?:squared|cubed|factorial|root|hundred|thousand|million|billion|pi"
-    r"|sqrt|halves|thirds|fourths|fifths|tenths|hundredths|and a half|or more|or less)\b"
+    r"|sqrt|halves|thirds|fourths|fifths|tenths|hundredths|and a half|or more|or less|is wrong|is incorrect)\b"
 )
-LISTED = re.compile(r"\d[,;] ?\Z")
+LISTED = re.compile(r"\d[,;] ?\Z|(?:\A|\n)\d++\n\Z|\d[,;] (?:or )?(?:maybe|perhaps) \Z")
 RESULT = re.compile(r"=|\b(?:makes?|gives?|equals?|is)(?= \W?\d)")
 GUESSES = re.compile(r"\b(?:or|maybe|perhaps)\b")
 

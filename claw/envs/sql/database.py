@@ -14,6 +14,8 @@ from claw.envs.workers import call_within
 from claw.errors import ClawError
 
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+# Virtual tables, such as json_each and full-text search, ask for these when they are opened.
+OPENING_TABLES = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
 MAX_SQLITE_BYTES, MAX_RESULT_CHARS = 2**29, 2**24
 
 Rows = list[tuple[Any, ...]]
@@ -49,10 +51,12 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         with closing(self.connect(self.source)) as connection:
-            connection.set_authorizer(
-                lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY
-            )
+            connection.set_authorizer(_authorize)
             yield connection
+
+
+def _authorize(action: int, subject: str | None, *_: object) -> int:
+    return sqlite3.SQLITE_OK if action in READING or (action, subject) in OPENING_TABLES else sqlite3.SQLITE_DENY
 
 
 def _fetch(database: Database, query: str, max_rows: int) -> Rows:

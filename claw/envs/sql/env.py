@@ -15,7 +15,6 @@ from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
 from claw.envs.sql.queries import query_in
 from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
-from claw.envs.sql.rows import words_give
 from claw.errors import ClawError
 from claw.records import Tool
 from claw.taskfiles import Row
@@ -25,6 +24,7 @@ SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
 ASKING = "Answer each question with one SQLite query, and nothing else."
 ASKING_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
+ANSWER_HINT = "The right query gives this result: {answer}"
 
 
 @dataclass
@@ -108,7 +108,10 @@ class Sql(FileEnvironment):
         if reference is None:
             return Transition(Observation(seen), 0.0, done=True)  # another reward scores it
         wanted = reference.rows(self._database)
-        return _verdict(reference.is_met_by(rows, wanted) if query else words_give(reply, wanted), info, seen)
+        if query:
+            return _verdict(reference.is_met_by(rows, wanted), info, seen)
+        may_use_words = bool(self._tools) or not reference.query  # else it could only be a guess
+        return _verdict(may_use_words and reference.is_stated_in(reply, wanted), info, seen)
 
     def _use_tool(self, calls: list[dict[str, str]], malformed: bool) -> Transition:
         results = [self._call(**call) for call in calls[:MAX_CALLS]]
@@ -130,8 +133,9 @@ class Sql(FileEnvironment):
             return _error(error)
 
     def _hinted(self) -> dict[str, Any]:
-        reference = self.reference_reply()
-        return {"hint": self.hint.replace("{answer}", reference)} if self.hint and reference else {}
+        if not (self.hint and (reference := self._reference)):
+            return {}
+        return {"hint": (self.hint if reference.query else ANSWER_HINT).replace("{answer}", reference.text)}
 
 
 def _tool(database: str) -> Tool:

@@ -1,33 +1,34 @@
 """Reads SQL out of text."""
 
 import re
+from collections.abc import Iterator
 
 # Strings, quoted names and comments, inside which nothing is syntax. One that is left open runs to the end.
 QUOTED = r"'[^']*+'?|\"[^\"]*+\"?|`[^`\n]*+`|\[[^\]\[]*+\]|--[^\n]*+|/\*.*?(?:\*/|\Z)"
-PIECES = re.compile(rf"```|{QUOTED}|[();]|\border\s++by\b", re.IGNORECASE | re.DOTALL)
-OPENING = r"(?:select\b|with\s++(?:recursive\s++)?+\w++\s*+(?:\([^()]*+\)\s*+)?+as\s*+\()"
-# The surest first: in a code block, at the start of a line, in backticks, and in capitals anywhere.
-STARTS = [
-    re.compile(pattern, re.MULTILINE)
-    for pattern in (
-        rf"(?i)```(?:sql(?:ite)?)?\s*+(?:--.*+\s*+){{0,20}}(?={OPENING})",
-        rf"(?i)^[ \t]*+(?={OPENING})",
-        rf"(?i)`(?={OPENING})",
-        r"\b(?=SELECT\b)",
-    )
-]
+CLAUSES = "select|from|where|and|or|group|having|order|limit|union|intersect|except|join|left|inner|cross|on"
+PARAGRAPH = rf"\n[ \t]*+\n\s*+(?!(?:{CLAUSES})\b)(?=[a-z*])"
+PIECES = re.compile(rf"```|{QUOTED}|[();]|\border\s++by\b|{PARAGRAPH}", re.IGNORECASE | re.DOTALL)
+NAME = r"(?:\w++|\"[^\"]*+\")"
+OPENING = (
+    r"(?i:select\b(?! (?:the|statement|query|clause)\b)"
+    rf"|with\s++(?:recursive\s++)?+{NAME}\s*+(?:\([^()]*+\)\s*+)?+as\s*+(?:not\s++)?+(?:materialized\s*+)?+\()"
+)
+IN_BLOCK = re.compile(rf"(?i)```(?:sql(?:ite)?)?\s*+(?:--.*+\s*+){{0,20}}(?={OPENING})")
+# In backticks, at the start of a line or after a colon, or in capitals anywhere.
+IN_WORDS = re.compile(rf"(?m)(?:`|^[ \t]*+|: |\b(?=SELECT|WITH))(?={OPENING})")
 
 
 def query_in(reply: str) -> str | None:
     """The first statement of a reply, without the words around it."""
-    start = next(filter(None, (pattern.search(reply) for pattern in STARTS)), None)
-    if start is None:
+    if not (start := IN_BLOCK.search(reply) or IN_WORDS.search(reply)):
         return None
     text = reply[start.end() :]
     if start[0] == "`":
         text = text.partition("`")[0]
-    end = next((piece.start() for piece in PIECES.finditer(text) if piece[0] in (";", "```")), None)
-    return text[:end].strip()
+    for piece, depth in _pieces(text):
+        if piece[0] in (";", "```") or (piece[0].isspace() and not depth and start.re is IN_WORDS):
+            return text[: piece.start()].strip()
+    return text.strip()
 
 
 def is_query(text: str) -> bool:
@@ -37,9 +38,12 @@ def is_query(text: str) -> bool:
 
 def is_ordered(query: str) -> bool:
     """Whether the outermost statement sorts its rows."""
+    return any(not depth and piece[0].lower().startswith("order") for piece, depth in _pieces(query))
+
+
+def _pieces(text: str) -> Iterator[tuple[re.Match[str], int]]:
+    """Each with the number of brackets that are open after it."""
     depth = 0
-    for piece in PIECES.findall(query):
-        depth += (piece == "(") - (piece == ")")
-        if depth == 0 and piece.lower().startswith("order"):
-            return True
-    return False
+    for piece in PIECES.finditer(text):
+        depth += (piece[0] == "(") - (piece[0] == ")")
+        yield piece, depth

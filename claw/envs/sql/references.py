@@ -7,7 +7,7 @@ from typing import Any
 
 from claw.envs.sql.database import Database, QueryError, Rows
 from claw.envs.sql.queries import is_ordered, is_query
-from claw.envs.sql.rows import rows_give, same_rows
+from claw.envs.sql.rows import rows_give, same_rows, words_give
 from claw.errors import ClawError
 
 QUERY_COLUMNS = ("query", "sql")
@@ -42,6 +42,9 @@ class Reference:
 
     def is_met_by(self, found: Rows, wanted: Rows) -> bool:
         return same_rows(found, wanted, is_ordered(self.query)) if self.query else rows_give(found, self.answer)
+
+    def is_stated_in(self, reply: str, wanted: Rows) -> bool:
+        return words_give(reply, wanted, is_ordered(self.query or ""))
 
 
 def reference_of(row: dict[str, Any], columns: Sequence[str]) -> Reference | None:
