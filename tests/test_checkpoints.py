@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,14 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 
 import tiny
+from claw.config.compose import compose
 from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.learn.teacher import Teacher
 from claw.model.loading import load_network, load_template
 from claw.model.network import span_of
+from claw.policy.engine import BASE, Request
+from claw.sources.stage import Stage
 from claw.tracking.folder import RunFolder
 from test_tree import reply
 
@@ -160,3 +164,20 @@ def test_the_export_has_the_template_that_was_trained_and_the_dtype_asked_for(fo
     assert tuple(exported.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]) == trained
     assert "assistant" not in exported.apply_chat_template(messages, tokenize=False)
     assert {weight.dtype for weight in load_file("merged/model.safetensors").values()} == {torch.bfloat16}
+
+
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_an_engines_base_wears_the_adapter_that_came_with_the_model(request, tmp_path, engine):
+    if engine == "vllm":
+        request.getfixturevalue("vllm_on_path")
+    path = tiny.make_model(tmp_path / "model", head_dim=64)
+    stock = add_adapter(path, path, r=20)  # more than vLLM reserves for the default rank
+    with ExitStack() as stack:
+        settings = "hardware=cpu", "hardware.threads=1", f"engine={engine}", "model.context_tokens=512"
+        stage = Stage(compose([*settings, f"model.path={path}"]), stack)
+        publisher = stage.publisher
+        tiny.disturb(stage.network)
+        publisher.publish(1)
+        publisher.serve(1)
+        (found,) = stage.policy.engine.generate([Request((5, 6), 1.0, 4, seed=0, version=BASE)])
+    assert found.logprobs == pytest.approx(tiny.stock_sampled(stock, (5, 6), found).tolist(), abs=2e-4)

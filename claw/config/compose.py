@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from claw.config import chat, programs, schema
 from claw.config.checks import quote_template, typed
-from claw.config.gpus import has_gpu
+from claw.config.gpus import has_fast_bf16, has_gpu
 from claw.errors import ClawError
 
 PACKAGE = Path(__file__).parents[1]
@@ -38,6 +38,7 @@ def register() -> None:
 @cache
 def _register_once() -> None:
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
+    OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
@@ -118,6 +119,11 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
     method = config.method
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
+    if config.sampling.temperature == 0 and (method.rl_weight or config.train.episodes_per_task > 1):
+        raise ClawError(
+            "Greedy replies are all alike, so none can be preferred. "
+            "Set sampling.temperature above 0, or use method=opd train.episodes_per_task=1."
+        )
     return config
 
 

@@ -1,4 +1,4 @@
-"""Which GPUs this process can see."""
+"""Which GPUs this process can see, and what its processor can do."""
 
 import os
 import shutil
@@ -19,3 +19,10 @@ def visible_gpus() -> list[str]:
 
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
+
+
+def has_fast_bf16() -> bool:
+    """Other processors emulate it, which is far slower than float32."""
+    import torch
+
+    return has_gpu() or bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -174,7 +174,7 @@ class ModelConfig:
 
 @dataclass
 class SamplingConfig:
-    temperature: float = number(1.0, above=0)
+    temperature: float = number(1.0, at_least=0)
     max_tokens: int = number(64, at_least=1)
     ignore_eos: bool = False
 

@@ -16,18 +16,20 @@ env:
   prefill: SELECT
 method:
   distillation: forward_kl
+hardware:
+  dtype: ${if_bf16:bfloat16,float32}
 sampling:
-  temperature: 0.5
+  temperature: 0
   max_tokens: 64
-steps: 30
+steps: 80
 eval:
-  every: 30
+  every: 80
 train:
-  optimizer: muon
-  lr: 8e-4
+  lr: 2.5e-4
   beta1: 0.8
-  decay_steps: 34
-  tasks_per_step: 32
+  warmup_steps: 5
+  decay_steps: 85
+  tasks_per_step: 16
   episodes_per_task: 1
 
 hydra:
