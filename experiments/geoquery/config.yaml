@@ -21,14 +21,14 @@ hardware:
 sampling:
   temperature: 0
   max_tokens: 64
-steps: 80
+steps: 60
 eval:
-  every: 80
+  every: 60
 train:
   lr: 2.5e-4
   beta1: 0.8
   warmup_steps: 5
-  decay_steps: 85
+  decay_steps: 65
   tasks_per_step: 16
   episodes_per_task: 1
 
