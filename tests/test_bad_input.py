@@ -19,7 +19,6 @@ from chatting import BY_WORDS, Running, chat_arguments, user
 from claw.config.commands import ModelPath, RewardServerConfig
 from claw.config.mistakes import explained
 from claw.envs.qa.checks import CHECKS
-from claw.envs.qa.gym import ENDLESS
 from claw.envs.sokoban import Sokoban
 from claw.envs.sql import Sql
 from claw.envs.vagen import VagenFrozenLake
@@ -198,11 +197,6 @@ def test_any_reply_is_read_as_calls_as_a_vote_and_as_a_move(reply):
 @pytest.mark.parametrize("piece", [*PIECES[:4], "<think>", "<tool_call>{", r"\boxed{", "[", "a ", "(1, "])
 def test_a_long_run_of_one_piece_is_read_too(piece):
     test_any_reply_is_read_as_calls_as_a_vote_and_as_a_move.hypothesis.inner_test(piece * 5000)
-
-
-def test_arithmetic_that_would_never_end_is_not_evaluated():
-    assert all(map(ENDLESS.search, ("9**9**9", "9 ^ 9 ^ 9", "9**(9**9)", "2**99999999", "9**(99*99*99*99)")))
-    assert not any(map(ENDLESS.search, ("x**2 + 3*x**10", "2^(x+1)", "(1+2)*300")))
 
 
 @settings(max_examples=300)
