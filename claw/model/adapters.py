@@ -9,8 +9,8 @@ from peft import LoraConfig, get_peft_model
 
 from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
-from claw.model.files import adapter_settings
 from claw.model.layers import take_over
+from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
 EXPERT_NAMES = ("gate", "gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")

@@ -1,75 +1,22 @@
 """Models on disk and on the hub. None of their own code is ever run."""
 
-import atexit
-import json
 import re
 import shutil
-import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
 import transformers
 from peft import PeftModel, load_peft_weights
-from safetensors import SafetensorError
-from transformers.utils import cached_file, find_adapter_config_file
 
 from claw.errors import ClawError, first_line
+from claw.model.paths import ADAPTER_WEIGHTS, adapter_settings, find_parts, loading
 
 CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 UNPACKING = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}  # their kernels have no backward pass
 COMPILED = "_orig_mod."  # torch.compile puts this before every key
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Where the parts of a `model.path` are."""
-
-    model: str
-    tokenizer: str
-    adapter: Path | None = None
-
-
-def find_parts(path: str) -> Parts:
-    """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
-    with loading(path):
-        if (found := find_adapter_config_file(path)) is None:
-            return Parts(path, path)
-        folder = Path(found).parent
-        for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
-            cached_file(path, name, _raise_exceptions_for_missing_entries=False)
-    if Path(path, "config.json").is_file() and _has_weights(folder):
-        return Parts(_without_adapter(folder.resolve()), path, folder)
-    model = adapter_settings(folder).get("base_model_name_or_path")
-    if not model or _is_missing_folder(model):
-        raise ClawError(
-            f"The adapter in {path} is for the model '{model}', which is not here. "
-            f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the model's name or folder."
-        )
-    if Path(model, ADAPTER_CONFIG).is_file():
-        model = _without_adapter(Path(model).resolve())
-    return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder)
-
-
-def _has_weights(folder: Path) -> bool:
-    return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
-
-
-@cache
-def _without_adapter(folder: Path) -> str:
-    """Links to the other files, since transformers and vLLM would read an adapter that lies beside the weights."""
-    atexit.register(shutil.rmtree, view := tempfile.mkdtemp(prefix="claw-model-"), ignore_errors=True)
-    for file in folder.iterdir():
-        if not file.name.startswith("adapter_"):
-            Path(view, file.name).symlink_to(file)
-    return view
 
 
 def model_class(architecture: Any) -> Any:
@@ -81,24 +28,24 @@ def model_class(architecture: Any) -> Any:
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
     """Without its adapter, if it has one."""
-    architecture, source = load_architecture(path), find_parts(path).model
+    architecture, parts = load_architecture(path), find_parts(path)
     kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if unpacking := UNPACKING.get(method.get("quant_method")):
         options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
     transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
     with loading(path):
-        model, report = kind.from_pretrained(source, **options)
+        model, report = kind.from_pretrained(parts.model, **options)
         if any(COMPILED in key for key in report["unexpected_keys"]):
-            model, report = kind.from_pretrained(source, key_mapping={re.escape(COMPILED): ""}, **options)
+            model, report = kind.from_pretrained(parts.model, key_mapping={re.escape(COMPILED): ""}, **options)
             model._weight_conversions = None  # or saving would try to put the prefix back
     if odd := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
         raise ClawError(
             f"{len(odd)} weights of the model are missing in {path} or have another shape, such as {odd[0]}, so they "
             "would be random. Save the whole language model with save_pretrained."
         )
-    if Path(source).name.startswith("claw-model-"):  # a saved adapter names its model, and those links do not last
-        model.name_or_path = model.config.name_or_path = str(Path(source, "config.json").readlink().parent)
+    if parts.linked_from:  # a saved adapter names its model
+        model.name_or_path = model.config.name_or_path = str(parts.linked_from)
     return model
 
 
@@ -137,13 +84,6 @@ def load_tokenizer(path: str) -> Any:
     return tokenizer
 
 
-def adapter_settings(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / ADAPTER_CONFIG).read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise ClawError(f"{folder} holds no adapter. Give a run's adapter/ folder.") from error
-
-
 def adapter_size(folder: Path) -> tuple[int, int]:
     """Its rank and its alpha."""
     settings = adapter_settings(folder)
@@ -164,26 +104,3 @@ def open_up(folder: Path) -> None:
     """safetensors ignores the umask, so a server under another user could not read the weights."""
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(next(folder.glob("*config.json")), weights)
-
-
-def require_folder(path: str) -> None:
-    if _is_missing_folder(path):
-        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
-
-
-def _is_missing_folder(path: str) -> bool:
-    """Where it cannot be a name on the hub."""
-    return (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir()
-
-
-@contextmanager
-def loading(path: str) -> Iterator[None]:
-    require_folder(path)
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
-        raise ClawError(
-            f"Cannot load the model '{path}'. Give its name on the Hugging Face hub or its "
-            f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
-        ) from error

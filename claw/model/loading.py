@@ -13,8 +13,9 @@ from torch import Tensor
 from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.adapters import with_adapter
-from claw.model.files import find_parts, load_architecture, load_merged, load_model, load_tokenizer
+from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.network import Network
+from claw.model.paths import find_parts
 from claw.model.template import Template
 from claw.model.trial import choose_trunk
 from claw.model.trunk import Trunk

@@ -7,9 +7,10 @@ import transformers
 
 from claw.config.schema import Config, EmbeddedConfig, Optimizer, Tuning, VllmConfig
 from claw.errors import ClawError
-from claw.model.files import load_architecture, loading, model_class
+from claw.model.files import load_architecture, model_class
 from claw.model.loading import context_tokens
 from claw.model.network import HEAD_ROWS
+from claw.model.paths import loading
 
 GB = 2**30
 PROCESS_BYTES = 0.75 * GB  # CUDA's context and workspaces, or torch itself on a CPU

@@ -9,7 +9,7 @@ import httpx
 
 from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
-from claw.model.files import require_folder
+from claw.model.paths import require_folder
 from claw.records import Failure, Group
 from claw.rewards.scorer import Scorer, Setting, sound
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from claw.errors import ClawError
 from claw.markup import MARKS
-from claw.model.files import load_tokenizer, loading
+from claw.model.files import load_tokenizer
+from claw.model.paths import loading
 from claw.model.template.control_tokens import ControlTokens
 from claw.records import Message, as_read
 

@@ -6,7 +6,8 @@ import torch
 import transformers
 
 from claw.config.chat import ScriptedUserConfig
-from claw.model.files import load_tokenizer, loading
+from claw.model.files import load_tokenizer
+from claw.model.paths import loading
 from claw.records import Metrics
 from claw.rewards.text import is_degenerate
 

@@ -6,8 +6,8 @@ import torch
 
 from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, Tuning, VllmConfig
-from claw.model.files import find_parts
 from claw.model.network import Network
+from claw.model.paths import find_parts
 from claw.services.placement import HOST, PORT, Launch
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve

@@ -1,0 +1,105 @@
+"""What a `model.path` names, and the errors for one that cannot be loaded."""
+
+import atexit
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import transformers
+from safetensors import SafetensorError
+from transformers.utils import cached_file, find_adapter_config_file
+
+from claw.errors import ClawError, first_line
+
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Where the parts of a `model.path` are."""
+
+    model: str
+    tokenizer: str
+    adapter: Path | None = None
+    linked_from: Path | None = None  # the model's lasting folder, where `model` is one of links to it
+
+
+def find_parts(path: str) -> Parts:
+    """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
+    return _find_parts(path) if Path(path).is_dir() else _find_on_hub(path)
+
+
+@cache
+def _find_on_hub(name: str) -> Parts:
+    return _find_parts(name)
+
+
+def _find_parts(path: str) -> Parts:
+    with loading(path):
+        if (found := find_adapter_config_file(path)) is None:
+            return Parts(path, path)
+        folder = Path(found).parent
+        for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
+            cached_file(path, name, _raise_exceptions_for_missing_entries=False)
+    if Path(path, "config.json").is_file() and _has_weights(folder):
+        return Parts(_without_adapter(folder.resolve()), path, folder, folder.resolve())
+    model = adapter_settings(folder).get("base_model_name_or_path")
+    if not model or _is_missing_folder(model):
+        raise ClawError(
+            f"The adapter in {path} is for the model '{model}', which is not here. "
+            f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the model's name or folder."
+        )
+    linked_from = Path(model).resolve() if Path(model, ADAPTER_CONFIG).is_file() else None
+    model = _without_adapter(linked_from) if linked_from else model
+    return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder, linked_from)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+
+
+@cache
+def _without_adapter(folder: Path) -> str:
+    """Links to the other files, since transformers and vLLM would read an adapter that lies beside the weights."""
+    atexit.register(shutil.rmtree, view := tempfile.mkdtemp(prefix="claw-model-"), ignore_errors=True)
+    for file in folder.iterdir():
+        if not file.name.startswith("adapter_"):
+            Path(view, file.name).symlink_to(file)
+    return view
+
+
+def adapter_settings(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / ADAPTER_CONFIG).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ClawError(f"{folder} holds no adapter. Give a run's adapter/ folder.") from error
+
+
+def require_folder(path: str) -> None:
+    if _is_missing_folder(path):
+        raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
+
+
+def _is_missing_folder(path: str) -> bool:
+    """Where it cannot be a name on the hub."""
+    return (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir()
+
+
+@contextmanager
+def loading(path: str) -> Iterator[None]:
+    require_folder(path)
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
+        raise ClawError(
+            f"Cannot load the model '{path}'. Give its name on the Hugging Face hub or its "
+            f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
+        ) from error
