@@ -24,11 +24,12 @@ from claw.envs.qa import gym
 from claw.errors import ClawError
 from claw.model.files import load_model, merged, open_up
 from claw.model.loading import load_template, save_tokenizer
-from claw.records import Episode, Group, episodes_of
+from claw.records import Episode, Group, Message, as_read, episodes_of
 from claw.report import search, tables
 from claw.report.statistics import mean, share
 from claw.rewards.scorer import Reads
 from claw.sources.stage import Stage
+from claw.taskfiles.values import folded
 from claw.tracking.checkpoints import scores_of
 from claw.tracking.console import SPLIT_NAMES, say, show_table
 from claw.tracking.files import fresh_folder, replacing
@@ -66,6 +67,8 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
             stage.network.load_weights(folder.checkpoints.weights(step))
         stage.publisher.publish(step or 0)
         usual = source.evaluate(step or 0)
+        if test_file and step and (seen := _trained_on(folder, usual)):
+            say(f"Warning: the run trained on {seen} of these tasks, so the score is too good.", "yellow")
         if best_of == 1:
             return _show(usual, who, tasks)
         config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
@@ -74,6 +77,15 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
     table = search.compare(usual, tried, f"{who}, on {len(usual)} {tasks}")
     show_table(table.title, table.columns, table.rows)
     return tables.write_csv(table, run_dir / "search.csv")
+
+
+def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
+    def asked(messages: list[Message]) -> str:
+        return folded(" ".join(as_read(message) for message in messages if message["role"] != "system"))
+
+    rows = (row for row in folder.episodes() if row["kind"] == "train" and row["turns"])
+    trained = {asked(row["turns"][0]["messages"]) for row in rows}
+    return sum(asked(turn.messages) in trained for group in groups for turn in group.episodes[0].turns[:1])
 
 
 def _show(groups: list[Group], who: str, tasks: str) -> None:

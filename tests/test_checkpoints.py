@@ -72,6 +72,8 @@ def test_a_run_from_an_adapter_resumes_and_exports(model_path, folder, train, cl
     run = RunFolder(train(f"model.path={path}", "steps=2"))
     stored = json.loads((run.adapter / "adapter_config.json").read_text())
     assert (stored["r"], stored["base_model_name_or_path"]) == (3, str(folder) if beside else model_path)
+    with pytest.raises(ClawError, match="run/adapter: give that"):
+        load_template(ModelConfig(str(run.path)))
     claw("export", str(run.path), "to=merged")
     found = tiny.stock_model("merged")(IDS).logits
     assert torch.allclose(

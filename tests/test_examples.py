@@ -88,6 +88,7 @@ def test_check_names_what_is_wrong(arguments, env_url, toy, more, problems):
         )
 
 
+@pytest.mark.slow
 def test_check_names_seeds_that_do_not_start_and_allows_for_a_reward_of_ones_own(arguments, env_url, monkeypatch, said):
     reset = toys.Counter.reset
     monkeypatch.setattr(toys.Counter, "reset", lambda env, seed: reset(env, seed) if seed % 8 else 1 / 0)

@@ -193,6 +193,7 @@ def test_feedback_goes_to_the_candidate_that_was_shown_and_a_failed_one_costs_on
     ]
 
 
+@pytest.mark.slow
 def test_with_one_candidate_the_sign_of_a_score_is_the_verdict(chat):
     claw = chat(*BY_LENGTH, "+reward.arguments.scale=-1", SCRIPTED)
     claw.exchange("Hi", "hm", "hello")
@@ -213,6 +214,7 @@ def test_a_judge_in_a_mix_adds_its_verdicts_and_no_outcome(open_loop, remote):
         assert episode.measures["verdict/j"] == -1
 
 
+@pytest.mark.slow
 def test_a_candidate_that_the_user_votes_down_is_not_reinforced(chat):
     claw = chat(*BY_LENGTH, *CANDIDATES, "train.tasks_per_step=1")
     claw.http.post("/pause")
@@ -232,6 +234,7 @@ def test_a_judge_that_hangs_delays_an_answer_only_so_long_and_is_named(chat, rem
     assert "env.max_scoring_s" in said()
 
 
+@pytest.mark.slow
 def test_several_streamed_choices_keep_their_own_text(chat):
     claw, texts = chat(*BY_LENGTH, *CANDIDATES), ["", "", ""]
     for chunk in claw.create([user("Hi")], "a", "ccc ", "bb", n=3, stream=True):
@@ -244,6 +247,7 @@ def test_what_counts_as_degenerate():
     assert is_degenerate("我今天非常非常开心啊朋友们。" * 30)
 
 
+@pytest.mark.slow
 def test_in_a_chat_a_mix_weighs_its_judge_and_keeps_its_votes(chat, remote):
     remote.script.append(r"\boxed{-1}")
     judge = "+reward@reward.parts.j=judge", remote.url.replace(".", ".parts.j.", 1), "+reward.weights.j=100"
@@ -287,6 +291,7 @@ def test_so_does_one_whose_judge_always_fails_even_beside_the_games_verdicts(tra
         train("reward=mix", *parts, "reward.parts.j.votes.count=1", "steps=9")
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_scored_by_a_new_mix(train, claw, env_url, said):
     parts = "+reward@reward.parts.game=env", "+reward@reward.parts.own=function", "+reward.weights.own=2"
     claw("eval", str(train()), f"env.url={env_url}", "reward=mix", *parts, "reward.parts.own.function=toys.by_length")

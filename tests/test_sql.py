@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -93,6 +94,7 @@ def test_a_reply_is_right_when_its_rows_are_the_references(database, reference, 
         (3.0, "SELECT count(*) FROM orders", True),
         ("3", "SELECT id FROM customers", False),
         ("33.33", "SELECT avg(price) FROM orders", True),
+        ("None", f"{NAMES} WHERE 0", True),
         ("0.50", "SELECT 0.54", False),
         ("0.33, 0.67", "SELECT 2.0 / 3, 1.0 / 3", True),
         ("$1,250", "SELECT 1250", True),
@@ -178,6 +180,12 @@ def test_a_bad_reference_is_found_before_training(database, tmp_path, rows, word
         Sql(write(tmp_path / "questions.csv", *rows), database=database)
 
 
+def test_a_misspelt_name_in_double_quotes_gets_one_warning(database, tmp_path, said):
+    queries = ['SELECT "name" FROM customers', *['SELECT "nome" FROM customers'] * 2]
+    Sql(write(tmp_path / "a.csv", ("question", "query"), *[("Who?", query) for query in queries]), database=database)
+    assert re.findall(r"line (\d): no such column: nome", " ".join(said().split())) == ["3"]
+
+
 def test_references_under_another_name_are_asked_for(database, tmp_path):
     tasks = write(tmp_path / "questions.csv", ("question", "gold"), ("Who?", NAMES))
     assert "env.answer" in Sql(tasks, database=database).why_no_rewards()
@@ -216,5 +224,7 @@ def test_a_run_scores_all_of_its_test_file_and_trains_on_none_of_it(database, tm
     assert (folder.metrics()[-1]["eval/episodes"], folder.metrics()[-1]["train/grad_norm"] > 0) == (76, True)
     claw("eval", "run", "eval.episodes=5")
     assert "of 5 tasks of" in said()
+    claw("eval", "run", f"env.test_tasks={tasks}")
+    assert f"trained on {len(trained)} of these" in said()
     with pytest.raises(SystemExit, match="trained on some"):
         claw("eval", "run", "env.test_tasks=null")

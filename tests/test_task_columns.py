@@ -17,6 +17,7 @@ from claw.envs.qa import QA
 from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.rollouts.agent import Agent
+from test_task_files import workbook
 
 SYSTEM, ASKED = {"role": "system", "content": "Count."}, {"role": "user", "content": "Three and four?"}
 EARLIER = [{"role": "user", "content": "One and one?"}, {"role": "assistant", "content": "2"}]
@@ -123,6 +124,7 @@ def length(messages):
     return len(messages[-1]["content"])
 
 
+@pytest.mark.slow
 def test_prompts_with_no_answers_need_a_reward_of_their_own(tmp_path, arguments):
     file = save(tmp_path / "a.csv", [{"question": f"Say {n}", "solution": n} for n in range(20)])
     run = [*arguments, "env=qa", f"env.tasks={file}", "sampling.max_tokens=2", "env.parallel=9"]
@@ -197,3 +199,9 @@ def test_a_run_in_an_ascii_locale_takes_any_question(tmp_path, arguments):
     run = [*arguments, "env=qa", f"env.tasks={file}", "sampling.max_tokens=2", "steps=1", "env.parallel=9"]
     done = subprocess.run([sys.executable, "-m", "claw.run", *run], env=os.environ | ascii_only, capture_output=True)
     assert (done.returncode, b"Traceback" in done.stderr) == (0, False), done.stderr.decode()[-2000:]
+
+
+def test_a_misspelt_column_is_named_though_the_workbook_has_a_sheet_of_notes(tmp_path):
+    book = workbook(tmp_path, Notes=[["By me"]], Quiz=[["question", "answer"], ["Why?", "So"]])
+    with pytest.raises(ClawError, match="sheet Quiz, row 1 has no 'options'"):
+        QA(str(book), prompt="{question} {options}")

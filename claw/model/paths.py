@@ -42,6 +42,9 @@ def _find_on_hub(name: str) -> Parts:
 
 
 def _find_parts(path: str) -> Parts:
+    is_run = Path(path, "metrics.jsonl").is_file() and not any(Path(path).glob("*config.json"))
+    if is_run and (inner := next(Path(path).glob("*/*config.json"), None)):
+        raise ClawError(f"{path} is a run's folder. Its trained weights are in {inner.parent}: give that.")
     with loading(path):
         if (found := find_adapter_config_file(path)) is None:
             return Parts(path, path)

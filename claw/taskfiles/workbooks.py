@@ -23,7 +23,9 @@ def read_workbook(path: Path, columns: Columns, split: Split) -> Iterable[Row]:
         offered = [one.name for one in book.sheets_metadata if split.name or one.visible == SheetVisibleEnum.Visible]
         sheets = {name: sheet for name in offered if (sheet := book.get_sheet_by_name(name)).height}
         with_tasks = [name for name, sheet in sheets.items() if not split.name and _has_header(sheet, columns)]
-        name = split.among(with_tasks or sheets, path)
+        # Where no sheet has the columns, the longest will say which of them it lacks.
+        longest = sorted(sheets, key=lambda name: sheets[name].height)[-1:]
+        name = split.among(with_tasks or (sheets if split.name or not columns.headers else longest), path)
         grid = sheets[name].to_python(skip_empty_area=False)
     except CalamineError as error:
         problem = f"{path} is no workbook that can be read ({first_line(error)})."

@@ -1,6 +1,7 @@
 """Answer a question about a database: with one query, or through a tool that really runs SQL and really fails."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ from claw.envs.qa.checks import numeric
 from claw.envs.qa.marks import said
 from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
-from claw.envs.sql.queries import query_in
+from claw.envs.sql.queries import query_in, with_strict_names
 from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
 from claw.errors import ClawError
 from claw.records import Tool
 from claw.taskfiles import Row
 from claw.taskfiles.questions import ANSWER
+
+log = logging.getLogger(__name__)
 
 SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
@@ -45,7 +48,7 @@ class Sql(FileEnvironment):
 
     def __post_init__(self) -> None:
         self._reference: Reference | None = None
-        self._schema = ""
+        self._schema, self._warned = "", False
         if self.database:
             path = Path(self.database).expanduser().resolve()
             self._database = Database(connect_file, path, self.query_timeout_s)
@@ -69,6 +72,12 @@ class Sql(FileEnvironment):
                 self._database.compile(reference.query)
             except QueryError as error:
                 raise ClawError(f"{row.place}: the query fails ({error}). Mend it, or remove the row.") from error
+            try:
+                if '"' in reference.query and not self._warned:
+                    self._database.compile(with_strict_names(reference.query))
+            except QueryError as error:
+                self._warned = True
+                log.warning("%s: %s, so SQLite reads it as text. If it is a misspelt name, mend it.", row.place, error)
 
     def reset(self, seed: int) -> Observation:
         if self.database:

@@ -36,6 +36,11 @@ def is_query(text: str) -> bool:
     return bool(re.match(rf"(?is)\s*+{OPENING}.*\bfrom\b", text))
 
 
+def with_strict_names(query: str) -> str:
+    """SQLite takes a word in double quotes for text if no column has that name. In backticks it must be a name."""
+    return PIECES.sub(lambda piece: f"`{piece[0][1:-1]}`" if piece[0].startswith('"') else piece[0], query)
+
+
 def is_ordered(query: str) -> bool:
     """Whether the outermost statement sorts its rows."""
     return any(not depth and piece[0].lower().startswith("order") for piece, depth in _pieces(query))

@@ -13,6 +13,7 @@ from claw.envs.sql.database import Rows
 
 DIGITS = 9  # sums in another order differ beyond these
 MOST_PAIRED = 50  # values that are tried against each other. Any more must be written alike
+NO_ROWS = ("none", "nothing", "nobody", "no rows")
 SEPARATORS, DECIMALS = re.compile(r"[,;|\n]"), re.compile(r"\.(\d+)")
 
 
@@ -33,10 +34,12 @@ def rows_give(rows: Rows, answer: Any, ordered: bool = False) -> bool:
     cells = [cell for row in rows for cell in row]
     if isinstance(answer, list):
         return _pair_off(cells, answer, _gives, ordered)
+    if not cells:
+        return _plain(answer) in NO_ROWS
     if len(cells) == 1 or as_quantity(str(answer)):
         return _pair_off(cells, [answer], _gives, ordered)
     pieces = _pieces(str(answer))  # a value may hold a comma itself, so the cells are cut in the same way
-    return 0 < len(cells) <= len(pieces) and _pair_off(_pieces(",".join(map(str, cells))), pieces, _gives, ordered)
+    return len(cells) <= len(pieces) and _pair_off(_pieces(",".join(map(str, cells))), pieces, _gives, ordered)
 
 
 def words_give(reply: str, rows: Rows, ordered: bool) -> bool:
