@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
+from claw.commands.exits import as_command
 from claw.config.checks import parse_arguments, typed
 from claw.config.commands import (
     EvaluationConfig,
@@ -16,8 +17,7 @@ from claw.config.commands import (
     ServerConfig,
 )
 from claw.errors import ClawError
-from claw.exits import as_command
-from claw.tracking.console import say, show_table
+from claw.results.console import say, show_table
 
 
 def run(arguments: list[str]) -> None:
@@ -60,11 +60,11 @@ def check(arguments: list[str]) -> None:
     """check env=... [KEY=VALUE...]
     Try an environment with the base model, and say whether it is fit to train on. It takes a run's settings."""
     from claw.config.compose import compose
-    from claw.config.mistakes import explained
+    from claw.config.errors import explained
 
     with explained(arguments):
         config = compose(arguments)
-    from claw.check import check
+    from claw.commands.check import check
 
     check(config)
 
@@ -73,8 +73,8 @@ def report(arguments: list[str]) -> None:
     """report DIR...
     Compare the runs in these folders. Writes report.html, with PNG, PDF and CSV, into the first."""
     folders = [_folder(arguments), *map(Path, arguments[1:])]
-    from claw.report import tables
-    from claw.report.write import write_report
+    from claw.results.report import tables
+    from claw.results.report.write import write_report
 
     arms = write_report(folders)
     for table in (tables.scores(arms), tables.differences(arms), tables.unfinished(arms)):
@@ -107,7 +107,7 @@ def export(arguments: list[str]) -> None:
 def chat(arguments: list[str]) -> None:
     """chat status|pause|resume|rollback [version=N]|delete session_id=ID [url=http://127.0.0.1:30000]
     Control a running env=chat. Its key, if it has one, is read from CLAW_API_KEY."""
-    from claw.chat.remote import command
+    from claw.sources.chat.remote import command
 
     # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.
     settings = dict(argument.partition("=")[::2] for argument in arguments[1:])

@@ -12,7 +12,7 @@ STOPPING = "Stopping after this step. Press Ctrl-C again to stop now, at the las
 
 
 @contextmanager
-def polite_interrupts() -> Iterator[Callable[[], bool]]:
+def graceful_interrupts() -> Iterator[Callable[[], bool]]:
     """Gives a function that tells whether a stop was asked for. SIGTERM, which schedulers send, counts too."""
     asked = threading.Event()
 

@@ -7,8 +7,8 @@ from claw.config.schema import Config
 from claw.learn.learner import Learner
 from claw.policy.publisher import Publisher
 from claw.records import Group
+from claw.results.tracker import Tracker
 from claw.sources.source import Source
-from claw.tracking.tracker import Tracker
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Loop:
                         learned = self.learner.learn(groups, step, version)
                     with tracker.timing("publish"):
                         self.publisher.publish(step)
-                        version, reviewed = source.review(step, groups)
+                        version, reviewed = source.choose_version(step, groups)
                         if version != step:  # the update was turned down, or an older version is wanted back
                             self.learner.load(tracker.folder.checkpoints.path(version))
                             self.publisher.publish(version)
@@ -47,13 +47,13 @@ class Loop:
                 last = step == config.steps
                 evaluated = self.evaluate(version) if last or step % config.eval.every == 0 else []
                 tracker.log(step, groups, learned | reviewed, evaluated)
-                stopping, dead_end = stop_requested(), tracker.dead_end(groups)
-                if last or stopping or dead_end or step % config.checkpoint.every == 0 or tracker.is_best(step):
+                stopping, fatal_error = stop_requested(), tracker.fatal_error(groups)
+                if last or stopping or fatal_error or step % config.checkpoint.every == 0 or tracker.is_best(step):
                     tracker.save(step, self.learner, source.wanted_checkpoints())
                 self.publisher.serve(version)
-                source.settle(step)
-                if dead_end:
-                    raise dead_end
+                source.end_step(step)
+                if fatal_error:
+                    raise fatal_error
                 if stopping:
                     break
 

@@ -53,32 +53,32 @@ class Markup:
     def opening(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, self.blocks)))
 
-    def parse(self, text: str, tools: Tools, whole: bool) -> Parsed:
-        """Until the text is `whole`, what could still become markup is held back. So more text only ever adds."""
+    def parse(self, text: str, tools: Tools, final: bool) -> Parsed:
+        """Until the text is `final`, what could still become markup is held back. So more text only ever adds."""
         parsed, start = Parsed(), text.lstrip()
         for think, end in self.think, (THINK, END_THINK):
             if start.startswith(think):
                 reasoning, closed, text = start.removeprefix(think).partition(end)
-                parsed.reasoning = (reasoning if closed or whole else held_back(reasoning, [end])).strip()
+                parsed.reasoning = (reasoning if closed or final else held_back(reasoning, [end])).strip()
                 text = text.lstrip()
                 break
-            if think.startswith(start) and not whole:
+            if think.startswith(start) and not final:
                 return parsed
         if tools is None:
             parsed.content = text
         else:
-            self.take_calls(parsed, text, tools, whole)
-        if parsed.calls or not whole:
+            self.take_calls(parsed, text, tools, final)
+        if parsed.calls or not final:
             parsed.content = parsed.content.rstrip()
         return parsed
 
-    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], whole: bool) -> None:
+    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], final: bool) -> None:
         place = 0
         while opening := self.opening.search(text, place):
             closing = self.blocks[opening[0]]
             end = text.find(opening[0] if closing is None else closing, opening.end())
-            if end < 0 and not (whole and closing is None):
-                parsed.content += text[place : None if whole else opening.start()]
+            if end < 0 and not (final and closing is None):
+                parsed.content += text[place : None if final else opening.start()]
                 return
             parsed.content += text[place : opening.start()]
             end = len(text) if end < 0 else end
@@ -87,7 +87,7 @@ class Markup:
                 parsed.calls += calls
             elif closing != "":  # a malformed call stays visible
                 parsed.content += text[opening.start() : place]
-        parsed.content += text[place:] if whole else held_back(text[place:], self.blocks)
+        parsed.content += text[place:] if final else held_back(text[place:], self.blocks)
 
     def calls_in(self, opening: str, body: str, tools: Sequence[Json]) -> list[dict[str, str]]:
         """None at all, if the block is malformed."""
@@ -116,9 +116,9 @@ COMMON = Markup()
 OPENING = COMMON.opening
 
 
-def parse(text: str, tools: bool, whole: bool) -> Parsed:
+def parse(text: str, tools: bool, final: bool) -> Parsed:
     """Reads the common markup."""
-    return COMMON.parse(text, () if tools else None, whole)
+    return COMMON.parse(text, () if tools else None, final)
 
 
 def as_json(value: Any) -> str:

@@ -15,18 +15,18 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from claw.commands.exits import INTERRUPTED, as_command
+from claw.commands.sweeps.job import run_job
+from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
 from claw.config.compose import CONF, checked, register
-from claw.config.mistakes import explained
+from claw.config.errors import explained
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
-from claw.exits import INTERRUPTED, as_command
-from claw.interrupts import polite_interrupts
+from claw.interrupts import graceful_interrupts
+from claw.results.console import say
+from claw.results.folder import RunFolder
 from claw.services.service import RESUMING
-from claw.sweeps.job import run_job
-from claw.sweeps.sweep import JobError, Opening
-from claw.tracking.console import say
-from claw.tracking.folder import RunFolder
 
 MAX_RESTARTS = 2  # from one checkpoint
 
@@ -34,14 +34,14 @@ MAX_RESTARTS = 2  # from one checkpoint
 def train(config: Config) -> None:
     # These take seconds to import, so a mistake in the config is reported first.
     started = time.monotonic()
-    from claw.build import build
-    from claw.ranks.team import RankLostError
-    from claw.report.write import write_report
+    from claw.commands.build import build
+    from claw.learn.ranks.trainer import RankLostError
+    from claw.results.report.write import write_report
 
     losses: Counter[int | None] = Counter()  # of a learner rank, since each checkpoint
     while True:
         try:
-            with build(config, started=started) as loop, polite_interrupts() as stop_requested:
+            with build(config, started=started) as loop, graceful_interrupts() as stop_requested:
                 loop.run(stop_requested)
             break
         except RankLostError as error:
@@ -80,18 +80,18 @@ def _with_full_config_path(argument: str) -> str:
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to claw
     register()
-    Opening.opened.clear()
+    SweepCallback.opened.clear()
     sys.argv[1:] = map(quote_template, map(_with_full_config_path, sys.argv[1:]))
     with as_command(), explained(sys.argv):
-        with Opening.needed, suppress(JobError):  # Hydra raises the first of them after the last job
+        with SweepCallback.needed, suppress(JobError):  # Hydra raises the first of them after the last job
             try:
                 launch()
             except KeyboardInterrupt:
-                for sweep, _ in Opening.opened:
+                for sweep, _ in SweepCallback.opened:
                     say(sweep.resuming())
                 raise
-        for sweep, experiment in Opening.opened:
-            from claw.sweeps.conclusion import conclude
+        for sweep, experiment in SweepCallback.opened:
+            from claw.commands.sweeps.conclusion import conclude
 
             conclude(sweep, experiment)
 

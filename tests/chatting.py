@@ -11,7 +11,7 @@ from typing import ClassVar
 import httpx
 import openai
 
-from claw.build import build
+from claw.commands.build import build
 from claw.config.compose import compose
 from claw.model.loading import load_template
 from claw.policy.embedded import EmbeddedEngine

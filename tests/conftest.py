@@ -15,9 +15,9 @@ from werkzeug.serving import make_server
 import tiny
 from chatting import BY_WORDS, Running, chat_arguments
 from claw import cli
-from claw.build import build
+from claw.commands.build import build
 from claw.config.compose import compose
-from claw.tracking.console import show_logs
+from claw.results.console import show_logs
 from toys import toy_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -126,7 +126,7 @@ def serving():
 @pytest.fixture
 def remote(monkeypatch, serving):
     """A judge that gives the answers in its script, and then the last of them for good. A function gets the prompt."""
-    monkeypatch.setattr("claw.web.calls.FIRST_WAIT_S", 0)
+    monkeypatch.setattr("claw.services.http.calls.FIRST_WAIT_S", 0)
     app, over = Flask(__name__), threading.Event()
     app.script, app.asked = deque(), []
     app.get("/v1/models")(lambda: {"data": [{"id": "listed"}]})

@@ -6,8 +6,8 @@ from peft import PeftModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from claw.config.schema import HardwareConfig, ModelConfig
+from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import load_network
-from claw.model.whole import WholeNetwork
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -93,7 +93,7 @@ def disturb(network, scale=0.05, seed=1):
 def stock_copy(network, path, folder):
     """The same weights in unmodified transformers and PEFT."""
     network.save_weights(folder)
-    if isinstance(network, WholeNetwork):
+    if isinstance(network, FullyTunedNetwork):
         return stock_model(folder)
     return PeftModel.from_pretrained(stock_model(path), folder, is_trainable=True).eval()
 

@@ -72,7 +72,7 @@ def _hydra_settings() -> HydraConf:
         run=RunDir("."),
         sweep=SweepDir("${run_dir}", "."),
         output_subdir=None,
-        callbacks={"sweep": {"_target_": "claw.sweeps.sweep.Opening"}},
+        callbacks={"sweep": {"_target_": "claw.commands.sweeps.sweep.Opening"}},
     )
     choices = {group: option for entry in settings.defaults for group, option in entry.items() if group != "output"}
     choices |= {"hydra_logging": "none", "job_logging": "none"}

@@ -12,7 +12,7 @@ from claw.config.compose import CONF
 NAMES_CODE = ("_target_", "agent", "command", "env_class", "function", "check", "executable", "extra_args")
 
 
-def foreign_code(config: dict[str, Any]) -> Iterator[str]:
+def untrusted_keys(config: dict[str, Any]) -> Iterator[str]:
     """The keys that name code which does not come with claw."""
     for key, value in flatten(config):
         leaf = key.rpartition(".")[2]

@@ -26,7 +26,7 @@ class Choice:
         self._sent, self._tokens_sent = Parsed(), 0
         self._call_ids: list[str] = []
 
-    def hear(self, token: Token) -> bool:
+    def add_token(self, token: Token) -> bool:
         """Whether the reply has ended."""
         if token.id in self._template.stop_ids:
             self.stopped = True
@@ -34,12 +34,12 @@ class Choice:
         self.tokens.append(token)
         if self._template.shows(token.id):
             self._ids.append(token.id)
-            self._decode(whole=False)
+            self._decode(final=False)
         return self.stopped
 
-    def delta(self, whole: bool) -> dict[str, Any]:
+    def delta(self, final: bool) -> dict[str, Any]:
         """What has become certain since the last one."""
-        now, before = self._parse(whole), self._sent
+        now, before = self._parse(final), self._sent
         self._sent = now
         delta = {
             "reasoning_content": now.reasoning[len(before.reasoning) :],
@@ -57,28 +57,28 @@ class Choice:
         return {"content": entries, "refusal": None}
 
     def message(self) -> Message:
-        parsed = self._parse(whole=True)
+        parsed = self._parse(final=True)
         message = {"role": "assistant", "content": parsed.content or (None if parsed.calls else ""), "refusal": None}
         more = {"reasoning_content": parsed.reasoning, "tool_calls": self._calls(parsed)}
         return message | {name: value for name, value in more.items() if value}
 
     def finish_reason(self) -> str:
-        return "length" if not self.stopped else "tool_calls" if self._parse(whole=True).calls else "stop"
+        return "length" if not self.stopped else "tool_calls" if self._parse(final=True).calls else "stop"
 
-    def _decode(self, whole: bool) -> None:
+    def _decode(self, final: bool) -> None:
         known, text = (self._spell(self._ids[self._context : end]) for end in (self._read, None))
-        if text.endswith("\ufffd") and not whole:  # a character is still incomplete
+        if text.endswith("\ufffd") and not final:  # a character is still incomplete
             return
         self._context, self._read = self._read, len(self._ids)
         self.text += text[len(known) :]
         if found := [self.text.find(stop) for stop in self._stops if stop in self.text]:
             self.text, self.stopped = self.text[: min(found)], True
 
-    def _parse(self, whole: bool) -> Parsed:
-        if whole and self._read < len(self._ids):
-            self._decode(whole)
-        text = self.text if whole else held_back(self.text, self._stops)
-        return self._template.markup.parse(self._opening + text, self._tools or None, whole)
+    def _parse(self, final: bool) -> Parsed:
+        if final and self._read < len(self._ids):
+            self._decode(final)
+        text = self.text if final else held_back(self.text, self._stops)
+        return self._template.markup.parse(self._opening + text, self._tools or None, final)
 
     def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
         self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]

@@ -14,14 +14,14 @@ from werkzeug.exceptions import HTTPException
 
 from claw.config.schema import SamplingConfig
 from claw.config.serving import EndpointLimits
-from claw.endpoint.answer import MODELS, Answer
-from claw.endpoint.ask import Ask
 from claw.endpoint.choice import Choice
+from claw.endpoint.request import ChatRequest
+from claw.endpoint.response import MODELS, ChatResponse
 from claw.errors import ClawError, first_line
 from claw.policy.policy import Policy
+from claw.services.http.apps import ConcurrencyLimit, guarded_app, headers_of
+from claw.services.http.bodies import ApiError, read_body
 from claw.services.service import RefusedError
-from claw.web.apps import Places, guarded_app, headers_of
-from claw.web.bodies import ApiError, read_body
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,11 @@ ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 @dataclass
-class Ticket:
+class RequestHooks:
     """A desk's part in one request."""
 
     fields: dict[str, Any]  # added to the reply, and to each chunk
-    record: Callable[[Answer], None]  # called before the client has the end of the reply
+    record: Callable[[ChatResponse], None]  # called before the client has the end of the reply
     version: int | None = None  # that answers, where it is not the served one
     release: Callable[[], None] = lambda: None  # called last, however it went
     candidates: int = 1  # to write, of which `record` puts the best first
@@ -44,11 +44,13 @@ class Endpoint:
     policy: Policy
     sampling: SamplingConfig
     limits: EndpointLimits
-    desk: Callable[[Ask], Ticket]  # called in Flask's request context, even for one that is then refused
+    on_request: Callable[
+        [ChatRequest], RequestHooks
+    ]  # called in Flask's request context, even for one that is then refused
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
     def create_app(self, name: str, own_key: Callable[[], bool] = lambda: False) -> Flask:
-        app, self._places = guarded_app(name, self.limits, own_key), Places(self.limits.requests)
+        app, self._places = guarded_app(name, self.limits, own_key), ConcurrencyLimit(self.limits.requests)
         app.post("/v1/chat/completions")(self._complete)
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
@@ -70,60 +72,62 @@ class Endpoint:
         with ExitStack() as on_refusal:
             self._places.take()
             on_refusal.callback(self._places.leave)
-            ticket = self.desk(ask := read_body(Ask))
-            on_refusal.callback(ticket.release)
-            answer = Answer(ask, self.policy, self.sampling)
+            hooks = self.on_request(ask := read_body(ChatRequest))
+            on_refusal.callback(hooks.release)
+            reply = ChatResponse(ask, self.policy, self.sampling)
             on_refusal.pop_all()
-        head = {"id": answer.id, "created": answer.created, "model": ask.model} | ticket.fields
+        head = {"id": reply.id, "created": reply.created, "model": ask.model} | hooks.fields
         if ask.stream:
             events: SimpleQueue[Any] = SimpleQueue()
-            threading.Thread(target=self._write_stream, args=[answer, ticket, events.put], daemon=True).start()
-            lines = self._read_stream(head | {"object": "chat.completion.chunk"}, answer, events)
+            threading.Thread(target=self._write_stream, args=[reply, hooks, events.put], daemon=True).start()
+            lines = self._read_stream(head | {"object": "chat.completion.chunk"}, reply, events)
             response = Response(lines, mimetype="text/event-stream", headers={"Cache-Control": "no-cache"})
-            response.call_on_close(lambda: setattr(answer, "abandoned", True))
+            response.call_on_close(lambda: setattr(reply, "abandoned", True))
             return response
-        self._write(answer, ticket)
-        choices = [_part(answer, choice, choice.finish_reason(), message=choice.message()) for choice in answer.shown]
-        return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": answer.usage()})
+        self._write(reply, hooks)
+        choices = [_part(reply, choice, choice.finish_reason(), message=choice.message()) for choice in reply.shown]
+        return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": reply.usage()})
 
-    def _write(self, answer: Answer, ticket: Ticket, progress: Callable[[Choice], None] = lambda _: None) -> None:
+    def _write(
+        self, reply: ChatResponse, hooks: RequestHooks, progress: Callable[[Choice], None] = lambda _: None
+    ) -> None:
         try:
-            answer.write(progress, ticket.version, ticket.candidates)
-            ticket.record(answer)
+            reply.write(progress, hooks.version, hooks.candidates)
+            hooks.record(reply)
         finally:
             self._places.leave()
-            ticket.release()
+            hooks.release()
 
-    def _write_stream(self, answer: Answer, ticket: Ticket, send: Callable[[Any], None]) -> None:
+    def _write_stream(self, reply: ChatResponse, hooks: RequestHooks, send: Callable[[Any], None]) -> None:
         """Sends chunks, and whether they are the last. Those go together, so that no keep-alive comes between."""
 
-        def news(choice: Choice, whole: bool) -> list[Any]:
-            delta = choice.delta(whole)
-            return [{"choices": [_part(answer, choice, None, delta=delta)]}] if delta else []
+        def news(choice: Choice, final: bool) -> list[Any]:
+            delta = choice.delta(final)
+            return [{"choices": [_part(reply, choice, None, delta=delta)]}] if delta else []
 
         def progress(choice: Choice) -> None:
-            if chunks := news(choice, whole=False):
+            if chunks := news(choice, final=False):
                 send((chunks, False))
 
         last: list[Any] = []
         try:
-            self._write(answer, ticket, progress)
-            for choice in answer.shown:
+            self._write(reply, hooks, progress)
+            for choice in reply.shown:
                 last += (
-                    *news(choice, whole=True),
-                    {"choices": [_part(answer, choice, choice.finish_reason(), delta={})]},
+                    *news(choice, final=True),
+                    {"choices": [_part(reply, choice, choice.finish_reason(), delta={})]},
                 )
-            if answer.ask.stream_options.get("include_usage"):
-                last.append({"choices": [], "usage": answer.usage()})
+            if reply.ask.stream_options.get("include_usage"):
+                last.append({"choices": [], "usage": reply.usage()})
         except Exception as error:
             last.append(self._as_api_error(error).body)
         send((last, True))
 
-    def _read_stream(self, head: dict[str, Any], answer: Answer, events: SimpleQueue[Any]) -> Iterator[str]:
+    def _read_stream(self, head: dict[str, Any], reply: ChatResponse, events: SimpleQueue[Any]) -> Iterator[str]:
         def chunk(index: int, **delta: str) -> dict[str, Any]:
             return {"choices": [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]}
 
-        for index in range(answer.ask.n):
+        for index in range(reply.ask.n):
             yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
         ended = False
         while not ended:
@@ -159,6 +163,6 @@ class Endpoint:
         return ApiError(500, f"claw could not answer: {first_line(error)}")
 
 
-def _part(answer: Answer, choice: Choice, finish_reason: str | None, **content: Any) -> dict[str, Any]:
-    logprobs = choice.new_logprobs() if answer.ask.logprobs else None
+def _part(reply: ChatResponse, choice: Choice, finish_reason: str | None, **content: Any) -> dict[str, Any]:
+    logprobs = choice.new_logprobs() if reply.ask.logprobs else None
     return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": finish_reason}

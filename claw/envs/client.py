@@ -16,9 +16,9 @@ from claw.envs import registry, wire
 from claw.envs.base import Observation, Transition
 from claw.errors import ClawError
 from claw.records import Failure
+from claw.services.http.access import api_key
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
-from claw.services.service import Own, Service
-from claw.web.access import api_key
+from claw.services.service import ManagedServer, Service
 
 START_TIMEOUT_S = 60
 UNLIMITED = 10**9
@@ -51,7 +51,7 @@ class RemoteEnvs:
         self._services: list[Service] = []
         with ExitStack() as stack:
             for number in range(1 if config.url else config.servers):
-                where = config.url or Own(placement, _launch(config, number), START_TIMEOUT_S)
+                where = config.url or ManagedServer(placement, _launch(config, number), START_TIMEOUT_S)
                 service = Service("The environment server", where, config.timeout_s + 30, "env", api_key())
                 self._services.append(stack.enter_context(closing(service)))
             for service in self._services:
@@ -59,10 +59,10 @@ class RemoteEnvs:
             self._stack = stack.pop_all()
 
     @contextmanager
-    def seats(self, wanted: int) -> Iterator[list[int]]:
+    def slots(self, wanted: int) -> Iterator[list[int]]:
         """The lowest numbers that no other thread is using."""
         with self._seating:
-            numbers = list(islice((seat for seat in count() if seat not in self._taken), wanted))
+            numbers = list(islice((slot for slot in count() if slot not in self._taken), wanted))
             self._taken.update(numbers)
         try:
             yield numbers
@@ -71,93 +71,93 @@ class RemoteEnvs:
                 self._taken.difference_update(numbers)
 
     def reset(self, tasks: Mapping[int, int | dict[str, Any]]) -> dict[int, Observation | Failure]:
-        self._create(seat for seat in tasks if seat not in self._seats)
-        for seat in tasks:
-            self._seats[seat].moves = []
+        self._create(slot for slot in tasks if slot not in self._seats)
+        for slot in tasks:
+            self._seats[slot].moves = []
         results = self._call("reset", tasks)
         if any(not isinstance(r, Failure) and wire.IMAGES in r[0] for r in results.values()):
             raise ClawError("The environment shows pictures, and claw's policies read text. Set env.render_mode=text.")
-        return {seat: r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for seat, r in results.items()}
+        return {slot: r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for slot, r in results.items()}
 
     def starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
         """How these tasks begin."""
-        with self.seats(min(len(seeds), self._config.parallel)) as seats:
-            batches = (dict(zip(seats, seeds[at:], strict=False)) for at in range(0, len(seeds), len(seats)))
+        with self.slots(min(len(seeds), self._config.parallel)) as slots:
+            batches = (dict(zip(slots, seeds[at:], strict=False)) for at in range(0, len(seeds), len(slots)))
             return [start for batch in batches for start in self.reset(batch).values()]
 
     def step(self, replies: Mapping[int, str]) -> dict[int, Transition | Failure]:
         results = self._call("step", replies)
-        return {seat: r if isinstance(r, Failure) else wire.unpack_step(r) for seat, r in results.items()}
+        return {slot: r if isinstance(r, Failure) else wire.unpack_step(r) for slot, r in results.items()}
 
-    def system_prompts(self, seats: Iterable[int]) -> dict[int, str | Failure]:
-        return self._call("system_prompt", dict.fromkeys(seats))
+    def system_prompts(self, slots: Iterable[int]) -> dict[int, str | Failure]:
+        return self._call("system_prompt", dict.fromkeys(slots))
 
-    def final_rewards(self, seats: Iterable[int]) -> dict[int, float | Failure]:
-        return self._call("reward", dict.fromkeys(seats))
+    def final_rewards(self, slots: Iterable[int]) -> dict[int, float | Failure]:
+        return self._call("reward", dict.fromkeys(slots))
 
     def close(self) -> None:
         if self._config.url:
             with suppress(ClawError):
-                self._services[0].post("/batch/close", {"env_ids": [seat.name for seat in self._seats.copy().values()]})
+                self._services[0].post("/batch/close", {"env_ids": [slot.name for slot in self._seats.copy().values()]})
         self._stack.close()
 
     def _call(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
         results = self._send(operation, arguments)
         for _ in range(self._config.retries):
-            if failed := [seat for seat, result in results.items() if isinstance(result, Failure)]:
-                results |= self._send(operation, {seat: arguments[seat] for seat in self._replay(failed)})
-        for seat, result in results.items():
+            if failed := [slot for slot, result in results.items() if isinstance(result, Failure)]:
+                results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
+        for slot, result in results.items():
             if isinstance(result, Failure):
-                self._rebuild([seat])  # a late environment was dropped, and a broken one is not to be trusted
+                self._rebuild([slot])  # a late environment was dropped, and a broken one is not to be trusted
             elif operation in ("reset", "step"):
-                self._seats[seat].moves.append((operation, arguments[seat], result[0]))
+                self._seats[slot].moves.append((operation, arguments[slot], result[0]))
         return results
 
-    def _replay(self, seats: list[int]) -> list[int]:
+    def _replay(self, slots: list[int]) -> list[int]:
         """Rebuilds the environments and repeats their moves. Gives those that showed the same as before."""
-        self._rebuild(seats)
-        for index in range(max(len(self._seats[seat].moves) for seat in seats)):
-            due = {seat: self._seats[seat].moves[index] for seat in seats if index < len(self._seats[seat].moves)}
-            results = self._send("step" if index else "reset", {seat: move[1] for seat, move in due.items()})
-            astray = [seat for seat, r in results.items() if isinstance(r, Failure) or r[0] != due[seat][2]]
-            seats = [seat for seat in seats if seat not in astray]
-        return seats
+        self._rebuild(slots)
+        for index in range(max(len(self._seats[slot].moves) for slot in slots)):
+            due = {slot: self._seats[slot].moves[index] for slot in slots if index < len(self._seats[slot].moves)}
+            results = self._send("step" if index else "reset", {slot: move[1] for slot, move in due.items()})
+            astray = [slot for slot, r in results.items() if isinstance(r, Failure) or r[0] != due[slot][2]]
+            slots = [slot for slot in slots if slot not in astray]
+        return slots
 
-    def _rebuild(self, seats: list[int]) -> None:
+    def _rebuild(self, slots: list[int]) -> None:
         with suppress(ClawError):  # one that cannot be made just now fails its next call, and is tried again then
-            self._create(seats)
+            self._create(slots)
 
-    def _create(self, seats: Iterable[int]) -> None:
+    def _create(self, slots: Iterable[int]) -> None:
         config = {"env_name": self._config._target_, "env_config": self._config.options}
 
         def create(service: Service, names: dict[int, str]) -> dict[int, Any]:
             service.post("/environments", {"ids2configs": dict.fromkeys(names.values(), config)})
             return {}
 
-        self._on_each_server(seats, create)
+        self._on_each_server(slots, create)
 
     def _send(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
         route, asked, answered = ROUTES[operation]
 
         def send(service: Service, names: dict[int, str]) -> dict[int, Any]:
-            content = list(names.values()) if asked == "env_ids" else {names[seat]: arguments[seat] for seat in names}
+            content = list(names.values()) if asked == "env_ids" else {names[slot]: arguments[slot] for slot in names}
             answer = service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
             failed = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
-            return {seat: failed.get(name) or answer[answered][name] for seat, name in names.items()}
+            return {slot: failed.get(name) or answer[answered][name] for slot, name in names.items()}
 
         results = self._on_each_server(arguments, send)
-        return {seat: results[seat] for seat in arguments}
+        return {slot: results[slot] for slot in arguments}
 
     def _on_each_server(
-        self, seats: Iterable[int], ask: Callable[[Service, dict[int, str]], dict[int, Any]]
+        self, slots: Iterable[int], ask: Callable[[Service, dict[int, str]], dict[int, Any]]
     ) -> dict[int, Any]:
         shares: dict[Service, dict[int, str]] = defaultdict(dict)
-        for seat in seats:
-            name = self._seats.setdefault(seat, Remote(uuid.uuid4().hex)).name
-            shares[self._services[seat % len(self._services)]][seat] = name
+        for slot in slots:
+            name = self._seats.setdefault(slot, Remote(uuid.uuid4().hex)).name
+            shares[self._services[slot % len(self._services)]][slot] = name
         with ThreadPoolExecutor(len(self._services)) as threads:
             answers = (threads.map if len(shares) > 1 else map)(ask, shares, shares.values())
-            return {seat: result for answer in answers for seat, result in answer.items()}
+            return {slot: result for answer in answers for slot, result in answer.items()}
 
 
 def _launch(config: EnvConfig, number: int) -> Launch:

@@ -8,13 +8,13 @@ from typing import Any
 from omegaconf import MISSING
 
 from claw.envs.base import Environment, Observation
+from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
+from claw.envs.taskfiles.columns import listed
+from claw.envs.taskfiles.questions import ANSWER, QUESTION, Questions
+from claw.envs.taskfiles.reading import read_rows
+from claw.envs.taskfiles.splits import Split, splits_of
+from claw.envs.taskfiles.values import folded
 from claw.records import as_read
-from claw.taskfiles import Row, cache, row_for, seeds_of_test_rows
-from claw.taskfiles.columns import listed
-from claw.taskfiles.questions import ANSWER, QUESTION, Questions
-from claw.taskfiles.reading import read_rows
-from claw.taskfiles.splits import Split, splits_of
-from claw.taskfiles.values import folded
 
 
 @dataclass

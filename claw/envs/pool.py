@@ -16,10 +16,10 @@ from pydantic_core import from_json, to_json
 from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Environment, Transition
-from claw.envs.parallel import in_time
 from claw.envs.registry import Registry
 from claw.errors import ClawError
 from claw.seeds import SEED_LIMIT
+from claw.services.deadline import in_time
 
 log = logging.getLogger(__name__)
 

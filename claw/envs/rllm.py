@@ -10,7 +10,7 @@ from omegaconf import MISSING
 
 from claw.config.checks import locate
 from claw.envs.base import Environment, Observation, Transition
-from claw.taskfiles import read_tasks
+from claw.envs.taskfiles import read_tasks
 
 ACTION = "rllm_action"
 

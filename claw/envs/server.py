@@ -14,9 +14,9 @@ from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Observation, Transition
 from claw.envs.pool import EnvError, Pool
-from claw.web.access import check_address
-from claw.web.apps import json_app
-from claw.web.server import Server
+from claw.services.http.access import check_address
+from claw.services.http.apps import json_app
+from claw.services.http.server import Server
 
 log = logging.getLogger(__name__)
 

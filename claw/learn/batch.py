@@ -23,22 +23,22 @@ class Sample:
 
 
 @dataclass
-class Work:
+class Batch:
     samples: list[Sample]
     total_tokens: int  # of the whole step, which the loss is a mean over
     learn: bool  # or only measure
 
 
 @dataclass
-class Tally:
+class LossStats:
     loss: float = 0.0
     gap: float = 0.0  # between sampler and learner, summed over the fresh tokens
     computed: int = 0
     pulls: list[list[float] | None] = field(default_factory=list)  # the teacher's, for each sample
 
 
-class Batch:
-    def __init__(self, work: Work, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
+class LossInputs:
+    def __init__(self, work: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
         self._samples, self._total_tokens = work.samples, work.total_tokens
         self._method, self._teacher, self._base = method, teacher, base
         self._token_losses = locate(method.loss)
@@ -71,11 +71,11 @@ class Batch:
         self._losses[rows] = losses.detach()
         return losses.sum()
 
-    def tally(self, computed: int) -> Tally:
+    def tally(self, computed: int) -> LossStats:
         split = self._pull.split([len(sample.completion.ids) for sample in self._samples])
         pulls = [pull.tolist() if one.hinted_ids else None for one, pull in zip(self._samples, split, strict=True)]
         gap = ((self._student - self._sampler).abs() * self._fresh).sum().item()
-        return Tally(self._losses.sum().item(), gap, computed, pulls)
+        return LossStats(self._losses.sum().item(), gap, computed, pulls)
 
     def _teachers_logprobs(self, targets: Targets) -> Tensor:
         assert self._teacher_states is not None

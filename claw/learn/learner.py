@@ -11,14 +11,14 @@ import torch
 from claw.config.checks import locate
 from claw.config.schema import MethodConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.batch import Sample, Work
+from claw.learn.batch import Batch, Sample
 from claw.learn.optimizers import learning_rate
 from claw.learn.teacher import with_hint
 from claw.learn.trainer import Trainer
+from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import save_tokenizer
 from claw.model.network import Network
 from claw.model.template import Template
-from claw.model.whole import WholeNetwork
 from claw.records import Group, Ids, Metrics, Turn, turns_of
 
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
@@ -70,7 +70,7 @@ class Learner:
             for turn, hinted in measured
         ]
         tally = self.trainer.backward(
-            Work(samples, sum(len(turn.completion.ids) for turn in usable) or 1, bool(chosen))
+            Batch(samples, sum(len(turn.completion.ids) for turn in usable) or 1, bool(chosen))
         )
         for (turn, _), pull in zip(measured, tally.pulls, strict=True):
             turn.pull = pull
@@ -94,7 +94,7 @@ class Learner:
 
     def save(self, folder: Path) -> None:
         self.network.save_weights(weights := folder / self.network.folder_name)
-        if isinstance(self.network, WholeNetwork):  # so that it can be served as it is
+        if isinstance(self.network, FullyTunedNetwork):  # so that it can be served as it is
             save_tokenizer(self.template, weights)
         torch.save(self.trainer.state_dict(), folder / "learner.pt")
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from claw.config.schema import Optimizer, TrainConfig
-from claw.learn.masters import share_like, whole
+from claw.learn.master_weights import gather, shard_like
 
 FINAL_LR_SHARE = 0.1
 STACK_ELEMENTS = 2**26  # that Muon works on at once
@@ -45,11 +45,11 @@ class Muon(torch.optim.Optimizer):
                 by_shape[parameter.shape].append(parameter)
         for shape, parameters in _stacks(by_shape):
             directions = [self._direction(parameter, settings["momentum"]) for parameter in parameters]
-            matrices = torch.stack(list(map(whole, directions))).reshape(len(parameters), shape[0], -1)
+            matrices = torch.stack(list(map(gather, directions))).reshape(len(parameters), shape[0], -1)
             scale = settings["lr"] * 0.2 * math.sqrt(max(matrices.shape[1:]))
             for parameter, update in zip(parameters, orthogonalise(matrices), strict=True):
                 parameter.mul_(1 - settings["lr"] * settings["weight_decay"])
-                parameter.sub_(share_like(parameter, update.reshape(shape)), alpha=scale)
+                parameter.sub_(shard_like(parameter, update.reshape(shape)), alpha=scale)
 
     def _direction(self, parameter: Any, momentum: float) -> Tensor:
         """Nesterov momentum."""

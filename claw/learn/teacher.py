@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from claw.model.layers import wearing
+from claw.model.lora import use_adapter
 from claw.model.network import Network, Reply, Targets, span_of
-from claw.model.trunk import Span
+from claw.model.runner import Span
 from claw.records import Message
 
 MAX_REMEMBERED = 4096
@@ -33,7 +33,7 @@ class Teacher:
         spans = [span_of(reply) for reply in replies]
         known = dict(self._remembered)
         if new := [span for span in dict.fromkeys(spans) if span not in known]:
-            with wearing(self.network.base_adapter):
+            with use_adapter(self.network.base_adapter):
                 known.update(zip(new, self.network.states(new), strict=True))
         for span, (_, completion) in zip(spans, replies, strict=True):
             if completion.allowed and span not in self._remembered and len(self._remembered) < MAX_REMEMBERED:

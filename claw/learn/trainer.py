@@ -10,8 +10,8 @@ import torch
 
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.batch import Batch, Tally, Work
-from claw.learn.masters import Masters, share_like, whole
+from claw.learn.batch import Batch, LossInputs, LossStats
+from claw.learn.master_weights import MasterWeights, gather, shard_like
 from claw.learn.optimizers import make_optimizer
 from claw.learn.teacher import Teacher
 from claw.model.loading import load_network
@@ -25,7 +25,7 @@ SMALLEST_CHUNK = 16  # tokens
 class Trainer(Protocol):
     teacher_context: int
 
-    def backward(self, work: Work) -> Tally: ...
+    def backward(self, work: Batch) -> LossStats: ...
 
     def step(self, rate: float) -> float:
         """Gives the gradient's norm, and applies it if that is finite. The network then has the new weights."""
@@ -44,7 +44,7 @@ class LocalTrainer:
         method: MethodConfig,
         train: TrainConfig,
         teacher: Network | None = None,
-        masters: Callable[[list[torch.nn.Parameter]], Masters] = Masters,
+        masters: Callable[[list[torch.nn.Parameter]], MasterWeights] = MasterWeights,
     ) -> None:
         self.network, self._method, self._train = network, method, train
         # A whole model's base is a second model in memory, so it is only loaded if it is read.
@@ -54,7 +54,7 @@ class LocalTrainer:
         self._masters = masters(network.trainable())
         self._optimizer = make_optimizer(self._masters.parameters, train)
 
-    def backward(self, work: Work) -> Tally:
+    def backward(self, work: Batch) -> LossStats:
         """Out of memory, it starts again with micro-batches of half the size, and keeps to those."""
         while work.samples:
             try:
@@ -62,23 +62,23 @@ class LocalTrainer:
             except torch.OutOfMemoryError:
                 pass  # its traceback holds the activations, until this block is left
             self._make_room()
-        return Tally()
+        return LossStats()
 
     def step(self, rate: float) -> float:
-        self._masters.take_gradients()
+        self._masters.collect_gradients()
         parameters = self._masters.parameters
-        norm = whole(torch.nn.utils.clip_grad_norm_(parameters, self._train.max_grad_norm, foreach=True)).item()
+        norm = gather(torch.nn.utils.clip_grad_norm_(parameters, self._train.max_grad_norm, foreach=True)).item()
         if math.isfinite(norm):
             self._optimizer.param_groups[0]["lr"] = rate
             self._optimizer.step()
-            self._masters.give_weights()
+            self._masters.copy_to_model()
         self._optimizer.zero_grad()
         return norm
 
     def state_dict(self) -> dict[str, Any]:
         moments = self._optimizer.state_dict()["state"]
         return {
-            "optimizer": {index: {k: whole(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
+            "optimizer": {index: {k: gather(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
             "masters": self._masters.state_dict(),
             "teacher": self._teacher.state_dict(),
             "base": self._base.state_dict(),
@@ -88,27 +88,27 @@ class LocalTrainer:
         masters = self._masters
         masters.load_state_dict(stored["masters"])
         moments = {
-            index: {name: share_like(masters.parameters[index], v) if v.dim() else v for name, v in some.items()}
+            index: {name: shard_like(masters.parameters[index], v) if v.dim() else v for name, v in some.items()}
             for index, some in stored["optimizer"].items()
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         self._teacher.load_state_dict(stored["teacher"])
         self._base.load_state_dict(stored["base"])
 
-    def _attempt(self, work: Work) -> Tally:
-        batch = Batch(work, self._method, self._teacher, self._base)
+    def _attempt(self, work: Batch) -> LossStats:
+        batch = LossInputs(work, self._method, self._teacher, self._base)
         with torch.set_grad_enabled(work.learn):
             return batch.tally(self.network.score(batch.replies, batch.loss))
 
     def _make_room(self) -> None:
-        if (halved := self.network.trunk.chunk_tokens // 2) < SMALLEST_CHUNK:
+        if (halved := self.network.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
             raise ClawError(
                 "The learner is out of memory, even in the smallest micro-batches. "
                 "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
             )
         log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
         for network in (self.network, self._teacher.network, self._base.network):
-            network.trunk.chunk_tokens = network.trunk.chunk_tokens and halved
+            network.runner.chunk_tokens = network.runner.chunk_tokens and halved
         self._masters.drop_gradients()
         torch.cuda.empty_cache()
 

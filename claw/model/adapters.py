@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 
 from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
-from claw.model.layers import take_over
+from claw.model.lora import patch_lora_layers
 from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
@@ -28,7 +28,7 @@ def with_adapter(model: Any, config: ModelConfig, given: Path | None, seed: int)
     torch.manual_seed(seed)
     try:
         adapted = get_peft_model(model, settings)
-        take_over(adapted)
+        patch_lora_layers(adapted)
         if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
             raise ValueError("The output head cannot take an adapter.")
     except ValueError as error:

@@ -100,7 +100,7 @@ def load_adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
     return {key.replace(COMPILED, ""): weight for key, weight in stored.items()}
 
 
-def open_up(folder: Path) -> None:
+def make_readable(folder: Path) -> None:
     """safetensors ignores the umask, so a server under another user could not read the weights."""
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(next(folder.glob("*config.json")), weights)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import linear
 
-from claw.model.layers import Projection
+from claw.model.lora import Projection
 from claw.records import Ids
 
 

@@ -14,12 +14,12 @@ from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.adapters import with_adapter
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
+from claw.model.full_tuning import FullyTunedNetwork, Weights
 from claw.model.network import Network
 from claw.model.paths import find_parts
+from claw.model.runner import ModelRunner
+from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
-from claw.model.trial import choose_trunk
-from claw.model.trunk import Trunk
-from claw.model.whole import Weights, WholeNetwork
 
 log = logging.getLogger(__name__)
 
@@ -53,20 +53,20 @@ def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None
     context = context_tokens(load_architecture(config.path), config)
     adapted = seed is not None and config.tuning is Tuning.lora
 
-    def load(trainable: bool, weights: Weights | None = None) -> tuple[Any, Trunk]:
+    def load(trainable: bool, weights: Weights | None = None) -> tuple[Any, ModelRunner]:
         model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
         if weights is not None:
             model.load_state_dict(weights)
         model.to(hardware.device).requires_grad_(trainable)
         _fix_long_rope(model, context)
-        return model, choose_trunk(model.eval(), hardware.micro_batch_tokens)
+        return model, choose_runner(model.eval(), hardware.micro_batch_tokens)
 
     if seed is None:
         return Network(*load(False), context)
     if not adapted:
-        return WholeNetwork(*load(True), context, lambda weights: Network(*load(False, weights), context))
-    (model, trunk), given = load(False), find_parts(config.path).adapter
-    network = Network(with_adapter(model, config, given, seed), trunk, context)
+        return FullyTunedNetwork(*load(True), context, lambda weights: Network(*load(False, weights), context))
+    (model, runner), given = load(False), find_parts(config.path).adapter
+    network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
         network.start_from(given)
         log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.rank)

@@ -55,7 +55,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryNeeds:
     """In bytes, on one device."""
 
     learner: float  # without a micro-batch's activations
@@ -64,7 +64,7 @@ class Demand:
     roomy_engine: float  # with room for four
 
     @classmethod
-    def of(cls, config: Config) -> "Demand":
+    def of(cls, config: Config) -> "MemoryNeeds":
         shape, method, engine = Shape.of(config, config.model.path), config.method, config.engine
         size, full = getattr(torch, config.hardware.dtype).itemsize, config.model.tuning is Tuning.full
         ranks, model, context = config.hardware.learners, size * shape.weights, size * shape.cached * shape.context
@@ -90,7 +90,7 @@ class Demand:
 
 def fit(config: Config, device_bytes: float) -> Config:
     """Sets vLLM's share and a micro-batch that fits, or refuses."""
-    hardware, engine, needs = config.hardware, config.engine, Demand.of(config)
+    hardware, engine, needs = config.hardware, config.engine, MemoryNeeds.of(config)
     budget = min(device_bytes, (hardware.memory_gb or float("inf")) * GB)
     on_gpu, least = hardware.device != "cpu", needs.learner + SMALLEST_CHUNK * needs.per_token
     apart, given = bool(hardware.learners and on_gpu and isinstance(engine, VllmConfig)), needs.engine

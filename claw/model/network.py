@@ -11,9 +11,9 @@ from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.files import adapter_size, load_adapter_weights, open_up
-from claw.model.layers import Adapter, copy_adapter
-from claw.model.trunk import Span, Trunk
+from claw.model.files import adapter_size, load_adapter_weights, make_readable
+from claw.model.lora import Adapter, copy_adapter
+from claw.model.runner import ModelRunner, Span
 from claw.records import Completion, Ids
 
 HEAD_ROWS = 128  # positions that pass the output head at once
@@ -38,9 +38,9 @@ class Targets:
 class Network:
     folder_name = "adapter"  # of its weights, in a checkpoint
 
-    def __init__(self, model: Any, trunk: Trunk, context_tokens: int) -> None:
+    def __init__(self, model: Any, runner: ModelRunner, context_tokens: int) -> None:
         self.model = model
-        self.trunk = trunk
+        self.runner = runner
         self.context_tokens = context_tokens
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
@@ -66,7 +66,7 @@ class Network:
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
-        logits = self.trunk.logits(states, allowed).float()
+        logits = self.runner.logits(states, allowed).float()
         if logits.requires_grad:
             logits.register_hook(lambda gradient: torch.nn.functional.hardshrink(gradient, NEGLIGIBLE))
         return (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
@@ -81,7 +81,7 @@ class Network:
             order.extend(indices)
             parts.append(states)
 
-        self.trunk.sweep(spans, keep)
+        self.runner.run(spans, keep)
         return list(torch.cat(parts)[torch.tensor(order).argsort()].split([span.wanted for span in spans]))
 
     def score(self, replies: Sequence[Reply], loss: Callable[[Targets, Tensor], Tensor | None]) -> int:
@@ -101,7 +101,7 @@ class Network:
                     gradient[rows] = cast(Tensor, some.grad)
             return gradient
 
-        return self.trunk.sweep([span_of(reply) for reply in replies], visit)
+        return self.runner.run([span_of(reply) for reply in replies], visit)
 
     @torch.no_grad()
     def sampled_logprobs(self, replies: Sequence[Reply]) -> Tensor:
@@ -139,7 +139,7 @@ class Network:
     def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
-        open_up(folder)
+        make_readable(folder)
 
     def load_weights(self, folder: Path) -> None:
         stored = load_adapter_weights(folder)

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from claw.config.schema import Config, EmbeddedConfig
-from claw.model.layers import Adapter, wearing
+from claw.model.lora import Adapter, use_adapter
 from claw.model.network import Network
-from claw.policy.drawing import draw_tokens
 from claw.policy.engine import BASE, Request, Token
+from claw.policy.sampler import sample_tokens
 from claw.records import Completion
 from claw.services.placement import Placement
 
@@ -25,14 +25,14 @@ from claw.services.placement import Placement
 class Version:
     def __init__(self, number: int, network: Network, adapter: Adapter) -> None:
         self.number, self.network, self.adapter = number, network, adapter
-        self.forget()
+        self.clear_cache()
 
-    def forget(self) -> None:
-        self.cache = self.network.trunk.new_cache()
+    def clear_cache(self) -> None:
+        self.cache = self.network.runner.new_cache()
 
 
 @dataclass
-class Draft:
+class Generation:
     """A reply being written. It has its own random stream, so its neighbours do not decide it."""
 
     request: Request
@@ -44,7 +44,7 @@ class Draft:
     done: bool = False
     error: BaseException | None = None
 
-    def take(self, token: Token) -> None:
+    def add_token(self, token: Token) -> None:
         self.ids.append(token.id)
         self.logprobs.append(token.logprob)
         enough = self.request.listener is not None and self.request.listener(token)
@@ -52,7 +52,7 @@ class Draft:
 
 
 class EmbeddedEngine:
-    constrains, keeps_versions, replicas = False, True, 1
+    supports_response_format, keeps_versions, replicas = False, True, 1
 
     def __init__(self, config: Config, network: Network, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
@@ -61,8 +61,8 @@ class EmbeddedEngine:
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
         self._driven = False
-        self._waiting: deque[Draft] = deque()
-        self._active: list[Draft] = []
+        self._waiting: deque[Generation] = deque()
+        self._active: list[Generation] = []
 
     def publish(self, version: int) -> None:
         self._versions[version] = Version(version, *self._network.snapshot())
@@ -71,46 +71,51 @@ class EmbeddedEngine:
         self._served = self._versions[version]
         self._versions = {BASE: self._versions[BASE], version: self._served}
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         with self._changed:
             if not (self._driven or self._active):
                 for version in self._versions.values():
-                    version.forget()
+                    version.clear_cache()
 
     def close(self) -> None:
-        self.forget()
+        self.clear_cache()
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        drafts = [
-            Draft(r, self._served if r.version is None else self._versions[r.version], random.Random(r.seed))
+        generations = [
+            Generation(r, self._served if r.version is None else self._versions[r.version], random.Random(r.seed))
             for r in requests
         ]
         with self._changed:
-            self._waiting += sorted(drafts, key=lambda draft: draft.request.prompt_ids)  # neighbours share prefixes
-            self._changed.wait_for(lambda: _done(drafts) or not self._driven)
-            if driving := not _done(drafts):
+            self._waiting += sorted(
+                generations, key=lambda generation: generation.request.prompt_ids
+            )  # neighbours share prefixes
+            self._changed.wait_for(lambda: _done(generations) or not self._driven)
+            if driving := not _done(generations):
                 self._driven = True
         if driving:
-            self._drive(drafts)
-        for draft in drafts:
-            if draft.error:
-                raise draft.error
-        return [draft.request.completion(draft.ids, draft.logprobs, draft.version.number) for draft in drafts]
+            self._drive(generations)
+        for generation in generations:
+            if generation.error:
+                raise generation.error
+        return [
+            generation.request.completion(generation.ids, generation.logprobs, generation.version.number)
+            for generation in generations
+        ]
 
     @torch.inference_mode()
-    def _drive(self, own: list[Draft]) -> None:
+    def _drive(self, own: list[Generation]) -> None:
         while True:
             try:
                 self._admit()
-                for version in dict.fromkeys(draft.version for draft in self._active):
-                    self._advance(version, [draft for draft in self._active if draft.version is version])
+                for version in dict.fromkeys(generation.version for generation in self._active):
+                    self._advance(version, [generation for generation in self._active if generation.version is version])
             except BaseException as error:
-                for draft in (draft for draft in [*self._active, *own] if not draft.done):
-                    draft.error, draft.done = error, True
-                    draft.version.forget()  # it may be half written
-            if any(draft.done for draft in [*self._active, *own]):
+                for generation in (generation for generation in [*self._active, *own] if not generation.done):
+                    generation.error, generation.done = error, True
+                    generation.version.clear_cache()  # it may be half written
+            if any(generation.done for generation in [*self._active, *own]):
                 with self._changed:
-                    self._active = [draft for draft in self._active if not draft.done]
+                    self._active = [generation for generation in self._active if not generation.done]
                     self._driven = not _done(own)
                     self._changed.notify_all()
                     if not self._driven:
@@ -124,26 +129,28 @@ class EmbeddedEngine:
             if len(version.cache) + promised >= self._limits.cache_tokens:
                 if promised:
                     return
-                version.forget()
-            if not (draft := self._waiting.popleft()).done:
-                self._active.append(draft)
-                draft.cursor = version.cache.add(draft.request.prompt_ids)
+                version.clear_cache()
+            if not (generation := self._waiting.popleft()).done:
+                self._active.append(generation)
+                generation.cursor = version.cache.add(generation.request.prompt_ids)
 
-    def _advance(self, version: Version, drafts: list[Draft]) -> None:
-        with wearing(version.adapter):
-            states = version.cache.states([draft.cursor for draft in drafts])
+    def _advance(self, version: Version, generations: list[Generation]) -> None:
+        with use_adapter(version.adapter):
+            states = version.cache.states([generation.cursor for generation in generations])
         alike = defaultdict(list)
-        for row, draft in enumerate(drafts):
-            alike[draft.request.temperature, draft.request.allowed].append(row)
+        for row, generation in enumerate(generations):
+            alike[generation.request.temperature, generation.request.allowed].append(row)
         for (temperature, allowed), rows in alike.items():
             logprobs = version.network.logprobs(states[rows], temperature, allowed)
-            tokens = draw_tokens(logprobs, [(drafts[row].request, drafts[row].stream.random()) for row in rows])
+            tokens = sample_tokens(
+                logprobs, [(generations[row].request, generations[row].stream.random()) for row in rows]
+            )
             for row, token in zip(rows, tokens, strict=True):
-                drafts[row].take(token)
-        for draft in drafts:
-            if not draft.done:
-                draft.cursor = version.cache.add(draft.ids[-1:], draft.cursor)
+                generations[row].add_token(token)
+        for generation in generations:
+            if not generation.done:
+                generation.cursor = version.cache.add(generation.ids[-1:], generation.cursor)
 
 
-def _done(drafts: list[Draft]) -> bool:
-    return all(draft.done for draft in drafts)
+def _done(generations: list[Generation]) -> bool:
+    return all(generation.done for generation in generations)

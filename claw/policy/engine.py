@@ -28,7 +28,7 @@ class Request:
     version: int | None = None  # None is whichever is served when the request arrives
     listener: Callable[[Token], bool | None] | None = None  # hears each token at once; True ends the reply
     alternatives: int = 0  # how many the listener hears of
-    family: int | None = None  # requests of one family share a prefix, and so a replica
+    prefix_key: int | None = None  # requests of one family share a prefix, and so a replica
     replica: int | None = None
 
     # The learner does not follow these, so what they shape is not trained on.
@@ -42,13 +42,13 @@ class Request:
         return Completion(tuple(ids), tuple(logprobs), self.temperature, version, reason, allowed)
 
 
-def family_of(messages: Sequence[Message]) -> int:
+def prefix_key_of(messages: Sequence[Message]) -> int:
     """All the turns of a conversation, and of the others that began like it."""
     return derive_seed(list(takewhile(lambda message: message["role"] != "assistant", messages)))
 
 
 class Engine(Protocol):
-    constrains: bool  # whether it can hold a reply to a `response_format`
+    supports_response_format: bool  # whether it can hold a reply to a `response_format`
     keeps_versions: bool  # whether it holds the base and several versions at once. If not, to publish is to serve
     replicas: int
 
@@ -61,7 +61,7 @@ class Engine(Protocol):
     def serve(self, version: int) -> None:
         """Makes a published version the default. The others go, once their replies have ended."""
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Drops what earlier requests left behind, if it could change the last bits of later results."""
 
     def close(self) -> None: ...

@@ -8,7 +8,7 @@ from functools import partial
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.template import Template, written_ids
-from claw.policy.engine import Engine, Request, family_of
+from claw.policy.engine import Engine, Request, prefix_key_of
 from claw.records import Completion, Failure, Ids, Message, Tool, Turn
 from claw.seeds import derive_seed
 
@@ -33,15 +33,15 @@ class Policy:
     def reply(
         self, calls: Sequence[Call], sampling: SamplingConfig, version: int | None = None
     ) -> list[Turn | Failure]:
-        writers = [Writer(call, sampling, self.template, self.context_tokens) for call in calls]
-        while busy := [writer for writer in writers if writer.result is None]:
-            completions = self.engine.generate([writer.request(version) for writer in busy])
-            for writer, completion in zip(busy, completions, strict=True):
-                writer.take(completion)
-        return [writer.result for writer in writers if writer.result is not None]
+        builders = [ReplyBuilder(call, sampling, self.template, self.context_tokens) for call in calls]
+        while busy := [builder for builder in builders if builder.result is None]:
+            completions = self.engine.generate([builder.request(version) for builder in busy])
+            for builder, completion in zip(busy, completions, strict=True):
+                builder.add(completion)
+        return [builder.result for builder in builders if builder.result is not None]
 
 
-class Writer:
+class ReplyBuilder:
     """One reply. Free text is one request; a choice is a request a token, until only one choice is left."""
 
     def __init__(self, call: Call, sampling: SamplingConfig, template: Template, context_tokens: int) -> None:
@@ -66,7 +66,7 @@ class Writer:
 
     def request(self, version: int | None) -> Request:
         temperature, seed = self._sampling.temperature, derive_seed(self._call.seed, len(self._drawn))
-        request = partial(Request, version=version, family=family_of(self._call.messages))
+        request = partial(Request, version=version, prefix_key=prefix_key_of(self._call.messages))
         if self._candidates:
             allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
             return request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed)
@@ -75,7 +75,7 @@ class Writer:
         late = (lambda _: time.monotonic() > deadline) if (deadline := self._call.deadline) else None
         return request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, listener=late)
 
-    def take(self, completion: Completion) -> None:
+    def add(self, completion: Completion) -> None:
         if not self._candidates:
             self.result = turn = self._turn(completion, self._prefill)
             turn.reply = self._template.reply(self._prompt, written_ids(turn), self._call.tools)
@@ -86,8 +86,8 @@ class Writer:
         if len(self._candidates) == 1:  # the rest of the choice is claw's text, and carries no loss
             logprobs = tuple(part.logprobs[0] for part in self._drawn)
             allowed = tuple(allowed for part in self._drawn for allowed in part.allowed or ())
-            whole = Completion(drawn, logprobs, completion.temperature, self._drawn[0].version, "stop", allowed)
-            self.result = self._turn(whole, self._call.prefill + next(iter(self._candidates.values())))
+            joined = Completion(drawn, logprobs, completion.temperature, self._drawn[0].version, "stop", allowed)
+            self.result = self._turn(joined, self._call.prefill + next(iter(self._candidates.values())))
 
     @property
     def _ids(self) -> Ids:

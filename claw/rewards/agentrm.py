@@ -11,12 +11,12 @@ from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
 from claw.model.paths import require_folder
 from claw.records import Failure, Group
-from claw.rewards.scorer import Scorer, Setting, sound
+from claw.rewards.scorer import Resources, Scorer, scorable
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
 from claw.rm.http import KEY_VARIABLE
 from claw.rm.states import state_of
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
-from claw.services.service import Own, Service
+from claw.services.service import ManagedServer, Service
 
 START_TIMEOUT_S = 900
 
@@ -39,10 +39,10 @@ class AgentRm(Scorer):
         if self.model and not self.url:
             require_folder(self.model)
 
-    def open(self, setting: Setting) -> None:
-        self._name = setting.config.env.name
+    def open(self, resources: Resources) -> None:
+        self._name = resources.config.env.name
         with ExitStack() as stack:
-            backend = self._backend(setting.config, setting.placement)
+            backend = self._backend(resources.config, resources.placement)
             client = RewardClient(
                 backend, max_length=self.max_length, batch_size=self.batch_size, parallel=self.parallel
             )
@@ -55,7 +55,7 @@ class AgentRm(Scorer):
             stack.pop_all()
 
     def score(self, groups: Sequence[Group]) -> None:
-        episodes = sound(groups)
+        episodes = scorable(groups)
         rows = self._ask([state_of(one.conversation(), len(one.turns)) for one in episodes])
         for episode, row in zip(episodes, rows, strict=True):
             if row["score"] is None:
@@ -84,7 +84,9 @@ class AgentRm(Scorer):
         settings = {"model.path": self.model, "device": device, "host": HOST, "port": PORT}
         threads = {"OMP_NUM_THREADS": str(config.hardware.threads)} if config.hardware.threads else {}
         launch = Launch("reward-model", [*CLAW, "serve-rm", *map("=".join, settings.items())], threads)
-        return OwnServer(Service("The reward model", Own(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward"))
+        return OwnServer(
+            Service("The reward model", ManagedServer(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward")
+        )
 
 
 class OwnServer:

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 
-from claw.envs.workers import Worker, WorkerLostError, Workers
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.rewards import user_code
-from claw.rewards.scorer import Abandoned
+from claw.rewards.scorer import ScoringInterrupted
 from claw.rewards.user_code import Call, Returned
+from claw.services.workers import Worker, WorkerLostError, Workers
 
 PATIENCE_S, IMPORT_S = 1.0, 600.0
 GRACE_S = 10.0  # how long a call may have run before a stop no longer waits for it
@@ -59,7 +59,7 @@ class Caller:
             if self._closed:
                 return [Failure("reward_error", "The run is ending.")] * sum(map(len, batches))
             if self.stop_requested() and max(waits, default=0) > GRACE_S:
-                raise Abandoned
+                raise ScoringInterrupted
             if len(begun) < len(batches) and (worker := workers.take()):
                 future: Future[Results] = Future()
                 arguments = workers, worker, batches[len(begun)], seconds, future

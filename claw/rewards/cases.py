@@ -21,7 +21,7 @@ class Case(NamedTuple):
         return fill(prompt, **self._asdict())
 
 
-class Ruling(NamedTuple):
+class Judgement(NamedTuple):
     verdict: int
     votes: list[int | None]
     hint: str | None

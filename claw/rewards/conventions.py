@@ -56,7 +56,7 @@ class Convention(ABC):
         return Failure("bad_reward", f"{self.name} must give {shapes}, not {repr(given)[:200]}.")
 
 
-class Own(Convention):
+class ClawConvention(Convention):
     """function(messages), for each episode. With a parameter named `row` it also gets the task's row."""
 
     def check(self) -> None:
@@ -75,7 +75,7 @@ class Own(Convention):
         return ({"row": row} if "row" in list(self.named)[1:] else {}) | self.arguments
 
 
-class Verl(Convention):
+class VerlConvention(Convention):
     """compute_score(data_source, solution_str, ground_truth, extra_info), for each episode."""
 
     def check(self) -> None:
@@ -103,7 +103,7 @@ class Verl(Convention):
         }
 
 
-class Trl(Convention):
+class TrlConvention(Convention):
     """function(prompts, completions, **columns), for a whole batch, as TRL's GRPOTrainer calls it."""
 
     LOGGERS = ("log_extra", "log_metric")
@@ -169,12 +169,12 @@ def convention_of(name: str, signature: Signature | None, arguments: dict[str, A
     parameters = [one for one in signature.parameters.values() if one.name not in arguments]
     names = [one.name for one in parameters]
     if names[:1] == ["messages"]:
-        return Own(name, signature, arguments)
+        return ClawConvention(name, signature, arguments)
     if "solution_str" in names:
-        return Verl(name, signature, arguments)
+        return VerlConvention(name, signature, arguments)
     only_keywords = [one.kind for one in parameters] == [Parameter.VAR_KEYWORD]
     is_trl = only_keywords or {"prompts", "completions", "completion_ids"}.intersection(names)
-    return (Trl if is_trl else Own)(name, signature, arguments)
+    return (TrlConvention if is_trl else ClawConvention)(name, signature, arguments)
 
 
 def _prompt(episode: Episode, as_text: bool) -> str | list[Message]:

@@ -11,7 +11,7 @@ from claw.config.schema import EnvConfig, number
 from claw.records import Episode, Failure, Group
 from claw.rewards.caller import Caller
 from claw.rewards.conventions import Score, convention_of
-from claw.rewards.scorer import Scorer, Setting, sound
+from claw.rewards.scorer import Resources, Scorer, scorable
 
 
 @dataclass
@@ -30,17 +30,17 @@ class Function(Scorer):
         self._convention = convention_of(self.function, self._caller.description.signature, self.arguments)
         self._is_qa = False
 
-    def open(self, setting: Setting) -> None:
-        self._caller.stop_requested = lambda: setting.stop_requested()
-        env, convention = setting.config.env, self._convention
+    def open(self, resources: Resources) -> None:
+        self._caller.stop_requested = lambda: resources.stop_requested()
+        env, convention = resources.config.env, self._convention
         options = env.options if isinstance(env, EnvConfig) else vars(env)
         convention.answer_column = options.get("answer", "answer") or ""
         convention.data_source = Path(options.get("tasks") or env.name).stem
-        convention.steps = setting.config.steps or 0
+        convention.steps = resources.config.steps or 0
         self._is_qa = env._target_ == "claw.envs.qa.QA"
 
     def score(self, groups: Sequence[Group]) -> None:
-        if not (episodes := sound(groups)):
+        if not (episodes := scorable(groups)):
             return
         calls = self._convention.calls(episodes)
         each, scores = len(episodes) // len(calls), list[Score | Failure]()

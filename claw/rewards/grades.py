@@ -16,7 +16,7 @@ from claw.rewards.answers import last_box
 from claw.rewards.cases import fill
 from claw.rewards.models import JudgeSettings, LocalModel, RemoteModel
 from claw.seeds import derive_seed
-from claw.web.calls import CallError, insist
+from claw.services.http.calls import CallError, insist
 
 GRADES = {str(grade): (grade - 1) / 4 for grade in range(1, 6)}
 TOO_LONG = "The replies do not fit its context. Lower reward.max_chars."

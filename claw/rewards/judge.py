@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from claw.records import Group, Turn, turns_of
-from claw.rewards.cases import Case, Ruling
+from claw.rewards.cases import Case, Judgement
 from claw.rewards.env import EnvScorer
 from claw.rewards.labels import LabelPrompt, LabelReader
 from claw.rewards.models import JudgeSettings
-from claw.rewards.scorer import Reads, Scorer, Setting
+from claw.rewards.scorer import Reads, Resources, Scorer
 from claw.rewards.votes import VotePrompt, Voter
-from claw.web.calls import CallError
+from claw.services.http.calls import CallError
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ class Judge(JudgeSettings, Scorer):
 
     reads, has_outcome = Reads.next_state, False
 
-    def open(self, setting: Setting) -> None:
+    def open(self, resources: Resources) -> None:
         self._failed: deque[bool] = deque(maxlen=RECENT)
         self.reader: LabelReader | Voter = self.connect(
-            setting, lambda model: LabelReader(model, self.labels), lambda model: Voter(model, self.votes, self)
+            resources, lambda model: LabelReader(model, self.labels), lambda model: Voter(model, self.votes, self)
         )
 
     def score(self, groups: Sequence[Group]) -> None:
@@ -41,12 +41,12 @@ class Judge(JudgeSettings, Scorer):
         for turn, case in zip(turns, cases, strict=True):
             self._apply(rulings[case], turn)
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling | CallError]:
+    def rule(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
         return self.reader.rule(cases)
 
-    def _apply(self, ruling: Ruling | CallError, turn: Turn) -> None:
+    def _apply(self, ruling: Judgement | CallError, turn: Turn) -> None:
         self._failed.append(isinstance(ruling, CallError))
-        if isinstance(ruling, Ruling):
+        if isinstance(ruling, Judgement):
             turn.verdict, turn.votes, turn.hint = ruling
             return
         turn.skipped = "judge_failed"

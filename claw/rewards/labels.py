@@ -15,10 +15,10 @@ from torch import Tensor
 from claw.config.schema import number
 from claw.errors import ClawError
 from claw.records import Message
-from claw.rewards.cases import Case, Ruling, shorten
+from claw.rewards.cases import Case, Judgement, shorten
 from claw.rewards.models import LocalModel
 from claw.seeds import derive_seed
-from claw.web.calls import CallError
+from claw.services.http.calls import CallError
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class LabelReader:
         self.identity = {"model": model.path, "prompt": str(fingerprint)}
         self._head = self._load_head()
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling | CallError]:
+    def rule(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
         return [self._ruling(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
 
     def states(self, cases: Sequence[Case]) -> list[Tensor | None]:
@@ -67,7 +67,7 @@ class LabelReader:
         brief = case._replace(request=shorten(case.request, limit), reply=shorten(case.reply, limit))
         return {"role": "user", "content": brief.fill(self._prompt.case)}
 
-    def _ruling(self, case: Case, state: Tensor | None) -> Ruling | CallError:
+    def _ruling(self, case: Case, state: Tensor | None) -> Judgement | CallError:
         if state is None:
             return CallError("The case does not fit its context. Lower reward.max_chars.")
         if self._head:
@@ -80,7 +80,7 @@ class LabelReader:
         likeliest = max(chances, key=chances.__getitem__)
         verdict = likeliest if chances[likeliest] >= self._prompt.min_probability else 0
         # It cannot write a hint, so the complaint itself is one.
-        return Ruling(verdict, [likeliest], case.next_state if verdict < 0 else None)
+        return Judgement(verdict, [likeliest], case.next_state if verdict < 0 else None)
 
     def _load_head(self) -> tuple[Tensor, Tensor] | None:
         path = self._prompt.head or DEFAULT_HEAD

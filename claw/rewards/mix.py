@@ -11,7 +11,7 @@ from typing import Any
 from claw.config.checks import instantiate
 from claw.records import Episode, Group, episodes_of
 from claw.rewards.function import Function
-from claw.rewards.scorer import UNSCORED, Scorer, Setting, sound
+from claw.rewards.scorer import UNSCORED, Resources, Scorer, scorable
 
 
 @dataclass
@@ -33,10 +33,10 @@ class Mix(Scorer):
         self._scorers = {name: instantiate(part, f"reward.parts.{name}") for name, part in self.parts.items()}
         self.reads = reduce(or_, (scorer.reads for scorer in self._scorers.values()))
 
-    def open(self, setting: Setting) -> None:
+    def open(self, resources: Resources) -> None:
         with ExitStack() as stack:
             for scorer in self._scorers.values():
-                scorer.open(setting)
+                scorer.open(resources)
                 stack.enter_context(closing(scorer))
             self._stack = stack.pop_all()
 
@@ -45,7 +45,7 @@ class Mix(Scorer):
         copies = {name: [Group(list(map(_copy, group.episodes))) for group in groups] for name in self._scorers}
         for name, scorer in self._scorers.items():
             scorer.score(copies[name])
-            for episode in () if scorer.has_outcome else sound(copies[name]):
+            for episode in () if scorer.has_outcome else scorable(copies[name]):
                 episode.pay(0.0)
         for episode, *scored in zip(episodes_of(groups), *map(episodes_of, copies.values()), strict=True):
             self._add_up(episode, dict(zip(copies, scored, strict=True)))

@@ -14,14 +14,14 @@ from torch import Tensor
 from claw.config.schema import EmbeddedConfig, ModelConfig, SamplingConfig, number
 from claw.errors import ClawError, first_line
 from claw.markup import well_formed
-from claw.model.layers import wearing
 from claw.model.loading import load_network, load_template
+from claw.model.lora import use_adapter
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
 from claw.records import Failure, Ids, Message
-from claw.rewards.scorer import Setting
-from claw.web.calls import CallError, client_for, post
+from claw.rewards.scorer import Resources
+from claw.services.http.calls import CallError, client_for, post
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
 CACHE_TOKENS, READ_AT_ONCE = 6144, 8
@@ -54,15 +54,17 @@ class JudgeSettings:
         if self.url and self.reading is Reading.labels:
             raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
 
-    def connect(self, setting: Setting, by_labels: Callable[..., One], by_words: Callable[..., Other]) -> One | Other:
+    def connect(
+        self, resources: Resources, by_labels: Callable[..., One], by_words: Callable[..., Other]
+    ) -> One | Other:
         """Opens the model, and gives it to one of the two kinds of reader."""
         self._model: LocalModel | RemoteModel
-        on_cpu = setting.config.hardware.device == "cpu"
+        on_cpu = resources.config.hardware.device == "cpu"
         if self.url:
             self._model = RemoteModel(self.url, self.model, self.timeout_s)
             return by_words(self._model)
-        usual = CPU_MODEL if on_cpu else setting.config.model.path
-        self._model = LocalModel(self.model or usual, setting, self.timeout_s)
+        usual = CPU_MODEL if on_cpu else resources.config.model.path
+        self._model = LocalModel(self.model or usual, resources, self.timeout_s)
         labels = self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu)
         return by_labels(self._model) if labels else by_words(self._model)
 
@@ -73,10 +75,10 @@ class JudgeSettings:
 class LocalModel:
     """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
 
-    def __init__(self, path: str, setting: Setting, timeout_s: float) -> None:
-        self.path, self._timeout_s, config = path, timeout_s, setting.config
-        if path == config.model.path and setting.policy.engine.keeps_versions:
-            self._policy, self._network = setting.policy, setting.network.base
+    def __init__(self, path: str, resources: Resources, timeout_s: float) -> None:
+        self.path, self._timeout_s, config = path, timeout_s, resources.config
+        if path == config.model.path and resources.policy.engine.keeps_versions:
+            self._policy, self._network = resources.policy, resources.network.base
         else:
             model = ModelConfig(path)
             self._network = load_network(
@@ -84,7 +86,7 @@ class LocalModel:
             )
             engine = EmbeddedEngine(replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS)), self._network)
             self._policy = Policy(engine, load_template(model), self._network.context_tokens)
-        self.template, self._cache, self._reading = self._policy.template, self._network.trunk.new_cache(), Lock()
+        self.template, self._cache, self._reading = self._policy.template, self._network.runner.new_cache(), Lock()
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
         call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
@@ -98,16 +100,16 @@ class LocalModel:
         found: dict[Ids, Tensor] = {}
         fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]
         for some in (fitting[at : at + READ_AT_ONCE] for at in range(0, len(fitting), READ_AT_ONCE)):
-            with self._reading, wearing(self._network.base_adapter):
+            with self._reading, use_adapter(self._network.base_adapter):
                 if len(self._cache) > CACHE_TOKENS:
-                    self._cache = self._network.trunk.new_cache()
+                    self._cache = self._network.runner.new_cache()
                 found.update(zip(some, self._cache.states(list(map(self._cache.add, some))), strict=True))
         return list(map(found.get, prompts))
 
     @torch.no_grad()
     def chances(self, state: Tensor, tokens: Ids) -> list[float]:
         """Among these alone."""
-        with wearing(self._network.base_adapter):
+        with use_adapter(self._network.base_adapter):
             return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from claw.records import Episode, Failure, Group, Turn
 from claw.rewards.cases import shorten
 from claw.rewards.grades import Contest, Grade, GradePrompts, Grader, LabelGrader, WordGrader
 from claw.rewards.models import JudgeSettings
-from claw.rewards.scorer import Reads, Scorer, Setting, sound
+from claw.rewards.scorer import Reads, Resources, Scorer, scorable
 from claw.rewards.text import is_degenerate, overlap, repeated_share
-from claw.web.calls import CallError
+from claw.services.http.calls import CallError
 
 
 class Mode(StrEnum):
@@ -36,14 +36,16 @@ class Relative(JudgeSettings, Scorer):
 
     reads = Reads.siblings
 
-    def open(self, setting: Setting) -> None:
+    def open(self, resources: Resources) -> None:
         self._remembered: deque[str] = deque(maxlen=self.remembered_replies)
         self._grader: Grader = self.connect(
-            setting, lambda model: LabelGrader(model, self.prompts), lambda model: WordGrader(model, self.prompts, self)
+            resources,
+            lambda model: LabelGrader(model, self.prompts),
+            lambda model: WordGrader(model, self.prompts, self),
         )
 
     def score(self, groups: Sequence[Group]) -> None:
-        fields = [episodes for group in groups if (episodes := sound([group]))]
+        fields = [episodes for group in groups if (episodes := scorable([group]))]
         contests = [self._contest(episodes) for episodes in fields]
         grader, wanted = self._grader, self.objective
         suited = (grader.rank if self.mode is Mode.listwise else grader.grade)(contests, wanted)
@@ -75,8 +77,8 @@ class Relative(JudgeSettings, Scorer):
             turn.hint = self.objective
 
     def _quality(self, turn: Turn) -> float:
-        whole = 0.0 if is_degenerate(turn.reply) else 1 - repeated_share(turn.reply)
-        return whole * (self.cut_off_factor if turn.completion.stop_reason == "length" else 1)
+        fluency = 0.0 if is_degenerate(turn.reply) else 1 - repeated_share(turn.reply)
+        return fluency * (self.cut_off_factor if turn.completion.stop_reason == "length" else 1)
 
 
 def _stretched(grades: list[Grade]) -> list[Grade]:

@@ -22,11 +22,11 @@ class Reads(Flag):
     siblings = auto()
 
 
-class Abandoned(KeyboardInterrupt):
+class ScoringInterrupted(KeyboardInterrupt):
     """A stop was asked for, and the scores are too long in coming."""
 
 
-class Setting(Protocol):
+class Resources(Protocol):
     """What a run lends its scorer. Each part is made when it is first asked for."""
 
     config: Config
@@ -46,7 +46,7 @@ class Scorer(ABC):
     reads = Reads.reply
     has_outcome = True  # of its own. One without passes on the environment's
 
-    def open(self, setting: Setting) -> None:  # noqa: B027 (optional)
+    def open(self, resources: Resources) -> None:  # noqa: B027 (optional)
         """Loads or connects to whatever scoring needs."""
 
     @abstractmethod
@@ -60,6 +60,6 @@ class Scorer(ABC):
         pass
 
 
-def sound(groups: Iterable[Group]) -> list[Episode]:
+def scorable(groups: Iterable[Group]) -> list[Episode]:
     """Those that there is something to score in."""
     return [episode for episode in episodes_of(groups) if episode.failure is None and episode.turns]

@@ -8,10 +8,10 @@ from itertools import product
 
 from claw.config.schema import SamplingConfig, number
 from claw.rewards.answers import last_box, last_hint
-from claw.rewards.cases import Case, Ruling
+from claw.rewards.cases import Case, Judgement
 from claw.rewards.models import JudgeSettings, LocalModel, RemoteModel
 from claw.seeds import derive_seed
-from claw.web.calls import CallError, insist
+from claw.services.http.calls import CallError, insist
 
 VERDICTS = {"-1": -1, "0": 0, "1": 1, "+1": 1}
 
@@ -35,7 +35,7 @@ class Voter:
     def __post_init__(self) -> None:
         Case("", "", "", "").fill(self.prompt.case)
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling | CallError]:
+    def rule(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
         count = self.prompt.count
         with ThreadPoolExecutor(self.settings.parallel) as threads:
             votes = list(threads.map(lambda seat: self._vote(*seat), product(cases, range(count))))
@@ -61,7 +61,7 @@ def read_vote(text: str) -> Vote:
     return VERDICTS[said], last_hint(text) or None
 
 
-def tally(votes: Sequence[Vote | CallError]) -> Ruling | CallError:
+def tally(votes: Sequence[Vote | CallError]) -> Judgement | CallError:
     """A tie is neutral. The hint is the longest among the votes that won."""
     valid = [vote for vote in votes if not isinstance(vote, CallError)]
     if not valid:
@@ -69,4 +69,4 @@ def tally(votes: Sequence[Vote | CallError]) -> Ruling | CallError:
     (verdict, most), *others = Counter(verdict for verdict, _ in valid).most_common()
     verdict = 0 if others and others[0][1] == most else verdict
     hint = max((hint for said, hint in valid if hint and said == verdict), key=len, default=None)
-    return Ruling(verdict, [None if isinstance(vote, CallError) else vote[0] for vote in votes], hint)
+    return Judgement(verdict, [None if isinstance(vote, CallError) else vote[0] for vote in votes], hint)

@@ -14,14 +14,14 @@ import transformers
 
 from claw.config.commands import FittingConfig
 from claw.errors import ClawError
-from claw.model.files import open_up
+from claw.model.files import make_readable
 from claw.records import Message, conversation
+from claw.results.console import say
+from claw.results.files import fresh_folder, replacing
+from claw.results.folder import FORMAT_VERSION, RunFolder
 from claw.rm.classifier import Classifier
 from claw.rm.states import state_of
 from claw.seeds import derive_seed
-from claw.tracking.console import say
-from claw.tracking.files import fresh_folder, replacing
-from claw.tracking.folder import FORMAT_VERSION, RunFolder
 
 BATCH_TOKENS = 4096
 WARMUP_SHARE = 0.1
@@ -52,7 +52,7 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
     with replacing(target) as draft:
         classifier.model.save_pretrained(draft)
         classifier.tokenizer.save_pretrained(draft)
-        open_up(draft)
+        make_readable(draft)
         (draft / "fit.json").write_text(json.dumps(record | {"held_out": quality}, indent=2) + "\n")
     say(f"On {quality['episodes']} episodes of {quality['tasks']} held-out tasks:")
     say(f"  mean squared error {quality['error']:.3g}, against {quality['error_of_mean']:.3g} for always the mean")

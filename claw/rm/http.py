@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from claw.rm.client import ScoringError
-from claw.web.calls import CallError, client_for, insist, post
+from claw.services.http.calls import CallError, client_for, insist, post
 
 DEFAULT_URL, URL_VARIABLE, KEY_VARIABLE = "http://127.0.0.1:28080", "RM_API_URL", "CLAW_RM_API_KEY"
 

@@ -10,15 +10,15 @@ from pydantic import BaseModel, Field
 from claw.config.commands import RewardServerConfig
 from claw.rm.client import ScoringError
 from claw.rm.local import ModelBackend
-from claw.web.access import check_address
-from claw.web.apps import json_app
-from claw.web.bodies import read_body
-from claw.web.server import Server
+from claw.services.http.access import check_address
+from claw.services.http.apps import json_app
+from claw.services.http.bodies import read_body
+from claw.services.http.server import Server
 
 log = logging.getLogger(__name__)
 
 
-class Asked(BaseModel):
+class ScoreRequest(BaseModel):
     states: list[Any]
     max_length: int = Field(8192, ge=2, strict=True)
 
@@ -29,7 +29,7 @@ def create_app(model: ModelBackend, config: RewardServerConfig) -> Flask:
 
     @app.post("/score_batch")
     def score_batch() -> dict[str, Any]:
-        asked = read_body(Asked)
+        asked = read_body(ScoreRequest)
         if len(asked.states) > config.max_states:
             abort(413, f"A request may hold {config.max_states} states. Send fewer, or raise max_states.")
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from claw.learn.advantages import discounted_returns
 from claw.records import Failure, Ids, Message, Turn
-from claw.rollouts.game import Game
+from claw.sources.play.rollout import Rollout
 
 
 @dataclass
@@ -39,8 +39,8 @@ class Trajectory:
     sequences: list[Tokens]
 
 
-def trajectory_of(game: Game, merged: bool, discount: float) -> Trajectory:
-    episode = game.episode
+def trajectory_of(rollout: Rollout, merged: bool, discount: float) -> Trajectory:
+    episode = rollout.episode
     returns = [None] * len(episode.turns) if episode.failure else discounted_returns(episode, discount)
     steps = [
         Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, turn.info)
@@ -48,12 +48,12 @@ def trajectory_of(game: Game, merged: bool, discount: float) -> Trajectory:
     ]
     sequences = sequences_of(episode.turns, merged)
     return Trajectory(
-        game.task,
+        rollout.task,
         str(episode.ending),
         episode.success,
         episode.outcome,
         episode.failure,
-        game.seconds,
+        rollout.seconds,
         steps,
         sequences,
     )

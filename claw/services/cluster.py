@@ -60,7 +60,7 @@ def _private(stack: ExitStack) -> Iterator[None]:
         os.environ[HOME] = own
 
 
-def come_home() -> None:
+def restore_home() -> None:
     """For a process of a local cluster, whose models and logins are in the user's real home."""
     if "CLAW_HOME" in os.environ:
         os.environ[HOME] = os.environ["CLAW_HOME"]
@@ -73,15 +73,15 @@ class Cluster:
 
     def start(self, launch: Launch) -> Process:
         needs = {"num_cpus": 0, "num_gpus": launch.gpus, "memory": HOLDER_BYTES}
-        placed = self._ray.remote(Holder).options(**needs, scheduling_strategy="SPREAD")
+        placed = self._ray.remote(ProcessActor).options(**needs, scheduling_strategy="SPREAD")
         return RemoteProcess(self._ray, placed.remote(), launch)
 
 
-class Holder:
+class ProcessActor:
     """The actor. If it or its node dies, the server dies with it."""
 
     def start(self, launch: Launch, directory: str, variables: dict[str, str]) -> tuple[str, str]:
-        come_home()
+        restore_home()
         os.environ.update(variables)
         with suppress(OSError):  # where the node has it too, relative paths and the user's modules are found
             os.chdir(directory)
@@ -92,8 +92,8 @@ class Holder:
     def running(self) -> bool:
         return self._process.running()
 
-    def last_words(self) -> str:
-        return self._process.last_words()
+    def log_tail(self) -> str:
+        return self._process.log_tail()
 
     def append(self, folder: str, name: str, piece: bytes) -> str:
         (target := self._folder / folder).mkdir(exist_ok=True)
@@ -125,9 +125,9 @@ class RemoteProcess:
             return self._get(self._holder.running.remote())
         return False
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         try:
-            return self._get(self._holder.last_words.remote())
+            return self._get(self._holder.log_tail.remote())
         except LostError as error:
             return str(error)
 

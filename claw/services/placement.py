@@ -36,7 +36,7 @@ class Process(Protocol):
 
     def running(self) -> bool: ...
 
-    def last_words(self) -> str: ...
+    def log_tail(self) -> str: ...
 
     def receive(self, folder: Path) -> str:
         """Gives a path at which the process can read these files."""
@@ -75,7 +75,7 @@ class LocalProcess:
     def running(self) -> bool:
         return self._child.process.poll() is None
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return f"The end of {self._child.log}:\n{self._child.last_lines()}"
 
     def receive(self, folder: Path) -> str:

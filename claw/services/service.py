@@ -37,7 +37,7 @@ class BusyError(ClawError):
 
 
 @dataclass
-class Own:
+class ManagedServer:
     """A server that the run starts. It gets a key of its own."""
 
     placement: Placement
@@ -48,16 +48,18 @@ class Own:
 
 
 class Service:
-    def __init__(self, name: str, where: str | Own, timeout_s: float, group: str, key: str | None = None) -> None:
+    def __init__(
+        self, name: str, where: str | ManagedServer, timeout_s: float, group: str, key: str | None = None
+    ) -> None:
         """`group` holds its settings. Several can be started before waiting for any of them to be `ready`."""
         self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
         self._timeout_s = timeout_s
         self.process: Process | None = None
-        self._own = where if isinstance(where, Own) else None
-        if self._own:
-            key, launch = secrets.token_hex(16), self._own.launch
-            self._launch = replace(launch, environment={**launch.environment, self._own.key_variable: key})
-            self.process = self._own.placement.start(self._launch)
+        self._managed = where if isinstance(where, ManagedServer) else None
+        if self._managed:
+            key, launch = secrets.token_hex(16), self._managed.launch
+            self._launch = replace(launch, environment={**launch.environment, self._managed.key_variable: key})
+            self.process = self._managed.placement.start(self._launch)
         self.url = self.process.url if self.process else str(where).rstrip("/")
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         limits = httpx.Limits(max_connections=None)
@@ -65,18 +67,18 @@ class Service:
 
     def ready(self) -> Self:
         started = time.monotonic()
-        tries_left = 0 if self._own and self._own.launch.port else MAX_REPLACEMENTS
-        while problem := self._ailment():
-            if not (self._own and self.process):
+        tries_left = 0 if self._managed and self._managed.launch.port else MAX_REPLACEMENTS
+        while problem := self._health_problem():
+            if not (self._managed and self.process):
                 remedy = f"Start it, or leave {self._group}.url out and the run starts its own."
                 raise ClawError(self._say(f"does not answer ({problem}). {remedy}"))
             if not self.process.running():
-                if not (tries_left and "already in use" in self.process.last_words()):
+                if not (tries_left and "already in use" in self.process.log_tail()):
                     raise LostError(self._say("exited while starting."))
                 tries_left -= 1  # its port was free when it was chosen, and another process has taken it since
-                self._start_again(self._own)
-            if time.monotonic() > started + self._own.start_timeout_s:
-                raise ClawError(self._say(f"was not ready after {self._own.start_timeout_s:.0f} s."))
+                self._start_again(self._managed)
+            if time.monotonic() > started + self._managed.start_timeout_s:
+                raise ClawError(self._say(f"was not ready after {self._managed.start_timeout_s:.0f} s."))
             time.sleep(0.05)
         return self
 
@@ -116,23 +118,29 @@ class Service:
             except LostError as error:
                 if self._closed:
                     raise
-                if replacements and self.revive(process):
+                if replacements and self.replace_if_dead(process):
                     replacements -= 1
                 elif waits and not isinstance(error.__cause__, httpx.TimeoutException):
                     time.sleep(waits.pop(0))
                 else:
                     raise
 
-    def revive(self, failed: Process | None) -> bool:
+    def replace_if_dead(self, failed: Process | None) -> bool:
         """Replaces the run's own server if it is dead. Gives whether there is another one than `failed` now."""
         with self._lock:
-            if self._own and self.process and self.process is failed and not self._closed and self._ailment():
-                place, *lines = self.process.last_words().splitlines()
+            if (
+                self._managed
+                and self.process
+                and self.process is failed
+                and not self._closed
+                and self._health_problem()
+            ):
+                place, *lines = self.process.log_tail().splitlines()
                 log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
-                self._start_again(self._own)
+                self._start_again(self._managed)
                 with suppress(LostError):  # then the next attempt fails too, and says why
                     self.ready()
-                    self._own.restore()
+                    self._managed.restore()
             return self.process is not failed
 
     def close(self) -> None:
@@ -141,16 +149,16 @@ class Service:
             self.process.stop()
         self._http.close()
 
-    def _start_again(self, own: Own) -> None:
+    def _start_again(self, managed: ManagedServer) -> None:
         if self.process:
             self.process.stop()
-        self.process = own.placement.start(self._launch)
+        self.process = managed.placement.start(self._launch)
         self.url = self.process.url
 
-    def _ailment(self) -> str | None:
+    def _health_problem(self) -> str | None:
         try:
             self._http.get(self.url + "/health", timeout=HEALTH_TIMEOUT_S).raise_for_status()
-            if self._own and self._http.get(self.url + "/v1/models", timeout=HEALTH_TIMEOUT_S).status_code == 401:
+            if self._managed and self._http.get(self.url + "/v1/models", timeout=HEALTH_TIMEOUT_S).status_code == 401:
                 return "another run's server has its port"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             return first_line(error)
@@ -172,7 +180,7 @@ class Service:
         return LostError(self._say(f"stopped answering ({first_line(error)}). {RESUMING}"))
 
     def _say(self, problem: str) -> str:
-        return f"{self.name} at {self.url} {problem}" + (f"\n{self.process.last_words()}" if self.process else "")
+        return f"{self.name} at {self.url} {problem}" + (f"\n{self.process.log_tail()}" if self.process else "")
 
 
 def _pieces(body: bytes) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from claw.records import Group, Metrics
 
 
 class Source(ABC):
-    """The loop calls these in order, down to `settle`. One that is made anew for each step needs only two."""
+    """The loop calls these in order, down to `end_step`. One that is made anew for each step needs only two."""
 
     stop_requested: Callable[[], bool] = staticmethod(lambda: False)  # the loop puts its own here
     _failure: Exception | None = None
@@ -27,7 +27,7 @@ class Source(ABC):
     def collect(self, step: int) -> list[Group] | None:
         """The scored groups that `step` trains on, or None if a stop was asked for while waiting for them."""
 
-    def review(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
+    def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
         """The version to serve next: the one that `step` has just made, or an older one."""
         return step, {}
 
@@ -36,10 +36,10 @@ class Source(ABC):
         """One scored episode for each evaluation task."""
 
     def wanted_checkpoints(self) -> Collection[int]:
-        """The versions that `review` may ask for."""
+        """The versions that `choose_version` may ask for."""
         return ()
 
-    def settle(self, step: int) -> None:  # noqa: B027 (optional)
+    def end_step(self, step: int) -> None:  # noqa: B027 (optional)
         """The step is on record, and its version is served."""
 
     def fail(self, error: Exception) -> None:

@@ -2,5 +2,5 @@
 defaults:
   - /hydra/types/agent@_here_
 
-_target_: claw.programs.source.Programs
+_target_: claw.sources.programs.source.ProgramSource
 name: agent

@@ -7,12 +7,12 @@ from typing import Any, cast
 import torch
 
 from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOADS, words
-from claw.build import build
+from claw.commands.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
 from claw.envs import Observation
 from claw.records import Completion, Turn
-from claw.rollouts.source import Rollouts
+from claw.sources.play.source import EnvSource
 from claw.sources.tasks import Task, Tasks
 
 
@@ -47,7 +47,7 @@ def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = M
 
 def measure(name: str, steps: int, scale: int = 1, model: str = MODEL) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale, model)) as loop:
-        source = cast(Rollouts, loop.source)
+        source = cast(EnvSource, loop.source)
         source.tasks = NumberedTasks(source.envs.starts, loop.config)
         loop.run(stop_requested=lambda: False)
         rows = loop.tracker.folder.metrics()[1:]

@@ -28,7 +28,7 @@ class SlowSokoban(Sokoban):
 
 
 def measure(lag: int, options: argparse.Namespace) -> dict[str, float]:
-    from claw.build import build
+    from claw.commands.build import build
     from claw.config.compose import compose
 
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from claw.tracking.folder import RunFolder
+from claw.results.folder import RunFolder
 from faults.commands import Command, chat_settings, free_port, left_behind, tiny_run, wait_for
 from faults.users import Users
 

@@ -10,8 +10,8 @@ from statistics import median
 
 import psutil
 
-from claw.tracking.console import show_table
-from claw.tracking.folder import RunFolder
+from claw.results.console import show_table
+from claw.results.folder import RunFolder
 from faults.commands import Command, chat_settings, free_port, tiny_run
 from faults.users import Users
 

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from claw.commands.exits import as_command
+from claw.components import Components
 from claw.config.compose import compose
-from claw.exits import as_command
-from claw.rewards.cases import Case, Ruling
-from claw.sources.stage import Stage
-from claw.tracking.console import say, show_table
+from claw.results.console import say, show_table
+from claw.rewards.cases import Case, Judgement
 
 LABELS = {1: "good", 0: "neutral", -1: "bad"}
 FOLDS, PENALTY = 5, 0.01
@@ -34,14 +34,14 @@ def read(*names: str) -> tuple[list[Case], list[str]]:
 @contextmanager
 def judging(overrides: list[str]) -> Iterator[Any]:
     with ExitStack() as stack:
-        yield Stage(compose(["env=chat", *overrides]), stack).scorer
+        yield Components(compose(["env=chat", *overrides]), stack).scorer
 
 
 def check(name: str, overrides: list[str], first: int | None = None) -> tuple[float, float]:
     cases, labels = read(name)
     with judging(overrides) as judge:
         rulings = judge.rule(cases[:first])
-    return report(labels[:first], [LABELS[one.verdict] if isinstance(one, Ruling) else "failed" for one in rulings])
+    return report(labels[:first], [LABELS[one.verdict] if isinstance(one, Judgement) else "failed" for one in rulings])
 
 
 def report(labels: list[str], said: list[str]) -> tuple[float, float]:

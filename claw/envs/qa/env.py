@@ -10,10 +10,10 @@ from claw.envs.base import Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.qa import gym
 from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
+from claw.envs.taskfiles import Row
+from claw.envs.taskfiles.messages import as_messages, is_conversation
+from claw.envs.taskfiles.values import as_text, folded
 from claw.errors import ClawError
-from claw.taskfiles import Row
-from claw.taskfiles.messages import as_messages, is_conversation
-from claw.taskfiles.values import as_text, folded
 
 
 @dataclass

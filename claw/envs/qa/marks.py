@@ -43,7 +43,7 @@ def final_answer(reply: str, reference: str = "") -> str:
 
 def said(reply: str) -> str:
     """Without its reasoning, which a chat template may have opened for it."""
-    return markup.parse(reply, tools=False, whole=True).content.rpartition(markup.END_THINK)[2].strip()
+    return markup.parse(reply, tools=False, final=True).content.rpartition(markup.END_THINK)[2].strip()
 
 
 @lru_cache(maxsize=32)  # one check asks several times

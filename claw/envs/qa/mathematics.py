@@ -5,7 +5,7 @@ import unicodedata
 
 from claw.envs.qa.marks import TEXT, undressed
 from claw.envs.qa.quantities import FORMULA, MAX_CHARS, UNITS
-from claw.envs.workers import Workers
+from claw.services.workers import Workers
 
 TIMEOUT_S = 5.0
 

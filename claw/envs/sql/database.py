@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from claw.envs.workers import call_within
 from claw.errors import ClawError
+from claw.services.workers import call_within
 
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 # Virtual tables, such as json_each and full-text search, ask for these when they are opened.

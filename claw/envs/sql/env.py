@@ -16,10 +16,10 @@ from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
 from claw.envs.sql.queries import query_in, with_strict_names
 from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
+from claw.envs.taskfiles import Row
+from claw.envs.taskfiles.questions import ANSWER
 from claw.errors import ClawError
 from claw.records import Tool
-from claw.taskfiles import Row
-from claw.taskfiles.questions import ANSWER
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Sql(FileEnvironment):
         return self._reference.text if self._reference else None
 
     def step(self, reply: str) -> Transition:
-        parsed = markup.parse(reply, tools=bool(self._tools), whole=True)
+        parsed = markup.parse(reply, tools=bool(self._tools), final=True)
         malformed = bool(self._tools and markup.OPENING.search(parsed.content))
         if parsed.calls or malformed:
             return self._use_tool(parsed.calls, malformed)

@@ -137,10 +137,10 @@ class Llama(Markup):
     one_call = True
     opening = re.compile(r'\A\s*\{\s*"(?:name|type)"(?=.*?"(?:parameters|arguments)")', re.DOTALL)
 
-    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], whole: bool) -> None:
-        if whole and self.opening.match(text):
+    def take_calls(self, parsed: Parsed, text: str, tools: Sequence[Json], final: bool) -> None:
+        if final and self.opening.match(text):
             parsed.calls = self.calls_in("", text, tools)
-        if not parsed.calls and (whole or not text.lstrip().startswith("{")):
+        if not parsed.calls and (final or not text.lstrip().startswith("{")):
             parsed.content = text
 
     def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
@@ -237,10 +237,10 @@ class Harmony(Markup):
     RECIPIENT = re.compile(r" to=(?:functions\.)?([^\s<]+)")
     HEADERS = "<|start|>assistant", "<|channel|>", " to="
 
-    def parse(self, text: str, tools: Tools, whole: bool) -> Parsed:
+    def parse(self, text: str, tools: Tools, final: bool) -> Parsed:
         parsed, messages = Parsed(), text.split("<|end|>")
         for count, message in enumerate(messages, 1):
-            ended = whole or count < len(messages)
+            ended = final or count < len(messages)
             message = message if ended else held_back(message, ["<|end|>"])
             header, begun, body = message.partition("<|message|>")
             if not message.startswith(self.HEADERS):
@@ -253,7 +253,7 @@ class Harmony(Markup):
                 parsed.reasoning = f"{parsed.reasoning}\n{body}".strip()
             else:
                 parsed.content += body
-        if parsed.calls or not whole:
+        if parsed.calls or not final:
             parsed.content = parsed.content.rstrip()
         return parsed
 

@@ -110,7 +110,7 @@ class Template:
         return None
 
     def _meaning(self, reply: str, tools: Sequence[Tool]) -> tuple[Any, ...]:
-        parsed = self.markup.parse(reply, tools or None, whole=True)
+        parsed = self.markup.parse(reply, tools or None, final=True)
         calls = [(call["name"], json.loads(call["arguments"])) for call in parsed.calls]
         return f"{parsed.reasoning} {parsed.content}".split(), calls
 

@@ -18,9 +18,9 @@ def common_reply(text: str, markup: Markup, tools: Tools) -> str:
     """A reply with nothing to translate stays exactly as it is."""
     if is_common(markup):
         return text
-    parsed = markup.parse(text, tools, whole=True)
+    parsed = markup.parse(text, tools, final=True)
     malformed = markup.opening.search(parsed.content) if tools is not None else None
-    if not (parsed.calls or malformed) and parsed == parse(text, tools=False, whole=True):
+    if not (parsed.calls or malformed) and parsed == parse(text, tools=False, final=True):
         return text
     cut = malformed.start() if malformed else len(parsed.content)
     said, broken = parsed.content[:cut], parsed.content[cut:]
@@ -37,7 +37,7 @@ def own_message(message: Message, markup: Markup, source: str, tools: bool) -> M
     text = message.get("content")
     if is_common(markup) or not isinstance(text, str):
         return message
-    parsed, own = parse(text, tools, whole=True), dict(message)
+    parsed, own = parse(text, tools, final=True), dict(message)
     content = parsed.content
     before, _, broken = content.partition(QWEN)
     if markup.opening.match(broken):  # the tag around a malformed call is claw's

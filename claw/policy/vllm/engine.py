@@ -21,7 +21,7 @@ from claw.services.placement import Placement
 
 
 class VllmEngine:
-    constrains = True
+    supports_response_format = True
 
     def __init__(self, config: Config, network: Network, placement: Placement) -> None:
         settings = config.engine
@@ -42,7 +42,7 @@ class VllmEngine:
             stack.callback(shutil.rmtree, self._published, ignore_errors=True)
             for number in range(self.replicas):
                 command = launch(config, settings, network, number)
-                self._replicas.append(Replica(settings, placement, command, whole=not self.keeps_versions))
+                self._replicas.append(Replica(settings, placement, command, full_tuning=not self.keeps_versions))
                 stack.enter_context(closing(self._replicas[-1].service))
             for replica in self._replicas:
                 replica.service.ready()
@@ -78,7 +78,7 @@ class VllmEngine:
             self._loaded.remove(folder)
             shutil.rmtree(folder)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """vLLM batches by timing, so its last bits never repeat anyway."""
 
     def close(self) -> None:
@@ -92,7 +92,7 @@ class VllmEngine:
 
     def _complete(self, request: Request, replica: int) -> Completion:
         try:
-            with self._borrowing(request.version) as (version, folder):
+            with self._using_version(request.version) as (version, folder):
                 name = folder.name if folder and self.keeps_versions else None
                 tokens = self._replicas[replica].complete(request, name)
         finally:
@@ -100,7 +100,7 @@ class VllmEngine:
         return request.completion([token.id for token in tokens], [token.logprob for token in tokens], version)
 
     @contextmanager
-    def _borrowing(self, version: int | None) -> Iterator[tuple[int, Path | None]]:
+    def _using_version(self, version: int | None) -> Iterator[tuple[int, Path | None]]:
         with self._changed:
             self._changed.wait_for(lambda: not self._swapping)
             version = self._served if version is None else version

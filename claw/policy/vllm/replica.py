@@ -12,24 +12,24 @@ from claw.errors import ClawError
 from claw.policy.engine import Request, Token
 from claw.seeds import derive_seed
 from claw.services.placement import Launch, Placement
-from claw.services.service import LostError, Own, RefusedError, Service
+from claw.services.service import LostError, ManagedServer, RefusedError, Service
 
 FOR_ADAPTERS = "A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir."
-FOR_WHOLE_WEIGHTS = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
+FOR_FULL_TUNING = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
 
 
 class Replica:
-    def __init__(self, settings: VllmConfig, placement: Placement, launch: Launch, whole: bool) -> None:
-        self._whole = whole
+    def __init__(self, settings: VllmConfig, placement: Placement, launch: Launch, full_tuning: bool) -> None:
+        self._full_tuning = full_tuning
         self._held: dict[Path, str] = {}  # each version's folder, and the server's path to it
-        own = Own(placement, launch, settings.start_timeout_s, "VLLM_API_KEY", restore=self._restore)
+        own = ManagedServer(placement, launch, settings.start_timeout_s, "VLLM_API_KEY", restore=self._restore)
         self.service = Service("vLLM", settings.url or own, settings.timeout_s, "engine")
 
     def complete(self, request: Request, name: str | None) -> list[Token]:
         """If the server is lost in mid-reply, the rest follows on from what has been heard."""
         tokens: list[Token] = []
 
-        def go_on() -> None:
+        def continue_reply() -> None:
             if tokens and (len(tokens) == request.max_tokens or tokens[-1].id in request.stop_ids):
                 return
             if tokens and request.response_format:
@@ -46,7 +46,7 @@ class Replica:
                     if request.listener and request.listener(token):
                         return  # vLLM gives up a request whose connection has closed
 
-        self.service.persist(go_on)
+        self.service.persist(continue_reply)
         return tokens
 
     def load(self, folder: Path) -> None:
@@ -55,26 +55,26 @@ class Replica:
     def unload(self, folder: Path) -> None:
         received = self._held.pop(folder)
         with suppress(RefusedError):  # a replacement never had it
-            if not self._whole:
+            if not self._full_tuning:
                 self.service.post("/v1/unload_lora_adapter", {"lora_name": folder.name})
         if self.service.process:
             self.service.process.discard(received)
 
     def _restore(self) -> None:
-        for folder in list(self._held)[-1 if self._whole else 0 :]:
+        for folder in list(self._held)[-1 if self._full_tuning else 0 :]:
             self._load(folder)
 
     def _load(self, folder: Path) -> None:
         post, process = self.service.post_once, self.service.process
         path = process.receive(folder) if process else str(folder)
-        if not self._whole:
+        if not self._full_tuning:
             try:
                 post("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": path}, remedy=FOR_ADAPTERS)
             except RefusedError as error:
                 if "already been loaded" not in str(error):  # it has, where only the answer was lost
                     raise
         else:
-            post("/pause?mode=keep&clear_cache=false", {}, remedy=FOR_WHOLE_WEIGHTS)
+            post("/pause?mode=keep&clear_cache=false", {}, remedy=FOR_FULL_TUNING)
             post("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}})
             cleared = post("/reset_prefix_cache", {})
             post("/resume", {})
@@ -87,14 +87,14 @@ class Replica:
     def _parts(self, request: Request, name: str | None) -> Generator[dict[str, Any], None, None]:
         body = _body(request) | {"model": name}
         if request.listener is None:
-            yield _whole_answer(self.service.post_once("/v1/completions", body).json())
+            yield _checked(self.service.post_once("/v1/completions", body).json())
             return
         with closing(self.service.stream_once("/v1/completions", body | {"stream": True})) as lines:
             for part in (json.loads(line[6:]) for line in lines if line.startswith("data: {")):
-                yield _whole_answer(part)
+                yield _checked(part)
 
 
-def _whole_answer(part: dict[str, Any]) -> dict[str, Any]:
+def _checked(part: dict[str, Any]) -> dict[str, Any]:
     """A server that is shutting down answers with what it has so far."""
     if "error" in part or any(choice["finish_reason"] in ("abort", "error") for choice in part["choices"]):
         raise LostError(f"vLLM failed in mid-reply: {part.get('error', 'it gave the request up')}")

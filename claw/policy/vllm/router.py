@@ -4,7 +4,7 @@ import threading
 
 from claw.policy.engine import Request
 
-FAMILIES_REMEMBERED = 16_384
+MAX_PREFIX_KEYS = 16_384
 
 
 class Router:
@@ -14,11 +14,11 @@ class Router:
         self._lock = threading.Lock()
 
     def assign(self, request: Request) -> int:
-        family = hash(request.prompt_ids) if request.family is None else request.family
+        prefix_key = hash(request.prompt_ids) if request.prefix_key is None else request.prefix_key
         with self._lock:
-            home = self._homes.pop(family, self._tokens.index(min(self._tokens)))
-            self._homes[family] = home
-            if len(self._homes) > FAMILIES_REMEMBERED:
+            home = self._homes.pop(prefix_key, self._tokens.index(min(self._tokens)))
+            self._homes[prefix_key] = home
+            if len(self._homes) > MAX_PREFIX_KEYS:
                 del self._homes[next(iter(self._homes))]
             replica = home if request.replica is None else request.replica
             self._tokens[replica] += _size(request)

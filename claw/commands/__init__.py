@@ -1,0 +1,1 @@
+"""What the `claw` command does, other than serving: build a run, check, eval, export and sweeps."""

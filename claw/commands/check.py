@@ -1,0 +1,200 @@
+"""`claw check`: tries an environment with the base model for one step, and says what a run would meet."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from claw.commands.build import build
+from claw.config.checks import construct, locate
+from claw.config.schema import Config, EnvConfig, Split
+from claw.envs import Transition
+from claw.envs.from_file import FileEnvironment
+from claw.errors import ClawError
+from claw.learn.advantages import teaches
+from claw.model.template import Template
+from claw.records import Episode, Group, episodes_of, turns_of
+from claw.results.console import duration, say, show_table
+from claw.results.report.statistics import share
+from claw.rewards.scorer import UNSCORED
+from claw.sources.play.source import EnvSource
+from claw.sources.tasks import Tasks
+
+SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
+MOST_REFERENCES, REFERENCES_S = 2000, 20.0  # that are tried
+SHOWN_CHARS = 4000  # of a prompt
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    words: str
+
+
+def check(config: Config) -> None:
+    if not (isinstance(config.env, EnvConfig) or getattr(config.env, "command", None)):
+        raise ClawError("There is nothing here that claw plays by itself. Check an environment, or set env.command.")
+    with tempfile.TemporaryDirectory() as folder, build(replace(config, run_dir=folder), announce=False) as loop:
+        source = loop.source
+        assert hasattr(source, "tasks")
+        loop.publisher.publish(0)
+        loop.publisher.serve(0)
+        started = time.monotonic()
+        evaluated = list(episodes_of(source.evaluate(0)))
+        evaluation_s = time.monotonic() - started
+        groups = source.collect(1) or []
+        signal = _signal(groups, config)
+        loop.learner.learn(groups, 1, 0)
+        step_s = time.monotonic() - started - evaluation_s
+        episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
+        repeats = (
+            [_repeats(source, list(episodes_of(groups))[: config.env.parallel])]
+            if isinstance(source, EnvSource)
+            else []
+        )
+        findings = [
+            _starts(source.tasks),
+            *repeats,
+            *_references(config),
+            _overlap(source.tasks, config),
+            _rewards(episodes),
+            _lengths(episodes, loop.learner.network.context_tokens),
+            Finding("Base model", True, f"success {share(solved, len(evaluated))} on {len(evaluated)} tasks"),
+            signal,
+            _time(step_s, evaluation_s, config),
+        ]
+        _show_prompt(episodes, loop.learner.template)
+    rows = [[finding.name, "ok" if finding.ok else "PROBLEM", finding.words] for finding in findings]
+    show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
+    if problems := [finding.name.lower() for finding in findings if not finding.ok]:
+        raise ClawError(f"Mend these before training: {', '.join(problems)}.")
+
+
+def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
+    if ids := next((turn.prompt_ids for episode in episodes for turn in episode.turns), None):
+        text = str(template.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        if (over := len(text) - SHOWN_CHARS) > 0:
+            text = f"{text[: SHOWN_CHARS // 2]}\n[{over} characters are not shown]\n{text[-SHOWN_CHARS // 2 :]}"
+        say(f"One prompt, as the model sees it ({len(ids)} tokens):", "bold")
+        say(f"{text}\n")
+
+
+def _references(config: Config) -> list[Finding]:
+    """Each task is played with its own reference as the reply. A large file is tried at even spaces."""
+    settings = config.env
+    if not isinstance(settings, EnvConfig) or (settings.url and not settings.options.get("tasks")):
+        return []
+    if not issubclass(kind := locate(settings._target_), FileEnvironment):
+        return []
+    with closing(construct(kind, settings.options, "env")) as env:
+        rows = [*getattr(env, "rows", ()), *getattr(env, "test_rows", ())]  # generated tasks have none
+        deadline, tried, failed = time.monotonic() + REFERENCES_S, 0, []
+        for row in rows[:: 1 + (len(rows) - 1) // MOST_REFERENCES or 1]:
+            if time.monotonic() > deadline:
+                break
+            env.start(row.values)
+            if (reply := env.reference_reply()) is not None:
+                tried += 1
+                if fault := _fault_of(env, reply):
+                    failed.append(f"{row.place}, whose reference {reply[:80]!r} {fault}")
+    words = f"{tried - len(failed)} of {tried} pass their own check"
+    words += f", of {len(rows)} tasks in all" * (tried < len(rows))
+    words += f". The first that fails is {failed[0]}. Mend it, or choose another check" if failed else ""
+    return [Finding("References", not failed, words)] if tried else []
+
+
+def _fault_of(env: FileEnvironment, reply: str) -> str | None:
+    try:
+        step = env.step(reply)
+    except Exception as error:  # the check may be the user's code
+        return f"raises {type(error).__name__}: {error}"
+    return None if step.success else f"gets {step.reward:g}"
+
+
+def _repeats(source: EnvSource, episodes: Sequence[Episode]) -> Finding:
+    """Starts were compared when they were played. Here the same actions are made again."""
+    played = dict(enumerate(episode for episode in episodes if episode.failure is None))
+    first, second = (_replay(source, played) for _ in range(2))  # a reward may have replaced the recorded rewards
+    shown = {slot: [turn.next_state for turn in episode.turns] for slot, episode in played.items()}
+    differing = [slot for slot in played if first[slot] != second[slot] or first[slot][0] != shown[slot]]
+    if differing:
+        remedy = "Draw only from random.Random(seed), and set all state anew in reset."
+        return Finding("Repeats", False, f"{len(differing)} of {len(played)} episodes went another way. {remedy}")
+    return Finding("Repeats", True, f"{len(played)} episodes repeat from their seeds and actions")
+
+
+def _replay(source: EnvSource, played: dict[int, Episode]) -> dict[int, tuple[list[str], list[object]]]:
+    """What each episode shows, and what it pays."""
+    source.envs.reset({slot: episode.task for slot, episode in played.items()})
+    seen: dict[int, tuple[list[str], list[object]]] = {slot: ([], []) for slot in played}
+    for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
+        turns = {slot: one.turns[number] for slot, one in played.items() if number < len(one.turns)}
+        replies = {slot: turn.info["llm_raw_response"] for slot, turn in turns.items()}
+        for slot, step in source.envs.step(replies).items():
+            if isinstance(step, Transition):
+                seen[slot][0].append(step.observation.text)
+                seen[slot][1].append(step.reward)
+    for slot, bonus in source.envs.final_rewards(played).items():
+        seen[slot][1].append(bonus)
+    return seen
+
+
+def _starts(tasks: Tasks) -> Finding:
+    failure = tasks.unstartable
+    words = f"some seeds fail. {failure.detail}" if failure else "every task that was tried"
+    return Finding("Starts", not failure, words)
+
+
+def _overlap(tasks: Tasks, config: Config) -> Finding:
+    if config.eval.split is Split.train:
+        return Finding("Held-out tasks", True, "none, as configured: evaluation is on training tasks")
+    steps = range(1, 2 + SAMPLED_TASKS // config.train.tasks_per_step)
+    trained = {task.start.text for step in steps for task in tasks.training(step)}
+    common = sum(task.start.text in trained for task in tasks.evaluation)
+    words = f"{common} of the {len(tasks.evaluation)} read like one of {len(trained)} training tasks"
+    return Finding("Held-out tasks", not common, words + ". Give tasks that read alike the same key." * bool(common))
+
+
+def _rewards(episodes: Sequence[Episode]) -> Finding:
+    harmless = {"context_overflow", *([UNSCORED] if any(e.outcome is not None for e in episodes) else [])}
+    failures = [e.failure for e in episodes if e.failure and e.failure.cause not in harmless]
+    details = {failure.cause: failure.detail for failure in failures}
+    counts = Counter(failure.cause for failure in failures)
+    if outcomes := [episode.outcome for episode in episodes if episode.outcome is not None and not failures]:
+        return Finding("Rewards", True, f"all finite, from {min(outcomes):.3g} to {max(outcomes):.3g} an episode")
+    words = [
+        f"{count} of {len(episodes)} episodes failed with {cause}. {details[cause]}" for cause, count in counts.items()
+    ]
+    return Finding("Rewards", False, " ".join(words) or "no episode was scored")
+
+
+def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    over = sum(bool(episode.failure and episode.failure.cause == "context_overflow") for episode in episodes)
+    cut = sum(turn.completion.stop_reason == "length" for turn in turns)
+    words = (
+        f"prompts of up to {max((len(turn.prompt_ids) for turn in turns), default=0)} tokens, in a context of {context}"
+    )
+    words += f". {cut} of {len(turns)} replies were cut off: raise sampling.max_tokens if they need more" * bool(cut)
+    words += f". {over} episodes did not fit: shorten them, or raise model.context_tokens" * bool(over)
+    return Finding("Lengths", not over, words)
+
+
+def _signal(groups: Sequence[Group], config: Config) -> Finding:
+    method, spread = config.method, sum(not group.flat for group in groups)
+    taught = sum(teaches(group, method) for group in groups)
+    hinted = sum(any(method.opd_weight and turn.hint for turn in turns_of([group])) for group in groups)
+    words = f"{taught} of {len(groups)} groups teach something: outcomes differ in {spread}, and {hinted} have hints"
+    remedy = ". Add easier tasks, partial rewards, choices or hints, or take a larger model"
+    return Finding("Signal", taught > 0, words + remedy * (not taught))
+
+
+def _time(step_s: float, evaluation_s: float, config: Config) -> Finding:
+    words = f"{step_s:.1f} s for a step, and {evaluation_s:.1f} s for an evaluation"
+    if steps := config.steps:
+        total_s = steps * step_s + (1 + -(-steps // config.eval.every)) * evaluation_s
+        words += f": about {duration(total_s)} for {steps} steps"
+    return Finding("Time", True, words)

@@ -1,0 +1,100 @@
+"""Runs one job of a sweep, unless it is finished already."""
+
+import math
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+from omegaconf import DictConfig
+
+from claw.commands.sweeps.slots import side_by_side, take_share
+from claw.commands.sweeps.sweep import JobError, Sweep
+from claw.config.compose import checked, to_plain
+from claw.config.schema import Config
+from claw.errors import ClawError, first_line
+from claw.results.console import say
+from claw.results.folder import RunFolder
+from claw.services.child import Child
+from claw.services.cluster import restore_home
+
+WORTH_SHOWING = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
+POLL_S = 1
+
+
+def run_job(composed: DictConfig, hydra: DictConfig) -> float:
+    """Gives the final evaluation, which is a sweeper's objective."""
+    restore_home()
+    sweep = Sweep(Path(hydra.sweep.dir))
+    if not sweep.path.is_dir():
+        raise ClawError(f"This node cannot see {sweep.path}. Put hydra.sweep.dir on a disk that all nodes share.")
+    name = sweep.name_of(hydra.overrides.task)
+    try:
+        config = checked(composed)
+        name = sweep.earlier_name(hydra.overrides.task, to_plain(config)) or name
+        folder = RunFolder(sweep.path / name)
+        sweep.note(name, "It did not finish.")
+        config.run_dir = str(folder.path)
+        config.wandb.group = config.wandb.group or sweep.path.resolve().name
+        config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
+        if _finished(folder, config):
+            say(f"{name}: finished already")
+        else:
+            _execute(name, folder, config, sweep, side_by_side(hydra.launcher))
+    except ClawError as error:
+        sweep.note(name, first_line(error))
+        say(f"{name}: FAILED. {error}", "red")
+        raise JobError(f"{name} failed.") from error
+    sweep.note(name, None)
+    return folder.summary()["evaluation"].get("final", {}).get("success", math.nan)
+
+
+def _finished(folder: RunFolder, config: Config) -> bool:
+    with folder.claim(to_plain(config)):  # refuses a different run
+        summary = folder.summary()
+        return summary.get("status") == "finished" and summary["step"] == config.steps
+
+
+def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
+    gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.on_this_machine else []
+    if gpus and config.hardware.learners != 0:  # its ranks and replicas take them all, so such jobs go one at a time
+        gpus = [",".join(gpus)]
+    with take_share(sweep.path, jobs, gpus) as share:
+        config.hardware.threads = config.hardware.threads or share.threads
+        logs = folder.path.resolve() / "logs"
+        logs.mkdir(exist_ok=True)
+        (logs / "job.yaml").write_text(yaml.safe_dump(to_plain(config), sort_keys=False), encoding="utf-8")
+        say(f"{name}: started")
+        command = [sys.executable, "-m", "claw.run", f"--config-path={logs}", "--config-name=job"]
+        child = Child(command, logs / "run.log", {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {})
+        try:
+            output = _follow(name, child)
+        except KeyboardInterrupt:
+            say(f"{name}: stopping after this step. Press Ctrl-C again to stop now.")
+            child.process.terminate()
+            child.process.wait()
+            raise
+        finally:
+            child.stop()
+    if code := child.process.returncode:
+        said = output.rpartition("Error: ")[2] if "Error: " in output and code == 1 else f"It ended with status {code}."
+        folder.mark_failed(to_plain(config), said.partition("\n")[0])
+        raise ClawError(f"{said.strip()}\nIts output is in {child.log}")
+
+
+def _follow(name: str, child: Child) -> str:
+    """Passes on the job's evaluations and warnings until it ends. Gives its last output."""
+    with child.log.open(encoding="utf-8", errors="replace") as log:
+        log.seek(child.log_start)
+        last: list[str] = []
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(POLL_S)
+            lines = log.readlines()
+            for line in filter(WORTH_SHOWING.match, lines):
+                say(f"{name}: {line.rstrip()}")
+            last = [*last, *lines][-50:]
+            if child.process.returncode is not None:
+                return "".join(last)

@@ -1,0 +1,127 @@
+"""A sweep's folder: how its jobs are named, and what became of each."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+
+from claw.config.checks import flatten
+from claw.config.gpus import visible_gpus
+from claw.errors import ClawError
+from claw.results.console import say
+from claw.results.files import remove, write_text
+from claw.results.folder import FORMAT_VERSION, RunFolder, identity
+from claw.seeds import derive_seed
+from claw.services.cluster import connected
+
+NAME_LIMIT = 120
+PLUGIN_DEFAULTS: dict[str, dict[str, Any]] = {
+    # Seeded, so that the same command meets its finished trials again.
+    "OptunaSweeper": {"direction": "maximize", "max_failure_rate": 1.0, "sampler.seed": 0},
+    "LocalLauncher": {"timeout_min": 30 * 24 * 60},  # a job's wait for its turn counts too
+}
+
+
+class JobError(ClawError):
+    """One job failed. It has been shown and recorded, and the others go on."""
+
+
+class Sweep:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._record = path / "sweep.json"
+        self._outcomes = path / ".outcomes"
+
+    def begin(self, arguments: Sequence[str]) -> None:
+        remove(self._outcomes)
+        self._outcomes.mkdir(parents=True)
+        record = {"format_version": FORMAT_VERSION, "arguments": list(arguments), "gpus": visible_gpus()}
+        write_text(self._record, json.dumps(record, indent=2))
+
+    def gpus(self) -> list[str]:
+        """Those that the user's process saw. A launcher may hide them from its jobs."""
+        return json.loads(self._record.read_text())["gpus"]
+
+    def name_of(self, overrides: Sequence[str]) -> str:
+        """What sets a job apart: the settings that were not given to the whole sweep."""
+        wanted = ",".join(one.lstrip("+") for one in self._swept(overrides)) or "job"
+        name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
+        return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
+
+    def earlier_name(self, overrides: Sequence[str], config: dict[str, Any]) -> str | None:
+        """Where a narrower or wider sweep, whose names differ, has put this same job."""
+        swept = [f"{_key(one)}." for one in self._swept(overrides)]
+
+        def marks(settings: dict[str, Any]) -> dict[str, Any]:  # a swept key counts, even one that a resume may change
+            return identity(settings) | {k: v for k, v in flatten(settings) if f"{k}.".startswith(tuple(swept))}
+
+        own = self.name_of(overrides)
+        taken = {path.name for path in self._outcomes.iterdir()}
+        names = {path.parent.name for path in self.path.glob("*/config.yaml")} - taken
+        for name in sorted(names, key=lambda name: (name != own, name)):
+            with suppress(ClawError):
+                if marks(RunFolder(self.path / name).config()) == marks(config):
+                    return name
+        return None
+
+    def changed_keys(self) -> list[str]:
+        return [_key(one) for one in json.loads(self._record.read_text())["arguments"]]
+
+    def resuming(self) -> str:
+        return f"The same command with hydra.sweep.dir={self.path} runs only what is unfinished."
+
+    def note(self, name: str, error: str | None) -> None:
+        write_text(self._outcomes / name, error or "")
+
+    def outcomes(self) -> dict[str, str]:
+        """Each job of this invocation, with its error or an empty text."""
+        return {path.name: path.read_text(encoding="utf-8") for path in sorted(self._outcomes.iterdir())}
+
+    def _swept(self, overrides: Sequence[str]) -> list[str]:
+        common = set(map(_bare, json.loads(self._record.read_text())["arguments"]))
+        return [one for one in overrides if _bare(one) not in common]
+
+
+def _key(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def _bare(override: str) -> Any:
+    """Hydra respells values on their way to a job: 1e-3 arrives as 0.001."""
+    parsed = OverridesParser.create().parse_override(override)
+    return override if parsed.is_sweep_override() else (parsed.get_key_element(), parsed.get_value_element_as_str())
+
+
+class SweepCallback(Callback):
+    """Hydra calls this once, in the process that the user started, before any job."""
+
+    opened: ClassVar[list[tuple[Sweep, str | None]]] = []  # with its experiment's name
+    needed: ClassVar[ExitStack] = ExitStack()  # until the last job has ended
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        sweep = Sweep(Path(config.hydra.sweep.dir))
+        sweep.begin(config.hydra.overrides.task)
+        self.opened.append((sweep, config.experiment.name))
+        say(f"Sweep folder: {sweep.path}")
+        if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
+            self.needed.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
+            with (
+                read_write(config.hydra),
+                open_dict(config.hydra),
+            ):  # a job may start in another folder, or on a full GPU
+                config.hydra.sweep.dir = str(sweep.path.absolute())
+                if config.hardware.device != "cpu" and config.hardware.learners == 0:
+                    config.hydra.launcher.ray.remote.setdefault("num_gpus", 1)
+        given = set(map(_key, config.hydra.overrides.hydra))
+        for part in ("sweeper", "launcher"):
+            plugin = config.hydra[part]
+            for key, value in PLUGIN_DEFAULTS.get(plugin._target_.rpartition(".")[2], {}).items():
+                if f"hydra.{part}.{key}" not in given:
+                    with read_write(plugin):
+                        OmegaConf.update(plugin, key, value)

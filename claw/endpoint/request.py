@@ -1,0 +1,118 @@
+"""A chat request as clients send it, checked and turned into plain messages."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from claw.markup import well_formed
+from claw.records import Message, Tool
+from claw.services.http.bodies import ApiError
+
+Stop = Annotated[str, Field(max_length=1000)]
+
+# Each with the value at which it changes nothing.
+NOT_OFFERED = {
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+    "min_p": 0,
+    "logit_bias": {},
+    "functions": [],
+}
+
+
+def plain_call(name: str, arguments: Any) -> dict[str, Any]:
+    """Chat templates take the arguments as an object."""
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = json.loads(well_formed(json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)))
+    return {"name": name, "arguments": arguments}
+
+
+class Function(BaseModel):
+    name: str
+    arguments: str | dict[str, Any] | None = None
+
+
+class ToolCall(BaseModel):
+    id: str | None = None
+    function: Function
+
+    def plain(self) -> dict[str, Any]:
+        return {"id": self.id, "type": "function", "function": plain_call(self.function.name, self.function.arguments)}
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Part] | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+
+    def plain(self) -> Message:
+        parts = self.content if isinstance(self.content, list) else [Part(type="text", text=self.content)]
+        if other := [part.type for part in parts if part.type not in ("text", "refusal")]:
+            problem = f"This model reads only text, and a message holds a part of type '{other[0]}'. Remove it."
+            raise ApiError(400, problem, "unsupported_content", "messages")
+        role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
+        message: Message = {"role": role, "content": "\n".join(part.text or part.refusal or "" for part in parts)}
+        if self.tool_calls:
+            message["tool_calls"] = [call.plain() for call in self.tool_calls]
+        return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
+
+
+class FunctionSpec(BaseModel):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class ToolSpec(BaseModel):
+    type: Literal["function"] = "function"
+    function: FunctionSpec
+
+
+class ChatRequest(BaseModel):
+    """Fields that change nothing here, such as `store`, are kept in `model_extra`."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    model: str = "policy"
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[ToolSpec] = []
+    tool_choice: Literal["auto", "none", "required"] | ToolSpec = "auto"
+    n: int = Field(1, ge=1, le=16)
+    stop: Stop | Annotated[list[Stop], Field(max_length=16)] = []
+    seed: int | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float = Field(1.0, ge=0, le=1)
+    top_k: int = Field(0, ge=-1, le=2**31)
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    stream: bool = False
+    stream_options: dict[str, Any] = {}
+    response_format: dict[str, Any] = {}
+
+    def plain_messages(self) -> list[Message]:
+        return [message.plain() for message in self.messages]
+
+    def plain_tools(self) -> list[Tool]:
+        return [] if self.tool_choice == "none" else [tool.model_dump(exclude_none=True) for tool in self.tools]
+
+    def not_offered(self) -> list[str]:
+        given = self.model_extra or {}
+        return [name for name, harmless in NOT_OFFERED.items() if given.get(name, harmless) != harmless]
+
+    def stops(self) -> list[str]:
+        return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]
+
+    def constraint(self) -> dict[str, Any] | None:
+        return None if self.response_format.get("type", "text") == "text" else self.response_format

@@ -1,0 +1,78 @@
+"""Parquet, and the data sets of `datasets`. Both libraries are slow to import, and most runs need neither."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from claw.envs.taskfiles.rows import Row
+from claw.envs.taskfiles.splits import Split
+from claw.envs.taskfiles.values import beyond_json
+from claw.errors import ClawError, first_line
+
+BATCH_ROWS = 1024
+HUB_PREFIX = "hf:"
+HUB_NAME = re.compile(r"(?P<owner>\w[\w-]*)/(?P<name>\w[\w.-]*)(:[^:]+)?", re.ASCII)
+FILE_SUFFIX = re.compile(r"\.\d*[A-Za-z]\w*$")
+
+
+def read_parquet(path: Path) -> Iterator[Row]:
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as file:
+            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)  # a little at a time
+            yield from _rows(parquet.iter_batches(BATCH_ROWS, use_threads=False), path)
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise ClawError(f"{path} is not a complete Parquet file: {first_line(error)}") from error
+
+
+def read_folder(path: Path, split: Split) -> Iterator[Row]:
+    if not any((path / name).is_file() for name in ("state.json", "dataset_dict.json")):
+        raise ClawError(f"{path} is a folder that save_to_disk did not write. Give one of its files.")
+    import datasets
+
+    return _data_set(lambda: datasets.load_from_disk(str(path)), str(path), split, "Save it again.")
+
+
+def is_on_hub(name: str) -> bool:
+    """A mistyped file's name has a suffix, or lies in a folder that is here, and is never sent anywhere."""
+    found = HUB_NAME.fullmatch(name)
+    is_name = found and not FILE_SUFFIX.search(found["name"]) and not Path(found["owner"]).exists()
+    return bool(is_name) or name.startswith(HUB_PREFIX)
+
+
+def read_hub(source: str, split: Split) -> Iterator[Row]:
+    import datasets
+
+    name, _, subset = source.removeprefix(HUB_PREFIX).partition(":")
+    remedy = f"There is no such file here either. If it has subsets, name one: {name}:SUBSET."
+    return _data_set(lambda: datasets.load_dataset(name, subset or None), source, split, remedy)
+
+
+def _data_set(load: Callable[[], Any], source: str, split: Split, remedy: str) -> Iterator[Row]:
+    try:
+        data = load()
+    except Exception as error:  # the hub, the file system and each format have errors of their own
+        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise ClawError(f"Cannot load the data set {source}: {cause}. {remedy}") from error
+    if isinstance(data, dict):
+        name = split.among(data, source)
+        data, source = data[name], f"{source}, {name}"
+    else:
+        split.expect_none(source)
+    return _rows(data.with_format("arrow").iter(BATCH_ROWS), source)
+
+
+def _rows(batches: Iterable[Any], source: object) -> Iterator[Row]:
+    for number, values in enumerate(chain.from_iterable(map(_records, batches)), 1):
+        yield Row(f"{source}, row {number}", values)
+
+
+def _records(batch: Any) -> list[dict[str, Any]]:
+    for number, column in enumerate(batch.columns):
+        if column.type == "float32":  # by way of text, or 0.1 would be 0.10000000149
+            batch = batch.set_column(number, batch.column_names[number], column.cast("string").cast("float64"))
+    return json.loads(json.dumps(batch.to_pylist(), default=beyond_json))

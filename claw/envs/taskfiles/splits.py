@@ -1,0 +1,34 @@
+"""Chooses among a source's splits, or a workbook's sheets."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from claw.envs.taskfiles.columns import listed, spelling
+from claw.errors import ClawError
+
+
+class Split(NamedTuple):
+    """The split that was asked for, if any, and the setting that asks."""
+
+    name: str | None = None
+    key: str = "env.split"
+
+    def among(self, names: Collection[str], source: object) -> str:
+        if not names:
+            raise ClawError(f"{source} holds no tasks.")
+        if self.name is None and len(names) == 1:
+            return next(iter(names))
+        if self.name is None:
+            raise ClawError(f"{source} has several parts: {listed(list(names))}. Choose one with {self.key}.")
+        if (name := spelling(names, self.name)) is None:
+            raise ClawError(f"{source} has no '{self.name}', only {listed(list(names))}. Set {self.key} to one.")
+        return name
+
+    def expect_none(self, source: object) -> None:
+        """As in `datasets`, a source with no splits may be called train."""
+        if self.name not in (None, "train"):
+            raise ClawError(f"{source} has no splits, so none is '{self.name}'. Set {self.key}=null.")
+
+
+def splits_of(split: str | None, test_split: str | None) -> tuple[Split, Split]:
+    return Split(split), Split(test_split, "env.test_split")

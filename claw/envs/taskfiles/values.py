@@ -1,0 +1,57 @@
+"""A row's values: as JSON, as text, and written inside text."""
+
+import ast
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any
+
+QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+# NumPy prints no commas, and Python would join its texts into one.
+NO_COMMA = re.compile(rf"({QUOTED.pattern}|\}})(\s++(?=['\"{{]))?")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, dict):
+        return all(one is None or one == "" for one in value.values())
+    if isinstance(value, list):
+        return not value or any(one is None or one == "" for one in value)
+    return value is None or value != value
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).replace("\N{NO-BREAK SPACE}", " ").strip()
+    is_integer = isinstance(value, float) and value.is_integer()  # a column with a gap turns 4 into 4.0
+    return json.dumps(int(value) if is_integer else value, ensure_ascii=False)
+
+
+def folded(text: str) -> str:
+    """The same for a question in other case or spacing."""
+    return " ".join(text.casefold().split())
+
+
+def beyond_json(value: Any) -> str:
+    """Text for what Arrow or a workbook holds, and JSON cannot."""
+    if isinstance(value, datetime) and value.time() == time():  # pandas and Excel store a day as its midnight
+        return value.date().isoformat()
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def nested(text: str) -> Any:
+    """The list or object that JSON, Python or NumPy wrote as this text, or else the text."""
+    if text.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = ast.literal_eval(NO_COMMA.sub(lambda found: found[1] + "," * bool(found[2]), text))
+            return json.loads(json.dumps(value))
+    return text

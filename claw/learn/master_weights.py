@@ -1,0 +1,66 @@
+"""The weights that the optimiser changes. They are in fp32, since a small update would round away in bf16."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def gather(tensor: Tensor) -> Tensor:
+    """Of a sharded tensor, every rank must ask at once."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def shard_like(parameter: Any, tensor: Tensor) -> Tensor:
+    """What this rank keeps of a tensor with that parameter's shape."""
+    if not hasattr(parameter, "device_mesh"):
+        return tensor
+    from torch.distributed.tensor import distribute_tensor  # it takes a second to import
+
+    mesh = parameter.device_mesh
+    return distribute_tensor(tensor.to(mesh.device_type), mesh, parameter.placements, src_data_rank=None)
+
+
+class MasterWeights:
+    """Where the model's own weights are in fp32, as an adapter's always are, these are the very same."""
+
+    def __init__(self, own: list[nn.Parameter]) -> None:
+        self._own, self._sums = own, dict[Tensor, Tensor]()
+        self._rounded = [index for index, parameter in enumerate(own) if parameter.dtype != torch.float32]
+        for index in self._rounded:
+            own[index].register_post_accumulate_grad_hook(self._add_up)
+        self.parameters = self._make()
+
+    def collect_gradients(self) -> None:
+        for index in self._rounded:
+            self.parameters[index].grad = self._sums.pop(self._own[index], None)
+
+    def drop_gradients(self) -> None:
+        self._sums.clear()
+        for parameter in self._own:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def copy_to_model(self) -> None:
+        for index in self._rounded:
+            self._own[index].copy_(self.parameters[index])
+
+    def state_dict(self) -> dict[int, Tensor]:
+        """Only those that the model has in a rounded form."""
+        return {index: gather(self.parameters[index].detach()).cpu() for index in self._rounded}
+
+    @torch.no_grad()
+    def load_state_dict(self, stored: dict[int, Tensor]) -> None:
+        for index, parameter in enumerate(self.parameters):
+            parameter.copy_(shard_like(parameter, stored.get(index, self._own[index].detach()).float()))
+        self.copy_to_model()
+
+    def _make(self) -> list[nn.Parameter]:
+        return [own if own.dtype == torch.float32 else nn.Parameter(own.detach().float()) for own in self._own]
+
+    def _add_up(self, parameter: Tensor) -> None:
+        """Micro-batches are summed in fp32 too."""
+        gradient = parameter.grad
+        assert gradient is not None
+        total = self._sums.get(parameter)
+        self._sums[parameter], parameter.grad = gradient.float() if total is None else total.add_(gradient), None

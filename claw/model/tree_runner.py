@@ -1,0 +1,113 @@
+"""Runs a model over a token tree, a chunk at a time, with exact gradients.
+
+The tree is numbered depth first, so all that a chunk needs from earlier chunks lies on one path: the
+ancestors of its first node. Their keys and values come from a pass without gradients. Chunks run last
+to first, and each hands the gradient of that path to the chunk before it. Only one chunk's activations
+are ever held, however long a prompt or large a step is.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from claw.model.attention import TreeAttention
+from claw.model.head import Head
+from claw.model.prefix_cache import PrefixCache
+from claw.model.runner import Span, Visitor
+from claw.model.tree import ROOT, TokenTree
+
+
+class TreeRunner:
+    def __init__(self, model: Any, head: Head, chunk_tokens: int) -> None:
+        self._decoder = model.base_model
+        self.logits = head
+        self._device = model.device
+        self.chunk_tokens = chunk_tokens
+
+    def new_cache(self) -> PrefixCache:
+        return PrefixCache(self._forward, self.chunk_tokens)
+
+    def run(self, spans: Sequence[Span], visit: Visitor) -> int:
+        tree, targets = build_tree(spans)
+        paths = self.new_cache()
+        later: Chunk | None = None
+        for nodes in reversed(cut_chunks(tree.depths, self.chunk_tokens)):
+            wanted = targets[bisect_left(targets, (nodes.start, 0)) : bisect_left(targets, (nodes.stop, 0))]
+            if not wanted and not torch.is_grad_enabled():
+                continue
+            if len(paths) > max(tree.depths) + 4 * self.chunk_tokens:
+                paths = self.new_cache()  # it is full of branches that are done with
+            chunk = Chunk(tree, nodes, paths, self._device)
+            states = self._forward(tree, nodes, chunk.attention())[[node - nodes.start for node, _ in wanted]]
+            gradient = visit([index for _, index in wanted], states.detach()) if wanted else None
+            if torch.is_grad_enabled():
+                chunk.backward(states, gradient, later)
+            later = chunk
+        return len(tree)
+
+    def _forward(self, tree: TokenTree, nodes: range, attention: TreeAttention) -> Tensor:
+        ids = torch.tensor([tree.tokens[nodes.start : nodes.stop]], device=self._device)
+        positions = torch.tensor([tree.depths[nodes.start : nodes.stop]], device=self._device)
+        return self._decoder(input_ids=ids, position_ids=positions, use_cache=False, tree=attention)[0][0]
+
+
+class Chunk:
+    """Consecutive nodes and the path above them, as a small tree of their own: first the path, then the nodes."""
+
+    def __init__(self, tree: TokenTree, nodes: range, paths: PrefixCache, device: torch.device) -> None:
+        self.path = tree.ancestors(nodes.start)
+        self._tree, self._paths = tree, paths
+        self._places = {node: place for place, node in enumerate([*self.path, *nodes])}
+        cached = paths.tree.add([tree.tokens[node] for node in self.path])
+        if cached:
+            paths.states(cached[-1:])
+        self._cached = torch.tensor(cached, dtype=torch.long, device=device)
+        self._borrowed: list[Tensor] = []  # the path's keys and values, layer by layer
+        self._joined: list[Tensor] = []  # the same, followed by this chunk's own
+
+    def attention(self) -> TreeAttention:
+        parents = [self._places.get(self._tree.parents[node], ROOT) for node in self._places]
+        depths = [self._tree.depths[node] for node in self._places]
+        return TreeAttention(parents, depths, range(len(self.path), len(parents)), self._remember)
+
+    def _remember(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if self.path:
+            above = [tensor.requires_grad_() for tensor in self._paths.keys_and_values(layer, self._cached)]
+            key, value = torch.cat([above[0], key], 2), torch.cat([above[1], value], 2)
+            self._borrowed += above
+        self._joined += key, value
+        return key, value
+
+    def backward(self, states: Tensor, gradient: Tensor | None, later: "Chunk | None") -> None:
+        """Backpropagates the loss here, and what the next chunk owes to the nodes on its path."""
+        debts = [] if gradient is None else [(states, gradient)]
+        if later is not None and later.path:
+            places = torch.tensor([self._places[node] for node in later.path], device=self._cached.device)
+            for joined, owed in zip(self._joined, later.owed, strict=True):
+                if joined.requires_grad and owed is not None:
+                    debts.append((joined.index_select(2, places), owed))
+        torch.autograd.backward([output for output, _ in debts], [owed for _, owed in debts])
+        self.owed: list[Tensor | None] = [tensor.grad for tensor in self._borrowed]
+        self._borrowed, self._joined = [], []
+
+
+def build_tree(spans: Sequence[Span]) -> tuple[TokenTree, list[tuple[int, int]]]:
+    """The spans' depth-first tree, and its sorted (node, wanted position) pairs. Two replies can share a node."""
+    tree, targets = TokenTree(), []
+    offsets = accumulate((span.wanted for span in spans), initial=0)
+    for span, offset in sorted(zip(spans, offsets, strict=False)):
+        targets += [(node, offset + index) for index, node in enumerate(tree.add(span.ids)[-span.wanted :])]
+    return tree, sorted(targets)
+
+
+def cut_chunks(depths: Sequence[int], at_most: int) -> list[range]:
+    """The path above a chunk is computed twice, so a chunk ends where a shallow branch begins, if one is near."""
+    cuts = [0]
+    while (limit := cuts[-1] + at_most) < len(depths):
+        branches = (node for node in range(limit, limit - at_most // 2, -1) if depths[node] <= depths[node - 1])
+        cuts.append(min(branches, key=depths.__getitem__, default=limit))
+    return [range(start, stop) for start, stop in pairwise([*cuts, len(depths)]) if stop]

@@ -1,0 +1,76 @@
+"""Says in plain words when a run goes on without learning."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from claw.records import Episode
+
+log = logging.getLogger(__name__)
+
+WINDOW = 5  # steps
+LEAST_LOST = 20  # episodes. Fewer in a row may be bad luck
+WORRYING_GAP = {"float32": 1e-3, "bfloat16": 0.1}
+
+
+def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, Any]) -> dict[str, str]:
+    """What is wrong with the few steps up to `history[index]`, by name. `history[0]` is step 0."""
+    recent, findings = history[max(1, index + 1 - WINDOW) : index + 1], {}
+
+    def mean(key: str, rows: Sequence[dict[str, Any]] = recent) -> float:
+        return fmean([row[key] for row in rows if key in row] or [0.0])
+
+    for key, count in history[index].items():
+        if "/failed/" in key:
+            kind, _, cause = key.split("/")
+            findings[key] = f"{count} of {history[index][f'{kind}/episodes']} {kind} episodes failed with {cause}."
+    if not any("rollout/success" in row for row in recent):
+        return findings
+    struggling = mean("rollout/success") < 0.9
+    if struggling and not any(mean(f"signal/{case}") for case in ("both", "hint_only", "rl_only")):
+        findings["no_signal"] = (
+            "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
+            "or turns need verdicts or hints that the method uses."
+        )
+    if mean("train/logprob_gap") > WORRYING_GAP[config["hardware"]["dtype"]]:
+        findings["gap"] = (
+            f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
+            "Check that the engine has the same model and dtype."
+        )
+    if mean("rollout/truncated_share") > 0.5 and not config["sampling"]["ignore_eos"]:
+        findings["truncation"] = (
+            f"{mean('rollout/truncated_share'):.0%} of replies are cut off. "
+            "Raise sampling.max_tokens, or the client's own limit if it sets one."
+        )
+    if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", history[1:2]):
+        findings["collapse"] = (
+            "Entropy has collapsed before the task is solved, so the policy no longer explores. "
+            "Lower train.lr, or raise method.entropy_weight."
+        )
+    return findings
+
+
+def unscored(history: Sequence[dict[str, Any]]) -> bool:
+    """Whether all of the last few steps' episodes were lost to failures."""
+
+    def lost(row: dict[str, Any]) -> bool:
+        unjudged = 2 * row.get("turns/skipped/judge_failed", 0) > row["turns/received"] and not row["turns/trained"]
+        return "rollout/outcome" not in row or unjudged
+
+    recent = [row for row in history[-WINDOW:] if "rollout/episodes" in row]
+    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= LEAST_LOST
+    return enough and all(map(lost, recent))
+
+
+class FailureWarnings:
+    """Warns of each cause once, for episodes that may never reach a step."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def __call__(self, episodes: Iterable[Episode]) -> None:
+        for failure in (episode.failure for episode in episodes):
+            if failure and failure.cause not in self._seen:
+                self._seen.add(failure.cause)
+                log.warning("An episode failed with %s, and is not trained on. %s", failure.cause, failure.detail)

@@ -1,0 +1,45 @@
+"""An experiment's recorded results: keeping them, and holding a rerun against them."""
+
+import csv
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from claw.config.compose import EXPERIMENTS
+from claw.results.report import tables
+from claw.results.report.runs import Arm
+from claw.results.report.write import write_report
+
+EXTRAS = "search.csv", "reward-model/fit.json"  # of the commands that follow a run
+
+
+def record(name: str, runs: Path) -> None:
+    """Keeps a sweep's small results in the experiment's folder."""
+    first = write_report([runs])[0].runs[0]
+    for source, target in (("report.csv", "results.csv"), ("curves.csv", "curves.csv"), ("report.png", "figure.png")):
+        shutil.copyfile(runs / source, EXPERIMENTS / name / target)
+    for extra in (path for path in map(first.folder.path.joinpath, EXTRAS) if path.exists()):
+        shutil.copyfile(extra, EXPERIMENTS / name / extra.name)
+    machine = {key: first.summary[key] for key in ("format_version", "hardware", "versions")}
+    (EXPERIMENTS / name / "machine.json").write_text(json.dumps(machine, indent=2) + "\n")
+
+
+def against_record(name: str, arms: Sequence[Arm]) -> tables.Table:
+    """The spread is the range of the recorded seeds' final scores, and one task more on each side."""
+    results = EXPERIMENTS / name / "results.csv"
+    recorded = list(csv.DictReader(results.read_text(encoding="utf-8").splitlines())) if results.exists() else []
+    rows = []
+    for arm in (arm for arm in arms if arm.counted):
+        now, steps = fmean(arm.scores("final")), str(arm.counted[0].summary["step"])
+        same = [row for row in recorded if (row["arm"], row["steps"], row["status"]) == (arm.label, steps, "finished")]
+        if not same:
+            rows.append([arm.label, f"{now:.2f}", "none", f"nothing is recorded for {steps} steps"])
+            continue
+        finals, slack = [float(row["final"]) for row in same], 1.001 / int(same[0]["tasks"])
+        reading = "BELOW" if now < min(finals) - slack else "ABOVE" if now > max(finals) + slack else "within"
+        rows.append(
+            [arm.label, f"{now:.2f}", f"{min(finals):.2f} to {max(finals):.2f}", f"{reading} the recorded spread"]
+        )
+    return tables.Table(f"Against the record of {name}", ["arm", "now", "recorded", "reading"], rows)

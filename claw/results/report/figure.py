@@ -1,0 +1,61 @@
+"""Success by steps and by wall time: each seed, their mean and its interval."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from claw.results.console import SPLIT_NAMES
+from claw.results.report import statistics
+from claw.results.report.runs import Arm, Run
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's
+DASHES = ("-", "--", ":", "-.")
+LEGEND_LETTERS = 130  # across the figure
+AXES = (("step", 1, "Step"), ("time/total", 60, "Wall time (minutes)"))
+
+
+def draw(arms: Sequence[Arm]) -> Figure:
+    columns = max(1, min(3, LEGEND_LETTERS // (max(len(arm.label) for arm in arms) + 18)))
+    figure = Figure(figsize=(9, 3.5 + 0.2 * (len(arms) // columns)), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    styles = cycle([(colour, dashes) for dashes in DASHES for colour in COLOURS])
+    for arm, style in zip(arms, styles, strict=False):
+        for panel, (key, unit, _) in zip(panels, AXES, strict=True):
+            _draw_arm(panel, arm, key, unit, *style)
+    for panel, (_, _, label) in zip(panels, AXES, strict=True):
+        panel.set(xlabel=label, ylim=(-0.02, 1.02), xlim=(0, None))
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(axis="y", alpha=0.25)
+    panels[0].xaxis.get_major_locator().set_params(integer=True)
+    splits = sorted({SPLIT_NAMES[run.config["eval"]["split"]] for arm in arms for run in arm.runs})
+    evaluated = any(run.evaluations for arm in arms for run in arm.runs)
+    panels[0].set_ylabel(f"Success on {' or '.join(splits)} tasks" if evaluated else "Trained turns judged good")
+    if any(len(arm.counted) > 1 for arm in arms):
+        caption = "Thin: each seed. Thick: their mean. Band: 95% bootstrap interval of the mean."
+        figure.suptitle(caption, fontsize=9, color="#555")
+    if (legend := panels[0].get_legend_handles_labels())[0]:
+        figure.legend(*legend, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, colour: str, dashes: str) -> None:
+    def curve(run: Run) -> np.ndarray:
+        return np.array([(row[key] / unit, success) for row, success in run.progress]).T
+
+    evaluated = [run for run in arm.runs if run.progress]
+    for run in evaluated:
+        panel.plot(*curve(run), color=colour, linewidth=0.7, alpha=0.45)
+    if not (curves := [curve(run) for run in arm.counted or evaluated[:1]]):
+        return
+    # Seeds reach a step at different times, so they are averaged only where all of them have been measured.
+    start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    grid = np.unique(np.clip(np.concatenate([x for x, _ in curves]), start, end))
+    means = [statistics.mean(values) for values in np.array([np.interp(grid, x, y) for x, y in curves]).T]
+    seeds = f"{len(curves)} seed{'s' * (len(curves) > 1)}" if arm.counted else arm.runs[0].status
+    label = f"{arm.label} ({seeds})".replace("$", r"\$")
+    marker = "o" if len(grid) == 1 else None
+    panel.plot(grid, [m.value for m in means], color=colour, linestyle=dashes, linewidth=2, marker=marker, label=label)
+    panel.fill_between(grid, [m.low for m in means], [m.high for m in means], color=colour, alpha=0.15, linewidth=0)

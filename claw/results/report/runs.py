@@ -1,0 +1,110 @@
+"""Finds runs, and sorts them into arms: runs that differ in nothing but their seed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from claw.errors import ClawError
+from claw.results.folder import NAMING_KEYS, RunFolder, identity, without
+
+# Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
+GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+    config: dict[str, Any]
+    summary: dict[str, Any]
+    metrics: list[dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.resolve().name
+
+    @property
+    def status(self) -> str:
+        return self.summary.get("status", "unknown")
+
+    @property
+    def evaluations(self) -> list[dict[str, Any]]:
+        return [row for row in self.metrics if "eval/success" in row]
+
+    @property
+    def progress(self) -> list[tuple[dict[str, Any], float]]:
+        """Rows with their success. A chat has no evaluation, so there it is the share of replies that pleased."""
+        key = "eval/success" if self.evaluations else "rollout/success"
+        return [(row, row[key]) for row in self.metrics if key in row]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        values = [row["eval/success"] for row in self.evaluations]
+        return {"first": values[0], "final": values[-1], "best": max(values)} if values else {}
+
+
+@dataclass
+class Arm:
+    label: str
+    settings: dict[str, Any]  # those in which the arms differ
+    runs: list[Run]
+
+    @property
+    def counted(self) -> list[Run]:
+        """An unfinished run's last score is not a final score. Nor is a repeated seed a new one."""
+        return list({run.config["seed"]: run for run in self.runs if run.status == "finished" and run.scores}.values())
+
+    def scores(self, which: str) -> list[float]:
+        return [run.scores[which] for run in self.counted]
+
+
+def find_runs(folders: Sequence[Path]) -> list[Run]:
+    found: dict[Path, RunFolder] = {}
+    for folder in folders:
+        summaries = sorted(folder.glob("**/summary.json"))
+        runs = [RunFolder(path.parent) for path in summaries if path.with_name("config.yaml").exists()]
+        if not runs:
+            raise ClawError(f"There is no run in {folder}. Give the folder of a run or of a sweep.")
+        found |= {run.path.resolve(): run for run in runs}
+    return [Run(run, run.config(), run.summary(), run.metrics()) for run in found.values()]
+
+
+def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
+    settings = [identity(run.config) | {"steps": run.config["steps"]} for run in runs]
+    wider = [without(run.config, NAMING_KEYS) for run in runs]
+    twins = defaultdict(list)  # which differ only in speed or the like, so that is what is being compared
+    for one, wide in zip(settings, wider, strict=True):
+        twins[repr(one)].append(wide)
+    compared = [key for some in twins.values() for key in _differing(some)]
+    settings = [
+        one | {key: wide.get(key) for key in compared} | {"seed": None}
+        for one, wide in zip(settings, wider, strict=True)
+    ]
+    differing = _differing(settings)
+    arms: dict[str, Arm] = {}
+    for run, one in zip(runs, settings, strict=True):
+        own = {key: one.get(key) for key in differing}
+        arms.setdefault(repr(own), Arm("", own, [])).runs.append(run)
+    naming = _naming_keys(list(arms.values()), differing)
+    for arm in arms.values():
+        words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in naming]
+        arm.label = " ".join(words) or f"method={arm.runs[0].config['method']['name']}"
+    return list(arms.values())
+
+
+def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for one in settings for key in one)
+    return [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]
+
+
+def _naming_keys(arms: list[Arm], differing: list[str]) -> list[str]:
+    """As few keys as tell the arms apart, the groups' names first."""
+    naming: list[str] = []
+    for key in sorted(differing, key=lambda key: key not in GROUP_NAMES):
+        values = defaultdict(set)
+        for arm in arms:
+            values[repr([arm.settings[name] for name in naming])].add(repr(arm.settings[key]))
+        if any(len(some) > 1 for some in values.values()):
+            naming.append(key)
+    return naming

@@ -1,0 +1,111 @@
+"""The report's tables, once for the page, the console, the CSV file and W&B."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from claw.results.health import diagnose
+from claw.results.report import statistics
+from claw.results.report.runs import Arm
+
+SCORES = ("first", "final", "best")
+
+
+@dataclass
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Any]]
+    note: str = ""
+
+
+def scores(arms: Sequence[Arm]) -> Table:
+    def cell(values: list[float]) -> str:
+        return str(statistics.mean(values)) if len(values) > 1 else f"{fmean(values):.2f}" if values else "none"
+
+    rows = [[arm.label, len(arm.counted), *(cell(arm.scores(which)) for which in SCORES)] for arm in arms]
+    note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on these tasks, so it flatters."
+    return Table("Success", ["arm", "seeds", *SCORES], rows, note)
+
+
+def differences(arms: Sequence[Arm]) -> Table:
+    ranked = sorted((arm for arm in arms if arm.counted), key=lambda arm: -fmean(arm.scores("final")))
+    rows = []
+    pairs = list(combinations(ranked, 2))
+    for ahead, behind in pairs if len(ranked) <= 4 else pairs[: len(ranked) - 1]:  # of many, the leader against each
+        gap = statistics.difference(ahead.scores("final"), behind.scores("final"))
+        seeds = min(len(ahead.counted), len(behind.counted))
+        reading = "ahead" if gap.low > 0 else "no clear difference"
+        if seeds < statistics.ENOUGH_SEEDS:
+            reading = f"too few seeds to tell ({seeds}; {statistics.ENOUGH_SEEDS} or more are needed)"
+        rows.append([ahead.label, behind.label, str(gap) if seeds > 1 else f"{gap.value:.2f}", reading])
+    note = "In final success, with 95% bootstrap intervals over seeds. With few seeds such intervals are too narrow."
+    return Table("Differences", ["arm", "against", "difference", "reading"], rows, note)
+
+
+def settings(arms: Sequence[Arm]) -> Table:
+    rows = [[key, *(arm.settings[key] for arm in arms)] for key in arms[0].settings]
+    return Table("Settings that differ", ["key", *(arm.label for arm in arms)], rows)
+
+
+def unfinished(arms: Sequence[Arm], failed_jobs: Mapping[str, str] | None = None) -> Table:
+    """A job whose config was refused has no folder, so a sweep names its failed jobs itself."""
+    runs = [run for arm in arms for run in arm.runs if run.status != "finished"]
+    rows = [[run.name, run.status, run.summary.get("step"), run.summary.get("error") or ""] for run in runs]
+    listed = {run.name for run in runs}
+    rows += [[name, "refused", None, error] for name, error in (failed_jobs or {}).items() if name not in listed]
+    note = "These are left out of the scores."
+    return Table("Failed and unfinished runs", ["run", "status", "step", "error"], rows, note)
+
+
+def health(arms: Sequence[Arm]) -> Table:
+    rows: list[list[Any]] = []
+    for run in (run for arm in arms for run in arm.runs):
+        findings: dict[str, list[Any]] = {}
+        for index, row in enumerate(run.metrics):
+            for name, finding in diagnose(run.metrics, index, run.config).items():
+                findings.setdefault(name, [run.name, row["step"], 0, finding])[2] += 1
+        rows += findings.values()
+    return Table("Health", ["run", "first at step", "steps", "finding"], rows)
+
+
+def per_run(arms: Sequence[Arm]) -> Table:
+    rows = [
+        [
+            *(arm.label, run.config["seed"], run.status, run.summary.get("step")),
+            *(round(run.scores[which], 4) if run.scores else None for which in SCORES),
+            *(run.evaluations[-1]["eval/episodes"] if run.scores else None, run.summary.get("wall_time_s"), run.name),
+        ]
+        for arm in arms
+        for run in arm.runs
+    ]
+    return Table("Runs", ["arm", "seed", "status", "steps", *SCORES, "tasks", "wall_time_s", "run"], rows)
+
+
+def curves(arms: Sequence[Arm]) -> Table:
+    points = [(arm, run, row) for arm in arms for run in arm.runs for row in run.evaluations]
+    measures = list(dict.fromkeys(key for _, _, row in points for key in row if "measure/" in key))
+    rows = [
+        [
+            *(arm.label, run.config["seed"], row["step"], round(row["time/total"], 1)),
+            *(round(row[key], 4) if key in row else None for key in ("eval/success", *measures)),
+        ]
+        for arm, run, row in points
+    ]
+    names = [key.replace("measure/", "") for key in measures]
+    return Table("Curves", ["arm", "seed", "step", "wall_time_s", "success", *names], rows)
+
+
+def write_csv(table: Table, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([map(_inert, row) for row in [table.columns, *table.rows]])
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
+    return f"'{cell}" if risky else cell

@@ -1,0 +1,184 @@
+"""Gives the loop one call to log a step and one to save it."""
+
+import logging
+import platform
+import shutil
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Protocol
+
+from claw.errors import ClawError, first_line
+from claw.model.template import Template
+from claw.records import Group, Metrics, episodes_of
+from claw.results import measures
+from claw.results.checkpoints import best_step, scores_of
+from claw.results.console import Display, duration, say
+from claw.results.files import append_rows, cut_rows, replacing
+from claw.results.folder import RunFolder
+from claw.results.health import WINDOW, diagnose, unscored
+from claw.results.wandb_logger import WandbLogger
+
+log = logging.getLogger(__name__)
+
+FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
+LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
+
+
+class Saved(Protocol):
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> None: ...
+
+
+class Tracker:
+    def __init__(
+        self, folder: RunFolder, config: dict[str, Any], template: Template, facts: dict[str, Any], started: float
+    ) -> None:
+        """`facts` go into the summary."""
+        self.folder, self._config, self._template, self._facts = folder, config, template, facts
+        self._started = started
+        self._timings: Metrics = {}
+        self._warned: set[str] = set()
+        self.history: list[dict[str, Any]] = []
+
+    def resume(self, learner: Saved) -> int | None:
+        """Goes back to the newest whole checkpoint, and gives its step."""
+        step = self.folder.checkpoints.latest()
+        if step is None and len(self.folder.metrics()) > 1:
+            raise ClawError(f"{self.folder.path} has no intact checkpoint to resume from. Choose another run_dir.")
+        if step is not None:
+            learner.load(self.folder.checkpoints.path(step))
+            self._copy_weights(step)
+            log.info("Resuming from step %d.", step)
+        for file in (self.folder.metrics_file, self.folder.episodes_file):
+            cut_rows(file, -1 if step is None else step)
+        self.history = self.folder.metrics()
+        self._started -= self.history[-1]["time/total"] if self.history else 0
+        return step
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._summarise("running")  # first, since the summary is what marks a folder as claw's
+        self.folder.write_config(self._config)
+        self._wandb = WandbLogger(self.folder.path, self._config["wandb"], self._config, _arm(self._config))
+        self._display = Display(self._config["steps"], self._config["eval"]["split"])
+        status, error = "failed", None
+        try:
+            yield
+            status = "finished" if self.history[-1]["step"] == self._config["steps"] else "interrupted"
+        except KeyboardInterrupt:
+            status = "interrupted"
+            raise
+        except Exception as raised:
+            error = first_line(raised)
+            raise
+        finally:
+            self._display.close()
+            self._wandb.close(self._summarise(status, error))
+        self._conclude(status)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._timings[f"time/{phase}"] = time.perf_counter() - started
+
+    def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
+        row: dict[str, Any] = {"step": step} | learned
+        episodes = []
+        for kind, some, measure in (
+            ("train", groups, measures.rollout_metrics),
+            ("eval", evaluated, measures.evaluation_metrics),
+        ):
+            row |= measure(some) if some else {}
+            episodes += measures.episode_rows(some, step, kind, self._template)
+        if groups:  # unless a source says otherwise, nothing is sampled while the learner works
+            row |= measures.lag_metrics(groups, step - 1) | {"time/learner_idle": self._timings["time/sample"]}
+            row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
+        row |= self._timings | {"time/total": time.monotonic() - self._started}
+        self._timings = {}
+        append_rows(self.folder.episodes_file, episodes)
+        append_rows(self.folder.metrics_file, [row])
+        self.history.append(row)
+        if (old := len(self.history) - FULL_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
+            self.history[old] = {k: v for k, v in self.history[old].items() if k in ("step", "eval/success")}
+        self._wandb.log(row, episodes)
+        self._display.update(self.history)
+        self._warn([*groups, *evaluated])
+
+    def fatal_error(self, groups: Sequence[Group]) -> ClawError | None:
+        """Why the run should not go on after this step."""
+        if not unscored(self.history):
+            return None
+        why = next((episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails.")
+        remedy = "Mend that, and give the same command. If a setting must change, give another run_dir."
+        return ClawError(f"Nothing could be scored in {WINDOW} steps. {why}\n{remedy}")
+
+    def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
+        checkpoints = self.folder.checkpoints
+        checkpoints.save(step, learner.save)
+        self._copy_weights(step)
+        checkpoints.prune(step, self._config["checkpoint"]["keep"], scores_of(self.history), wanted)
+        self._summarise("running")
+
+    def is_best(self, step: int) -> bool:
+        return step == best_step(scores_of(self.history))
+
+    def _copy_weights(self, step: int) -> None:
+        weights = self.folder.checkpoints.weights(step)
+        with replacing(self.folder.path / weights.name) as draft:
+            shutil.copytree(weights, draft)
+
+    def _warn(self, groups: Sequence[Group]) -> None:
+        details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}
+        for name, finding in diagnose(self.history, len(self.history) - 1, self._config).items():
+            if name not in self._warned:
+                self._warned.add(name)
+                log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
+
+    def _summarise(self, status: str, error: str | None = None) -> dict[str, Any]:
+        scores = scores_of(self.history)
+        marks = {"first": min(scores), "final": max(scores), "best": best_step(scores) or 0} if scores else {}
+        summary = {
+            "status": status,
+            "error": error,
+            "step": self.history[-1]["step"] if self.history else None,
+            "evaluation": {name: {"step": step, "success": scores[step]} for name, step in marks.items()},
+            "wall_time_s": round(time.monotonic() - self._started, 1),
+            **self._facts,
+            "versions": versions(),
+        }
+        self.folder.write_summary(summary)
+        return summary
+
+    def _conclude(self, status: str) -> None:
+        scores, path = scores_of(self.history), self.folder.path
+        if status == "interrupted":
+            say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
+        if status == "interrupted" or not scores:
+            return
+        first, last = min(scores), max(scores)
+        if first != last:
+            evaluated = [
+                row for row in self.folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)
+            ]
+            self._display.compare(*([row for row in evaluated if row["step"] == step] for step in (first, last)))
+        took = duration(time.monotonic() - self._started)
+        say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")
+
+
+def _arm(config: dict[str, Any]) -> str:
+    """A sweep job's name without its seed. W&B groups by it, and so shows the mean over seeds."""
+    parts = (config["wandb"]["name"] or "").split(",")
+    return ",".join(part for part in parts if not part.startswith("seed="))[:64] or config["method"]["name"]
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,50 @@
+"""`claw chat`: the page's buttons, from a shell."""
+
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from claw.config.commands import RemoteConfig
+from claw.errors import ClawError, first_line
+from claw.services.http.access import credentials
+
+
+def command(action: str, config: RemoteConfig) -> str:
+    """Gives what to show."""
+    match action:
+        case "status":
+            return _describe(_call(config, "GET", "/status"))
+        case "pause" | "resume":
+            paused = _call(config, "POST", f"/{action}")["paused"]
+            return "Training is paused. Chat goes on." if paused else "Training is on."
+        case "rollback":
+            return f"Version {_call(config, 'POST', '/rollback', version=config.version)['policy_version']} is served."
+        case "delete" if config.session_id:
+            count = _call(config, "DELETE", f"/sessions/{quote(config.session_id, safe='')}")["deleted_turns"]
+            return f"Deleted {count} turns. What was learned from them stays, unless you roll back."
+    raise ClawError("Give one of: status, pause, resume, rollback [version=N], delete session_id=ID.")
+
+
+def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
+    try:
+        with httpx.Client(headers=credentials(), timeout=httpx.Timeout(None, connect=10), trust_env=False) as client:
+            response = client.request(method, config.url.rstrip("/").removesuffix("/v1") + route, json=body or None)
+        if response.is_error:
+            raise ClawError(response.json()["error"]["message"])
+        return response.json()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+        raise ClawError(f"No chat answers at {config.url} ({first_line(error)}). Start it, or give url=URL.") from error
+
+
+def _describe(status: dict[str, Any]) -> str:
+    turns, batch = status["turns"], status["batch"]
+    counts = [f"{turns[state]} {state}" for state in ("received", "waiting", "judged", "trained")]
+    counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
+    kept = ", ".join(str(update["step"]) for update in status["updates"] if update["kept"])
+    paused = " Training is paused." if status["paused"] else ""
+    return (
+        f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}.\n"
+        f"Turns: {', '.join(counts)}.\n"
+        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
+    )

@@ -1,0 +1,90 @@
+"""The routes beside OpenAI's: the page, what it shows, and its buttons."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from flask import Flask, Response, request, send_from_directory
+from pydantic import BaseModel, Field
+from werkzeug.routing import PathConverter
+
+from claw.services.http.bodies import ApiError, read_body
+from claw.sources.chat.store import Store
+
+# The page shows strangers' text and has buttons, so it runs only its own script and cannot be framed.
+PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+REQUESTS_SHOWN = 100
+
+
+class Feedback(BaseModel):
+    verdict: Literal[-1, 0, 1]
+    hint: str | None = None
+    completion_id: str | None = None
+    session_id: str | None = None
+    turn: int | None = Field(None, ge=1, lt=2**63)  # left out: the session's newest
+    choice: int = Field(0, ge=0)
+
+
+class Rollback(BaseModel):
+    version: int | None = None
+
+
+class AnyText(PathConverter):
+    regex = "(?s:.+)"  # a session may be named after a folder, which starts with a slash
+    part_isolating = False
+
+
+def add_routes(
+    app: Flask, store: Store, status: Callable[[], dict[str, Any]], between_steps: Callable[[str, Any], Any]
+) -> None:
+    app.get("/status", endpoint="status")(status)
+    app.get("/requests", endpoint="requests")(lambda: {"requests": store.requests(REQUESTS_SHOWN)})
+
+    @app.get("/")
+    @app.get("/assets/<name>")
+    def page(name: str = "page.html") -> Response:
+        response = send_from_directory("assets", name)
+        response.headers["Content-Security-Policy"] = PAGE_POLICY
+        return response
+
+    @app.get("/turns")
+    def turns() -> dict[str, Any]:
+        return {"turns": store.shown(min(max(request.args.get("newest", -1, type=int), -1), 2**31))}
+
+    @app.post("/feedback")
+    def feedback() -> dict[str, Any]:
+        given = read_body(Feedback)
+        with store.transaction():
+            row = _turn_meant(given, store)
+            if not store.set_user_verdict(row["id"], given.verdict, given.hint or None):
+                fate = f"was skipped ({row['reason']})" if row["state"] == "skipped" else "has been trained on"
+                raise ApiError(409, f"That turn {fate}, so feedback can no longer change it.")
+        return {"ok": True}
+
+    @app.post("/<any(pause, resume):action>")
+    def pause(action: str) -> dict[str, Any]:
+        store.set_note("paused", action == "pause")
+        return {"paused": action == "pause"}
+
+    @app.post("/rollback")
+    def rollback() -> dict[str, Any]:
+        return {"policy_version": between_steps("rollback", read_body(Rollback).version)}
+
+    app.url_map.converters["text"] = AnyText
+
+    @app.delete("/sessions/<text:session_id>", merge_slashes=False)
+    def delete(session_id: str) -> dict[str, Any]:
+        return {"deleted_turns": between_steps("erase", session_id)}
+
+
+def _turn_meant(given: Feedback, store: Store) -> Any:
+    if not (given.completion_id or given.session_id):
+        raise ApiError(400, "Name the turn with completion_id, or with session_id and perhaps turn.")
+    newest = (
+        "SELECT completion_id FROM turns WHERE session_id = ?2 AND (turn = ?3 OR ?3 ISNULL AND reply_key NOTNULL) "
+        "ORDER BY id DESC LIMIT 1"
+    )
+    sql = f"SELECT id, state, reason FROM turns WHERE completion_id = coalesce(?1, ({newest})) ORDER BY id"
+    choices = store.query(sql, given.completion_id, given.session_id, given.turn)
+    if given.choice >= len(choices):
+        raise ApiError(404, "There is no such turn. /turns lists them.")
+    return choices[given.choice]

@@ -1,0 +1,163 @@
+"""`env=chat`: serves the policy, and hands the loop what its conversations teach.
+
+Request threads write turns into the database, the judging thread adds verdicts, and the loop's thread takes batches.
+None of them waits for another. Only a rollback or a deletion waits, for the loop to be between two steps.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from queue import SimpleQueue
+from typing import Any
+
+from claw.components import Components
+from claw.config.schema import Tuning, VllmConfig
+from claw.endpoint.routes import Endpoint
+from claw.errors import ClawError
+from claw.records import Group, Metrics, episodes_of
+from claw.results.folder import RunFolder
+from claw.rewards.scorer import Reads
+from claw.services.http.access import check_address
+from claw.services.http.server import Server
+from claw.sources.chat import welcome
+from claw.sources.chat.batches import Batches
+from claw.sources.chat.candidates import CandidateRanker
+from claw.sources.chat.deletion import delete_session
+from claw.sources.chat.gate import Gate
+from claw.sources.chat.history import Rules
+from claw.sources.chat.judging import POLL_S, JudgeWorker, groups_of
+from claw.sources.chat.recorder import TurnRecorder
+from claw.sources.chat.routes import add_routes
+from claw.sources.chat.store import Store
+from claw.sources.chat.versions import Versions
+from claw.sources.source import Source
+
+log = logging.getLogger(__name__)
+
+
+class ChatSource(Source):
+    def __init__(self, components: Components) -> None:
+        self._components, self.config = components, components.config
+        chat, keep = self.config.env, components.stack.enter_context
+        if self.config.checkpoint.every != 1:
+            raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
+        if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
+            raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
+        _check_reward(components.reward_reads, chat.candidates)
+        check_address(chat.host, "env.host")
+        self._rules = Rules(chat.rules)
+        self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
+        self.folder = RunFolder(components.folder)
+        self.store = keep(closing(Store(self.folder.path / "chat.db")))
+        self.batches = Batches(self.store, self.config)
+        self.versions = Versions(self.store, self.folder.checkpoints, self.config.checkpoint.keep)
+        self._gate = Gate(chat.gate, components.policy, components.network, self.config.sampling.temperature)
+        self._commands: SimpleQueue[tuple[str, Any, Future[Any]]] = SimpleQueue()
+        self._rollback: tuple[int, Future[int]] | None = None
+
+    def resume(self, step: int) -> int:
+        self.folder.episodes_file.touch()
+        self.folder.episodes_file.chmod(0o600)
+        if self.store.skip_crashing_batch(step):
+            log.warning("The run has stopped again and again in one update, so its turns are skipped.")
+        return self.versions.commit_step(step)
+
+    def open(self) -> None:
+        components, chat = self._components, self.config.env
+        components.stack.enter_context(closing(JudgeWorker(self.store, components.scorer, self.fail)))
+        recorder = TurnRecorder(
+            self.store, self._rules, lambda: self.versions.step, CandidateRanker(components.scorer, chat)
+        )
+        app = Endpoint(components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail).create_app(
+            __name__
+        )
+        add_routes(app, self.store, self.status, self._between_steps)
+        self.server.start(app, chat.limits.requests)
+        components.stack.callback(self.server.close)  # before the engine goes
+        self.announce()
+
+    def announce(self) -> None:
+        log.info("%s", welcome.text(self.server.url, self._components.policy, self.config.sampling.max_tokens))
+
+    def collect(self, step: int) -> list[Group] | None:
+        while not self.interrupted():
+            self._run_commands()
+            if self._rollback:
+                return []
+            self.store.skip_waiting("expired", "created < ?", time.time() - self.config.env.idle_s)
+            if not self.store.note("paused", False) and (turns := self.batches.take(step)):
+                return groups_of(turns)
+            time.sleep(POLL_S)
+        return None
+
+    def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
+        turns = {episode.task: episode.turns[0] for episode in episodes_of(groups)}
+        version, metrics = self.versions.served, {}
+        if self._rollback:
+            outcome, detail, version = "rollback", f"From version {version}.", self._rollback[0]
+            log.info("Step %d rolls back to version %d.", step, version)
+        else:
+            result = self._gate.check(step, version)
+            outcome, detail, metrics = "accepted" if result.passed else "rejected", result.detail, result.metrics
+            if result.passed:
+                version = step
+                log.info("Version %d has passed the gate. %s", step, detail)
+            else:
+                log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
+                for turn in turns.values():
+                    turn.skipped = "rejected_by_gate"
+        self.store.record_update(step, version, outcome, detail, turns)
+        return version, metrics | {"policy_version": version, "time/sampler_idle": 0.0}
+
+    def evaluate(self, version: int) -> list[Group]:
+        return []
+
+    def wanted_checkpoints(self) -> set[int]:
+        return self.versions.wanted() | ({self._rollback[0]} if self._rollback else set())
+
+    def end_step(self, step: int) -> None:
+        version = self.versions.commit_step(step)
+        self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.train.max_lag)
+        if self._rollback:
+            self._rollback[1].set_result(version)
+            self._rollback = None
+
+    def status(self) -> dict[str, Any]:
+        batch = {"ready": self.batches.ready(), "size": self.batches.size, "due_in_s": self.batches.seconds_left()}
+        updates = self.versions.shown()  # first, so that the version is never behind the updates beside it
+        return {
+            "policy_version": self.versions.served,
+            "turns": self.store.counts(),
+            "batch": batch,
+            "paused": self.store.note("paused", False),
+            "model": self.config.model.path,
+            "updates": updates,
+        }
+
+    def _between_steps(self, command: str, argument: Any) -> Any:
+        done: Future[Any] = Future()
+        self._commands.put((command, argument, done))
+        return done.result()
+
+    def _run_commands(self) -> None:
+        while not (self._commands.empty() or self._rollback):
+            command, argument, done = self._commands.get()
+            try:
+                if command == "rollback":
+                    self._rollback = self.versions.target(argument), done
+                else:
+                    done.set_result(delete_session(argument, self.store, self.folder))
+            except Exception as error:
+                done.set_exception(error)
+
+
+def _check_reward(reads: Reads, candidates: int) -> None:
+    if Reads.siblings in reads and candidates == 1:
+        raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
+    if Reads.next_state in reads and candidates > 1:
+        raise ClawError(
+            "This reward reads what happened next, so it cannot choose among env.candidates. "
+            "Use reward=relative, agentrm or function."
+        )

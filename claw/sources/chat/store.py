@@ -1,0 +1,200 @@
+"""Every turn and update of a chat. A turn goes from waiting to judged to trained, or at any point to skipped.
+
+An update claims its turns by writing its step on them. They count as trained once that step's checkpoint is on disk.
+A restart goes back to the newest checkpoint and releases all later claims, so each turn is in the weights once.
+"""
+
+import json
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from claw.records import Completion, Metrics, Turn
+from claw.sources.chat.database import Database, Row
+
+# Feedback that comes after all brings these back.
+REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
+OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
+WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
+LINKING = "id, session_id, turn, request, history_key, next_state"
+SHOWN = (
+    "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
+    f"score, verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
+)
+LISTED = "(SELECT value FROM json_each(?))"
+MAX_CRASHES = 3
+CANDIDATES = 256  # the newest turns with one reply that a link may go to
+
+
+class Store(Database):
+    def add(self, turn: Turn, /, **fields: Any) -> None:
+        fields |= {"created": time.time(), "version": turn.completion.version}
+        fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
+        if turn.reward is not None:  # a candidate has been judged already
+            fields |= {"score": turn.reward, "measures": json.dumps(turn.info["measures"]), "judged_by": "reward"}
+            fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
+        fields["sample"] = _pack(turn) if turn.skipped is None else None
+        self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
+
+    def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
+        """Newest first."""
+        where = "reply_key = ?1 AND (?2 IS NULL OR session_id = ?2)"
+        return self.query(
+            f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3", reply_key, session_id, CANDIDATES
+        )
+
+    def last_exchange(self, session_id: str) -> list[Row]:
+        """The choices of the session's newest completion that can be linked to."""
+        newest = "SELECT completion_id FROM turns WHERE session_id = ? AND reply_key NOTNULL ORDER BY id DESC LIMIT 1"
+        sql = f"SELECT {LINKING} FROM turns WHERE completion_id = ({newest}) AND reply_key NOTNULL"
+        return self.query(sql, session_id)
+
+    def last_turn(self, session_id: str) -> int:
+        return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
+
+    def link(self, id_: int, next_state: str, role: str) -> bool:
+        """Only the first next state counts."""
+        sql = "UPDATE turns SET next_state = ?, next_role = ? WHERE id = ? AND next_state ISNULL RETURNING id"
+        if linked := bool(self.query(sql, next_state, role, id_)):
+            self.query(
+                f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
+            )
+            if role == "user":  # after a 👎 with no words, the judge says whether these are its words or a new topic
+                self.query(f"UPDATE turns SET state = 'waiting' WHERE id = ? AND {WORDLESS} AND {OPEN}", id_)
+        return linked
+
+    def skip_waiting(self, reason: str, where: str, *values: Any) -> None:
+        """Skips turns that still wait for a next state."""
+        waiting = "state = 'waiting' AND next_state ISNULL"
+        self.query(f"UPDATE turns SET state = 'skipped', reason = ? WHERE {waiting} AND {where}", reason, *values)
+
+    def unjudged(self, limit: int) -> dict[int, Turn]:
+        """Without any verdict of the user's."""
+        sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
+        return {id_: replace(turn, verdict=None) for id_, turn in _turns(self.query(sql, limit)).items()}
+
+    def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
+        """A verdict of the user's stands, and gets the hint only if the two agree."""
+        self.query(
+            "UPDATE turns SET hint = CASE verdict WHEN ? THEN ? END, state = 'judged' "
+            "WHERE id = ? AND state = 'waiting' AND judged_by = 'user'",
+            *(turn.verdict, turn.hint, id_),
+        )
+        self.query(
+            "UPDATE turns SET verdict = ?, votes = ?, hint = ?, measures = ?, judged_by = ?, state = ?, reason = ? "
+            "WHERE id = ? AND state = 'waiting'",
+            *(turn.verdict, json.dumps(turn.votes), turn.hint, json.dumps(measures)),
+            *((None, "skipped", turn.skipped) if turn.skipped else ("reward", "judged", None)),
+            id_,
+        )
+
+    def set_user_verdict(self, id_: int, verdict: int, hint: str | None) -> bool:
+        """The user's own verdict. The judge's hint stays only beside the judge's verdict."""
+        sql = (
+            "UPDATE turns SET verdict = ?1, hint = coalesce(?2, CASE verdict WHEN ?1 THEN hint END), "
+            f"judged_by = 'user', state = 'judged', reason = NULL, step = NULL WHERE id = ?3 AND {OPEN} RETURNING id"
+        )
+        return bool(self.query(sql, verdict, hint, id_))
+
+    def queue(self) -> list[Row]:
+        """The judged turns that no update has claimed, oldest first."""
+        columns = "id, completion_id, score, verdict, hint, created_step"
+        return self.query(f"SELECT {columns} FROM turns WHERE state = 'judged' AND step ISNULL ORDER BY id")
+
+    def skip(self, ids: Iterable[int], reason: str) -> None:
+        sql = f"UPDATE turns SET state = 'skipped', reason = ? WHERE id IN {LISTED}"
+        self.query(sql, reason, json.dumps(list(ids)))
+
+    def claim(self, ids: Sequence[int], step: int) -> dict[int, Turn]:
+        sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
+        return dict(sorted(_turns(self.query(sql, step, json.dumps(ids))).items()))
+
+    def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
+        with self.transaction():
+            self.query("INSERT INTO updates VALUES (?, ?, ?, ?, ?)", step, version, time.time(), outcome, detail)
+            for id_, turn in turns.items():
+                self.query("UPDATE turns SET reason = ? WHERE id = ?", turn.skipped, id_)
+
+    def commit_step(self, step: int) -> int:
+        """`step` is the newest on disk. Gives the version that it serves."""
+        with self.transaction():
+            self.query("DELETE FROM updates WHERE step > ?", step)
+            released = "state = 'judged', reason = NULL, step = NULL"
+            self.query(f"UPDATE turns SET {released} WHERE step > ? AND sample NOTNULL", step)
+            fate = "CASE WHEN reason ISNULL THEN 'trained' ELSE 'skipped' END"
+            self.query(f"UPDATE turns SET state = {fate} WHERE state = 'judged' AND step NOTNULL")
+            return self.served_after(step)
+
+    def served_after(self, step: int) -> int:
+        """Before the first step there is none, which is -1."""
+        rows = self.query("SELECT version FROM updates WHERE step <= ? ORDER BY step DESC LIMIT 1", step)
+        return rows[0][0] if rows else -1
+
+    def skip_crashing_batch(self, step: int) -> bool:
+        """At a start. A batch that brings the process down, as by its size, would otherwise do so for good."""
+        claimed = [row[0] for row in self.query("SELECT id FROM turns WHERE state = 'judged' AND step > ?", step)]
+        crashed_at, count = self.note("crashes", [None, 0])
+        self.set_note("crashes", [step, count := (count if crashed_at == step else 0) + bool(claimed)])
+        if claimed and count >= MAX_CRASHES:
+            sql = f"UPDATE turns SET state = 'skipped', reason = 'update_failed', step = NULL WHERE id IN {LISTED}"
+            self.query(sql, json.dumps(claimed))
+        return bool(claimed) and count >= MAX_CRASHES
+
+    def drop_samples(self, trained_before: int, written_before: int) -> None:
+        """Each holds its whole history. These can no longer be trained on, by any restart or late feedback."""
+        over = "step < ? OR state = 'skipped' AND step ISNULL AND created_step < ?"
+        self.query(f"UPDATE turns SET sample = NULL WHERE sample NOTNULL AND ({over})", trained_before, written_before)
+
+    def counts(self) -> dict[str, Any]:
+        counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
+        for state, reason, count in self.query("SELECT state, reason, count(*) FROM turns GROUP BY state, reason"):
+            counts["received"] += count
+            if state == "skipped":
+                counts["skipped"][reason] = count
+            else:
+                counts[state] += count
+        return counts
+
+    def shown(self, newest: int = -1) -> list[dict[str, Any]]:
+        rows = self.query(f"SELECT {SHOWN} FROM turns ORDER BY id DESC LIMIT ?", newest)
+        return [dict(row) | {"votes": json.loads(row["votes"]), "open": bool(row["open"])} for row in reversed(rows)]
+
+    def requests(self, newest: int) -> list[dict[str, Any]]:
+        columns = "completion_id AS request_id, completion_id AS task_id, request AS query"
+        sql = f"SELECT {columns} FROM turns WHERE choice = 0 AND request != '' ORDER BY id DESC LIMIT ?"
+        return list(map(dict, reversed(self.query(sql, newest))))
+
+    def updates(self, steps: Iterable[int]) -> list[dict[str, Any]]:
+        """Each with how the replies of the version that it made were received."""
+        count = "SELECT count(*) FROM turns WHERE turns.version = updates.step AND verdict ="
+        sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step IN {LISTED} ORDER BY step"
+        return list(map(dict, self.query(sql, json.dumps(list(steps)))))
+
+
+def candidate_set_of(row: Row) -> str | None:
+    """Candidates for one answer are compared with each other. Any other turn stands alone."""
+    return None if row["score"] is None else row["completion_id"]
+
+
+def _pack(turn: Turn) -> bytes:
+    kept = {name: getattr(turn, name) for name in ("messages", "prompt_ids", "prefill", "tools")}
+    return zlib.compress(json.dumps(kept | {"completion": asdict(turn.completion)}).encode())
+
+
+def _turns(rows: Iterable[Row]) -> dict[int, Turn]:
+    return {row["id"]: _unpack(row) for row in rows}
+
+
+def _unpack(row: Row) -> Turn:
+    kept = json.loads(zlib.decompress(row["sample"]))
+    drawn = kept["completion"]
+    completion = Completion(**drawn | {"ids": tuple(drawn["ids"]), "logprobs": tuple(drawn["logprobs"])})
+    return Turn(
+        **kept | {"prompt_ids": tuple(kept["prompt_ids"]), "completion": completion},
+        **{name: row[name] for name in ("reply", "next_state", "next_role", "verdict", "hint")},
+        votes=json.loads(row["votes"]),
+        info={"request": row["request"], "measures": json.loads(row["measures"]), "contest": candidate_set_of(row)},
+        reward=row["score"] or 0.0,
+    )

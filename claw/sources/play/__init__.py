@@ -1,0 +1,1 @@
+"""The source in which the policy plays an environment."""

@@ -1,0 +1,73 @@
+"""An episode under way, and its budgets."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, TypeGuard, TypeVar
+
+from claw.config.schema import EnvConfig
+from claw.envs import Observation, Transition
+from claw.policy.policy import Call
+from claw.records import Ending, Episode, Failure
+from claw.seeds import derive_seed
+from claw.sources.play.agent import Agent
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Rollout:
+    episode: Episode
+    task: int | dict[str, Any]  # what the environment starts from
+    seed: int  # for sampling
+    agent: Agent
+    expected: Observation | None = None  # how this task began when it was put into its split
+    seconds: dict[str, float] = field(default_factory=lambda: {"model": 0.0, "env": 0.0, "total": 0.0})
+    deadline: float | None = None
+
+    def succeeded(self, result: Result | Failure) -> TypeGuard[Result]:
+        if isinstance(result, Failure):
+            self.episode.fail(result)
+        return not isinstance(result, Failure)
+
+    @contextmanager
+    def catching_agent_errors(self) -> Iterator[None]:
+        """It is the user's code, so what it raises costs only this episode."""
+        try:
+            yield
+        except Exception as error:
+            self.episode.fail(Failure("agent_error", f"The agent raised {type(error).__name__}: {error}"))
+
+    def call(self, budgets: EnvConfig) -> Call:
+        turns, now = self.episode.turns, self.agent.observations[-1]
+        return Call(
+            deepcopy(self.agent.messages()),  # it may go on writing in its own list
+            derive_seed(self.seed, len(turns)),
+            now.prefill,
+            now.choices,
+            previous=turns[-1] if turns else None,
+            tools=now.tools,
+            max_prompt_tokens=budgets.max_prompt_tokens,
+            max_tokens=self._tokens_left(budgets),
+            deadline=self.deadline,
+        )
+
+    def record(self, step: Transition, budgets: EnvConfig) -> None:
+        turn, seen = self.episode.turns[-1], step.observation
+        turn.next_state, turn.next_board, turn.reward, turn.info = seen.text, seen.board, step.reward, step.info
+        turn.next_role = "tool" if seen.role == "tool" else "environment"
+        self.episode.success, left = step.success, self._tokens_left(budgets)
+        if step.done or (left is not None and left <= 0):
+            self.episode.ending = Ending.DONE if step.done else Ending.OUT_OF_TOKENS
+        with self.catching_agent_errors():
+            self.agent.observe(turn.reply, step)
+
+    def in_time(self) -> bool:
+        late = self.deadline is not None and time.monotonic() > self.deadline
+        return not late or self.succeeded(Failure("timeout", "The episode took longer than env.max_seconds."))
+
+    def _tokens_left(self, budgets: EnvConfig) -> int | None:
+        written = sum(len(turn.completion.ids) for turn in self.episode.turns)
+        return None if budgets.max_response_tokens is None else budgets.max_response_tokens - written

@@ -1,0 +1,96 @@
+"""Runs the user's program once for each episode."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from claw.config.programs import ProgramsConfig
+from claw.errors import ClawError
+from claw.records import Failure
+from claw.services.service import KEY_VARIABLE
+from claw.services.tether import APART, kill_all
+from claw.sources.programs.results import Result, read_result
+from claw.sources.programs.sessions import POLL_S, Session, Sessions
+
+TAIL_BYTES, SHOWN_LINES = 2**16, 8
+
+
+class Command:
+    def __init__(self, config: ProgramsConfig) -> None:
+        self._config, self._closed = config, threading.Event()
+        # Last, so that it supplies a `python` only where there is none.
+        self._path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+        try:
+            program, *arguments = shlex.split((config.command or "").replace(os.sep, "/"))
+        except ValueError as error:
+            raise ClawError(f"Cannot read env.command ({error}). Give a program and its arguments.") from error
+        if (found := shutil.which(program, path=self._path)) is None:
+            raise ClawError(f"env.command starts with '{program}', which is no program here. It runs without a shell.")
+        self._words = [found, *arguments]
+        self._workers: list[threading.Thread] = []
+
+    def start(self, sessions: Sessions) -> None:
+        self._workers = [threading.Thread(target=self._work, args=[sessions]) for _ in range(self._config.parallel)]
+        for worker in self._workers:
+            worker.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        for worker in self._workers:
+            worker.join()
+
+    def _work(self, sessions: Sessions) -> None:
+        while not self._closed.is_set():
+            if session := sessions.begin(wait_s=5 * POLL_S):
+                try:
+                    result = self._run(session, sessions.base_url)
+                except OSError as error:
+                    result = Failure("crashed", f"The program could not be started: {error}")
+                if not self._closed.is_set():
+                    sessions.end(session.id, result)
+
+    def _run(self, session: Session, base_url: str) -> Result | Failure:
+        variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+        variables |= {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": session.key}
+        # Files and not pipes, which a program that reads nothing, or one of its children, could hold open for good.
+        with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+            task.write(json.dumps(session.assignment.task).encode() + b"\n")
+            task.seek(0)
+            environment = variables | {"PATH": self._path}
+            process = subprocess.Popen(self._words, stdin=task, stdout=out, stderr=errors, env=environment, **APART)
+            status = self._wait(process)
+            last, complaint = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
+        if status is None:
+            return Failure("timeout", f"The program took over {self._config.timeout_s:g} s. Raise env.timeout_s.")
+        if status:
+            return Failure("crashed", f"The program exited with status {status}.\n{complaint}".strip())
+        with suppress(ValueError, IndexError, RecursionError):
+            said = json.loads(last[0])
+            return read_result(said if isinstance(said, dict) else {"reward": said})
+        shapes = 'a number, or {"reward": 1, "hint": "..."}'
+        return Failure("bad_reward", f"The program's last line must be {shapes}, not {''.join(last)[:200]!r}.")
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
+        """Nothing that the program started is left running."""
+        deadline = time.monotonic() + self._config.timeout_s
+        while process.poll() is None and time.monotonic() < deadline and not self._closed.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(POLL_S)
+        status = process.poll()
+        kill_all(process)
+        process.wait()
+        return status
+
+
+def _last_lines(file: IO[bytes]) -> list[str]:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+    return file.read().decode(errors="replace").strip().split("\n")[-SHOWN_LINES:]

@@ -1,0 +1,107 @@
+"""Which episodes are on offer, and when enough of them have ended. The desk's lock guards all of it."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Protocol
+
+from claw.config.schema import Config
+from claw.records import Episode, Group
+from claw.seeds import derive_seed
+
+MAX_WAITING_BATCHES = 4
+
+
+@dataclass
+class Assignment:
+    task: dict[str, Any] | None
+    seed: int  # for sampling
+    evaluation: bool
+    version: int | None = None
+    number: int = 0  # of the task, for the record
+    group: int = 0
+    attempts: int = 0
+
+
+class Round(Protocol):
+    def offer(self, evaluation: bool) -> Assignment | None: ...
+
+    def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None: ...
+
+    def full(self) -> bool: ...
+
+
+class AssignedRound:
+    """claw chooses the tasks, and whether they are for training. A seat whose episode fails is offered again."""
+
+    def __init__(self, assignments: Sequence[Assignment], retries: int) -> None:
+        self._free, self._open, self._retries = deque(assignments), len(assignments), retries
+        self._ended: list[tuple[Assignment, Episode]] = []
+
+    def offer(self, evaluation: bool) -> Assignment | None:
+        fits = self._free and (self._free[0].evaluation or not evaluation)  # one who asks to be evaluated never trains
+        return self._free.popleft() if fits else None
+
+    def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None:
+        assignment.attempts += 1
+        if again := episode.failure is not None and assignment.attempts <= self._retries:
+            self._free.append(assignment)
+        else:
+            self._open -= 1
+        if not (again and assignment.evaluation):  # an evaluation counts each task once
+            self._ended.append((assignment, episode))
+
+    def full(self) -> bool:
+        return not self._open
+
+    def groups(self) -> list[Group]:
+        groups = defaultdict(list)
+        for assignment, episode in sorted(self._ended, key=lambda pair: (pair[0].group, pair[0].seed)):
+            groups[assignment.group].append(episode)
+        return list(map(Group, groups.values()))
+
+
+class OpenRound:
+    """The programs choose their own tasks, and name each at its end. Episodes with one name make a group."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._numbers = config, count()
+        self.step = 0
+        self._forming: dict[str, tuple[int, Group]] = {}  # each with the step at which it began
+        self._ready: list[Group] = []
+        self._failed: list[Group] = []
+        self._evaluated: list[Group] = []
+
+    def offer(self, evaluation: bool) -> Assignment | None:
+        return Assignment(None, derive_seed(self._config.seed, self.step, next(self._numbers)), evaluation)
+
+    def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None:
+        episode.task = derive_seed(task_id)
+        if assignment.evaluation or episode.failure:
+            (self._evaluated if assignment.evaluation else self._failed).append(Group([episode]))
+            return
+        _, group = self._forming.setdefault(task_id, (self.step, Group([])))
+        group.episodes.append(episode)
+        if len(group.episodes) == self._config.train.episodes_per_task:
+            self._ready.append(self._forming.pop(task_id)[1])
+
+    def full(self) -> bool:
+        return len(self._ready) >= self._config.train.tasks_per_step or self._overflowing()
+
+    def groups(self) -> list[Group]:
+        """A group that has waited too long for its last members goes as it is."""
+        oldest = self.step + 1 if self._overflowing() else self.step - self._config.env.group_wait_steps + 1
+        short = [self._forming.pop(name)[1] for name, (step, _) in list(self._forming.items()) if step < oldest]
+        groups, self._ready, self._failed = [*self._ready, *short, *self._failed], [], []
+        return groups
+
+    def evaluations(self) -> list[Group]:
+        groups, self._evaluated = self._evaluated, []
+        return groups
+
+    def _overflowing(self) -> bool:
+        """Names that never repeat, or nothing but failures, would otherwise pile up in silence."""
+        train = self._config.train
+        waiting = len(self._failed) + sum(len(group.episodes) for _, group in self._forming.values())
+        return waiting >= MAX_WAITING_BATCHES * train.tasks_per_step * train.episodes_per_task

@@ -1,0 +1,147 @@
+"""The episodes under way. Request threads begin and end them, and the loop's thread waits for its round to fill."""
+
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+
+from claw.config.schema import Config
+from claw.endpoint.request import ChatRequest
+from claw.endpoint.response import ChatResponse
+from claw.endpoint.routes import RequestHooks
+from claw.records import Episode, Failure, Group
+from claw.results.health import FailureWarnings
+from claw.seeds import derive_seed
+from claw.services.http.access import given_key
+from claw.services.http.bodies import ApiError
+from claw.sources.programs.results import Result
+from claw.sources.programs.rounds import Assignment, Round
+
+POLL_S = 0.1
+
+
+@dataclass
+class Session:
+    round: Round
+    assignment: Assignment
+    episode: Episode
+    idle_s: float
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    key: str = field(default_factory=lambda: f"sk-claw-{secrets.token_hex(24)}")
+    active: float = field(default_factory=time.monotonic)
+    calls: "count[int]" = field(default_factory=count)
+    answering: int = 0
+    refusal: Failure | None = None  # of its last call
+
+
+class Sessions:
+    def __init__(self, config: Config, base_url: str) -> None:
+        self._config, self.base_url = config, base_url
+        self._changed = threading.Condition()
+        self._live: dict[str, Session] = {}
+        self.rounds: list[Round] = []  # on offer, oldest first
+        self.first_failures: list[Failure] | None = []  # None once an episode has gone well
+        self._report = FailureWarnings()
+
+    def run_round(self, round_: Round, should_continue: Callable[[], bool]) -> bool:
+        """Offers the round's episodes. Gives whether it filled."""
+        with self._changed:
+            self.rounds.append(round_)
+            self._changed.notify_all()
+            try:
+                while not round_.full() and should_continue():
+                    self._changed.wait(POLL_S)
+                    self._expire()
+            finally:
+                self.rounds.remove(round_)
+            return round_.full()
+
+    def take(self, from_round: Callable[[], list[Group]]) -> list[Group]:
+        with self._changed:
+            return from_round()
+
+    def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
+        def offered() -> Session | None:
+            for round_ in self.rounds if len(self._live) < self._config.env.parallel else ():
+                if not round_.full() and (assignment := round_.offer(evaluation)):
+                    session = Session(round_, assignment, Episode(assignment.number, row=assignment.task), idle_s)
+                    self._live[session.id] = session
+                    return session
+            return None
+
+        with self._changed:
+            return self._changed.wait_for(offered, wait_s)
+
+    def round_of(self, id_: str) -> Round | None:
+        """None once the episode is over."""
+        return session.round if (session := self._live.get(id_)) else None
+
+    def end(self, id_: str, result: Result | Failure, task_id: str = "") -> Failure | None:
+        """Gives the reason if the episode does not count."""
+        with self._changed:
+            if (session := self._live.pop(id_, None)) is None:
+                return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
+            episode = session.episode
+            if session.refusal:  # whatever the program made of it
+                episode.fail(session.refusal)
+            elif isinstance(result, Failure):
+                episode.fail(result)
+            elif not episode.turns:
+                cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
+                episode.fail(Failure("no_model_call", f"The program ended without calling the model. {cause}"))
+            else:
+                result.apply(episode, self._config.env.success_at)
+            session.round.finish(session.assignment, episode, task_id)
+            self._track_first_failures(episode.failure)
+            self._report([episode])
+            self._changed.notify_all()
+            return episode.failure
+
+    def session(self) -> Session:
+        """The one whose key the present request bears."""
+        key = given_key().encode()
+        if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
+            return found[0]
+        raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")
+
+    def receive(self, chat_request: ChatRequest) -> RequestHooks:
+        """The run decides how replies are drawn, or a program's temperature of 0 would leave nothing to compare."""
+        session, config = self.session(), self._config
+        chat_request.temperature = (
+            config.eval.temperature if session.assignment.evaluation else config.sampling.temperature
+        )
+        # A crash that a reply caused need not come again in training. An evaluation gets no second draw.
+        attempt = (
+            [session.assignment.attempts] if session.assignment.attempts and not session.assignment.evaluation else []
+        )
+        chat_request.top_p, chat_request.top_k, chat_request.seed = (
+            1.0,
+            0,
+            derive_seed(session.assignment.seed, next(session.calls), *attempt),
+        )
+        self._count_answering(session, 1)
+        return RequestHooks(
+            {}, partial(self._record, session), session.assignment.version, partial(self._count_answering, session, -1)
+        )
+
+    def _record(self, session: Session, response: ChatResponse) -> None:
+        with self._changed:
+            if session.id in self._live:
+                session.episode.turns += response.turns
+
+    def _count_answering(self, session: Session, change: int) -> None:
+        with self._changed:
+            session.answering, session.active = session.answering + change, time.monotonic()
+
+    def _expire(self) -> None:
+        for one in list(self._live.values()):
+            if not one.answering and time.monotonic() - one.active > one.idle_s:
+                self.end(one.id, Failure("timeout", f"The episode made no call for {one.idle_s:g} s, and did not end."))
+
+    def _track_first_failures(self, failure: Failure | None) -> None:
+        if self.first_failures is not None:
+            self.first_failures = [*self.first_failures[-100:], failure] if failure else None

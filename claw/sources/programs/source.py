@@ -1,0 +1,110 @@
+"""Serves the policy to agent programs, and hands the loop the episodes that they end."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+
+from flask import Flask
+
+from claw.components import Components
+from claw.endpoint.routes import Endpoint
+from claw.errors import ClawError
+from claw.records import Group
+from claw.seeds import derive_seed
+from claw.services.http.access import check_address
+from claw.services.http.server import Server
+from claw.sources.programs.command import Command
+from claw.sources.programs.rounds import AssignedRound, Assignment, OpenRound, Round
+from claw.sources.programs.routes import add_episode_routes, admit_call, watch_calls
+from claw.sources.programs.sessions import Sessions
+from claw.sources.programs.tasks import TaskFiles
+from claw.sources.task_source import TaskSource
+from claw.sources.tasks import Task, Tasks
+
+log = logging.getLogger(__name__)
+
+AGENTJET_PORT = 10086
+MAX_FIRST_FAILURES = 12
+
+
+class ProgramSource(TaskSource):
+    def __init__(self, components: Components) -> None:
+        super().__init__(components)
+        env, keep = components.config.env, components.stack.enter_context
+        if env.command is not None and not env.tasks:
+            raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
+        if components.config.train.max_lag and not env.tasks:
+            raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.group_wait_steps.")
+        if (env.test_tasks or env.test_split) and not env.tasks:
+            raise ClawError("A test set needs env.tasks too. Programs with their own tasks hold out their own.")
+        check_address(env.host, "env.host")
+        self._command = Command(env) if env.command is not None else None
+        self._files = files = TaskFiles(env, env.tasks) if env.tasks else None
+        if files:
+            self.tasks = Tasks(lambda seeds: list(map(files.start, seeds)), components.config, files.test_seeds)
+        port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
+        self.server = keep(closing(Server(env.host, port, "env.port")))
+        self._sessions, self._open_round = (
+            Sessions(components.config, f"{self.server.url}/v1"),
+            OpenRound(components.config),
+        )
+        self._step: int | None = None
+        self._scorer = components.scorer
+        self.server.start(self._create_app(components), env.limits.requests + env.parallel)
+        keep(closing(self.server))  # before the engine goes
+        if self._command:
+            keep(closing(self._command)).start(self._sessions)
+        else:
+            log.info("Waiting for agent programs at %s", self.server.url)
+
+    def resume(self, step: int) -> int:
+        self._step = step
+        return step
+
+    def collect(self, step: int) -> list[Group] | None:
+        self._step = step - 1
+        if self._files:
+            return super().collect(step)
+        self._open_round.step = step
+        return self._scored(self._sessions.take(self._open_round.groups)) if self._run_round(self._open_round) else None
+
+    def evaluate(self, version: int) -> list[Group]:
+        return (
+            super().evaluate(version)
+            if self._files
+            else self._scored(self._sessions.take(self._open_round.evaluations))
+        )
+
+    def _create_app(self, components: Components) -> Flask:
+        env, sessions = self._config.env, self._sessions
+        endpoint = Endpoint(components.policy, self._config.sampling, env.limits, sessions.receive, self.fail)
+        app = endpoint.create_app(__name__, own_key=partial(admit_call, sessions))
+        watch_calls(app)
+        add_episode_routes(app, sessions, env.timeout_s, lambda: self._step)
+        return app
+
+    def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
+        assert self._files
+        assignments = []
+        for group, task in enumerate(tasks):
+            row, number = self._files.task(task.seed), self._files.number(task.seed)
+            seeds = (derive_seed(self._config.seed, label, group, place) for place in range(size))
+            assignments += [Assignment(row, seed, evaluated is not None, evaluated, number, group) for seed in seeds]
+        round_ = AssignedRound(assignments, self._config.env.retries)
+        return self._scored(round_.groups()) if self._run_round(round_) else None
+
+    def _run_round(self, round_: Round) -> bool:
+        """claw's own programs finish the step when a stop is asked for. Other people's might never."""
+
+        def should_continue() -> bool:
+            stopping, failures = self.interrupted(), self._sessions.first_failures or []
+            if self._command and len(failures) >= MAX_FIRST_FAILURES:
+                raise ClawError(f"The first {len(failures)} episodes all failed. {failures[-1].detail}")
+            return self._command is not None or not stopping
+
+        return self._sessions.run_round(round_, should_continue)
+
+    def _scored(self, groups: list[Group]) -> list[Group]:
+        self._scorer.score(groups)
+        return groups

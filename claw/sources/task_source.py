@@ -1,0 +1,63 @@
+"""A source that hands out tasks, and has each played several times."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import count
+
+from claw.components import Components
+from claw.records import Group, Metrics
+from claw.rewards.scorer import ScoringInterrupted
+from claw.sources.prefetch import Play, Prefetcher
+from claw.sources.source import Source
+from claw.sources.tasks import Task, Tasks
+
+
+class TaskSource(Source):
+    tasks: Tasks
+
+    def __init__(self, components: Components) -> None:
+        self._config, self._stack = components.config, components.stack
+        self._ahead: Prefetcher | None = None
+        components.stop_requested = lambda: self.stop_requested()
+
+    @abstractmethod
+    def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
+        """A scored group for each task, or None after a stop was asked for. Several threads may call it at once.
+
+        `label` decides the samples. `evaluated` is the version under evaluation, and None in training.
+        """
+
+    def split_digest(self) -> str | None:
+        return self.tasks.digest() if hasattr(self, "tasks") else None
+
+    def collect(self, step: int) -> list[Group] | None:
+        """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
+        train = self._config.train
+        try:
+            if not train.max_lag:
+                return self.play(self.tasks.training(step), train.episodes_per_task, step)
+            if self._ahead is None:
+                self._ahead = self._stack.enter_context(closing(Prefetcher(self._plays(step), self._config)))
+            return self._ahead.take(step, self.interrupted)
+        except ScoringInterrupted:
+            return None
+
+    def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
+        return step, {"time/sampler_idle": self._ahead.idle_s()} if self._ahead else {}
+
+    def end_step(self, step: int) -> None:
+        if self._ahead and step != self._config.steps:
+            self._ahead.served()
+
+    def evaluate(self, version: int) -> list[Group]:
+        groups = self.play(self.tasks.evaluation, self._config.eval.episodes_per_task, "evaluation", version)
+        if groups is None:
+            raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
+        return groups
+
+    def _plays(self, first: int) -> Iterator[Play]:
+        for step in count(first):
+            for place, task in enumerate(self.tasks.training(step)):
+                yield partial(self.play, [task], self._config.train.episodes_per_task, (step, place))

@@ -1,0 +1,52 @@
+"""What a release has stored opens whole in every later one. The folders in stored/ never change."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from peft import PeftModel
+
+from chatting import Running
+from claw.results.folder import RunFolder
+
+SAME = "hardware=cpu", "hardware.threads=1", "model.path=model", "model.lora_rank=2", "wandb.mode=disabled"
+RUN = *SAME, "run_dir=run", "train.tasks_per_step=2", "eval.episodes=2"
+CHAT = *SAME, "env=chat", "env.port=0", "run_dir=chat", "reward=env", "env.gate.prompts=[]", "train.tasks_per_step=2"
+
+
+@pytest.fixture(autouse=True)
+def format_1(claw, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", tmp_path, dirs_exist_ok=True)
+
+
+def test_a_run_resumes(claw, env_url, said):
+    before = RunFolder(Path("run")).metrics(), list(RunFolder(Path("run")).episodes())
+    claw("run", *RUN, f"env.url={env_url}", "steps=3")
+    folder = RunFolder(Path("run"))
+    assert "Resuming from step 2" in said()
+    assert (folder.metrics()[:3], list(folder.episodes())[: len(before[1])]) == before
+    assert (folder.summary()["step"], folder.metrics()[3]["train/grad_norm"] > 0) == (3, True)
+
+
+def test_a_chat_goes_on_with_its_version_and_its_queue():
+    with closing(Running(CHAT)) as claw:
+        status = claw.status()
+        assert (status["policy_version"], status["turns"]["trained"], status["turns"]["judged"]) == (1, 2, 1)
+        assert [turn["hint"] for turn in claw.turns()[::2]] == [None, "shorter", "go left"]
+        claw.exchange("four", "👍")
+        claw.counts_reach(trained=4)
+        assert claw.http.post("/rollback").json() == {"policy_version": 1}
+
+
+@pytest.mark.parametrize("name", ["run", "chat"])
+def test_both_are_reported_on_and_exported(claw, name):
+    claw("report", name)
+    assert next(RunFolder(Path(name)).episodes())["ending"] in Path(name, "report.html").read_text()
+    claw("export", name, "to=merged")
+    load, ids = transformers.AutoModelForCausalLM.from_pretrained, torch.tensor([[5, 6, 7]])
+    expected = PeftModel.from_pretrained(load("model"), f"{name}/adapter")(ids).logits
+    assert torch.allclose(load("merged")(ids).logits, expected, atol=1e-5)
+    assert not torch.allclose(load("model")(ids).logits, expected, atol=1e-5)

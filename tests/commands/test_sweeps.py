@@ -1,0 +1,159 @@
+"""Sweeps, through the real command and Hydra's real launchers."""
+
+import csv
+import re
+import signal
+import subprocess
+import sys
+
+import hydra
+import pytest
+import yaml
+
+import offline_wandb
+from claw.commands.sweeps import slots
+from claw.commands.sweeps.sweep import Sweep, SweepCallback
+from claw.config.compose import CONF, compose, register, to_plain
+from claw.results.folder import RunFolder
+
+
+@pytest.fixture
+def sweep(arguments, tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    common = [one for one in arguments if not one.startswith(("run_dir", "hardware.threads", "wandb"))]
+
+    def start(*more, how=subprocess.run):
+        command = [sys.executable, "-m", "claw.run", "-m", *common, f"hydra.sweep.dir={tmp_path / 'sweep'}", *more]
+        return how(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=tmp_path)
+
+    return start
+
+
+@pytest.mark.slow
+def test_nine_jobs_with_one_crash_and_one_resume(sweep, tmp_path, monkeypatch):
+    crash, folder = tmp_path / "crash", tmp_path / "sweep"
+    crash.write_text("method=rl,seed=1")
+    monkeypatch.setenv("CRASH_FILE", str(crash))
+    grid = "method=rl,opd,combine", "seed=0,1,2", "steps=3", "checkpoint.every=2", "reward._target_=toys.CrashingScorer"
+
+    first = sweep(*grid)
+    assert first.returncode == 1
+    assert first.stdout.index("method=rl,seed=1: FAILED") < first.stdout.index("method=rl,seed=2: started")
+    assert "1 of 9 jobs failed" in first.stdout
+    rows = list(csv.DictReader((folder / "report.csv").read_text().splitlines()))
+    assert sorted(row["status"] for row in rows) == ["failed"] + ["finished"] * 8
+
+    crash.unlink()
+    second = sweep(*grid)
+    assert second.returncode == 0
+    assert re.findall(r"(\S+): started", second.stdout) == ["method=rl,seed=1"]
+    assert "Resuming from step" in second.stdout
+
+    jobs = sorted(folder.glob("method=*"))
+    assert len({run.run_id for job in jobs for run in offline_wandb.runs(job)}) == len(jobs) == 9
+    for job in jobs:
+        run = offline_wandb.runs(job)[0]
+        assert (run.display_name, run.run_group, run.job_type) == (job.name, "sweep", job.name.partition(",")[0])
+        assert [row["_step"] for row in offline_wandb.history(job)] == [0, 1, 2, 3]
+        assert (job / "report.html").exists()
+    assert any(key.startswith("Differences") for key in offline_wandb.history(folder)[-1])
+
+
+@pytest.mark.slow
+def test_more_seeds_train_only_what_is_new(sweep, tmp_path):
+    assert sweep("seed=0", "wandb.mode=disabled").returncode == 0
+    wider = sweep("seed=0,1", "wandb.mode=disabled")
+    assert re.findall(r"(\S+): (started|finished already)", wider.stdout) == [
+        ("job", "finished already"),
+        ("seed=1", "started"),
+    ]
+    assert len((tmp_path / "sweep" / "report.csv").read_text().splitlines()) == 3
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_saves_its_job_and_says_how_to_go_on(sweep, tmp_path):
+    with sweep("seed=0,1", "steps=10000", "wandb.mode=disabled", how=subprocess.Popen) as running:
+        next(line for line in running.stdout if line.startswith("seed=0: step"))
+        running.send_signal(signal.SIGINT)
+        rest = running.stdout.read()
+    assert running.returncode == 130
+    assert f"hydra.sweep.dir={tmp_path / 'sweep'} runs only what is unfinished" in rest
+    assert RunFolder(tmp_path / "sweep" / "seed=0").summary()["status"] == "interrupted"
+    assert not (tmp_path / "sweep" / "seed=1").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "launcher", [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]]
+)
+def test_launchers_run_jobs_side_by_side_on_their_share_of_the_cores(sweep, tmp_path, launcher):
+    done = sweep("seed=0,1", "wandb.mode=disabled", *launcher)
+    assert done.returncode == 0, done.stdout
+    for seed in (0, 1):
+        summary = RunFolder(tmp_path / "sweep" / f"seed={seed}").summary()
+        assert summary["status"] == "finished"
+        assert summary["hardware"]["threads"] <= max(1, slots.usable_cores() // 2)
+
+
+@pytest.mark.slow
+def test_optuna_gets_the_final_success(sweep, tmp_path):
+    search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=1"
+    done = sweep(*search, "train.lr=interval(0.001,0.01)", "wandb.mode=disabled")
+    assert done.returncode == 0, done.stdout
+    finals = [
+        RunFolder(job).summary()["evaluation"]["final"]["success"] for job in (tmp_path / "sweep").glob("train.lr=*")
+    ]
+    assert len(finals) == 2
+    assert yaml.safe_load((tmp_path / "sweep" / "optimization_results.yaml").read_text())["best_value"] == max(finals)
+
+
+@pytest.mark.slow
+def test_a_bad_value_fails_its_own_job_alone(sweep, tmp_path):
+    done = sweep("train.lr=-1,1e-3", "steps=0", "wandb.mode=disabled")
+    assert done.returncode == 1
+    assert "train.lr=-1: Bad value for train.lr" in done.stdout
+    assert "Bad value for train.lr" in (tmp_path / "sweep" / "report.html").read_text()
+    assert RunFolder(tmp_path / "sweep" / "train.lr=0.001").summary()["status"] == "finished"
+
+
+@pytest.mark.parametrize(("given", "direction"), [([], "maximize"), (["hydra.sweeper.direction=minimize"], "minimize")])
+def test_optuna_maximises_unless_told_otherwise(tmp_path, given, direction):
+    register()
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        overrides = ["hydra/sweeper=optuna", f"hydra.sweep.dir={tmp_path}", *given]
+        config = hydra.compose("config", overrides, return_hydra_config=True)
+    SweepCallback().on_multirun_start(config)
+    assert (config.hydra.sweeper.direction, config.hydra.sweeper.sampler.seed) == (direction, 0)
+
+
+def test_jobs_are_named_by_what_differs(tmp_path):
+    sweep = Sweep(tmp_path)
+    sweep.begin(["train.lr=1e-3", "seed=0,1", "model.path=a/b,a_b"])
+    assert sweep.name_of(["train.lr=0.001", "seed=1"]) == "seed=1"
+    slashed, plain = sweep.name_of(["model.path=a/b"]), sweep.name_of(["model.path=a_b"])
+    assert "/" not in slashed
+    assert slashed != plain
+
+
+@pytest.mark.parametrize(
+    ("swept", "job", "found"),
+    [
+        (["seed=0,1", "method=rl,opd"], ["seed=0", "method=rl"], "earlier"),
+        (["seed=0,1", "method=rl", "steps=9"], ["seed=0", "method=rl", "steps=9"], "earlier"),
+        (["seed=0,1", "method=rl,opd"], ["seed=1", "method=rl"], None),
+        (["seed=0,1", "method=rl,opd"], ["seed=0", "method=opd"], None),
+        (["method=rl", "steps=8,9"], ["method=rl", "steps=9"], None),
+    ],
+)
+def test_a_job_is_found_under_the_name_that_another_sweep_gave_it(tmp_path, swept, job, found):
+    (tmp_path / "earlier").mkdir()
+    RunFolder(tmp_path / "earlier").write_config(to_plain(compose(["hardware=cpu", "method=rl"])))
+    sweep = Sweep(tmp_path)
+    sweep.begin(swept)
+    assert sweep.earlier_name(job, to_plain(compose(["hardware=cpu", *job]))) == found
+
+
+def test_side_by_side_jobs_get_different_gpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(slots, "usable_cores", lambda: 16)
+    with slots.take_share(tmp_path, 4, ["3", "5"]) as first, slots.take_share(tmp_path, 4, ["3", "5"]) as second:
+        assert (first, second) == (slots.Share(8, "3"), slots.Share(8, "5"))

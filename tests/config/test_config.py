@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+
+from claw.config import compose as composing
+from claw.config.checks import flatten, parse_arguments
+from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
+
+OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
+OPTIONS += sorted(f"experiment={name}" for name in experiments())
+REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
+REQUIRED |= {"reward=function": ["reward.function=a.b"]}
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_composes_and_survives_being_stored(option):
+    config = compose([option, *REQUIRED.get(option, ())])
+    assert from_plain(to_plain(config)) == config
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"), [(False, ("cpu", "transformers", "SmolLM2")), (True, ("gpu", "vllm", "Qwen3"))]
+)
+def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, found, expected):
+    monkeypatch.setattr(composing, "has_gpu", lambda: found)
+    config = compose()
+    assert (config.hardware.name, config.engine.name) == expected[:2]
+    assert expected[2] in config.model.path
+    assert compose(["hardware=cpu"]).engine.name == compose(["engine=transformers"]).engine.name == "transformers"
+
+
+def test_every_key_is_in_the_manual():
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    options = [option for option in OPTIONS if option.startswith(("engine=", "env=", "reward="))]
+    configs = (compose(["hardware=cpu", option, *REQUIRED.get(option, ())]) for option in options)
+    keys = {key for config in configs for key, _ in flatten(to_plain(config))}
+
+    def explained(key):  # a table of names is explained as a whole
+        return f"`{key}`" in manual or (key.count(".") > 2 and explained(key.rpartition(".")[0]))
+
+    assert sorted(key for key in keys if not explained(key) and not key.endswith(("._target_", ".name"))) == []
+
+
+def test_an_environment_can_have_an_option_that_is_named_like_a_key_of_claws():
+    config = compose(["env=custom", "env._target_=a.B", "+env.options.url=mine", "+env.size=3"])
+    assert (config.env.url, config.env.options) == (None, {"url": "mine", "size": 3})
+    assert from_plain(to_plain(config)) == config
+
+
+def test_yes_and_no_are_words_in_every_command():
+    given = parse_arguments(["a=[yes, No,nod]", "b=off", "c=Say yes,no", "d=true"])
+    assert given == {"a": ["yes", "No", "nod"], "b": "off", "c": "Say yes,no", "d": True}

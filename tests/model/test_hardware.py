@@ -1,0 +1,135 @@
+"""How work and memory are divided. None of it needs the hardware."""
+
+from itertools import combinations
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny
+from claw.config.compose import compose
+from claw.errors import ClawError
+from claw.model import memory
+from claw.model.layout import lay_out
+from claw.model.tree import balance
+from claw.policy.engine import Request
+from claw.policy.vllm.launch import launch
+from claw.policy.vllm.router import Router
+from claw.records import Completion
+from claw.services.placement import PYTHON, Launch, ThisMachine
+
+QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "head_dim": 128}
+QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 151936, "tie_word_embeddings": True}
+
+
+@pytest.fixture(scope="module")
+def four_billion(tmp_path_factory):
+    transformers.Qwen3Config(**QWEN3_4B).save_pretrained(folder := tmp_path_factory.mktemp("qwen"))
+    return f"model.path={folder}"
+
+
+@pytest.fixture
+def cards(monkeypatch, four_billion):
+    def laid_out(count, gigabytes, *settings):
+        monkeypatch.setattr("claw.model.machine.memory_bytes", lambda _: gigabytes * memory.GB)
+        return lay_out(compose([four_billion, *settings]), count)
+
+    return laid_out
+
+
+def tree_size(sequences):
+    return len({one[:end] for one in sequences for end in range(1, len(one) + 1)})
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), max_size=7), st.integers(1, 3))
+def test_no_other_cut_gives_a_smaller_largest_tree(sequences, parts):
+    shares, ordered = balance(sequences, parts), sorted(sequences)
+    assert (len(shares), sorted(index for share in shares for index in share)) == (parts, list(range(len(sequences))))
+    cuts = (
+        zip((0, *cut), (*cut, None), strict=True) for n in range(parts) for cut in combinations(range(len(ordered)), n)
+    )
+    best = min(max(tree_size(ordered[start:end]) for start, end in cut) for cut in cuts)
+    assert max(tree_size([sequences[index] for index in share]) for share in shares) == best
+
+
+def test_a_group_stays_on_one_rank_and_on_one_replica():
+    prompts = [(7,) * 100, (8,) * 50, (9,) * 50]
+    replies = [(*prompt, reply) for reply in range(4) for prompt in prompts]
+    assert [{replies[index][0] for index in share} for share in balance(replies, 2)] == [{7}, {8, 9}]
+    router = Router(2)
+    assert [router.assign(Request(prompt, 1.0, 1, 0)) for prompt in prompts for _ in range(2)] == [0, 0, 1, 1, 1, 1]
+    assert [router.assign(Request((n,) * 9, 1.0, 1, 0, family=5)) for n in range(3)] == [0, 0, 0]
+
+
+def test_four_billion_weights_and_vllm_share_24_gb(cards):
+    config = cards(1, 22.5, "hardware=gpu", "model.context_tokens=2048")
+    needs, share = memory.MemoryNeeds.of(config), config.engine.gpu_memory_share
+    assert memory.Shape.of(config, config.model.path).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
+    assert needs.engine <= share * 22.5 * memory.GB
+    assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 22.5 * memory.GB
+    assert 128 <= config.hardware.micro_batch_tokens < 2048
+    assert cards(
+        1, 80, "hardware=gpu", "hardware.memory_gb=22.5", "model.context_tokens=2048"
+    ).engine.gpu_memory_share == pytest.approx(share * 22.5 / 80, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("count", "gigabytes", "settings", "words"),
+    [
+        (1, 16, ["hardware=gpu"], "does not fit.*engine=transformers"),
+        (1, 24, ["hardware=gpu", "model.tuning=full"], "model.tuning=lora"),
+        (1, 24, ["hardware=gpu", "engine.gpu_memory_share=0.2"], "gpu_memory_share out"),
+        (1, 80, ["hardware=gpu", "hardware.dtype=float32"], "need 16 bits"),
+        (2, 40, ["hardware=multi_gpu", "model.tuning=full"], "raise hardware.learners"),
+        (0, 8, ["hardware=cpu"], "machine has 8.0 GB"),
+        (1, 80, ["hardware=multi_gpu"], "need 2 GPUs, and there are 1"),
+        (2, 80, ["hardware=gpu", "engine.replicas=2"], "multi_gpu"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_advice(cards, count, gigabytes, settings, words):
+    with pytest.raises(ClawError, match=words):
+        cards(count, gigabytes, *settings)
+
+
+def test_eight_gpus_are_divided_and_each_server_gets_its_own(cards, tmp_path, model_path):
+    config = cards(8, 80, "hardware=multi_gpu", "engine.tensor_parallel=2", "model.tuning=full")
+    assert (config.hardware.learners, config.engine.replicas, config.engine.gpu_memory_share) == (4, 2, 0.9)
+    config.model.path = model_path  # the large one has no files here
+    replica = launch(config, config.engine, SimpleNamespace(context_tokens=512), 1)
+    assert (replica.gpus, "--tensor-parallel-size=2" in replica.command, "--enable-lora" in replica.command) == (
+        2,
+        True,
+        False,
+    )
+    machine, show = ThisMachine(tmp_path, ["4", "5", "6"]), "import os; print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    for name, gpus in (("a", 2), ("b", 1), ("a", 2)):
+        machine.start(Launch(name, [PYTHON, "-c", show], gpus=gpus))._child.process.wait()
+    assert [(tmp_path / "logs" / f"{name}.log").read_text().split() for name in "ab"] == [["4,5", "4,5"], ["6"]]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+def test_the_estimate_of_activations_covers_what_autograd_keeps(tmp_path, architecture):
+    shape = {
+        "hidden_size": 256,
+        "intermediate_size": 896,
+        "num_attention_heads": 8,
+        "head_dim": 32,
+        "num_hidden_layers": 4,
+    }
+    path, kept = tiny.make_model(tmp_path, architecture, **shape), {}
+    network = tiny.network_of(path, lora_rank=16)
+    weights = {one.untyped_storage().data_ptr() for one in network.model.parameters()}
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        network.score(
+            [(tuple(range(200)), Completion((1,), (0.0,), 1.0, 0, "stop"))], lambda _, logprobs: logprobs.sum()
+        )
+    measured = sum(size for address, size in kept.items() if address not in weights) / 200
+    assert 1 <= memory.MemoryNeeds.of(compose(["hardware=cpu", f"model.path={path}"])).per_token / measured <= 1.4

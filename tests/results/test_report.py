@@ -1,0 +1,276 @@
+import csv
+import json
+import shutil
+from contextlib import closing, contextmanager
+from itertools import cycle, islice
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from peft import PeftModel
+from playwright.sync_api import sync_playwright
+from scipy import stats
+
+import tiny
+from claw import trained
+from claw.config.commands import ExportConfig
+from claw.config.compose import compose, to_plain
+from claw.errors import ClawError
+from claw.policy.engine import Request
+from claw.policy.vllm import VllmEngine
+from claw.results.files import append_rows
+from claw.results.folder import RunFolder
+from claw.results.report import episodes, experiments, statistics, tables
+from claw.results.report.write import write_report
+from claw.services.placement import ThisMachine
+
+ATTACK = "</script><script>document.title = 'hacked'</script><img src=x onerror=\"document.title = 'hacked'\">"
+
+
+def written_run(path, final, *overrides, status="finished", **metrics):
+    """A run folder with known scores."""
+    folder = RunFolder(path)
+    path.mkdir(parents=True)
+    folder.write_config(to_plain(compose(["hardware=cpu", "steps=1", *overrides])))
+    folder.write_summary({"status": status, "step": 1, "error": None, "hardware": {}, "versions": {}})
+    common = {"eval/episodes": 20, "signal/both": 1, "rollout/success": 0.1}
+    rows = [
+        {"step": 0, "time/total": 1, "eval/success": 0.1},
+        {"step": 1, "time/total": 9, "eval/success": final} | metrics,
+    ]
+    append_rows(folder.metrics_file, [common | row for row in rows])
+    return folder
+
+
+@contextmanager
+def opened(report):
+    """In Chromium, where it must raise no error and ask for no other file."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
+        troubles, requests = [], []
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+        yield page
+    assert (troubles, [url for url in requests if not url.startswith("data:")]) == ([], [report.as_uri()])
+
+
+def written_sweep(path, **finals):
+    for method, scores in finals.items():
+        for seed, final in enumerate(scores):
+            written_run(path / f"{method}{seed}", final, f"method={method}", f"seed={seed}")
+    return write_report([path])
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 10), (19, 22), (50, 50)])
+def test_wilsons_interval_matches_scipy(successes, trials):
+    found = statistics.share(successes, trials)
+    assert (found.low, found.high) == pytest.approx(
+        tuple(stats.binomtest(successes, trials).proportion_ci(method="wilson"))
+    )
+
+
+def test_the_bootstrap_matches_scipy():
+    these, those = np.random.default_rng(0).random((2, 10))
+    expected = stats.bootstrap((these, those), lambda a, b: a.mean() - b.mean(), method="percentile", rng=1)
+    found = statistics.difference(these, those)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval), abs=0.015)
+
+
+def test_arms_are_compared_and_too_few_seeds_are_admitted(tmp_path):
+    written_run(tmp_path / "crashed", 0.0, "method=rl", "seed=9", status="failed")
+    arms = written_sweep(tmp_path, rl=[0.1, 0.2, 0.3, 0.2], combine=[0.9, 0.8, 1.0, 0.9], opd=[0.5, 0.6])
+    assert {row[0]: (row[1], row[3][:4]) for row in tables.scores(arms).rows} == {
+        "method=rl": (4, "0.20"),
+        "method=opd": (2, "0.55"),
+        "method=combine": (4, "0.90"),
+    }
+    readings = {(row[0], row[1]): row[3] for row in tables.differences(arms).rows}
+    assert readings["method=combine", "method=rl"] == "ahead"
+    assert "too few seeds" in readings["method=combine", "method=opd"]
+    assert [row[:2] for row in tables.unfinished(arms).rows] == [["crashed", "failed"]]
+    assert [row[0] for row in tables.settings(arms).rows] == ["method.name", "method.rl_weight", "method.opd_weight"]
+    assert all((tmp_path / f"report.{ending}").stat().st_size for ending in ("html", "png", "pdf", "csv"))
+
+
+@pytest.mark.parametrize(
+    ("metrics", "words"),
+    [
+        ({"signal/both": 0}, "No group has a signal"),
+        ({"train/logprob_gap": 0.02}, "differ by 0.02"),
+        ({"rollout/truncated_share": 0.8}, "80% of replies are cut off"),
+        ({"rollout/failed/timeout": 3, "rollout/episodes": 8}, "3 of 8 rollout episodes failed with timeout"),
+    ],
+)
+def test_health_is_told_in_plain_words(tmp_path, metrics, words):
+    written_run(tmp_path / "run", 0.5, **metrics)
+    ((*_, finding),) = tables.health(write_report([tmp_path])).rows
+    assert words in finding
+
+
+def test_a_collapse_of_entropy_is_noticed(tmp_path):
+    folder = written_run(tmp_path / "run", 0.2, **{"rollout/entropy": 1.0})
+    append_rows(
+        folder.metrics_file,
+        [{"step": step, "signal/both": 1, "rollout/success": 0.1, "rollout/entropy": 0.01} for step in range(2, 8)],
+    )
+    ((_, step, _, finding),) = tables.health(write_report([tmp_path])).rows
+    assert (step, finding[:21]) == (6, "Entropy has collapsed")
+
+
+def test_a_sweep_over_a_key_for_speed_keeps_its_arms_apart(tmp_path):
+    for tokens in (320, 640):
+        written_run(tmp_path / str(tokens), 0.5, f"hardware.micro_batch_tokens={tokens}")
+    assert [arm.label[-3:] for arm in write_report([tmp_path])] == ["320", "640"]
+
+
+def test_two_judges_are_two_arms_and_a_repeated_seed_splits_none(tmp_path):
+    for seed, threads in enumerate([1, 2, 3]):
+        written_run(
+            tmp_path / f"a{seed}", 0.9, "reward=judge", "reward.url=a", f"seed={seed}", f"hardware.threads={threads}"
+        )
+    for name in ("b", "again"):
+        written_run(tmp_path / name, 0.1, "reward=judge", "reward.url=b", "hardware.threads=1")
+    assert [(arm.label, len(arm.counted)) for arm in write_report([tmp_path])] == [
+        ("reward.url=a", 3),
+        ("reward.url=b", 1),
+    ]
+
+
+def test_a_formula_stays_text_in_the_csv(tmp_path):
+    written_run(tmp_path / "=SUM(A1)", 0.5)
+    write_report([tmp_path])
+    (row,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
+    assert (row["run"], row["final"]) == ("'=SUM(A1)", "0.5")
+
+
+def test_a_folder_without_runs_is_explained(tmp_path):
+    with pytest.raises(ClawError, match="no run in"):
+        write_report([tmp_path])
+
+
+def test_a_rerun_is_held_against_the_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(experiments, "EXPERIMENTS", tmp_path)
+    (tmp_path / "claim").mkdir()
+    written_sweep(tmp_path / "then", rl=[0.4, 0.5], combine=[0.8, 0.9])
+    experiments.record("claim", tmp_path / "then")
+    now = written_sweep(tmp_path / "now", rl=[0.55], combine=[0.6], opd=[0.1])
+    readings = {row[0]: row[3].split()[0] for row in experiments.against_record("claim", now).rows}
+    assert readings == {"method=rl": "within", "method=combine": "BELOW", "method=opd": "nothing"}
+
+
+def test_a_large_run_is_sampled_evenly(train, monkeypatch):
+    folder = RunFolder(train("steps=4"))
+    monkeypatch.setattr(episodes, "PAGE_BYTES", folder.episodes_file.stat().st_size // 4)
+    (shown,) = episodes.sample(write_report([folder.path])[0].runs)
+    assert len(shown["episodes"]) <= shown["total"] / 4
+    assert {episode["step"] for episode in shown["episodes"]} == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.slow
+def test_the_page_works_in_chromium_without_a_network(train):
+    folder = RunFolder(train())
+    rows = list(folder.episodes())
+    chosen = [row for row in rows if row["kind"] == "train" and row["step"] == 1][-1]
+    chosen["turns"][0] |= {
+        "reply": ATTACK,
+        "tokens": [ATTACK],
+        "hint": ATTACK,
+        "skipped": None,
+        "advantage": -1,
+        "pull": [2],
+    }
+    folder.episodes_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_report([folder.path])
+
+    with opened(folder.path / "report.html") as page:
+        page.select_option("#step", "1")
+        assert page.locator("#episode option").count() == 9
+        assert page.locator(".reply").first.inner_text() == ATTACK
+        assert "213, 94, 0" in page.locator(".token").first.get_attribute("style")
+        page.select_option("#colour", "pull")
+        assert "0, 114, 178" in page.locator(".token").first.get_attribute("style")
+        for turn in chosen["turns"]:
+            assert page.inner_text("#board") == turn["board"]
+            page.click("#next")
+        assert page.inner_text("#board") == chosen["turns"][-1]["next_board"]
+        page.select_option("#outcome", "solved")
+        assert page.locator("#episode option").count() == sum(row["success"] for row in rows if row["step"] == 1)
+        assert "hacked" not in page.title()
+
+
+@pytest.mark.slow
+def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
+    folder = RunFolder(train())
+    lines = folder.episodes_file.read_text().splitlines(keepends=True)
+    with folder.episodes_file.open("w") as file:
+        file.writelines(islice(cycle(lines), 100_000))
+    write_report([folder.path])
+    folder.episodes_file.unlink()
+    assert (folder.path / "report.html").stat().st_size < 2 * episodes.PAGE_BYTES
+    with opened(folder.path / "report.html") as page:
+        assert "of the run's 100000" in page.inner_text("#count")
+
+
+@pytest.mark.slow
+def test_eval_repeats_the_runs_own_scores(train, claw, said):
+    folder = RunFolder(train("eval.episodes=22", "train.lr=0.05"))
+    for checkpoint, row in (("base", folder.metrics()[0]), ("final", folder.metrics()[-1])):
+        said()
+        claw("eval", str(folder.path), f"checkpoint={checkpoint}")
+        assert f"success {statistics.share(round(22 * row['eval/success']), 22)}" in said()
+    for mistake, words in [
+        ("checkpoint=77", "It has: final, best"),
+        ("eval.episode=3", r"Did you mean eval\.episodes"),
+        ("model.lora_alpha=99", "trained with model.lora_alpha=32"),
+        ("eval.split=validation", "trained on some"),
+        ("eval.held_out_share=0.4", "trained on some"),
+    ]:
+        with pytest.raises(SystemExit, match=words):
+            claw("eval", str(folder.path), "hardware=cpu", mistake)
+
+
+def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(arguments, claw, said, tmp_path):
+    def write(name, numbers):
+        (tmp_path / name).write_text("question,answer\n" + "".join(f"Say {n},{n}\n" for n in numbers))
+
+    write("a.csv", range(20))
+    write("b.csv", range(50, 54))
+    run = "run", *arguments, "env=qa", "env.tasks=a.csv", "sampling.max_tokens=2", "steps=0"
+    claw(*run)
+    claw("eval", "run", "env.tasks=b.csv")
+    assert "of 4 tasks of b.csv" in said()
+    write("a.csv", range(40))
+    for command in (run, ("eval", "run")):
+        with pytest.raises(SystemExit, match="The tasks have changed"):
+            claw(*command)
+
+
+def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):
+    run_dir = train("train.lr=0.05")
+    trained.export(run_dir, ExportConfig())
+    load, ids = transformers.AutoModelForCausalLM.from_pretrained, torch.tensor([[5, 6, 7]])
+    merged = load(run_dir / "model-step-2")(ids).logits
+    assert torch.allclose(
+        merged, PeftModel.from_pretrained(load(model_path), run_dir / "adapter")(ids).logits, atol=1e-4
+    )
+    assert not torch.allclose(merged, load(model_path)(ids).logits, atol=1e-2)
+    assert transformers.AutoTokenizer.from_pretrained(run_dir / "model-step-2").chat_template
+    assert len({file.stat().st_mode for file in (run_dir / "model-step-2").iterdir()}) == 1
+    with pytest.raises(ClawError, match="not empty"):
+        trained.export(run_dir, ExportConfig(to=run_dir))
+
+
+@pytest.mark.vllm
+@pytest.mark.usefixtures("vllm_on_path")
+def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
+    base = tiny.make_model(tmp_path / "base", head_dim=64)
+    run_dir = train(f"model.path={base}", "train.lr=0.05")
+    trained.export(run_dir, ExportConfig(to=tmp_path / "merged"))
+    config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
+    untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
+    with closing(VllmEngine(config, untrained, ThisMachine(tmp_path))) as engine:
+        (completion,) = engine.generate([Request((5, 6, 7), 1.0, 8, seed=0)])
+    adapted = PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), run_dir / "adapter")
+    assert completion.logprobs == pytest.approx(tiny.stock_sampled(adapted, (5, 6, 7), completion).tolist(), abs=2e-4)
