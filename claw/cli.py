@@ -90,18 +90,18 @@ def evaluate(arguments: list[str]) -> None:
     groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", *new_reward))]
     folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
     own = typed(EvaluationConfig, {key: changes.pop(key) for key in vars(EvaluationConfig()) if key in changes})
-    from claw import trained
+    from claw.commands.evaluate import evaluate
 
-    trained.evaluate(folder, own, groups, changes)
+    evaluate(folder, own, groups, changes)
 
 
 def export(arguments: list[str]) -> None:
     """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER] [dtype=float32|bfloat16|float16]
     Merge a checkpoint into its base model, for transformers and vLLM to load."""
     folder, settings = _folder(arguments), typed(ExportConfig, parse_arguments(arguments[1:]))
-    from claw import trained
+    from claw.commands.export import export
 
-    trained.export(folder, settings)
+    export(folder, settings)
 
 
 def chat(arguments: list[str]) -> None:

@@ -1,24 +1,26 @@
-"""What a source works with. Each part is made when first asked for, so that cheap mistakes are found first."""
+"""The parts of a run. Each is made when it is first asked for, so that cheap mistakes are found first."""
 
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from claw.config.checks import instantiate, locate
+from claw.config.checks import locate
 from claw.config.gpus import visible_gpus
-from claw.config.schema import Config, VllmConfig
+from claw.config.schema import Config, HardwareConfig, VllmConfig
+from claw.learn.ranks.trainer import RankTrainer
+from claw.learn.trainer import LocalTrainer, Trainer, load_teacher
 from claw.model import machine
-from claw.model.layout import lay_out
+from claw.model.layout import fit_to_hardware
 from claw.model.loading import load_network, load_template
-from claw.model.network import Network
+from claw.model.network import Network, Weights
 from claw.model.template import Template
 from claw.policy.policy import Policy
 from claw.policy.publisher import Publisher
-from claw.rewards.scorer import Scorer
+from claw.rewards.scorer import Scorer, make_scorer
 from claw.seeds import derive_seed
 from claw.services.cluster import Cluster, connected
 from claw.services.placement import Placement, ThisMachine
@@ -27,14 +29,15 @@ PROBE_TEXT = "Tell me what happens next, please."
 
 
 class Components:
+    """Whatever it opens is closed with `stack`."""
+
     def __init__(self, config: Config, stack: ExitStack, open_folder: Callable[[], Path] | None = None) -> None:
-        """Without a run folder, it has a temporary one."""
-        self.config, self.stack = config, stack
-        self.stop_requested: Callable[[], bool] = lambda: False  # a source that can give a step up puts its own here
-        self._open_folder = open_folder or (lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        self._scorer: Scorer = instantiate(config.reward, "reward")
+        """Without `open_folder` nothing is trained: the folder is a temporary one, and no ranks are started."""
+        self.config, self.stack, self._open_folder = copy(config), stack, open_folder
+        self.stop_requested: Callable[[], bool] = lambda: False  # set by a source that can abandon a step
+        self._scorer = make_scorer(config.reward)
         self.reward_reads = self._scorer.reads
-        self.hardware: dict[str, Any] = machine.prepare(config.hardware)
+        self.machine = machine.describe(config.hardware)
 
     @cached_property
     def template(self) -> Template:
@@ -43,7 +46,9 @@ class Components:
     @cached_property
     def folder(self) -> Path:
         _ = self.template  # a mistaken model then leaves nothing behind
-        return self._open_folder()
+        if self._open_folder:
+            return self._open_folder()
+        return Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
 
     @cached_property
     def placement(self) -> Placement:
@@ -53,25 +58,38 @@ class Components:
         return ThisMachine(self.folder, visible_gpus() if hardware.device != "cpu" else [])
 
     @cached_property
-    def laid_out(self) -> Config:
-        return lay_out(self.config, self.placement.gpus)
+    def hardware(self) -> HardwareConfig:
+        """Completes the config with what the hardware decides: ranks, replicas and their memory."""
+        fitted = fit_to_hardware(self.config, self.placement.gpus)
+        self.config.hardware, self.config.engine = fitted.hardware, fitted.engine
+        return fitted.hardware
 
     @cached_property
     def network(self) -> Network:
-        """Where ranks learn and vLLM samples, this copy only checks and saves, and leaves the GPUs to them."""
-        config, hardware = self.config, self.laid_out.hardware
+        """The model in this process. Where ranks learn and vLLM samples, only a local judge asks for it."""
+        config, hardware = self.config, self.hardware
         if hardware.learners and isinstance(config.engine, VllmConfig):
             hardware = replace(hardware, device="cpu")
         return load_network(config.model, hardware, derive_seed(config.seed, "adapter"))
 
     @cached_property
+    def trainer(self) -> Trainer:
+        if self.hardware.learners:
+            return self.stack.enter_context(closing(RankTrainer(self.config, self.placement, lambda: self.network)))
+        return LocalTrainer(self.network, self.config.method, self.config.train, load_teacher(self.config))
+
+    @cached_property
+    def weights(self) -> Weights:
+        return self.trainer.weights if self.hardware.learners and self._open_folder else self.network
+
+    @cached_property
     def policy(self) -> Policy:
-        engine = locate(self.config.engine._target_)(self.laid_out, self.network, self.placement)
-        return Policy(self.stack.enter_context(closing(engine)), self.template, self.network.context_tokens)
+        engine = locate(self.config.engine._target_)(self.config, self.weights, self.placement)
+        return Policy(self.stack.enter_context(closing(engine)), self.template, self.weights.context_tokens)
 
     @cached_property
     def publisher(self) -> Publisher:
-        return Publisher(self.policy.engine, self.network, self.template.encode(PROBE_TEXT)[:8])
+        return Publisher(self.policy.engine, self.weights, self.template.encode(PROBE_TEXT)[:8])
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class ClawError(Exception):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """Something that the user can fix. The message names the cause and the remedy."""
 
 
 def first_line(error: BaseException) -> str:
@@ -24,5 +24,5 @@ def writing(path: Path) -> Iterator[None]:
     except Exception as error:
         if not re.search(r"No space left|File too large|quota|write failed|unexpected pos|iostream|disk", str(error)):
             raise
-        remedy = "If the disk is full, make room. The same command then goes on from the last checkpoint."
+        remedy = "If the disk is full, make room. The same command then resumes from the last checkpoint."
         raise ClawError(f"Cannot write {path} ({first_line(error)[:200]}). {remedy}") from error

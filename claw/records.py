@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -13,8 +13,19 @@ Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
+class Prompt:
+    """Everything that the model reads before its reply."""
+
+    ids: Ids
+    opening: str = ""  # the start of the reply that the ids already hold: opened reasoning, and the prefill
+
+    def extended(self, ids: Ids) -> "Prompt":
+        return replace(self, ids=self.ids + ids)
+
+
+@dataclass(frozen=True)
 class Completion:
-    """What the sampler drew, and the distribution that it drew from."""
+    """The sampled tokens, and the distribution that they were sampled from."""
 
     ids: Ids
     logprobs: tuple[float, ...]
@@ -28,22 +39,40 @@ class Completion:
             raise ValueError(f"A completion of {len(self.ids)} ids needs a log-prob and an allowed set for each.")
 
 
+@dataclass(frozen=True)
+class Feedback:
+    """What an environment or an agent program said about a turn. A scorer decides whether to use it."""
+
+    verdict: int | None = None
+    hint: str | None = None
+    reward_parts: Metrics = field(default_factory=dict)
+    checked: bool = True  # False where the task has no reference to check the reply against
+    info: Mapping[str, object] = field(default_factory=dict)  # all that was said, for users' own code
+
+
 @dataclass
 class Turn:
+    """One model call. Its source fills in what happened next, a scorer the verdict, and the learner the rest."""
+
     messages: list[Message]
-    prompt_ids: Ids
+    prompt: Prompt
     completion: Completion
     reply: str  # starts with the prefill
     prefill: str = ""
     tools: Sequence[Tool] = ()
     board: str = ""  # the state as a person would draw it; the policy never sees this
+    user_text: str = ""  # in a chat, the user's last words without the client's additions
+    served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version
 
+    action: str = ""  # the reply as the environment got it
     next_state: str | None = None
     next_role: str = "environment"  # or user, or tool
     next_board: str = ""
-    info: dict[str, Any] = field(default_factory=dict)
+    feedback: Feedback = Feedback()
     reward: float | None = None
+
     verdict: int | None = None  # -1, 0 or +1
+    weighted_verdict: float | None = None  # in a mix, the sum of which `verdict` is the sign
     votes: list[int | None] = field(default_factory=list)  # a judge's; None is one that could not be read
     hint: str | None = None
 
@@ -51,10 +80,18 @@ class Turn:
     pull: list[float] | None = None  # the teacher's log-prob less the student's, for each id
     skipped: str | None = None  # why this turn is not trained on
 
+    # Users' own scorers and advantage functions read these two.
+    prompt_ids = property(lambda self: self.prompt.ids)
+    info = property(lambda self: self.feedback.info)
+
     @property
     def request(self) -> str:
-        """What the reply answers."""
-        return self.info.get("request") or self.messages[-1]["content"]
+        """The text that the reply answers."""
+        return self.user_text or self.messages[-1]["content"]
+
+    def lag(self, step: int) -> int:
+        """The number of updates between sampling this turn and training on it in `step`."""
+        return step - 1 - (self.completion.version if self.served_step is None else self.served_step)
 
 
 class Ending(StrEnum):
@@ -70,37 +107,39 @@ ENDINGS = {"timeout": Ending.TIMED_OUT, "context_overflow": Ending.OUT_OF_TOKENS
 
 @dataclass(frozen=True)
 class Failure:
+    """Why an episode could not be played or scored."""
+
     cause: str  # a short name to count by
     detail: str
 
 
 @dataclass
 class Episode:
+    """One attempt at a task."""
+
     task: int
     turns: list[Turn] = field(default_factory=list)
     ending: Ending | None = None
-    success: bool = False
-    outcome: float | None = None  # None until scored, and for good after a failure
+    success: bool = False  # whether the task was solved, even if the episode could not be scored
+    outcome: float | None = None  # the return. None until it is scored, and after a failure
     failure: Failure | None = None
     measures: Metrics = field(default_factory=dict)  # logged by name, and not trained on
     row: dict[str, Any] | None = None  # the task as its file has it
+    held_out: bool = False  # whether it reached a held-out task, even after its last turn
 
     def fail(self, failure: Failure) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""
-        self.failure, self.ending, self.outcome, self.success = (
-            failure,
-            ENDINGS.get(failure.cause, Ending.FAILED),
-            None,
-            False,
-        )
+        self.failure, self.ending, self.outcome = failure, ENDINGS.get(failure.cause, Ending.FAILED), None
         for turn in self.turns:
             turn.skipped = failure.cause
 
-    def pay(self, reward: float) -> None:
-        """One reward for all of it, which the last turn gets."""
+    def set_reward(self, reward: float) -> None:
+        """Sets one reward for the whole episode. Its last turn gets it."""
         self.outcome = reward
         for turn in self.turns:
             turn.reward = reward if turn is self.turns[-1] else 0.0
+
+    pay = set_reward  # its name in the first release, which users' scorers call
 
     def conversation(self) -> list[Message]:
         return conversation([vars(turn) for turn in self.turns])
@@ -118,6 +157,7 @@ class Group:
 
     @property
     def flat(self) -> bool:
+        """Whether all its outcomes are equal."""
         return len({episode.outcome for episode in self.scored}) < 2
 
 
@@ -131,7 +171,7 @@ def turns_of(groups: Iterable[Group]) -> Iterator[Turn]:
 
 def conversation(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     """All of an episode, live or recorded, however little of it each prompt showed."""
-    said = [(message["role"], as_read(message)) for message in turns[0]["messages"]]
+    said = [(message["role"], readable_text(message)) for message in turns[0]["messages"]]
     for turn, later in zip(turns, [*turns[1:], None], strict=True):
         said.append(("assistant", turn["reply"]))
         if turn["next_state"]:
@@ -141,12 +181,17 @@ def conversation(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
     return [{"role": role, "content": content} for role, content in said]
 
 
-def as_read(message: Message) -> str:
+def state_of(conversation: list[Message], turns: int) -> list[Message]:
+    """What a reward model reads. After a lone reply comes its grade, such as "Right.", which would give it away."""
+    return conversation[:-1] if turns == 1 and conversation[-1]["role"] != "assistant" else conversation
+
+
+def readable_text(message: Message) -> str:
     """A message as a person or a judge reads it: the content and the calls, without the reasoning."""
 
-    def spelt(call: Mapping[str, Any]) -> str:
+    def formatted(call: Mapping[str, Any]) -> str:
         given = call["arguments"]
         return f"{call['name']}({given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)})"
 
-    calls = [spelt(call["function"]) for call in message.get("tool_calls") or ()]
+    calls = [formatted(call["function"]) for call in message.get("tool_calls") or ()]
     return "\n".join(filter(None, [message["content"], *calls]))

@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from claw.commands.exits import INTERRUPTED, as_command
+from claw.commands.exits import INTERRUPTED, as_command, graceful_interrupts
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
@@ -23,7 +23,6 @@ from claw.config.compose import CONF, checked, register
 from claw.config.errors import explained
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
-from claw.interrupts import graceful_interrupts
 from claw.results.console import say
 from claw.results.folder import RunFolder
 from claw.services.service import RESUMING
@@ -38,15 +37,15 @@ def train(config: Config) -> None:
     from claw.learn.ranks.trainer import RankLostError
     from claw.results.report.write import write_report
 
-    losses: Counter[int | None] = Counter()  # of a learner rank, since each checkpoint
+    restarts: Counter[int | None] = Counter()  # ranks lost since each checkpoint
     while True:
         try:
             with build(config, started=started) as loop, graceful_interrupts() as stop_requested:
                 loop.run(stop_requested)
             break
         except RankLostError as error:
-            losses[saved := max(RunFolder(Path(config.run_dir)).checkpoints.steps(), default=None)] += 1
-            if saved is None or losses[saved] > MAX_RESTARTS:
+            restarts[saved := max(RunFolder(Path(config.run_dir)).checkpoints.steps(), default=None)] += 1
+            if saved is None or restarts[saved] > MAX_RESTARTS:
                 raise
             say(f"Warning: {first_line(error).partition(RESUMING)[0]}\nThe run goes back to step {saved}.", "yellow")
             started = time.monotonic()
@@ -83,7 +82,7 @@ def main() -> None:
     SweepCallback.opened.clear()
     sys.argv[1:] = map(quote_template, map(_with_full_config_path, sys.argv[1:]))
     with as_command(), explained(sys.argv):
-        with SweepCallback.needed, suppress(JobError):  # Hydra raises the first of them after the last job
+        with SweepCallback.resources, suppress(JobError):  # Hydra raises the first of them after the last job
             try:
                 launch()
             except KeyboardInterrupt:

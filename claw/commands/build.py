@@ -3,18 +3,16 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from claw.components import Components
 from claw.config.checks import locate
-from claw.config.compose import to_plain
 from claw.config.schema import Config, EnvConfig
 from claw.errors import ClawError
 from claw.learn.learner import Learner
-from claw.learn.ranks.trainer import RankTrainer
-from claw.learn.trainer import LocalTrainer, Trainer, load_teacher
 from claw.loop import Loop
+from claw.model import machine
 from claw.model.files import load_tokenizer
 from claw.results.folder import RunFolder
 from claw.results.tracker import Tracker
@@ -30,38 +28,29 @@ def open_source(components: Components) -> Source:
     return EnvSource(components) if isinstance(env, EnvConfig) else locate(env._target_)(components)
 
 
-def open_trainer(components: Components) -> Trainer:
-    config = components.laid_out
-    if config.hardware.learners:
-        return components.stack.enter_context(closing(RankTrainer(config, components.network, components.placement)))
-    return LocalTrainer(components.network, config.method, config.train, load_teacher(config))
-
-
 @contextmanager
 def build(config: Config, started: float | None = None, announce: bool = True) -> Iterator[Loop]:
     started = started or time.monotonic()
-    folder, plain = RunFolder(Path(config.run_dir)), to_plain(config)
-    teacher = config.method.other_teacher
+    folder, teacher = RunFolder(Path(config.run_dir)), config.method.other_teacher
 
     def open_folder() -> Path:
         if teacher and load_tokenizer(teacher).get_vocab() != components.template.tokenizer.get_vocab():
             raise ClawError(f"The teacher {teacher} has another tokenizer. Choose one from the policy's own family.")
-        stack.enter_context(folder.claim(plain))
-        choices = " ".join(f"{group}={plain[group]['name']}" for group in ("method", "env", "hardware", "engine"))
+        stack.enter_context(folder.claim(config))
+        choices = " ".join(f"{name}={getattr(config, name).name}" for name in ("method", "env", "hardware", "engine"))
         if announce:
             log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
             if config.experiment.claim:
                 log.info("The claim under test: %s", config.experiment.claim)
         return folder.path
 
-    with ExitStack() as stack:
+    machine.tune_process(config.hardware)
+    with machine.torch_settings(config.hardware), ExitStack() as stack:
         components = Components(config, stack, open_folder)
-        source = open_source(components)
+        config, source = components.config, open_source(components)
         folder.refuse_other_tasks(split := source.split_digest())
-        learner = Learner(
-            components.network, components.template, config.method, config.train, open_trainer(components)
+        learner = Learner(components.trainer, components.template, config.method, config.train)
+        facts = {"split": split, "hardware": components.machine}
+        yield Loop(
+            config, source, learner, components.publisher, Tracker(folder, config, learner.template, facts, started)
         )
-        tracker = Tracker(
-            folder, plain, components.template, {"split": split, "hardware": components.hardware}, started
-        )
-        yield Loop(config, source, learner, components.publisher, tracker)

@@ -21,6 +21,7 @@ from claw.results.console import duration, say, show_table
 from claw.results.report.statistics import share
 from claw.rewards.scorer import UNSCORED
 from claw.sources.play.source import EnvSource
+from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Tasks
 
 SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
@@ -29,17 +30,19 @@ SHOWN_CHARS = 4000  # of a prompt
 
 
 class Finding(NamedTuple):
+    """One row of the table that `claw check` prints."""
+
     name: str
     ok: bool
     words: str
 
 
 def check(config: Config) -> None:
-    if not (isinstance(config.env, EnvConfig) or getattr(config.env, "command", None)):
+    if not (isinstance(config.env, EnvConfig) or config.env.option("command")):
         raise ClawError("There is nothing here that claw plays by itself. Check an environment, or set env.command.")
     with tempfile.TemporaryDirectory() as folder, build(replace(config, run_dir=folder), announce=False) as loop:
         source = loop.source
-        assert hasattr(source, "tasks")
+        assert isinstance(source, TaskSource)
         loop.publisher.publish(0)
         loop.publisher.serve(0)
         started = time.monotonic()
@@ -47,11 +50,11 @@ def check(config: Config) -> None:
         evaluation_s = time.monotonic() - started
         groups = source.collect(1) or []
         signal = _signal(groups, config)
-        loop.learner.learn(groups, 1, 0)
+        loop.learner.update(loop.learner.prepare(groups, 0), 1)
         step_s = time.monotonic() - started - evaluation_s
         episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
         repeats = (
-            [_repeats(source, list(episodes_of(groups))[: config.env.parallel])]
+            [_repeats(source, list(episodes_of(groups))[: source.env.parallel])]
             if isinstance(source, EnvSource)
             else []
         )
@@ -61,7 +64,7 @@ def check(config: Config) -> None:
             *_references(config),
             _overlap(source.tasks, config),
             _rewards(episodes),
-            _lengths(episodes, loop.learner.network.context_tokens),
+            _lengths(episodes, loop.learner.trainer.weights.context_tokens),
             Finding("Base model", True, f"success {share(solved, len(evaluated))} on {len(evaluated)} tasks"),
             signal,
             _time(step_s, evaluation_s, config),
@@ -70,11 +73,11 @@ def check(config: Config) -> None:
     rows = [[finding.name, "ok" if finding.ok else "PROBLEM", finding.words] for finding in findings]
     show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
     if problems := [finding.name.lower() for finding in findings if not finding.ok]:
-        raise ClawError(f"Mend these before training: {', '.join(problems)}.")
+        raise ClawError(f"Fix these before training: {', '.join(problems)}.")
 
 
 def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
-    if ids := next((turn.prompt_ids for episode in episodes for turn in episode.turns), None):
+    if ids := next((turn.prompt.ids for episode in episodes for turn in episode.turns), None):
         text = str(template.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
         if (over := len(text) - SHOWN_CHARS) > 0:
             text = f"{text[: SHOWN_CHARS // 2]}\n[{over} characters are not shown]\n{text[-SHOWN_CHARS // 2 :]}"
@@ -102,7 +105,7 @@ def _references(config: Config) -> list[Finding]:
                     failed.append(f"{row.place}, whose reference {reply[:80]!r} {fault}")
     words = f"{tried - len(failed)} of {tried} pass their own check"
     words += f", of {len(rows)} tasks in all" * (tried < len(rows))
-    words += f". The first that fails is {failed[0]}. Mend it, or choose another check" if failed else ""
+    words += f". The first that fails is {failed[0]}. Fix it, or choose another check" if failed else ""
     return [Finding("References", not failed, words)] if tried else []
 
 
@@ -127,12 +130,12 @@ def _repeats(source: EnvSource, episodes: Sequence[Episode]) -> Finding:
 
 
 def _replay(source: EnvSource, played: dict[int, Episode]) -> dict[int, tuple[list[str], list[object]]]:
-    """What each episode shows, and what it pays."""
+    """Each episode's observations and rewards."""
     source.envs.reset({slot: episode.task for slot, episode in played.items()})
     seen: dict[int, tuple[list[str], list[object]]] = {slot: ([], []) for slot in played}
     for number in range(max((len(episode.turns) for episode in played.values()), default=0)):
         turns = {slot: one.turns[number] for slot, one in played.items() if number < len(one.turns)}
-        replies = {slot: turn.info["llm_raw_response"] for slot, turn in turns.items()}
+        replies = {slot: turn.action for slot, turn in turns.items()}
         for slot, step in source.envs.step(replies).items():
             if isinstance(step, Transition):
                 seen[slot][0].append(step.observation.text)
@@ -176,7 +179,7 @@ def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
     over = sum(bool(episode.failure and episode.failure.cause == "context_overflow") for episode in episodes)
     cut = sum(turn.completion.stop_reason == "length" for turn in turns)
     words = (
-        f"prompts of up to {max((len(turn.prompt_ids) for turn in turns), default=0)} tokens, in a context of {context}"
+        f"prompts of up to {max((len(turn.prompt.ids) for turn in turns), default=0)} tokens, in a context of {context}"
     )
     words += f". {cut} of {len(turns)} replies were cut off: raise sampling.max_tokens if they need more" * bool(cut)
     words += f". {over} episodes did not fit: shorten them, or raise model.context_tokens" * bool(over)

@@ -1,6 +1,5 @@
-"""What can be done with a run's checkpoints: score one, or export it as a plain model."""
+"""`claw eval`: scores one of a run's checkpoints, or its base model."""
 
-import shlex
 from collections import Counter
 from contextlib import ExitStack
 from functools import reduce
@@ -10,26 +9,21 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import urlsplit
 
-import torch
-from omegaconf import OmegaConf
-
 from claw.commands.build import open_source
 from claw.components import Components
 from claw.config.checks import flatten, unknown_key
-from claw.config.commands import EvaluationConfig, ExportConfig
-from claw.config.compose import compose_raw, from_plain, to_plain
+from claw.config.commands import EvaluationConfig
+from claw.config.compose import CONF, compose_plain, from_plain, to_plain
 from claw.config.errors import explained
-from claw.config.schema import Config, Split, Tuning
+from claw.config.schema import Config, Split
+from claw.config.sources import ChatConfig, ProgramsConfig
 from claw.config.trust import untrusted_keys
 from claw.envs.qa import gym
 from claw.envs.taskfiles.values import folded
 from claw.errors import ClawError
-from claw.model.files import load_model, make_readable, merged
-from claw.model.loading import load_template, save_tokenizer
-from claw.records import Episode, Group, Message, as_read, episodes_of
-from claw.results.checkpoints import scores_of
+from claw.model import machine
+from claw.records import Episode, Group, Message, episodes_of, readable_text
 from claw.results.console import SPLIT_NAMES, say, show_table
-from claw.results.files import fresh_folder, replacing
 from claw.results.folder import RunFolder
 from claw.results.metrics import mean_measures
 from claw.results.report import search, tables
@@ -37,26 +31,27 @@ from claw.results.report.statistics import mean, share
 from claw.rewards.scorer import Reads
 from claw.services.http.access import is_loopback
 
-TAKE_TEST_FILES = ("qa", "sql", "agent")
 
-
-def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: dict[str, Any]) -> None:
-    folder, checkpoint, best_of = RunFolder(run_dir), own.checkpoint, own.best_of
+def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], changes: dict[str, Any]) -> None:
+    folder, checkpoint, best_of = RunFolder(run_dir), settings.checkpoint, settings.best_of
     changes = _with_test_file(changes, folder.config()["env"]["name"])
-    config = _changed(folder.config(), groups, changes)
-    if not own.trust:
+    config = _evaluation_config(folder.config(), groups, changes)
+    if not settings.trust:
         _refuse_untrusted(to_plain(config), changes)
-    if config.env.name == "chat":
+    if isinstance(config.env, ProgramsConfig) and not config.env.tasks:
+        raise ClawError("This run's programs chose their own tasks, so there are none to score. Give env.tasks=FILE.")
+    if not config.env.evaluates:
         raise ClawError("A chat has no held-out tasks to score. Its page compares the base model with the served one.")
     _refuse_trained_tasks(config, from_plain(folder.config()))
-    step = None if checkpoint == "base" else _find(folder, checkpoint)
+    step = None if checkpoint == "base" else folder.find_checkpoint(checkpoint)
     who, tasks = "The base model" if step is None else f"Step {step}", f"{SPLIT_NAMES[config.eval.split]} tasks"
     test_file = _test_set(config) if config.eval.split is Split.test else None
     if file := test_file or (not config.eval.held_out_share and changes.get("env", {}).get("tasks")):
         tasks = f"tasks of {file}"
-    with ExitStack() as stack:
+    machine.tune_process(config.hardware)
+    with machine.torch_settings(config.hardware), ExitStack() as stack:
         components = Components(config, stack)
-        if best_of > 1 and (Reads.next_state in components.reward_reads or config.env.name == "scripted_user"):
+        if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
             raise ClawError(
                 "best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL."
             )
@@ -66,22 +61,22 @@ def evaluate(run_dir: Path, own: EvaluationConfig, groups: list[str], changes: d
         if step is not None:
             components.network.load_weights(folder.checkpoints.weights(step))
         components.publisher.publish(step or 0)
-        usual = source.evaluate(step or 0)
-        if test_file and step and (seen := _trained_on(folder, usual)):
+        groups_once = source.evaluate(step or 0)
+        if test_file and step and (seen := _trained_on(folder, groups_once)):
             say(f"Warning: the run trained on {seen} of these tasks, so the score is too good.", "yellow")
         if best_of == 1:
-            return _show(usual, who, tasks)
+            return _show(groups_once, who, tasks)
         config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
         tried = source.evaluate(step or 0)
-    _show_failures(list(episodes_of(usual + tried)))
-    table = search.compare(usual, tried, f"{who}, on {len(usual)} {tasks}")
+    _show_failures(list(episodes_of(groups_once + tried)))
+    table = search.compare(groups_once, tried, f"{who}, on {len(groups_once)} {tasks}")
     show_table(table.title, table.columns, table.rows)
     return tables.write_csv(table, run_dir / "search.csv")
 
 
 def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
     def asked(messages: list[Message]) -> str:
-        return folded(" ".join(as_read(message) for message in messages if message["role"] != "system"))
+        return folded(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
 
     rows = (row for row in folder.episodes() if row["kind"] == "train" and row["turns"])
     trained = {asked(row["turns"][0]["messages"]) for row in rows}
@@ -106,38 +101,6 @@ def _show_failures(episodes: list[Episode]) -> None:
         say(f"{count} of {len(episodes)} episodes failed with {cause}.")
 
 
-def export(run_dir: Path, settings: ExportConfig) -> None:
-    folder = RunFolder(run_dir)
-    config, step = from_plain(folder.config()), _find(folder, settings.checkpoint)
-    target = fresh_folder(settings.to or run_dir / f"model-step-{step}")
-    template, weights = load_template(config.model), folder.checkpoints.weights(step)
-    if config.model.tuning is Tuning.full:
-        model = load_model(str(weights), torch.float32)
-    else:
-        model = merged(load_model(config.model.path, torch.float32), weights)
-    with replacing(target) as draft:
-        model.to(getattr(torch, settings.dtype)).save_pretrained(draft)
-        save_tokenizer(template, draft)
-        make_readable(draft)
-    say(f"Step {step} is merged into {target}")
-    say(f"To serve it: vllm serve {shlex.quote(str(target))} --dtype {settings.dtype}")
-
-
-def _find(folder: RunFolder, checkpoint: str) -> int:
-    steps = folder.checkpoints.steps()
-    scores = scores_of(folder.metrics())
-    named = {"final": max(steps)} if steps else {}
-    if scores and (best := folder.checkpoints.best(scores)) is not None:  # a chat is never evaluated
-        named["best"] = best
-    step = (named | {str(step): step for step in steps}).get(checkpoint)
-    if step is None:
-        offered = ", ".join(map(str, [*named, *steps])) or "none"
-        raise ClawError(f"{folder.path} has no checkpoint '{checkpoint}'. It has: {offered}.")
-    if not folder.checkpoints.is_intact(step):
-        raise ClawError(f"{folder.checkpoints.path(step)} is damaged. Choose another with checkpoint=STEP.")
-    return step
-
-
 def _refuse_untrusted(config: dict[str, Any], changes: dict[str, Any]) -> None:
     values, typed_in = dict(flatten(config)), dict(flatten(changes))
     far = [
@@ -159,8 +122,14 @@ def _refuse_trained_tasks(changed: Config, trained: Config) -> None:
 
 
 def _test_set(config: Config) -> str | None:
-    env = to_plain(config)["env"]
-    return env.get("test_tasks") or (env.get("test_split") and f"the split {env['test_split']}")
+    file, split = config.env.option("test_tasks"), config.env.option("test_split")
+    return file or (split and f"the split {split}")
+
+
+def _current_env_keys(name: str) -> list[str]:
+    """A stored run may be older than some of its environment's keys."""
+    with explained():
+        return list(compose_plain([f"env={name}"])["env"]) if (CONF / "env" / f"{name}.yaml").exists() else []
 
 
 def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
@@ -168,24 +137,22 @@ def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
     env, given = changes.get("env", {}), changes.get("eval", {})
     if "split" in given or not (file := env.get("test_tasks") or env.get("tasks")):
         return changes
-    if env_name not in TAKE_TEST_FILES or str(file).startswith(gym.PREFIX):
+    if "test_tasks" not in _current_env_keys(env_name) or str(file).startswith(gym.PREFIX):
         return changes | {"eval": {"split": "train", "held_out_share": 0} | given}
     test_set = {"test_tasks": file, "test_split": env.get("test_split") or (env.get("tasks") and env.get("split"))}
     return changes | {"env": env | test_set, "eval": {"split": "test", "episodes": None} | given}
 
 
-def _changed(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
+def _evaluation_config(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
     """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
     given = {"engine": "transformers"} | dict(choice.partition("=")[::2] for choice in choices)
     groups = given.keys() & {"engine", "hardware", "reward"}
     with explained():
-        chosen = compose_raw([f"{key}={value}" for key, value in given.items()])
-    stored |= {group: OmegaConf.to_container(chosen[group], resolve=True, enum_to_str=True) for group in groups}
+        chosen = compose_plain([f"{key}={value}" for key, value in given.items()])
+    stored |= {group: chosen[group] for group in groups}
     stored["hardware"] |= {} if "hardware" in groups else {"learners": 0, "cluster": None}
     stored["env"] |= {key: value for key, value in {"url": None, "port": 0}.items() if key in stored["env"]}
-    known = [key for key, _ in flatten(stored)]
-    if (name := stored["env"]["name"]) in TAKE_TEST_FILES:  # the run may be older than some of their keys
-        known += [f"env.{key}" for key in compose_raw([f"env={name}"]).env]
+    known = [key for key, _ in flatten(stored)] + [f"env.{key}" for key in _current_env_keys(stored["env"]["name"])]
     for key, value in flatten(changes):
         if key not in known and not key.startswith("reward.arguments."):
             raise unknown_key(key, known)

@@ -1,13 +1,16 @@
-"""How every command ends: a short message and a status, not a traceback."""
+"""How a command ends: with a short message and a status, or after Ctrl-C."""
 
+import signal
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from claw.errors import ClawError
-from claw.results.console import show_logs
+from claw.results.console import say, show_logs
 
 INTERRUPTED = 130
+STOPPING = "Stopping after this step. Press Ctrl-C again to stop now, at the last checkpoint."
 
 
 @contextmanager
@@ -20,6 +23,25 @@ def as_command() -> Iterator[None]:
     except OSError as error:
         if error.errno is None:
             raise
-        sys.exit(f"Error: {error}. Once that is mended, the same command with the same run_dir goes on.")
+        sys.exit(f"Error: {error}. Once that is fixed, the same command with the same run_dir resumes.")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+@contextmanager
+def graceful_interrupts() -> Iterator[Callable[[], bool]]:
+    """Yields a function that tells whether Ctrl-C or SIGTERM has come. A second one interrupts at once."""
+    asked = threading.Event()
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+        threading.Thread(target=say, args=[STOPPING]).start()  # this thread may be in the middle of a write
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked.is_set
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

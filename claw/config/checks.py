@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from claw.config.renamed import current_path
 from claw.errors import ClawError, first_line
 
 Settings = TypeVar("Settings")
@@ -72,7 +73,7 @@ def _quote_words(argument: str) -> str:
 
 def locate(target: str) -> Any:
     try:
-        return pkgutil.resolve_name(target)
+        return pkgutil.resolve_name(current_path(target))
     except (ImportError, AttributeError, ValueError) as error:
         raise ClawError(
             f"Cannot import '{target}' ({first_line(error)}). Give module.NAME, in a module that Python can find."
@@ -92,10 +93,6 @@ def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
 def _known_arguments(kind: Any, options: str, prefix: str) -> dict[str, Any]:
     """Checking takes milliseconds, and a server makes thousands of environments from one config."""
     return _arguments(kind, json.loads(options), prefix)
-
-
-def instantiate(section: Mapping[str, Any], prefix: str) -> Any:
-    return construct(locate(section["_target_"]), {k: v for k, v in section.items() if k != "_target_"}, prefix)
 
 
 def explain(error: OmegaConfBaseException, known: Iterable[str], prefix: str = "") -> ClawError:

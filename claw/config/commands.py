@@ -8,36 +8,36 @@ from typing import Any
 from omegaconf import MISSING
 
 from claw.config.schema import number
-from claw.config.serving import Serving
+from claw.config.serving import ServingConfig
 
 
 @dataclass
-class ServerConfig(Serving):
+class ServerConfig(ServingConfig):
     """`claw serve-env`"""
 
-    port: int = number(5000, at_least=0, at_most=65535)
-    timeout_s: float = number(60.0, above=0)
-    envs: dict[str, str] = field(default_factory=dict)  # name -> class, beside the built-in ones
-    options: dict[str, Any] = field(default_factory=dict)  # name -> the options that its environments start from
-    workers: int = number(64, at_least=1)
-    idle_s: float = number(3600.0, above=0)
-    max_envs: int = number(20_000, at_least=1)
+    port: int = number(5000, at_least=0, at_most=65535)  # 0 is any free one
+    timeout_s: float = number(60.0, above=0)  # deadline for one batch
+    envs: dict[str, str] = field(default_factory=dict)  # classes to offer by name, beside the built-in ones
+    options: dict[str, Any] = field(default_factory=dict)  # default options for each name
+    workers: int = number(64, at_least=1)  # threads for one batch
+    idle_s: float = number(3600.0, above=0)  # an environment that is unused for this long is closed
+    max_envs: int = number(20_000, at_least=1)  # environments open at once
 
 
 @dataclass
 class ModelPath:
-    path: str = MISSING
+    path: str = MISSING  # the hub name or folder of the model
 
 
 @dataclass
-class RewardServerConfig(Serving):
+class RewardServerConfig(ServingConfig):
     """`claw serve-rm`"""
 
     model: ModelPath = field(default_factory=ModelPath)
-    port: int = number(28080, at_least=0, at_most=65535)
-    device: str | None = None
-    batch_tokens: int = number(4096, at_least=1)
-    max_states: int = number(1024, at_least=1)
+    port: int = number(28080, at_least=0, at_most=65535)  # 0 is any free one
+    device: str | None = None  # null is a GPU if there is one
+    batch_tokens: int = number(4096, at_least=1)  # padded tokens in one forward pass
+    max_states: int = number(1024, at_least=1)  # in one request
 
 
 @dataclass
@@ -45,22 +45,22 @@ class FittingConfig:
     """`claw train-rm`"""
 
     model: ModelPath = field(default_factory=lambda: ModelPath("sentence-transformers/all-MiniLM-L6-v2"))
-    to: Path | None = None
-    device: str | None = None
-    epochs: int = number(4, at_least=1)
-    lr: float = number(1e-4, above=0)
-    batch_size: int = number(16, at_least=1)
-    max_length: int = number(8192, at_least=2)
-    held_out_share: float = number(0.2, above=0, at_most=0.5)
-    seed: int = number(0, at_least=0)
+    to: Path | None = None  # the folder to write; null is the first run's reward-model/
+    device: str | None = None  # null is a GPU if there is one
+    epochs: int = number(4, at_least=1)  # passes over the episodes
+    lr: float = number(1e-4, above=0)  # learning rate
+    batch_size: int = number(16, at_least=1)  # episodes in one update
+    max_length: int = number(8192, at_least=2)  # tokens of one episode
+    held_out_share: float = number(0.2, above=0, at_most=0.5)  # of the tasks, to measure the fit on
+    seed: int = number(0, at_least=0)  # decides the new head and the order
 
 
 @dataclass
 class EvaluationConfig:
     """`claw eval`"""
 
-    checkpoint: str = "final"
-    best_of: int = number(1, at_least=1)
+    checkpoint: str = "final"  # or `best`, `base` or a step
+    best_of: int = number(1, at_least=1)  # tries at each task, among which the reward chooses
     trust: bool = False  # run the code that the run's config names
 
 
@@ -74,8 +74,8 @@ class ExportDtype(StrEnum):
 class ExportConfig:
     """`claw export`"""
 
-    checkpoint: str = "final"
-    to: Path | None = None
+    checkpoint: str = "final"  # or `best`, or a step
+    to: Path | None = None  # the folder to write; null is model-step-N/ in the run folder
     dtype: ExportDtype = ExportDtype.float32  # in 16 bits, a small update may round away
 
 
@@ -83,6 +83,6 @@ class ExportConfig:
 class RemoteConfig:
     """`claw chat`"""
 
-    url: str = "http://127.0.0.1:30000"
-    version: int | None = None
-    session_id: str | None = None
+    url: str = "http://127.0.0.1:30000"  # of the running chat
+    version: int | None = None  # for `rollback`; null is the one before the served one
+    session_id: str | None = None  # for `delete`

@@ -1,9 +1,10 @@
-"""Hydra's side: where conf/ is, which schemas it knows, and from its result to a checked Config."""
+"""Composes a checked Config with Hydra, and converts it to and from the plain values that a run folder stores."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import fields
-from functools import cache
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, make_dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,11 +12,15 @@ import hydra
 from hydra.conf import HydraConf, RunDir, SweepDir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.plugins import Plugins
+from hydra.version import VersionBase
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.basecontainer import BaseContainer
 
-from claw.config import chat, programs, schema
+from claw.config import schema, sources
 from claw.config.checks import quote_template, typed
 from claw.config.gpus import has_fast_bf16, has_gpu
+from claw.config.renamed import current_path
 from claw.errors import ClawError
 
 PACKAGE = Path(__file__).parents[1]
@@ -24,33 +29,32 @@ CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
-SOURCES = {"chat": chat.ChatConfig, "scripted_user": chat.ScriptedUserConfig, "agent": programs.ProgramsConfig}
-PLAYING = {field.name for field in fields(schema.EnvConfig)} - {"options"}
+SOURCES = {"chat": sources.ChatConfig, "scripted_user": sources.ScriptedUserConfig, "agent": sources.ProgramsConfig}
+PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
+_HYDRA_LOCK = threading.Lock()
 
 
 def register() -> None:
-    _register_once()
-    hardware, model = ("gpu", "qwen3_1_7b") if has_gpu() else ("cpu", "smollm2_135m")
-    ConfigStore.instance().store("detected", {"defaults": [{"hardware": hardware}]})
-    ConfigStore.instance().store("usual", {"defaults": [model]}, group="model")
-
-
-@cache
-def _register_once() -> None:
+    """Adds claw's schemas and resolvers to Hydra's global state."""
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
-    store.store("schema", schema.Config)
+    hardware, model = ("gpu", "qwen3_1_7b") if has_gpu() else ("cpu", "smollm2_135m")
+    store.store("detected", {"defaults": [{"hardware": hardware}]})
+    store.store("usual", {"defaults": [model]}, group="model")
+    # These two sections have keys of the user's own, so Hydra composes them untyped and `from_plain` types them.
+    untyped = [("env", Any, MISSING), ("reward", Any, MISSING)]
+    store.store("schema", make_dataclass("Schema", untyped, bases=(schema.Config,)))
     sections = {"method": schema.MethodConfig, "hardware": schema.HardwareConfig, "model": schema.ModelConfig}
     for group, node in sections.items():
         store.store(group, node, group=TYPES, package=group)
     for name, engine in ENGINES.items():
         store.store(name, engine, group=TYPES, package="engine")
-    for name, source in SOURCES.items():  # as plain values, since one builds on another. `from_plain` types them
+    for name, source in SOURCES.items():
         store.store(name, _defaults(source), group=TYPES, package="env")
-    playing = {name: value for name, value in _defaults(schema.EnvConfig).items() if name in PLAYING}
+    playing = {name: value for name, value in _defaults(schema.EnvConfig).items() if name in PLAY_KEYS}
     store.store("env", playing, group=TYPES, package="env")
     for name, path in experiments().items():
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
@@ -72,7 +76,7 @@ def _hydra_settings() -> HydraConf:
         run=RunDir("."),
         sweep=SweepDir("${run_dir}", "."),
         output_subdir=None,
-        callbacks={"sweep": {"_target_": "claw.commands.sweeps.sweep.Opening"}},
+        callbacks={"sweep": {"_target_": "claw.commands.sweeps.sweep.SweepCallback"}},
     )
     choices = {group: option for entry in settings.defaults for group, option in entry.items() if group != "output"}
     choices |= {"hydra_logging": "none", "job_logging": "none"}
@@ -81,19 +85,37 @@ def _hydra_settings() -> HydraConf:
 
 
 def compose(overrides: Sequence[str] = ()) -> schema.Config:
-    """The config that these command-line arguments give."""
-    return checked(compose_raw(overrides))
+    """The config for these command-line arguments."""
+    with _private_hydra():
+        return checked(hydra.compose("config", list(map(quote_template, overrides))))
 
 
-def compose_raw(overrides: Sequence[str] = ()) -> DictConfig:
-    register()
-    hosts = GlobalHydra.instance().hydra  # the calling program may use Hydra too
-    GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose("config", list(map(quote_template, overrides)))
-    finally:
-        GlobalHydra.instance().hydra = hosts
+def compose_plain(overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The same as plain values, of which some may still be missing."""
+    with _private_hydra():
+        return cast(
+            Any, OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True, enum_to_str=True)
+        )
+
+
+@contextmanager
+def _private_hydra() -> Iterator[None]:
+    """The calling program may use Hydra too, so its global state is put back afterwards."""
+    Plugins.instance()  # Hydra's plugins store their configs only once, so that must not happen in the copy
+    with _HYDRA_LOCK:
+        store, current, version = ConfigStore.instance(), GlobalHydra.instance(), VersionBase.instance()
+        saved = store.repo, current.hydra, version.version_base, BaseContainer._resolvers
+        store.repo, current.hydra, BaseContainer._resolvers = _copy_tree(store.repo), None, dict(saved[3])
+        try:
+            register()
+            with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+                yield
+        finally:
+            store.repo, current.hydra, version.version_base, BaseContainer._resolvers = saved
+
+
+def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:
+    return {name: _copy_tree(entry) if isinstance(entry, dict) else entry for name, entry in groups.items()}
 
 
 def checked(composed: DictConfig) -> schema.Config:
@@ -105,17 +127,14 @@ def checked(composed: DictConfig) -> schema.Config:
 
 def from_plain(values: dict[str, Any]) -> schema.Config:
     env, engine = values["env"], values["engine"]
-    config = typed(schema.Config, values | {"env": {}, "engine": {"_target_": "", "name": ""}})
+    env = env | {"_target_": current_path(str(env.get("_target_", MISSING)))}
+    unset = {"_target_": "", "name": ""}
+    config = typed(schema.Config, values | {"env": unset, "engine": unset, "reward": {"_target_": ""}})
     config.engine = typed(ENGINES.get(engine["name"], schema.EngineConfig), engine, "engine")
-    if source := SOURCES.get(env["name"]):
-        config.env = typed(source, env, "env")
-    else:
-        config.env = typed(schema.EnvConfig, {key: value for key, value in env.items() if key in PLAYING}, "env")
-        own = {key: value for key, value in env.items() if key not in PLAYING}
-        shadowed = own.pop("options") if isinstance(own.get("options"), dict) else {}  # named like a key of claw's
-        config.env.options = own | shadowed
+    config.reward = schema.RewardConfig.of(values["reward"])
+    config.env = typed(SOURCES[env["name"]], env, "env") if env["name"] in SOURCES else _env_config(env)
     if config.eval.episodes is None and not (env.get("test_tasks") or env.get("test_split")):
-        config.eval.episodes = schema.USUAL_EVAL_EPISODES
+        config.eval.episodes = schema.DEFAULT_EVAL_EPISODES
     method = config.method
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
@@ -127,9 +146,18 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
     return config
 
 
+def _env_config(values: dict[str, Any]) -> schema.EnvConfig:
+    env = typed(schema.EnvConfig, {key: value for key, value in values.items() if key in PLAY_KEYS}, "env")
+    options = {key: value for key, value in values.items() if key not in PLAY_KEYS}
+    shadowed = options.pop("options") if isinstance(options.get("options"), dict) else {}  # named like a key of claw's
+    env.options = options | shadowed
+    return env
+
+
 def to_plain(config: schema.Config) -> dict[str, Any]:
     """The inverse of `from_plain`."""
     values = cast(Any, OmegaConf.to_container(OmegaConf.structured(config), enum_to_str=True))
+    values["reward"] = {"_target_": config.reward._target_} | values["reward"]["options"]
     for key, value in values["env"].pop("options", {}).items():
-        (values["env"].setdefault("options", {}) if key in {*PLAYING, "options"} else values["env"])[key] = value
+        (values["env"].setdefault("options", {}) if key in {*PLAY_KEYS, "options"} else values["env"])[key] = value
     return values

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from claw.config.checks import explain, flatten, unknown_key
-from claw.config.compose import compose_raw
+from claw.config.compose import compose_plain
 from claw.errors import ClawError, first_line
 
 EXTRAS = ("joblib", "submitit", "optuna", "ray")  # that bring a launcher or a sweeper of that name
@@ -54,7 +52,7 @@ def _reworded(error: Exception, choices: list[str]) -> ClawError:
 
 def _known_keys(choices: list[str]) -> list[str]:
     try:
-        values = cast(Any, OmegaConf.to_container(compose_raw(choices)))
-    except HydraException:  # a choice is mistaken too
+        values = compose_plain(choices)
+    except (HydraException, OmegaConfBaseException):  # a choice is mistaken too
         return []
     return [*values, *(key for key, _ in flatten(values))]

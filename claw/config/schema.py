@@ -1,17 +1,33 @@
-"""Every setting, with its type, default and bounds. The files in conf/ change a few of them each."""
+"""A run's settings, with their types, defaults and bounds. The files in conf/ change a few of them each.
+
+docs/reference.md is generated from these fields and their comments.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from omegaconf import MISSING
 
-USUAL_EVAL_EPISODES = 64
+DEFAULT_EVAL_EPISODES = 64
+
+Env = TypeVar("Env", bound="SourceConfig")
 
 
 def number(default: Any, **bounds: float) -> Any:
     """A field that must be `at_least`, `above`, `at_most` or `below` something."""
-    return field(default=default, metadata=bounds)
+    given: dict[str, Any] = {"default_factory" if callable(default) else "default": default}
+    return field(**given, metadata=bounds)
+
+
+def adjustable(default: Any, **bounds: float) -> Any:
+    """A field that a resume may change. It sets how long or how fast a run goes, and not what it learns."""
+    return number(default, adjustable=True, **bounds)
+
+
+def location(default: Any, **bounds: float) -> Any:
+    """An adjustable field that only names or places a run, so that reports ignore it too."""
+    return adjustable(default, location=True, **bounds)
 
 
 class Credit(StrEnum):
@@ -56,27 +72,27 @@ class WandbMode(StrEnum):
 @dataclass
 class MethodConfig:
     name: str = MISSING
-    rl_weight: float = number(1.0, at_least=0)
-    opd_weight: float = number(1.0, at_least=0)
-    group_weight: float = number(1.0, at_least=0)
-    verdict_weight: float = number(1.0, at_least=0)
-    verdict_centring: float = number(0.0, at_least=0, below=1)  # at 1, verdicts that all agree would teach nothing
-    credit: Credit = Credit.token
-    discount: float = number(0.9, at_least=0, at_most=1)
-    divide_by_deviation: bool = False
-    keep_groups_share: float = number(1.0, above=0, at_most=1)
-    clip_low: float = number(0.2, at_least=0, at_most=1)
-    clip_high: float = number(0.28, at_least=0)
-    entropy_weight: float = number(0.0, at_least=0)
-    kl_weight: float = number(0.0, at_least=0)
-    distillation: Distillation = Distillation.top_k
-    top_k: int = number(50, at_least=1)
-    max_pull_nats: float = number(2.0, above=0)
-    hint_label: str = "Hint: "
-    teacher_path: str | None = None
-    advantages: str = "claw.learn.advantages.assign_advantages"
-    loss: str = "claw.learn.loss.token_losses"
-    options: dict[str, Any] = field(default_factory=dict)  # for functions of your own in those two places
+    rl_weight: float = number(1.0, at_least=0)  # weight of the policy-gradient loss
+    opd_weight: float = number(1.0, at_least=0)  # weight of the distillation loss
+    group_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the return against the group's
+    verdict_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the turn's verdict
+    verdict_centring: float = number(0.0, at_least=0, below=1)  # share of the step's mean verdict that is subtracted
+    credit: Credit = Credit.token  # how an episode's rewards are assigned to its turns
+    discount: float = number(0.9, at_least=0, at_most=1)  # per turn, under `credit=step`
+    divide_by_deviation: bool = False  # divide advantages by the group's standard deviation
+    keep_groups_share: float = number(1.0, above=0, at_most=1)  # train on this share of groups: those that vary most
+    clip_low: float = number(0.2, at_least=0, at_most=1)  # the ratio is clipped at 1 minus this
+    clip_high: float = number(0.28, at_least=0)  # the ratio is clipped at 1 plus this
+    entropy_weight: float = number(0.0, at_least=0)  # bonus for the exact entropy at each position
+    kl_weight: float = number(0.0, at_least=0)  # penalty for the exact KL to the model as it was loaded
+    distillation: Distillation = Distillation.top_k  # the divergence from the teacher
+    top_k: int = number(50, at_least=1)  # the teacher's likeliest tokens that `distillation=top_k` compares
+    max_pull_nats: float = number(2.0, above=0)  # clip on the log-prob difference of `distillation=sampled_token`
+    hint_label: str = "Hint: "  # stands before the hint, on a new line
+    teacher_path: str | None = None  # another model as the teacher; null is the policy's base model
+    advantages: str = "claw.learn.advantages.assign_advantages"  # the function that sets each turn's advantage
+    loss: str = "claw.learn.loss.token_losses"  # the function that computes each token's loss
+    options: dict[str, Any] = field(default_factory=dict)  # settings for your own advantage or loss function
 
     @property
     def other_teacher(self) -> str | None:
@@ -86,49 +102,75 @@ class MethodConfig:
     def reads_base(self) -> bool:
         return bool(self.kl_weight or (self.opd_weight and not self.teacher_path))
 
-    def learns_from(self, unequal: bool, judged: bool, hinted: bool) -> bool:
-        """Whether a group teaches anything, by what it has: unequal outcomes, a verdict, a hint."""
-        rewarded = (self.group_weight and unequal) or (self.verdict_weight and judged)
-        return bool((self.rl_weight and rewarded) or (self.opd_weight and hinted))
-
 
 @dataclass
-class EnvConfig:
-    """How episodes are played. Any other key under `env` is an option of the environment's class."""
+class SourceConfig:
+    """The `env` section. Each kind of source has a subclass."""
 
     _target_: str = MISSING
     name: str = MISSING
-    max_turns: int = number(1, at_least=1)
-    history_turns: int | None = number(None, at_least=0)
+
+    evaluates: ClassVar[bool] = True
+    adjustable_on_resume: ClassVar[tuple[str, ...]] = ()  # patterns for further keys of the run
+
+    def option(self, key: str, default: Any = None) -> Any:
+        """The value of `env.KEY`, or the default where this source has no such key."""
+        return getattr(self, key, default)
+
+
+@dataclass
+class EnvConfig(SourceConfig):
+    """How an environment is played. Any other key under `env` is an option of the environment's class."""
+
+    max_turns: int = number(1, at_least=1)  # replies in one episode
+    history_turns: int | None = number(None, at_least=0)  # earlier turns that a prompt shows; null is all
     agent: str | None = None  # a class that turns observations into messages, and replies into actions
-    agent_args: dict[str, Any] = field(default_factory=dict)
-    max_prompt_tokens: int | None = number(None, at_least=1)
-    max_response_tokens: int | None = number(None, at_least=1)  # all the replies of an episode
-    max_seconds: float | None = number(None, above=0)
-    parallel: int = number(256, at_least=1)  # episodes under way
-    lockstep: bool = True  # all wait for the slowest at each turn, so that a run repeats exactly
-    servers: int = number(1, at_least=1)  # that the run starts
-    url: str | None = None
-    port: int = number(0, at_least=0, at_most=65535)
-    timeout_s: float = number(60.0, above=0)
-    retries: int = number(2, at_least=0)
+    agent_args: dict[str, Any] = field(default_factory=dict)  # that class's arguments
+    max_prompt_tokens: int | None = number(None, at_least=1)  # a longer prompt fails its episode
+    max_response_tokens: int | None = number(None, at_least=1)  # for all the replies of an episode
+    max_seconds: float | None = number(None, above=0)  # a slower episode fails as timed out
+    parallel: int = adjustable(256, at_least=1)  # episodes under way at once
+    lockstep: bool = True  # all episodes wait for the slowest at each turn, so that a run repeats exactly
+    servers: int = adjustable(1, at_least=1)  # environment servers that the run starts
+    url: str | None = location(None)  # a running environment server to use instead
+    port: int = location(0, at_least=0, at_most=65535)  # of the run's own server; 0 is any free one
+    timeout_s: float = adjustable(60.0, above=0)  # deadline for one batch of resets or steps
+    retries: int = adjustable(2, at_least=0)  # how often a failed environment is rebuilt
+    options: dict[str, Any] = field(default_factory=dict)  # for an option that is named like one of these keys
+
+    def option(self, key: str, default: Any = None) -> Any:
+        return self.options.get(key, default)
+
+
+@dataclass
+class RewardConfig:
+    """A scorer's class and its options. The class checks them, so reading a config imports none of its code."""
+
+    _target_: str = MISSING
     options: dict[str, Any] = field(default_factory=dict)
+
+    # Endings of the options that a resume may change, in any scorer and in the parts of a mix.
+    adjustable_options: ClassVar = ("url", "timeout_s", "retries", "parallel", "device", "batch_size", "in_process")
+
+    @classmethod
+    def of(cls, section: dict[str, Any]) -> "RewardConfig":
+        return cls(section["_target_"], {key: value for key, value in section.items() if key != "_target_"})
 
 
 @dataclass
 class HardwareConfig:
-    name: str = MISSING
-    device: str = "cpu"
-    dtype: Dtype = Dtype.float32
-    threads: int | None = number(None, at_least=1)
-    micro_batch_tokens: int = number(640, at_least=1)
-    memory_gb: float | None = number(None, above=0)  # of each device. None is all of it
-    learners: int | None = number(0, at_least=0)  # FSDP2 ranks. 0 learns in the run's process; None is half the GPUs
-    cluster: str | None = None  # Ray's: local, auto or an address
+    name: str = adjustable(MISSING)
+    device: str = adjustable("cpu")  # `cpu`, `cuda` or `cuda:N`
+    dtype: Dtype = Dtype.float32  # of the computation; trained weights are always kept in float32
+    threads: int | None = adjustable(None, at_least=1)  # torch's threads; null is torch's choice
+    micro_batch_tokens: int = adjustable(640, at_least=1)  # tokens computed at once; it sets memory, not the gradient
+    memory_gb: float | None = adjustable(None, above=0)  # budget on each device; null is all of it
+    learners: int | None = adjustable(0, at_least=0)  # FSDP2 ranks; 0 is the run's own process, null half the GPUs
+    cluster: str | None = adjustable(None)  # a Ray cluster: `local`, `auto` or the head's address
 
     @property
     def spare_device(self) -> str:
-        """For a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
+        """The device for a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
         return self.device if self.learners == 0 else "cpu"
 
     @property
@@ -140,108 +182,113 @@ class HardwareConfig:
 class EngineConfig:
     _target_: str = MISSING
     name: str = MISSING
-    max_parallel_replies: int = number(64, at_least=1)
+    max_parallel_replies: int = adjustable(64, at_least=1)  # replies being generated at once
 
 
 @dataclass
 class EmbeddedConfig(EngineConfig):
-    cache_tokens: int = number(16384, at_least=1)
+    cache_tokens: int = adjustable(16384, at_least=1)  # size of the prefix cache
 
 
 @dataclass
 class VllmConfig(EngineConfig):
-    url: str | None = None
-    port: int = number(0, at_least=0, at_most=65535)
-    executable: str = "vllm"
-    replicas: int | None = number(None, at_least=1)  # None is as many as the learners leave GPUs for
-    tensor_parallel: int = number(1, at_least=1)
-    gpu_memory_share: float | None = number(None, above=0, at_most=1)  # None is worked out from the model
-    start_timeout_s: float = number(900.0, above=0)
-    timeout_s: float = number(600.0, above=0)
-    extra_args: list[str] = field(default_factory=list)
+    url: str | None = location(None)  # a running server to use
+    port: int = location(0, at_least=0, at_most=65535)  # of the run's own server; 0 is any free one
+    executable: str = adjustable("vllm")  # the command that starts it
+    replicas: int | None = adjustable(None, at_least=1)  # servers; null is as many as the learners leave GPUs for
+    tensor_parallel: int = adjustable(1, at_least=1)  # GPUs of each server
+    gpu_memory_share: float | None = adjustable(None, above=0, at_most=1)  # of its card; null is worked out
+    start_timeout_s: float = adjustable(900.0, above=0)  # for the server's start
+    timeout_s: float = adjustable(600.0, above=0)  # for one request
+    extra_args: list[str] = adjustable(list)  # more arguments for `vllm serve`
 
 
 @dataclass
 class ModelConfig:
-    path: str = MISSING
-    context_tokens: int = number(8192, at_least=32)
-    template_args: dict[str, Any] = field(default_factory=dict)
-    tuning: Tuning = Tuning.lora
-    lora_rank: int = number(16, at_least=1)
-    lora_alpha: int = number(32, at_least=1)
-    lora_layers: list[str] = field(default_factory=list)
+    path: str = MISSING  # the hub name or folder of a model or an adapter
+    context_tokens: int = number(8192, at_least=32)  # or the model's own limit, if that is less
+    template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as `enable_thinking`
+    tuning: Tuning = Tuning.lora  # train an adapter, or all weights
+    lora_rank: int = number(16, at_least=1)  # LoRA's rank
+    lora_alpha: int = number(32, at_least=1)  # LoRA's alpha
+    lora_layers: list[str] = field(default_factory=list)  # such as `[q_proj,v_proj]`; empty is all but the experts
 
 
 @dataclass
 class SamplingConfig:
-    temperature: float = number(1.0, at_least=0)
-    max_tokens: int = number(64, at_least=1)
-    ignore_eos: bool = False
+    temperature: float = number(1.0, at_least=0)  # of training episodes; 0 needs `method=opd` and one episode a task
+    max_tokens: int = number(64, at_least=1)  # of one free-form reply; it is cut further to fit the context
+    ignore_eos: bool = False  # always generate `max_tokens` tokens, as benchmarks do
 
 
 @dataclass
 class TrainConfig:
-    optimizer: Optimizer = Optimizer.adamw
-    lr: float = number(5e-4, at_least=0)
-    warmup_steps: int = number(0, at_least=0)
-    decay_steps: int | None = number(None, at_least=1)
-    beta1: float = number(0.9, at_least=0, below=1)
-    beta2: float = number(0.99, at_least=0, below=1)
-    weight_decay: float = number(0.0, at_least=0)
-    max_grad_norm: float = number(1.0, above=0)
-    tasks_per_step: int = number(8, at_least=1)
-    episodes_per_task: int = number(4, at_least=1)
-    max_lag: int = number(0, at_least=0)  # updates between a reply and the one that learns from it
+    optimizer: Optimizer = Optimizer.adamw  # Muon is scaled so that it takes learning rates like AdamW's
+    lr: float = number(5e-4, at_least=0)  # learning rate
+    warmup_steps: int = number(0, at_least=0)  # steps over which the rate rises from 0
+    decay_steps: int | None = number(None, at_least=1)  # the rate falls towards 0 at this step, and stops at a tenth
+    beta1: float = number(0.9, at_least=0, below=1)  # AdamW's first beta, and Muon's momentum
+    beta2: float = number(0.99, at_least=0, below=1)  # AdamW's second beta
+    weight_decay: float = number(0.0, at_least=0)  # decoupled, as in AdamW
+    max_grad_norm: float = number(1.0, above=0)  # a larger gradient is scaled down to this norm
+    tasks_per_step: int = number(8, at_least=1)  # groups in one update
+    episodes_per_task: int = number(4, at_least=1)  # episodes in one group
+    max_lag: int = number(0, at_least=0)  # updates allowed between a reply and the one that learns from it
 
 
 @dataclass
 class EvalConfig:
-    every: int = number(10, at_least=1)
-    episodes: int | None = number(None, at_least=1)  # None is all of a test file, and else USUAL_EVAL_EPISODES
-    episodes_per_task: int = number(1, at_least=1)
-    temperature: float = number(0.0, at_least=0)
-    split: Split = Split.test
-    held_out_share: float = number(0.2, at_least=0, below=0.5)
+    every: int = adjustable(10, at_least=1)  # steps between evaluations; step 0 and the last step always have one
+    episodes: int | None = number(None, at_least=1)  # distinct tasks; null is all of a test file, or else 64
+    episodes_per_task: int = number(1, at_least=1)  # tries at each task, for a mean
+    temperature: float = number(0.0, at_least=0)  # 0 is greedy
+    split: Split = Split.test  # the tasks that are evaluated
+    held_out_share: float = number(0.2, at_least=0, below=0.5)  # of all tasks, where there is no test file
 
 
 @dataclass
 class CheckpointConfig:
-    every: int = number(10, at_least=1)
-    keep: int = number(2, at_least=1)
+    every: int = number(10, at_least=1)  # steps between checkpoints
+    keep: int = number(2, at_least=1)  # newest checkpoints that are kept, beside the best
 
 
 @dataclass
 class WandbConfig:
-    mode: WandbMode = WandbMode.auto
-    project: str = "claw"
-    entity: str | None = None
-    group: str | None = None
-    name: str | None = None
-    transcripts: bool = True
+    mode: WandbMode = WandbMode.auto  # `auto` is online when you are logged in
+    project: str = "claw"  # the W&B project
+    entity: str | None = None  # the W&B user or team; null is your default
+    group: str | None = None  # the W&B group
+    name: str | None = None  # of the W&B run; null is the run folder's name
+    transcripts: bool = True  # send the text of evaluation episodes
 
 
 @dataclass
 class ExperimentConfig:
-    name: str | None = None
-    claim: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # for its other keys to refer to
-    then: list[str] = field(default_factory=list)  # claw commands for the finished run, which is {run_dir} in them
+    name: str | None = None  # set by `experiment=NAME`
+    claim: str | None = None  # what the experiment tests, shown at its start
+    settings: dict[str, Any] = field(default_factory=dict)  # values for the experiment's other keys to refer to
+    then: list[str] = field(default_factory=list)  # claw commands to run afterwards, with `{run_dir}` filled in
 
 
 @dataclass
 class Config:
     method: MethodConfig = MISSING
-    env: Any = MISSING  # becomes an EnvConfig once its options are set apart, or a source's own settings
-    reward: Any = MISSING  # a `_target_`, and that scorer's options
+    env: SourceConfig = MISSING
+    reward: RewardConfig = MISSING
     hardware: HardwareConfig = MISSING
     engine: EngineConfig = MISSING
     model: ModelConfig = MISSING
-    seed: int = number(0, at_least=0)
-    steps: int | None = number(100, at_least=0)  # None goes on until it is stopped
-    run_dir: str = MISSING
+    seed: int = number(0, at_least=0)  # decides the adapter's start, the training tasks and every sample
+    steps: int | None = adjustable(100, at_least=0)  # optimiser steps; null goes on until it is stopped
+    run_dir: str = location(MISSING)  # the run folder; `runs/DATE_TIME` unless you set it
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
-    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
-    wandb: WandbConfig = field(default_factory=WandbConfig)
-    experiment: ExperimentConfig = field(default_factory=ExperimentConfig)
+    checkpoint: CheckpointConfig = adjustable(CheckpointConfig)
+    wandb: WandbConfig = location(WandbConfig)
+    experiment: ExperimentConfig = location(ExperimentConfig)
+
+    def env_as(self, kind: type[Env]) -> Env:
+        """`env`, for code that runs only with one kind of source."""
+        assert isinstance(self.env, kind)
+        return self.env

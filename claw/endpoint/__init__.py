@@ -1,1 +1,1 @@
-"""An OpenAI-compatible endpoint over the policy. It tells a desk about each call, and knows nothing of training."""
+"""An OpenAI-compatible endpoint over the policy. It tells a source about each call, and knows nothing of training."""

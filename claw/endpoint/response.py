@@ -16,7 +16,7 @@ from claw.errors import first_line
 from claw.markup import COMMON
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
 from claw.policy.policy import Policy
-from claw.records import Completion, Turn, as_read
+from claw.records import Completion, Turn, readable_text
 from claw.seeds import derive_seed
 from claw.services.http.bodies import ApiError
 
@@ -25,123 +25,125 @@ GREEDY_BELOW = 0.01  # lower temperatures overflow
 
 
 class ChatResponse:
-    """Whatever can be refused is refused when this is made, before any streaming."""
+    """The reply to one request. A request that cannot be answered is refused here, before any streaming."""
 
-    def __init__(self, ask: ChatRequest, policy: Policy, sampling: SamplingConfig) -> None:
-        self.ask, self._policy, self._sampling = ask, policy, sampling
+    def __init__(self, request: ChatRequest, policy: Policy, sampling: SamplingConfig) -> None:
+        self.request, self._policy, self._sampling = request, policy, sampling
         self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
-        self.messages, self._tools = ask.plain_messages(), ask.plain_tools()
-        self._refuse_what_cannot_be_done()
-        self._opening = self._write_prompt()
+        self.messages, self._tools = request.plain_messages(), request.plain_tools()
+        self._refuse_unsupported()
+        self._build_prompt()
         self.choices: list[Choice] = []
-        self.turns: list[Turn] = []  # one for each choice. Those past `ask.n` are candidates that the client never sees
-        self.abandoned = False
+        self.turns: list[
+            Turn
+        ] = []  # one for each choice. Those past `request.n` are candidates that the client never sees
+        self.disconnected = False
 
-    def write(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
+    def generate(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
         def add_token(choice: Choice, token: Token) -> bool:
             ended = choice.add_token(token)
             if candidates == 1:  # else it is not known yet which will be shown
                 progress(choice)
-            return ended or self.abandoned
+            return ended or self.disconnected
 
-        ask, template = self.ask, self._policy.template
-        count = max(ask.n, candidates)
-        choices = [Choice(index, template, self._opening, ask.stops(), self._tools) for index in range(count)]
-        requests = [self._request(choice.index, partial(add_token, choice), version) for choice in choices]
-        for choice, completion in zip(choices, self._generate(requests), strict=True):
+        request, template = self.request, self._policy.template
+        count = max(request.n, candidates)
+        choices = [Choice(index, template, self.prompt.opening, request.stops(), self._tools) for index in range(count)]
+        engine_requests = [
+            self._engine_request(choice.index, partial(add_token, choice), version) for choice in choices
+        ]
+        for choice, completion in zip(choices, self._run_engine(engine_requests), strict=True):
             if completion is not None:
                 if choice.stopped and completion.stop_reason == "length":
                     completion = replace(completion, stop_reason="stop_sequence")
-                reply = as_read(choice.message())
-                turn = Turn(self.messages, self.prompt_ids, completion, reply, self._prefill, self._tools)
-                turn.skipped = self._unfit_to_train()
+                reply = readable_text(choice.message())
+                turn = Turn(self.messages, self.prompt, completion, reply, self._prefill, self._tools)
+                turn.skipped = self._skip_reason()
                 self.choices.append(choice)
                 self.turns.append(turn)
-        self.prefer(range(len(self.choices)))
+        self.reorder(range(len(self.choices)))
 
-    def prefer(self, order: Sequence[int]) -> None:
+    def reorder(self, order: Sequence[int]) -> None:
         self.choices, self.turns = [self.choices[place] for place in order], [self.turns[place] for place in order]
         for index, choice in enumerate(self.choices):
             choice.index = index
 
     @property
     def shown(self) -> list[Choice]:
-        return self.choices[: self.ask.n]
+        return self.choices[: self.request.n]
 
-    def _generate(self, requests: list[Request]) -> Sequence[Completion | None]:
+    def _run_engine(self, engine_requests: list[Request]) -> Sequence[Completion | None]:
         """A candidate that fails is left out, as long as there are enough to show."""
         engine = self._policy.engine
-        if len(requests) == self.ask.n:
-            return engine.generate(requests)
-        with ThreadPoolExecutor(len(requests)) as threads:
-            attempts = [threads.submit(engine.generate, [request]) for request in requests]
+        if len(engine_requests) == self.request.n:
+            return engine.generate(engine_requests)
+        with ThreadPoolExecutor(len(engine_requests)) as threads:
+            attempts = [threads.submit(engine.generate, [one]) for one in engine_requests]
         errors = [error for attempt in attempts if (error := attempt.exception())]
-        if len(requests) - len(errors) < self.ask.n:
+        if len(engine_requests) - len(errors) < self.request.n:
             raise errors[0]
         return [None if attempt.exception() else attempt.result()[0] for attempt in attempts]
 
     def usage(self) -> dict[str, int]:
-        prompt, written = len(self.prompt_ids), sum(len(turn.completion.ids) for turn in self.turns[: self.ask.n])
+        prompt, written = len(self.prompt.ids), sum(len(turn.completion.ids) for turn in self.turns[: self.request.n])
         return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
-    def _refuse_what_cannot_be_done(self) -> None:
-        ask = self.ask
-        if names := ask.not_offered():
+    def _refuse_unsupported(self) -> None:
+        request = self.request
+        if names := request.not_offered():
             raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
-        if ask.constraint() and not self._policy.engine.supports_response_format:
+        if request.constraint() and not self._policy.engine.supports_response_format:
             problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
             raise ApiError(400, problem, "unsupported_parameter", "response_format")
         if self._wanted_tool() and not self._policy.template.markup.call_name:
             problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
             raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
-        names = [tool.function.name for tool in ask.tools]
-        if (ask.tool_choice == "required" and not names) or self._wanted_tool() not in (None, *names):
+        names = [tool.function.name for tool in request.tools]
+        if (request.tool_choice == "required" and not names) or self._wanted_tool() not in (None, *names):
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
 
     def _wanted_tool(self) -> str | None:
-        return self.ask.tool_choice.function.name if isinstance(self.ask.tool_choice, ToolSpec) else None
+        return self.request.tool_choice.function.name if isinstance(self.request.tool_choice, ToolSpec) else None
 
-    def _write_prompt(self) -> str:
-        """Gives the markup that the prompt leaves open."""
+    def _build_prompt(self) -> None:
         template, limit = self._policy.template, self._policy.context_tokens
-        self._prefill = "" if self.ask.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool())
+        self._prefill = "" if self.request.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool())
         try:
-            self.prompt_ids, opening = template.prompt(self.messages, self._prefill, tools=self._tools)
+            self.prompt = template.prompt(self.messages, self._prefill, tools=self._tools)
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
-        if len(self.prompt_ids) >= limit:
+        if len(self.prompt.ids) >= limit:
             problem = (  # clients shorten their history only on OpenAI's own wording
                 f"This model's maximum context length is {limit} tokens. However, your messages resulted in "
-                f"{len(self.prompt_ids)} tokens, and the reply needs at least 1. "
+                f"{len(self.prompt.ids)} tokens, and the reply needs at least 1. "
                 "Please reduce the length of the messages."
             )
             raise ApiError(400, problem, "context_length_exceeded", "messages")
-        return opening
 
-    def _request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
-        ask = self.ask
-        temperature = self._sampling.temperature if ask.temperature is None else ask.temperature
-        wanted = ask.max_completion_tokens or ask.max_tokens or self._sampling.max_tokens
+    def _engine_request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
+        request = self.request
+        temperature = self._sampling.temperature if request.temperature is None else request.temperature
+        wanted = request.max_completion_tokens or request.max_tokens or self._sampling.max_tokens
         return Request(
-            self.prompt_ids,
-            temperature if temperature >= GREEDY_BELOW and ask.top_p else 0,
-            min(wanted, self._policy.context_tokens - len(self.prompt_ids)),
-            derive_seed(self.id if ask.seed is None else ask.seed, index),
+            self.prompt,
+            temperature if temperature >= GREEDY_BELOW and request.top_p else 0,
+            min(wanted, self._policy.context_tokens - len(self.prompt.ids)),
+            derive_seed(self.id if request.seed is None else request.seed, index),
             self._policy.template.stop_ids,
-            version=MODELS.get(ask.model) or version,
+            version=MODELS.get(request.model) or version,
             listener=listener,
-            alternatives=ask.top_logprobs,
-            top_p=ask.top_p or 1.0,
-            top_k=max(ask.top_k, 0),
-            response_format=ask.constraint(),
+            alternatives=request.top_logprobs,
+            top_p=request.top_p or 1.0,
+            top_k=max(request.top_k, 0),
+            response_format=request.constraint(),
             prefix_key=prefix_key_of(self.messages),
         )
 
-    def _unfit_to_train(self) -> str | None:
+    def _skip_reason(self) -> str | None:
         reasons = {
-            "base_model": MODELS.get(self.ask.model) is not None,
-            "disconnected": self.abandoned,
-            "response_format": self.ask.constraint() is not None,
-            "top_p_or_top_k": self.ask.top_p < 1 or self.ask.top_k > 0,
+            "base_model": MODELS.get(self.request.model) is not None,
+            "disconnected": self.disconnected,
+            "response_format": self.request.constraint() is not None,
+            "top_p_or_top_k": self.request.top_p < 1 or self.request.top_k > 0,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)

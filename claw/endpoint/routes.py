@@ -19,9 +19,9 @@ from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.errors import ClawError, first_line
 from claw.policy.policy import Policy
+from claw.services.calls import RefusedError
 from claw.services.http.apps import ConcurrencyLimit, guarded_app, headers_of
 from claw.services.http.bodies import ApiError, read_body
-from claw.services.service import RefusedError
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +30,19 @@ ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 @dataclass
 class RequestHooks:
-    """A desk's part in one request."""
+    """How a source takes part in one request."""
 
     fields: dict[str, Any]  # added to the reply, and to each chunk
     record: Callable[[ChatResponse], None]  # called before the client has the end of the reply
     version: int | None = None  # that answers, where it is not the served one
     release: Callable[[], None] = lambda: None  # called last, however it went
-    candidates: int = 1  # to write, of which `record` puts the best first
+    candidates: int = 1  # to generate, of which `record` puts the best first
 
 
 @dataclass
 class Endpoint:
+    """Serves a policy, and tells a source about each request through `on_request`."""
+
     policy: Policy
     sampling: SamplingConfig
     limits: EndpointLimits
@@ -50,13 +52,13 @@ class Endpoint:
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
     def create_app(self, name: str, own_key: Callable[[], bool] = lambda: False) -> Flask:
-        app, self._places = guarded_app(name, self.limits, own_key), ConcurrencyLimit(self.limits.requests)
+        app, self._limit = guarded_app(name, self.limits, own_key), ConcurrencyLimit(self.limits.requests)
         app.post("/v1/chat/completions")(self._complete)
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
         app.get("/healthz", endpoint="health")(lambda: {"ok": True})
         app.get("/health", endpoint="healthy")(lambda: {"status": "healthy"})
-        app.register_error_handler(Exception, self._refuse)
+        app.register_error_handler(Exception, self._error_response)
         return app
 
     def _model(self, name: str) -> dict[str, Any]:
@@ -70,54 +72,54 @@ class Endpoint:
 
     def _complete(self) -> Response:
         with ExitStack() as on_refusal:
-            self._places.take()
-            on_refusal.callback(self._places.leave)
-            hooks = self.on_request(ask := read_body(ChatRequest))
+            self._limit.take()
+            on_refusal.callback(self._limit.leave)
+            hooks = self.on_request(request := read_body(ChatRequest))
             on_refusal.callback(hooks.release)
-            reply = ChatResponse(ask, self.policy, self.sampling)
+            reply = ChatResponse(request, self.policy, self.sampling)
             on_refusal.pop_all()
-        head = {"id": reply.id, "created": reply.created, "model": ask.model} | hooks.fields
-        if ask.stream:
+        head = {"id": reply.id, "created": reply.created, "model": request.model} | hooks.fields
+        if request.stream:
             events: SimpleQueue[Any] = SimpleQueue()
-            threading.Thread(target=self._write_stream, args=[reply, hooks, events.put], daemon=True).start()
+            threading.Thread(target=self._generate_stream, args=[reply, hooks, events.put], daemon=True).start()
             lines = self._read_stream(head | {"object": "chat.completion.chunk"}, reply, events)
             response = Response(lines, mimetype="text/event-stream", headers={"Cache-Control": "no-cache"})
-            response.call_on_close(lambda: setattr(reply, "abandoned", True))
+            response.call_on_close(lambda: setattr(reply, "disconnected", True))
             return response
-        self._write(reply, hooks)
+        self._generate(reply, hooks)
         choices = [_part(reply, choice, choice.finish_reason(), message=choice.message()) for choice in reply.shown]
         return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": reply.usage()})
 
-    def _write(
+    def _generate(
         self, reply: ChatResponse, hooks: RequestHooks, progress: Callable[[Choice], None] = lambda _: None
     ) -> None:
         try:
-            reply.write(progress, hooks.version, hooks.candidates)
+            reply.generate(progress, hooks.version, hooks.candidates)
             hooks.record(reply)
         finally:
-            self._places.leave()
+            self._limit.leave()
             hooks.release()
 
-    def _write_stream(self, reply: ChatResponse, hooks: RequestHooks, send: Callable[[Any], None]) -> None:
+    def _generate_stream(self, reply: ChatResponse, hooks: RequestHooks, send: Callable[[Any], None]) -> None:
         """Sends chunks, and whether they are the last. Those go together, so that no keep-alive comes between."""
 
-        def news(choice: Choice, final: bool) -> list[Any]:
+        def new_chunks(choice: Choice, final: bool) -> list[Any]:
             delta = choice.delta(final)
             return [{"choices": [_part(reply, choice, None, delta=delta)]}] if delta else []
 
         def progress(choice: Choice) -> None:
-            if chunks := news(choice, final=False):
+            if chunks := new_chunks(choice, final=False):
                 send((chunks, False))
 
         last: list[Any] = []
         try:
-            self._write(reply, hooks, progress)
+            self._generate(reply, hooks, progress)
             for choice in reply.shown:
                 last += (
-                    *news(choice, final=True),
+                    *new_chunks(choice, final=True),
                     {"choices": [_part(reply, choice, choice.finish_reason(), delta={})]},
                 )
-            if reply.ask.stream_options.get("include_usage"):
+            if reply.request.stream_options.get("include_usage"):
                 last.append({"choices": [], "usage": reply.usage()})
         except Exception as error:
             last.append(self._as_api_error(error).body)
@@ -127,7 +129,7 @@ class Endpoint:
         def chunk(index: int, **delta: str) -> dict[str, Any]:
             return {"choices": [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]}
 
-        for index in range(reply.ask.n):
+        for index in range(reply.request.n):
             yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
         ended = False
         while not ended:
@@ -138,7 +140,7 @@ class Endpoint:
             yield from (f"data: {json.dumps(one if 'error' in one else head | one)}\n\n" for one in chunks)
         yield "data: [DONE]\n\n"
 
-    def _refuse(self, error: Exception) -> Response:
+    def _error_response(self, error: Exception) -> Response:
         refusal = self._as_api_error(error)
         response = jsonify(refusal.body)
         response.status_code = refusal.status
@@ -164,5 +166,5 @@ class Endpoint:
 
 
 def _part(reply: ChatResponse, choice: Choice, finish_reason: str | None, **content: Any) -> dict[str, Any]:
-    logprobs = choice.new_logprobs() if reply.ask.logprobs else None
+    logprobs = choice.new_logprobs() if reply.request.logprobs else None
     return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": finish_reason}

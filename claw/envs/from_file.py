@@ -14,7 +14,7 @@ from claw.envs.taskfiles.questions import ANSWER, QUESTION, Questions
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
 from claw.envs.taskfiles.values import folded
-from claw.records import as_read
+from claw.records import readable_text
 
 
 @dataclass
@@ -64,7 +64,7 @@ class FileEnvironment(Environment):
         messages, row = self._questions.read(Row("The task", task))
         # A question that is there twice, in other case or spacing, must fall on one side of the split.
         telling = [message for message in messages if self._systems_differ or message["role"] != "system"]
-        key = folded(" ".join(map(as_read, telling)))
+        key = folded(" ".join(map(readable_text, telling)))
         *history, last = messages
         return Observation(last["content"], role=last["role"], history=history or (), key=key, row=row, **more)
 

@@ -1,4 +1,4 @@
-"""A step's turns as flat tensors, with one row for each sampled token."""
+"""What a trainer is given and what it returns, and the flat tensors that the loss reads."""
 
 from dataclasses import dataclass, field
 
@@ -10,48 +10,55 @@ from claw.config.schema import Distillation, MethodConfig
 from claw.learn.loss import Signals
 from claw.learn.teacher import Teacher
 from claw.model.network import Targets
-from claw.records import Completion, Ids
+from claw.records import Completion, Prompt
 
 
 @dataclass
 class Sample:
-    prompt_ids: Ids
+    """One turn, reduced to the numbers that a trainer needs."""
+
+    prompt: Prompt
     completion: Completion
     advantage: float
-    hinted_ids: Ids | None  # the teacher's prompt
-    fresh: bool  # drawn from the weights that are being trained
+    teacher_prompt: Prompt | None  # with the hint
+    fresh: bool  # sampled from the weights that are being trained
 
 
 @dataclass
 class Batch:
     samples: list[Sample]
     total_tokens: int  # of the whole step, which the loss is a mean over
-    learn: bool  # or only measure
+    learn: bool  # False only measures
 
 
 @dataclass
 class LossStats:
     loss: float = 0.0
     gap: float = 0.0  # between sampler and learner, summed over the fresh tokens
-    computed: int = 0
-    pulls: list[list[float] | None] = field(default_factory=list)  # the teacher's, for each sample
+    computed: int = 0  # tokens
+    pulls: list[list[float] | None] = field(default_factory=list)  # `Turn.pull`, for each sample
 
 
 class LossInputs:
-    def __init__(self, work: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
-        self._samples, self._total_tokens = work.samples, work.total_tokens
+    """A batch with the teacher's targets computed, as tensors with one row for each sampled token."""
+
+    def __init__(self, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
+        self._samples, self._total_tokens = batch.samples, batch.total_tokens
+        self.learn = batch.learn
         self._method, self._teacher, self._base = method, teacher, base
         self._token_losses = locate(method.loss)
-        self.replies = [(sample.prompt_ids, sample.completion) for sample in work.samples]
+        self.replies = [(sample.prompt, sample.completion) for sample in batch.samples]
 
-        rows = [(p, s.advantage, bool(s.hinted_ids), s.fresh) for s in work.samples for p in s.completion.logprobs]
+        rows = [(p, s.advantage, bool(s.teacher_prompt), s.fresh) for s in batch.samples for p in s.completion.logprobs]
         self._sampler, self._advantage, self._hinted, self._fresh = torch.tensor(rows, device=base.network.device).T
-        taught = teacher.read([(one.hinted_ids, one.completion) for one in work.samples if one.hinted_ids])
-        self._teacher_states = torch.cat(taught) if taught else None
+        teacher_states = teacher.read(
+            [(one.teacher_prompt, one.completion) for one in batch.samples if one.teacher_prompt]
+        )
+        self._teacher_states = torch.cat(teacher_states) if teacher_states else None
         # A row without a hint points at a neighbour's state, and its term is multiplied by zero.
         self._teacher_rows = (self._hinted.long().cumsum(0) - 1).clamp(min=0)
         self._base_states = torch.cat(base.read(self.replies)) if method.kl_weight else None
-        forward = taught and method.distillation is Distillation.forward_kl
+        forward = teacher_states and method.distillation is Distillation.forward_kl
         self._reach = self._teachers_reach() if forward else torch.ones_like(self._sampler)
 
         self._losses, self._student, self._pull = torch.zeros(3, len(rows), device=base.network.device)
@@ -71,9 +78,9 @@ class LossInputs:
         self._losses[rows] = losses.detach()
         return losses.sum()
 
-    def tally(self, computed: int) -> LossStats:
+    def stats(self, computed: int) -> LossStats:
         split = self._pull.split([len(sample.completion.ids) for sample in self._samples])
-        pulls = [pull.tolist() if one.hinted_ids else None for one, pull in zip(self._samples, split, strict=True)]
+        pulls = [pull.tolist() if one.teacher_prompt else None for one, pull in zip(self._samples, split, strict=True)]
         gap = ((self._student - self._sampler).abs() * self._fresh).sum().item()
         return LossStats(self._losses.sum().item(), gap, computed, pulls)
 

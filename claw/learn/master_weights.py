@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 
 def gather(tensor: Tensor) -> Tensor:
-    """Of a sharded tensor, every rank must ask at once."""
+    """The full tensor. If it is sharded, every rank must call this at the same time."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
 def shard_like(parameter: Any, tensor: Tensor) -> Tensor:
-    """What this rank keeps of a tensor with that parameter's shape."""
+    """This rank's shard of a tensor with that parameter's shape."""
     if not hasattr(parameter, "device_mesh"):
         return tensor
     from torch.distributed.tensor import distribute_tensor  # it takes a second to import
@@ -22,7 +22,7 @@ def shard_like(parameter: Any, tensor: Tensor) -> Tensor:
 
 
 class MasterWeights:
-    """Where the model's own weights are in fp32, as an adapter's always are, these are the very same."""
+    """fp32 copies of the trainable weights. A weight that is already in fp32, as an adapter's is, is not copied."""
 
     def __init__(self, own: list[nn.Parameter]) -> None:
         self._own, self._sums = own, dict[Tensor, Tensor]()

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from claw.config.schema import Optimizer, TrainConfig
 from claw.learn.master_weights import gather, shard_like
@@ -15,16 +16,16 @@ FINAL_LR_SHARE = 0.1
 STACK_ELEMENTS = 2**26  # that Muon works on at once
 
 
-def make_optimizer(parameters: list[torch.nn.Parameter], train: TrainConfig) -> torch.optim.Optimizer:
+def make_optimizer(parameters: list[Parameter], train: TrainConfig, hidden: list[bool]) -> torch.optim.Optimizer:
+    """`hidden` marks the hidden layers' matrices among the parameters."""
+    betas = train.beta1, train.beta2
     if train.optimizer is Optimizer.muon:
-        return Muon(parameters, {"lr": train.lr, "momentum": train.beta1, "weight_decay": train.weight_decay})
-    return torch.optim.AdamW(
-        parameters, train.lr, (train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True
-    )
+        return Muon(parameters, {"lr": train.lr, "betas": betas, "weight_decay": train.weight_decay, "hidden": hidden})
+    return torch.optim.AdamW(parameters, train.lr, betas, weight_decay=train.weight_decay, fused=True)
 
 
 def learning_rate(train: TrainConfig, step: int) -> float:
-    """Up in a line, then down in a line. It never reads `steps`, so a run can be extended."""
+    """Linear warm-up, then linear decay. It never reads `steps`, so a run can be extended."""
     rising = min(1.0, step / train.warmup_steps) if train.warmup_steps else 1.0
     falling = max(FINAL_LR_SHARE, 1 - (step - 1) / train.decay_steps) if train.decay_steps else 1.0
     return train.lr * rising * falling
@@ -34,22 +35,36 @@ class Muon(torch.optim.Optimizer):
     """`torch.optim.Muon` with `match_rms_adamw`, but in fp32 and for all matrices of one shape at once.
 
     An adapter is hundreds of thin matrices, and most CPUs only emulate bf16: torch's own takes half a second a step.
+    Embeddings, the output head and vectors get AdamW, as Muon's authors prescribe.
     """
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         (settings,) = self.param_groups
         by_shape = defaultdict(list)
-        for parameter in settings["params"]:
-            if parameter.grad is not None:
+        for parameter, hidden in zip(settings["params"], settings["hidden"], strict=True):
+            if parameter.grad is None:
+                continue
+            parameter.mul_(1 - settings["lr"] * settings["weight_decay"])
+            if hidden:
                 by_shape[parameter.shape].append(parameter)
+            else:
+                self._adam_step(parameter, settings["lr"], *settings["betas"])
         for shape, parameters in _stacks(by_shape):
-            directions = [self._direction(parameter, settings["momentum"]) for parameter in parameters]
+            directions = [self._direction(parameter, settings["betas"][0]) for parameter in parameters]
             matrices = torch.stack(list(map(gather, directions))).reshape(len(parameters), shape[0], -1)
             scale = settings["lr"] * 0.2 * math.sqrt(max(matrices.shape[1:]))
             for parameter, update in zip(parameters, orthogonalise(matrices), strict=True):
-                parameter.mul_(1 - settings["lr"] * settings["weight_decay"])
                 parameter.sub_(shard_like(parameter, update.reshape(shape)), alpha=scale)
+
+    def _adam_step(self, parameter: Any, lr: float, beta1: float, beta2: float) -> None:
+        state = self.state[parameter]
+        if "step" not in state:
+            state.update(step=torch.zeros(()), average=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
+        step = state["step"].add_(1).item()
+        average = state["average"].lerp_(parameter.grad, 1 - beta1) / (1 - beta1**step)
+        square = state["square"].lerp_(parameter.grad.square(), 1 - beta2) / (1 - beta2**step)
+        parameter.sub_(average / (square.sqrt() + 1e-8), alpha=lr)
 
     def _direction(self, parameter: Any, momentum: float) -> Tensor:
         """Nesterov momentum."""

@@ -10,7 +10,7 @@ from claw.model.network import Network, Reply, Targets, span_of
 from claw.model.runner import Span
 from claw.records import Message
 
-MAX_REMEMBERED = 4096
+MAX_CACHED = 4096
 
 
 def with_hint(messages: list[Message], hint: str) -> list[Message]:
@@ -22,22 +22,22 @@ def with_hint(messages: list[Message], hint: str) -> list[Message]:
 
 
 class Teacher:
-    """It never changes, so it remembers its states for choices, which come up again and again."""
+    """It never changes, so it caches its states for choices, which come up again and again."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._remembered: dict[Span, Tensor] = {}
+        self._cache: dict[Span, Tensor] = {}
 
     def read(self, replies: Sequence[Reply]) -> list[Tensor]:
         """For each reply, the [ids, hidden] states that predict its ids."""
         spans = [span_of(reply) for reply in replies]
-        known = dict(self._remembered)
+        known = dict(self._cache)
         if new := [span for span in dict.fromkeys(spans) if span not in known]:
             with use_adapter(self.network.base_adapter):
                 known.update(zip(new, self.network.states(new), strict=True))
         for span, (_, completion) in zip(spans, replies, strict=True):
-            if completion.allowed and span not in self._remembered and len(self._remembered) < MAX_REMEMBERED:
-                self._remembered[span] = known[span].clone()
+            if completion.allowed and span not in self._cache and len(self._cache) < MAX_CACHED:
+                self._cache[span] = known[span].clone()
         return [known[span] for span in spans]
 
     @torch.no_grad()
@@ -46,7 +46,7 @@ class Teacher:
 
     def state_dict(self) -> list[tuple[tuple[int, ...], Tensor]]:
         """Checkpointed, since states computed anew in another batch differ in their last bits."""
-        return [(span.ids, states) for span, states in self._remembered.items()]
+        return [(span.ids, states) for span, states in self._cache.items()]
 
     def load_state_dict(self, stored: list[tuple[tuple[int, ...], Tensor]]) -> None:
-        self._remembered = {Span(ids, len(states)): states.to(self.network.device) for ids, states in stored}
+        self._cache = {Span(ids, len(states)): states.to(self.network.device) for ids, states in stored}

@@ -3,8 +3,12 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, Protocol, TypeVar
 
 import torch
 
@@ -15,29 +19,40 @@ from claw.learn.master_weights import MasterWeights, gather, shard_like
 from claw.learn.optimizers import make_optimizer
 from claw.learn.teacher import Teacher
 from claw.model.loading import load_network
-from claw.model.network import Network
+from claw.model.network import Network, Weights
 
 log = logging.getLogger(__name__)
 
 SMALLEST_CHUNK = 16  # tokens
 
+Result = TypeVar("Result")
+
 
 class Trainer(Protocol):
+    """Owns the weights and the optimiser, wherever they are."""
+
     teacher_context: int
 
-    def backward(self, work: Batch) -> LossStats: ...
+    @property
+    def weights(self) -> Weights: ...
+
+    def prepare(self, batch: Batch) -> Any:
+        """Computes the teacher's targets. Returns a handle for `backward`, valid until the next `prepare`."""
+
+    def backward(self, prepared: Any) -> LossStats: ...
 
     def step(self, rate: float) -> float:
-        """Gives the gradient's norm, and applies it if that is finite. The network then has the new weights."""
+        """Returns the gradient's norm, and applies the gradient if that is finite."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """The same, however many ranks there are."""
+    def save(self, folder: Path) -> None:
+        """Writes the weights and the optimiser's state, in one form however many ranks there are."""
 
-    def load_state_dict(self, stored: dict[str, Any]) -> None:
-        """After the network has been given that checkpoint's weights."""
+    def load(self, folder: Path) -> None: ...
 
 
 class LocalTrainer:
+    """Trains a model in this process."""
+
     def __init__(
         self,
         network: Network,
@@ -46,23 +61,24 @@ class LocalTrainer:
         teacher: Network | None = None,
         masters: Callable[[list[torch.nn.Parameter]], MasterWeights] = MasterWeights,
     ) -> None:
-        self.network, self._method, self._train = network, method, train
-        # A whole model's base is a second model in memory, so it is only loaded if it is read.
+        self.weights, self._method, self._train = network, method, train
+        # In full tuning the base is a second model in memory, so it is only loaded if it is read.
         self._base = Teacher(network.base if method.reads_base else network)
         self._teacher = Teacher(teacher) if teacher else Teacher(self._base.network)
         self.teacher_context = self._teacher.network.context_tokens
         self._masters = masters(network.trainable())
-        self._optimizer = make_optimizer(self._masters.parameters, train)
+        self._optimizer = make_optimizer(self._masters.parameters, train, network.hidden_matrices())
 
-    def backward(self, work: Batch) -> LossStats:
-        """Out of memory, it starts again with micro-batches of half the size, and keeps to those."""
-        while work.samples:
-            try:
-                return self._attempt(work)
-            except torch.OutOfMemoryError:
-                pass  # its traceback holds the activations, until this block is left
-            self._make_room()
-        return LossStats()
+    def prepare(self, batch: Batch) -> LossInputs | None:
+        """None for an empty batch, which a rank may get."""
+        compute = partial(LossInputs, batch, self._method, self._teacher, self._base)
+        return self._within_memory(compute) if batch.samples else None
+
+    def backward(self, prepared: LossInputs | None) -> LossStats:
+        if prepared is None:
+            return LossStats()
+        with torch.set_grad_enabled(prepared.learn):
+            return prepared.stats(self._within_memory(partial(self.weights.score, prepared.replies, prepared.loss)))
 
     def step(self, rate: float) -> float:
         self._masters.collect_gradients()
@@ -74,6 +90,18 @@ class LocalTrainer:
             self._masters.copy_to_model()
         self._optimizer.zero_grad()
         return norm
+
+    def save(self, folder: Path) -> None:
+        self.weights.save_weights(folder / self.weights.folder_name)
+        torch.save(self.state_dict(), folder / "learner.pt")
+
+    def load(self, folder: Path) -> None:
+        self.weights.load_weights(folder / self.weights.folder_name)
+        try:
+            stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True)
+        except UnpicklingError as error:
+            raise ClawError(f"{folder / 'learner.pt'} holds more than tensors, so it is not loaded.") from error
+        self.load_state_dict(stored)
 
     def state_dict(self) -> dict[str, Any]:
         moments = self._optimizer.state_dict()["state"]
@@ -95,19 +123,21 @@ class LocalTrainer:
         self._teacher.load_state_dict(stored["teacher"])
         self._base.load_state_dict(stored["base"])
 
-    def _attempt(self, work: Batch) -> LossStats:
-        batch = LossInputs(work, self._method, self._teacher, self._base)
-        with torch.set_grad_enabled(work.learn):
-            return batch.tally(self.network.score(batch.replies, batch.loss))
+    def _within_memory(self, compute: Callable[[], Result]) -> Result:
+        """After running out of memory, starts again with micro-batches of half the size, and keeps that size."""
+        while True:
+            with suppress(torch.OutOfMemoryError):  # its traceback holds the activations until this block is left
+                return compute()
+            self._halve_micro_batches()
 
-    def _make_room(self) -> None:
-        if (halved := self.network.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
+    def _halve_micro_batches(self) -> None:
+        if (halved := self.weights.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
             raise ClawError(
                 "The learner is out of memory, even in the smallest micro-batches. "
                 "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
             )
         log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
-        for network in (self.network, self._teacher.network, self._base.network):
+        for network in (self.weights, self._teacher.network, self._base.network):
             network.runner.chunk_tokens = network.runner.chunk_tokens and halved
         self._masters.drop_gradients()
         torch.cuda.empty_cache()

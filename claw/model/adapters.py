@@ -25,7 +25,7 @@ NOT_PLAIN = (
 def with_adapter(model: Any, config: ModelConfig, given: Path | None, seed: int) -> Any:
     """A `given` adapter decides the rank and the layers. Its weights are not loaded here."""
     settings = _settings_in(given) if given else _new_settings(model, config)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # PEFT initialises on the CPU
     try:
         adapted = get_peft_model(model, settings)
         patch_lora_layers(adapted)

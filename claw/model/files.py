@@ -33,7 +33,6 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if unpacking := UNPACKING.get(method.get("quant_method")):
         options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
-    transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
     with loading(path):
         model, report = kind.from_pretrained(parts.model, **options)
         if any(COMPILED in key for key in report["unexpected_keys"]):

@@ -1,4 +1,4 @@
-"""`model.tuning=full`: a model that is trained whole. Its base and each of its versions are copies."""
+"""`model.tuning=full`: all weights are trained, so the base model and each published version are copies."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -13,14 +13,14 @@ from claw.model.lora import Adapter
 from claw.model.network import Network
 from claw.model.runner import ModelRunner
 
-Weights = Mapping[str, Tensor]
+StateDict = Mapping[str, Tensor]
 
 
 class FullyTunedNetwork(Network):
     folder_name = "model"
 
     def __init__(
-        self, model: Any, runner: ModelRunner, context_tokens: int, frozen: Callable[[Weights | None], Network]
+        self, model: Any, runner: ModelRunner, context_tokens: int, frozen: Callable[[StateDict | None], Network]
     ):
         super().__init__(model, runner, context_tokens)
         self._frozen = frozen

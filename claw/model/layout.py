@@ -10,8 +10,8 @@ from claw.model import machine, memory
 log = logging.getLogger(__name__)
 
 
-def lay_out(config: Config, gpus: int) -> Config:
-    counted = _counted(config, gpus)
+def fit_to_hardware(config: Config, gpus: int) -> Config:
+    counted = _with_counts(config, gpus)
     if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
         log.warning(
             "vLLM's routes that replace its weights have no key. Keep this cluster on a network that you trust."
@@ -24,7 +24,7 @@ def lay_out(config: Config, gpus: int) -> Config:
     return fitted
 
 
-def _counted(config: Config, gpus: int) -> Config:
+def _with_counts(config: Config, gpus: int) -> Config:
     hardware, engine, on_gpu = config.hardware, config.engine, config.hardware.device != "cpu"
     learners = (max(1, gpus // 2) if on_gpu else 1) if hardware.learners is None else hardware.learners
     wanted = learners

@@ -14,7 +14,7 @@ from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.adapters import with_adapter
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
-from claw.model.full_tuning import FullyTunedNetwork, Weights
+from claw.model.full_tuning import FullyTunedNetwork, StateDict
 from claw.model.network import Network
 from claw.model.paths import find_parts
 from claw.model.runner import ModelRunner
@@ -46,6 +46,7 @@ def save_tokenizer(template: Template, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
+@torch.random.fork_rng(devices=[])  # initialising layers draws numbers, and the calling program's must not change
 def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None) -> Network:
     """With a `seed` for its adapter, the model can be trained. Without, it is frozen."""
     if hardware.device != "cpu" and not torch.cuda.is_available():
@@ -53,7 +54,7 @@ def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None
     context = context_tokens(load_architecture(config.path), config)
     adapted = seed is not None and config.tuning is Tuning.lora
 
-    def load(trainable: bool, weights: Weights | None = None) -> tuple[Any, ModelRunner]:
+    def load(trainable: bool, weights: StateDict | None = None) -> tuple[Any, ModelRunner]:
         model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
         if weights is not None:
             model.load_state_dict(weights)
@@ -69,7 +70,7 @@ def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
         network.start_from(given)
-        log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.rank)
+        log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.lora_rank)
     return network
 
 

@@ -1,13 +1,15 @@
-"""Checks the hardware, and sets torch up for it."""
+"""Checks the hardware, and tunes torch and the process for it."""
 
 import ctypes
 import os
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
+import transformers
 
 from claw.config.schema import Dtype, HardwareConfig
 from claw.errors import ClawError
@@ -15,8 +17,8 @@ from claw.errors import ClawError
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glibc's malloc.h
 
 
-def prepare(hardware: HardwareConfig) -> dict[str, Any]:
-    """Gives a description of the machine, for the record."""
+def describe(hardware: HardwareConfig) -> dict[str, Any]:
+    """Checks that the hardware is there, and describes it for the run's summary."""
     if not re.fullmatch(r"cpu|cuda" if hardware.learners != 0 else r"cpu|cuda(:\d+)?", hardware.device):
         kinds = "cpu, cuda or, without ranks, cuda:N"
         raise ClawError(f"Bad value for hardware.device: it must be {kinds}, not {hardware.device}.")
@@ -25,16 +27,11 @@ def prepare(hardware: HardwareConfig) -> dict[str, Any]:
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     if on_gpu and hardware.dtype == Dtype.bfloat16 and torch.cuda.get_device_capability(hardware.device) < (8, 0):
         raise ClawError("This GPU is too old for bfloat16. Add engine=transformers hardware.dtype=float32.")
-    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and a tree's blocks all differ
-    if hardware.device == "cpu":
-        _keep_freed_memory()
-    if hardware.threads:
-        torch.set_num_threads(hardware.threads)
     return {
         "name": hardware.name,
         "device": torch.cuda.get_device_name(hardware.device) if on_gpu else f"{platform.machine()} CPU",
         "dtype": str(hardware.dtype),
-        "threads": torch.get_num_threads(),
+        "threads": hardware.threads or torch.get_num_threads(),
         "cores": os.cpu_count(),
         "system": platform.system(),
     }
@@ -50,11 +47,27 @@ def memory_bytes(hardware: HardwareConfig) -> float | None:
     return hardware.memory_gb and hardware.memory_gb * 2**30
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, so that every step would fault its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
+@contextmanager
+def torch_settings(hardware: HardwareConfig) -> Iterator[None]:
+    """These are global, so they are put back afterwards."""
+    threads, cudnn = torch.get_num_threads(), torch.backends.cuda.cudnn_sdp_enabled()
+    torch.set_num_threads(hardware.threads or threads)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and a tree's blocks all differ
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cuda.enable_cudnn_sdp(cudnn)
+
+
+def tune_process(hardware: HardwareConfig) -> None:
+    """Settings that last, so only claw's own commands may call this."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    # glibc hands each large tensor back to the system, so that every step would fault its pages in again.
+    if hardware.device == "cpu" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        libc.mallopt(M_MXFAST, 0)  # or crumbs between freed tensors keep them from joining up
+        libc.mallopt(M_MXFAST, 0)  # or small blocks between freed tensors keep them from joining up
         libc.mallopt(M_ARENA_MAX, 1)  # or each thread that samples would keep a heap of its own

@@ -1,10 +1,10 @@
-"""A model with its adapter. Sampler, teacher and learner get their log-probs here, so they cannot disagree."""
+"""Log-probs from a model and its adapter. Sampler, teacher and learner all get theirs here, so they agree."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
@@ -14,12 +14,12 @@ from claw.errors import ClawError
 from claw.model.files import adapter_size, load_adapter_weights, make_readable
 from claw.model.lora import Adapter, copy_adapter
 from claw.model.runner import ModelRunner, Span
-from claw.records import Completion, Ids
+from claw.records import Completion, Ids, Prompt
 
 HEAD_ROWS = 128  # positions that pass the output head at once
 NEGLIGIBLE = 1e-25  # as a gradient. Subnormal ones make the head's backward pass 30 times slower on Intel
 
-Reply = tuple[Ids, Completion]  # a prompt, and what was sampled after it
+Reply = tuple[Prompt, Completion]  # a prompt, and what was sampled after it
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,28 @@ class Targets:
         return logprobs.gather(1, self.columns[:, None])[:, 0]
 
 
+class Weights(Protocol):
+    """A handle to the weights that are being trained. They may be in this process, or in others."""
+
+    dtype: torch.dtype
+    context_tokens: int
+
+    @property
+    def lora_rank(self) -> int: ...
+
+    def save_weights(self, folder: Path) -> None:
+        """Writes a PEFT adapter, or a whole transformers model."""
+
+    def sampled_logprobs(self, replies: Sequence[Reply]) -> Tensor:
+        """The log-prob of every id of every reply, in order."""
+
+    def local(self) -> "Network":
+        """A model in this process with the present weights. Only the embedded engine and a local judge need one."""
+
+
 class Network:
+    """A model in this process, with its adapter."""
+
     folder_name = "adapter"  # of its weights, in a checkpoint
 
     def __init__(self, model: Any, runner: ModelRunner, context_tokens: int) -> None:
@@ -48,20 +69,23 @@ class Network:
 
     @property
     def base(self) -> "Network":
-        """The model as it was loaded, when it wears its `base_adapter`."""
+        """The model as it was loaded, when used with its `base_adapter`."""
         return self
 
     @property
-    def rank(self) -> int:
-        """The largest of its adapter's layers."""
+    def lora_rank(self) -> int:
+        """The largest among the adapter's layers."""
         return max(len(down) for down, _ in copy_adapter(self.model).values())
+
+    def local(self) -> "Network":
+        return self
 
     def start_from(self, folder: Path) -> None:
         self.load_weights(folder)
         self.base_adapter = copy_adapter(self.model)
 
     def snapshot(self) -> tuple["Network", Adapter]:
-        """The present weights, which training no longer changes: a network, and what it must wear."""
+        """The present weights, which training no longer changes: a network, and the adapter to use with it."""
         return self, copy_adapter(self.model)
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
@@ -85,9 +109,9 @@ class Network:
         return list(torch.cat(parts)[torch.tensor(order).argsort()].split([span.wanted for span in spans]))
 
     def score(self, replies: Sequence[Reply], loss: Callable[[Targets, Tensor], Tensor | None]) -> int:
-        """Shows `loss` the log-probs at every sampled position, a few at a time, and backpropagates what it returns.
+        """Calls `loss` with the log-probs of the sampled positions, a few at a time, and backpropagates its result.
 
-        Gives the number of tokens computed.
+        Returns the number of tokens computed.
         """
         positions = _positions(replies)
 
@@ -105,7 +129,6 @@ class Network:
 
     @torch.no_grad()
     def sampled_logprobs(self, replies: Sequence[Reply]) -> Tensor:
-        """Of every id of every reply, in order."""
         scores = torch.empty(sum(len(completion.ids) for _, completion in replies))
 
         def keep(targets: Targets, logprobs: Tensor) -> None:
@@ -136,6 +159,12 @@ class Network:
     def trainable(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
+    def hidden_matrices(self) -> list[bool]:
+        """For each trainable weight, whether it is a matrix other than an embedding table or the output head."""
+        tables = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Embedding)]
+        outer = {layer.weight for layer in [*tables, self.model.get_output_embeddings()]}
+        return [weight.dim() > 1 and weight not in outer for weight in self.trainable()]
+
     def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
@@ -162,5 +191,5 @@ def _positions(replies: Sequence[Reply]) -> list[tuple[Completion, int]]:
 
 def span_of(reply: Reply) -> Span:
     """The state that predicts a reply's first id is the prompt's last, and its last id is never read."""
-    prompt_ids, completion = reply
-    return Span(prompt_ids + completion.ids[:-1], len(completion.ids))
+    prompt, completion = reply
+    return Span(prompt.ids + completion.ids[:-1], len(completion.ids))

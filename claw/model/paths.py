@@ -97,7 +97,10 @@ def _is_missing_folder(path: str) -> bool:
 
 @contextmanager
 def loading(path: str) -> Iterator[None]:
+    """Shortens errors, and keeps transformers quiet: claw checks what matters in its report on the weights."""
     require_folder(path)
+    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield
@@ -106,3 +109,7 @@ def loading(path: str) -> Iterator[None]:
             f"Cannot load the model '{path}'. Give its name on the Hugging Face hub or its "
             f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
         ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()

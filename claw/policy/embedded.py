@@ -1,4 +1,4 @@
-"""The embedded engine: it samples from the learner's own model, wearing copies of its adapter.
+"""The embedded engine: it samples in the run's process, with a copy of each version's adapter.
 
 It has no thread of its own. One of the callers drives the batch for all of them, and when its own replies are done,
 another takes over. The rest wait for their replies or for their turn.
@@ -15,7 +15,7 @@ import torch
 
 from claw.config.schema import Config, EmbeddedConfig
 from claw.model.lora import Adapter, use_adapter
-from claw.model.network import Network
+from claw.model.network import Network, Weights
 from claw.policy.engine import BASE, Request, Token
 from claw.policy.sampler import sample_tokens
 from claw.records import Completion
@@ -23,6 +23,8 @@ from claw.services.placement import Placement
 
 
 class Version:
+    """One published version of the weights, with its own prefix cache."""
+
     def __init__(self, number: int, network: Network, adapter: Adapter) -> None:
         self.number, self.network, self.adapter = number, network, adapter
         self.clear_cache()
@@ -33,7 +35,7 @@ class Version:
 
 @dataclass
 class Generation:
-    """A reply being written. It has its own random stream, so its neighbours do not decide it."""
+    """A reply being generated. It has its own random stream, so its neighbours do not decide it."""
 
     request: Request
     version: Version
@@ -54,9 +56,9 @@ class Generation:
 class EmbeddedEngine:
     supports_response_format, keeps_versions, replicas = False, True, 1
 
-    def __init__(self, config: Config, network: Network, placement: Placement | None = None) -> None:
+    def __init__(self, config: Config, weights: Weights, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
-        self._limits, self._network = config.engine, network
+        self._limits, self._weights, network = config.engine, weights, weights.local()
         self._served = Version(BASE, network.base, network.base_adapter)
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
@@ -65,7 +67,7 @@ class EmbeddedEngine:
         self._active: list[Generation] = []
 
     def publish(self, version: int) -> None:
-        self._versions[version] = Version(version, *self._network.snapshot())
+        self._versions[version] = Version(version, *self._weights.local().snapshot())
 
     def serve(self, version: int) -> None:
         self._served = self._versions[version]
@@ -87,7 +89,7 @@ class EmbeddedEngine:
         ]
         with self._changed:
             self._waiting += sorted(
-                generations, key=lambda generation: generation.request.prompt_ids
+                generations, key=lambda generation: generation.request.prompt.ids
             )  # neighbours share prefixes
             self._changed.wait_for(lambda: _done(generations) or not self._driven)
             if driving := not _done(generations):
@@ -132,7 +134,7 @@ class EmbeddedEngine:
                 version.clear_cache()
             if not (generation := self._waiting.popleft()).done:
                 self._active.append(generation)
-                generation.cursor = version.cache.add(generation.request.prompt_ids)
+                generation.cursor = version.cache.add(generation.request.prompt.ids)
 
     def _advance(self, version: Version, generations: list[Generation]) -> None:
         with use_adapter(version.adapter):

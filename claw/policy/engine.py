@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple, Protocol
 
-from claw.records import Completion, Ids, Message
+from claw.records import Completion, Ids, Message, Prompt
 from claw.seeds import derive_seed
 
 BASE = -1  # the version that is the model without its adapter
@@ -19,16 +19,18 @@ class Token(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    prompt_ids: Ids
+    """One prompt to complete, and how to sample."""
+
+    prompt: Prompt
     temperature: float
     max_tokens: int
     seed: int
     stop_ids: Ids = ()
-    allowed: Ids | None = None  # draw among these alone, with the log-probs renormalised over them
+    allowed: Ids | None = None  # sample among these alone, with the log-probs renormalised over them
     version: int | None = None  # None is whichever is served when the request arrives
-    listener: Callable[[Token], bool | None] | None = None  # hears each token at once; True ends the reply
-    alternatives: int = 0  # how many the listener hears of
-    prefix_key: int | None = None  # requests of one family share a prefix, and so a replica
+    listener: Callable[[Token], bool | None] | None = None  # called with each token; True ends the reply
+    alternatives: int = 0  # of the likeliest tokens, passed to the listener
+    prefix_key: int | None = None  # requests with one key share a prefix, and so a replica
     replica: int | None = None
 
     # The learner does not follow these, so what they shape is not trained on.
@@ -43,17 +45,17 @@ class Request:
 
 
 def prefix_key_of(messages: Sequence[Message]) -> int:
-    """All the turns of a conversation, and of the others that began like it."""
+    """The same for all turns of a conversation, and of the others that began like it."""
     return derive_seed(list(takewhile(lambda message: message["role"] != "assistant", messages)))
 
 
 class Engine(Protocol):
-    supports_response_format: bool  # whether it can hold a reply to a `response_format`
+    supports_response_format: bool
     keeps_versions: bool  # whether it holds the base and several versions at once. If not, to publish is to serve
     replicas: int
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        """In request order."""
+        """Returns the completions in request order."""
 
     def publish(self, version: int) -> None:
         """Takes a copy of the learner's present weights, for requests that name this version."""

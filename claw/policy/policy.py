@@ -15,6 +15,8 @@ from claw.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Call:
+    """One conversation to reply to."""
+
     messages: list[Message]
     seed: int
     prefill: str = ""
@@ -27,6 +29,8 @@ class Call:
 
 
 class Policy:
+    """An engine and a chat template: it takes messages, and returns turns."""
+
     def __init__(self, engine: Engine, template: Template, context_tokens: int) -> None:
         self.engine, self.template, self.context_tokens = engine, template, context_tokens
 
@@ -49,19 +53,19 @@ class ReplyBuilder:
         # Tokenizers join a space to the word after it, so the prefill's last spaces belong to the reply.
         self._prefill = call.prefill.rstrip(" ")
         self._prompt = template.prompt(call.messages, self._prefill, call.previous, call.tools, bool(call.choices))
-        self._prompt_ids = self._prompt.ids
-        self._room = context_tokens - len(self._prompt_ids)
+        self._room = context_tokens - len(self._prompt.ids)
         spaces, end = call.prefill[len(self._prefill) :], template.stop_ids[:1]
-        self._candidates = {template.encode_text(spaces + choice) + end: choice for choice in call.choices}
+        self._choices = {template.encode_text(spaces + choice) + end: choice for choice in call.choices}
+        self._candidates = self._choices
         if call.choices and not end:
             raise ClawError("Choices need a tokenizer with an end token. Use another model, or free-form replies.")
         self._drawn: list[Completion] = []
         self.result: Turn | Failure | None = None
         if self._room < max(map(len, self._candidates), default=1):
-            detail = f"A prompt of {len(self._prompt_ids)} tokens leaves no room in a context of {context_tokens}."
+            detail = f"A prompt of {len(self._prompt.ids)} tokens leaves no room in a context of {context_tokens}."
             self.result = Failure("context_overflow", detail)
-        elif call.max_prompt_tokens and len(self._prompt_ids) > call.max_prompt_tokens:
-            detail = f"A prompt of {len(self._prompt_ids)} tokens is over env.max_prompt_tokens."
+        elif call.max_prompt_tokens and len(self._prompt.ids) > call.max_prompt_tokens:
+            detail = f"A prompt of {len(self._prompt.ids)} tokens is over env.max_prompt_tokens."
             self.result = Failure("context_overflow", detail)
 
     def request(self, version: int | None) -> Request:
@@ -69,16 +73,19 @@ class ReplyBuilder:
         request = partial(Request, version=version, prefix_key=prefix_key_of(self._call.messages))
         if self._candidates:
             allowed = tuple(sorted({ids[len(self._drawn)] for ids in self._candidates}))
-            return request(self._prompt_ids + self._ids, temperature, 1, seed, allowed=allowed)
+            return request(self._prompt.extended(self._ids), temperature, 1, seed, allowed=allowed)
         stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
         max_tokens = min(self._sampling.max_tokens, self._room, self._call.max_tokens or self._room)
         late = (lambda _: time.monotonic() > deadline) if (deadline := self._call.deadline) else None
-        return request(self._prompt_ids, temperature, max_tokens, seed, stop_ids, listener=late)
+        return request(self._prompt, temperature, max_tokens, seed, stop_ids, listener=late)
 
     def add(self, completion: Completion) -> None:
         if not self._candidates:
             self.result = turn = self._turn(completion, self._prefill)
             turn.reply = self._template.reply(self._prompt, written_ids(turn), self._call.tools)
+            return
+        if self._drawn and completion.version != self._drawn[0].version:  # all its tokens must be of one version
+            self._drawn, self._candidates = [], self._choices
             return
         self._drawn.append(completion)
         drawn = self._ids
@@ -94,4 +101,4 @@ class ReplyBuilder:
         return tuple(part.ids[0] for part in self._drawn)
 
     def _turn(self, completion: Completion, reply: str) -> Turn:
-        return Turn(self._call.messages, self._prompt_ids, completion, reply, self._prefill, self._call.tools)
+        return Turn(self._call.messages, self._prompt, completion, reply, self._prefill, self._call.tools)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.network import Network
+from claw.model.network import Weights
 from claw.policy.engine import Engine, Request
-from claw.records import Completion, Ids
+from claw.records import Completion, Ids, Prompt
 
 PROBE_TEMPERATURE = 0.7  # not 1, so that an engine whose log-probs ignore temperature is caught
 # The mean gap that rounding explains, and the mean change that it cannot hide.
@@ -19,9 +19,10 @@ VISIBLE_CHANGE = {torch.float32: 2e-4, torch.bfloat16: 0.05}
 class Publisher:
     """A changed adapter often leaves the tokens alone, so the check is on log-probs."""
 
-    def __init__(self, engine: Engine, network: Network, probe_ids: Ids) -> None:
-        self._engine, self._network = engine, network
-        self._probes = [Request(probe_ids[: n + 1], PROBE_TEMPERATURE, 1, seed=n) for n in range(len(probe_ids))]
+    def __init__(self, engine: Engine, weights: Weights, probe_ids: Ids) -> None:
+        self._engine, self._weights = engine, weights
+        prompts = (Prompt(probe_ids[: end + 1]) for end in range(len(probe_ids)))
+        self._probes = [Request(prompt, PROBE_TEMPERATURE, 1, seed) for seed, prompt in enumerate(prompts)]
         self._last: dict[int, tuple[int, list[Completion], Tensor]] = {}  # each replica's last change
 
     def publish(self, version: int) -> None:
@@ -36,13 +37,13 @@ class Publisher:
         probes = [replace(probe, version=version, replica=replica) for probe in self._probes]
         completions, last = self._engine.generate(probes), self._last.get(replica)
         served = torch.tensor([completion.logprobs[0] for completion in completions])
-        prompts = (probe.prompt_ids for probe in probes)
-        expected = self._network.sampled_logprobs(list(zip(prompts, completions, strict=True)))
+        prompts = (probe.prompt for probe in probes)
+        expected = self._weights.sampled_logprobs(list(zip(prompts, completions, strict=True)))
         gap = (served - expected).abs().mean().item()
         same = last is not None and _answers(last[1]) == _answers(completions)
-        # In bf16 small updates hide inside the tolerance, but answers that stand still give them away.
+        # In bf16 small updates hide inside the tolerance, but unchanged answers reveal a stale engine.
         moved = (expected - last[2]).abs().mean().item() if last and same else 0
-        if not gap <= MAX_GAP[self._network.dtype] or moved > VISIBLE_CHANGE[self._network.dtype]:
+        if not gap <= MAX_GAP[self._weights.dtype] or moved > VISIBLE_CHANGE[self._weights.dtype]:
             before = f"It may still serve version {last[0]}. " if last else ""
             raise ClawError(
                 f"The engine accepted version {version}, but its log-probs are {gap:.2g} from the learner's. {before}"

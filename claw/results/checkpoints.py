@@ -38,7 +38,7 @@ class Checkpoints:
             (draft / MANIFEST).write_text(json.dumps({"sha256": digests}, indent=2))
 
     def latest(self) -> int | None:
-        """The newest whole checkpoint. A damaged one is passed over."""
+        """The newest intact checkpoint. A damaged one is passed over."""
         for step in reversed(self.steps()):
             if self.is_intact(step):
                 return step

@@ -1,9 +1,8 @@
-"""The run folder: the record of a run, and the judge of whether a command continues it."""
+"""The run folder: the files that record a run, and the check that a command continues that same run."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,66 +10,19 @@ from typing import Any
 import filelock
 import yaml
 
-from claw.config.checks import flatten
-from claw.config.compose import SOURCES, from_plain, to_plain
+from claw.config.compose import from_plain, to_plain
+from claw.config.identity import identity
+from claw.config.schema import Config
 from claw.errors import ClawError
-from claw.results.checkpoints import Checkpoints
+from claw.results.checkpoints import Checkpoints, scores_of
 from claw.results.files import read_rows, write_text
 
 FORMAT_VERSION = 1
-# What a run would replace.
+# The files that a run would overwrite.
 WRITTEN = (
-    "config.yaml",
-    "metrics.jsonl",
-    "episodes.jsonl",
-    "summary.json",
-    "report.*",
-    "curves.csv",
-    "adapter",
-    "model",
-    "published",
+    *("config.yaml", "metrics.jsonl", "episodes.jsonl", "summary.json", "report.*", "curves.csv"),
+    *("adapter", "model", "published"),
 )
-
-# These say where a run goes, and how long and how fast. Any other key makes it a different run.
-NAMING_KEYS = ("run_dir", "experiment.*", "wandb.*", "env.url", "env.port", "engine.url", "engine.port")
-FREE_KEYS = (
-    *NAMING_KEYS,
-    *("steps", "eval.every", "checkpoint.*", "hardware.threads", "hardware.micro_batch_tokens"),
-    *("env.timeout_s", "env.retries", "env.parallel", "engine.*timeout_s", "engine.executable", "engine.extra_args"),
-    *("engine.max_parallel_replies", "engine.cache_tokens", "engine.gpu_memory_share"),
-    *("hardware.name", "hardware.device", "hardware.memory_gb", "hardware.learners", "hardware.cluster"),
-    *("engine.replicas", "engine.tensor_parallel", "env.servers"),
-    *(f"reward.*{key}" for key in ("url", "timeout_s", "retries", "parallel", "device", "batch_size", "in_process")),
-)
-# In an environment, these would be options of its own.
-FREE_WHEN_SERVING = (
-    "env.host",
-    "env.max_*_s",
-    "env.group_wait_steps",
-    "env.idle_s",
-    "env.limits.*",
-    "env.rules.*",
-    "env.gate.*",
-)
-# A chat is there to be kept running, not to be repeated.
-FREE_IN_A_CHAT = (
-    "train.lr",
-    "train.max_lag",
-    "train.tasks_per_step",
-    "sampling.*",
-    "env.candidates",
-    "reward.*",
-    "method.*",
-)
-
-
-def identity(config: dict[str, Any], more_free: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The settings that make a run the run that it is, by dotted key."""
-    return without(config, FREE_KEYS + FREE_WHEN_SERVING * (config["env"]["name"] in SOURCES) + more_free)
-
-
-def without(config: dict[str, Any], patterns: tuple[str, ...]) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config) if not any(fnmatch(key, pattern) for pattern in patterns)}
 
 
 class RunFolder:
@@ -107,8 +59,24 @@ class RunFolder:
     def episodes(self) -> Iterator[dict[str, Any]]:
         return read_rows(self.episodes_file)
 
-    def write_config(self, config: dict[str, Any]) -> None:
-        write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    def find_checkpoint(self, checkpoint: str) -> int:
+        """The step of `final`, `best` or a number."""
+        steps = self.checkpoints.steps()
+        scores = scores_of(self.metrics())
+        named = {"final": max(steps)} if steps else {}
+        if scores and (best := self.checkpoints.best(scores)) is not None:  # a chat is never evaluated
+            named["best"] = best
+        step = (named | {str(step): step for step in steps}).get(checkpoint)
+        if step is None:
+            offered = ", ".join(map(str, [*named, *steps])) or "none"
+            raise ClawError(f"{self.path} has no checkpoint '{checkpoint}'. It has: {offered}.")
+        if not self.checkpoints.is_intact(step):
+            raise ClawError(f"{self.checkpoints.path(step)} is damaged. Choose another with checkpoint=STEP.")
+        return step
+
+    def write_config(self, config: dict[str, Any] | None = None) -> None:
+        """By default the one that the folder was claimed with, which holds nothing that the hardware decided."""
+        write_text(self.config_file, _as_yaml(config) if config else self._claimed)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
@@ -121,8 +89,8 @@ class RunFolder:
             self.write_config(config)
 
     @contextmanager
-    def claim(self, config: dict[str, Any]) -> Iterator[None]:
-        """Holds the folder for a run with this config."""
+    def claim(self, config: Config) -> Iterator[None]:
+        """Locks the folder for a run with this config."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -132,7 +100,8 @@ class RunFolder:
         except OSError as error:
             raise ClawError(f"Cannot write to {self.path}: {error.strerror}. Choose another run_dir.") from error
         try:
-            self._refuse_another_run(config)
+            self._refuse_another_run(to_plain(config))
+            self._claimed = _as_yaml(to_plain(config))
             yield
         finally:
             lock.release()
@@ -153,8 +122,7 @@ class RunFolder:
             raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():
             return  # nothing was measured, so nothing can be lost
-        free = FREE_IN_A_CHAT * (config["env"]["name"] == "chat")
-        before, now = identity(self.config(), free), identity(config, free)
+        before, now = identity(self.config(), resuming=True), identity(config, resuming=True)
         if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
             now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run
         changed = [
@@ -171,3 +139,7 @@ class RunFolder:
             raise ClawError(
                 f"{self.path} has reached step {reached}. Give steps={reached} or more, or another run_dir."
             )
+
+
+def _as_yaml(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)

@@ -14,7 +14,7 @@ LEAST_LOST = 20  # episodes. Fewer in a row may be bad luck
 WORRYING_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 
 
-def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, Any]) -> dict[str, str]:
+def diagnose(history: Sequence[dict[str, Any]], index: int, dtype: str, ignore_eos: bool) -> dict[str, str]:
     """What is wrong with the few steps up to `history[index]`, by name. `history[0]` is step 0."""
     recent, findings = history[max(1, index + 1 - WINDOW) : index + 1], {}
 
@@ -33,12 +33,12 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
             "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
             "or turns need verdicts or hints that the method uses."
         )
-    if mean("train/logprob_gap") > WORRYING_GAP[config["hardware"]["dtype"]]:
+    if mean("train/logprob_gap") > WORRYING_GAP[dtype]:
         findings["gap"] = (
             f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
             "Check that the engine has the same model and dtype."
         )
-    if mean("rollout/truncated_share") > 0.5 and not config["sampling"]["ignore_eos"]:
+    if mean("rollout/truncated_share") > 0.5 and not ignore_eos:
         findings["truncation"] = (
             f"{mean('rollout/truncated_share'):.0%} of replies are cut off. "
             "Raise sampling.max_tokens, or the client's own limit if it sets one."

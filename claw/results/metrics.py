@@ -10,18 +10,8 @@ from claw.model.template import Template
 from claw.records import Episode, Group, Metrics, Turn, episodes_of, turns_of
 
 TURN_FIELDS = (
-    "messages",
-    "reply",
-    "board",
-    "next_state",
-    "next_role",
-    "next_board",
-    "reward",
-    "verdict",
-    "votes",
-    "hint",
-    "advantage",
-    "pull",
+    *("messages", "reply", "board", "next_state", "next_role", "next_board"),
+    *("reward", "verdict", "votes", "hint", "advantage", "pull"),
 )
 
 
@@ -36,6 +26,7 @@ def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Templa
             "ending": episode.ending,
             "success": episode.success,
             "outcome": episode.outcome,
+            "held_out": episode.held_out,
             "measures": episode.measures,
             "failure": episode.failure and asdict(episode.failure),
             "turns": [_turn_row(turn, kind, template) for turn in episode.turns],
@@ -48,7 +39,7 @@ def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Templa
 def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
     return {name: getattr(turn, name) for name in TURN_FIELDS} | {
         "skipped": turn.skipped if kind == "train" else "evaluation",
-        "prompt_tokens": len(turn.prompt_ids),
+        "prompt_tokens": len(turn.prompt.ids),
         "ids": turn.completion.ids,
         "tokens": [template.tokenizer.decode([token]) for token in turn.completion.ids],
         "logprobs": turn.completion.logprobs,
@@ -57,8 +48,8 @@ def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
 
 
 def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
-    """Of the turns that were trained on, behind the step that the update started from."""
-    lags = [step - turn.completion.version for turn in turns_of(groups) if turn.skipped is None]
+    """Of the turns that this step trained on."""
+    lags = [turn.lag(step) for turn in turns_of(groups) if turn.skipped is None]
     return {"rollout/lag": fmean(lags), "rollout/max_lag": max(lags)} if lags else {}
 
 
@@ -82,7 +73,7 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
 
 
 def _episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
-    """A failed episode counts against success, and stays out of the mean outcome."""
+    """A failed episode stays in the denominator of success, and out of the mean outcome."""
     episodes = list(episodes_of(groups))
     means = {
         f"{prefix}/success": [episode.success for episode in episodes],

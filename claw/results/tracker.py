@@ -1,4 +1,4 @@
-"""Gives the loop one call to log a step and one to save it."""
+"""Records a run in its folder, on the console and in W&B. The loop makes one call to log a step, and one to save it."""
 
 import logging
 import platform
@@ -10,10 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Protocol
 
+from claw.config.compose import to_plain
+from claw.config.schema import Config
 from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of
-from claw.results import measures
+from claw.results import metrics
 from claw.results.checkpoints import best_step, scores_of
 from claw.results.console import Display, duration, say
 from claw.results.files import append_rows, cut_rows, replacing
@@ -27,7 +29,7 @@ FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
 
 
-class Saved(Protocol):
+class Checkpointable(Protocol):
     def save(self, folder: Path) -> None: ...
 
     def load(self, folder: Path) -> None: ...
@@ -35,7 +37,7 @@ class Saved(Protocol):
 
 class Tracker:
     def __init__(
-        self, folder: RunFolder, config: dict[str, Any], template: Template, facts: dict[str, Any], started: float
+        self, folder: RunFolder, config: Config, template: Template, facts: dict[str, Any], started: float
     ) -> None:
         """`facts` go into the summary."""
         self.folder, self._config, self._template, self._facts = folder, config, template, facts
@@ -44,8 +46,8 @@ class Tracker:
         self._warned: set[str] = set()
         self.history: list[dict[str, Any]] = []
 
-    def resume(self, learner: Saved) -> int | None:
-        """Goes back to the newest whole checkpoint, and gives its step."""
+    def resume(self, learner: Checkpointable) -> int | None:
+        """Goes back to the newest intact checkpoint, and returns its step."""
         step = self.folder.checkpoints.latest()
         if step is None and len(self.folder.metrics()) > 1:
             raise ClawError(f"{self.folder.path} has no intact checkpoint to resume from. Choose another run_dir.")
@@ -62,13 +64,13 @@ class Tracker:
     @contextmanager
     def running(self) -> Iterator[None]:
         self._summarise("running")  # first, since the summary is what marks a folder as claw's
-        self.folder.write_config(self._config)
-        self._wandb = WandbLogger(self.folder.path, self._config["wandb"], self._config, _arm(self._config))
-        self._display = Display(self._config["steps"], self._config["eval"]["split"])
+        self.folder.write_config()
+        self._wandb = WandbLogger(self.folder.path, self._config.wandb, to_plain(self._config), _arm(self._config))
+        self._display = Display(self._config.steps, self._config.eval.split)
         status, error = "failed", None
         try:
             yield
-            status = "finished" if self.history[-1]["step"] == self._config["steps"] else "interrupted"
+            status = "finished" if self.history[-1]["step"] == self._config.steps else "interrupted"
         except KeyboardInterrupt:
             status = "interrupted"
             raise
@@ -88,15 +90,17 @@ class Tracker:
 
     def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
         row: dict[str, Any] = {"step": step} | learned
+        phases = ("sample", "train", "publish") if step else ("eval",)
+        self._timings["time/step"] = sum(self._timings[f"time/{phase}"] for phase in phases)
         episodes = []
         for kind, some, measure in (
-            ("train", groups, measures.rollout_metrics),
-            ("eval", evaluated, measures.evaluation_metrics),
+            ("train", groups, metrics.rollout_metrics),
+            ("eval", evaluated, metrics.evaluation_metrics),
         ):
             row |= measure(some) if some else {}
-            episodes += measures.episode_rows(some, step, kind, self._template)
+            episodes += metrics.episode_rows(some, step, kind, self._template)
         if groups:  # unless a source says otherwise, nothing is sampled while the learner works
-            row |= measures.lag_metrics(groups, step - 1) | {"time/learner_idle": self._timings["time/sample"]}
+            row |= metrics.lag_metrics(groups, step) | {"time/learner_idle": self._timings["time/sample"]}
             row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
         row |= self._timings | {"time/total": time.monotonic() - self._started}
         self._timings = {}
@@ -105,27 +109,32 @@ class Tracker:
         self.history.append(row)
         if (old := len(self.history) - FULL_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
             self.history[old] = {k: v for k, v in self.history[old].items() if k in ("step", "eval/success")}
-        self._wandb.log(row, episodes)
+        self._wandb.log(row, episodes, with_table=bool(evaluated) or not self._config.env.evaluates)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
 
     def fatal_error(self, groups: Sequence[Group]) -> ClawError | None:
-        """Why the run should not go on after this step."""
+        """Why the run must stop after this step."""
         if not unscored(self.history):
             return None
         why = next((episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails.")
-        remedy = "Mend that, and give the same command. If a setting must change, give another run_dir."
+        remedy = "Fix that, and give the same command. If a setting must change, give another run_dir."
         return ClawError(f"Nothing could be scored in {WINDOW} steps. {why}\n{remedy}")
 
-    def save(self, step: int, learner: Saved, wanted: Collection[int] = ()) -> None:
+    def save(self, step: int, learner: Checkpointable, wanted: Collection[int] = ()) -> None:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
         self._copy_weights(step)
-        checkpoints.prune(step, self._config["checkpoint"]["keep"], scores_of(self.history), wanted)
+        checkpoints.prune(step, self._config.checkpoint.keep, scores_of(self.history), wanted)
         self._summarise("running")
 
-    def is_best(self, step: int) -> bool:
-        return step == best_step(scores_of(self.history))
+    def ensure_saved(self, step: int, learner: Checkpointable) -> None:
+        if step not in self.folder.checkpoints.steps():
+            self.save(step, learner)
+
+    def checkpoint_due(self, step: int) -> bool:
+        regular = step == self._config.steps or step % self._config.checkpoint.every == 0
+        return regular or step == best_step(scores_of(self.history))
 
     def _copy_weights(self, step: int) -> None:
         weights = self.folder.checkpoints.weights(step)
@@ -134,7 +143,8 @@ class Tracker:
 
     def _warn(self, groups: Sequence[Group]) -> None:
         details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}
-        for name, finding in diagnose(self.history, len(self.history) - 1, self._config).items():
+        dtype, ignore_eos = self._config.hardware.dtype, self._config.sampling.ignore_eos
+        for name, finding in diagnose(self.history, len(self.history) - 1, dtype, ignore_eos).items():
             if name not in self._warned:
                 self._warned.add(name)
                 log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
@@ -170,10 +180,10 @@ class Tracker:
         say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")
 
 
-def _arm(config: dict[str, Any]) -> str:
+def _arm(config: Config) -> str:
     """A sweep job's name without its seed. W&B groups by it, and so shows the mean over seeds."""
-    parts = (config["wandb"]["name"] or "").split(",")
-    return ",".join(part for part in parts if not part.startswith("seed="))[:64] or config["method"]["name"]
+    parts = (config.wandb.name or "").split(",")
+    return ",".join(part for part in parts if not part.startswith("seed="))[:64] or config.method.name
 
 
 def versions() -> dict[str, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
+from claw.config.schema import WandbConfig
 from claw.errors import first_line
 from claw.results.files import write_text
 
@@ -21,15 +22,14 @@ COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
 
 
 class WandbLogger:
-    def __init__(self, folder: Path, settings: dict[str, Any], config: dict[str, Any], job_type: str) -> None:
+    def __init__(self, folder: Path, settings: WandbConfig, config: dict[str, Any], job_type: str) -> None:
         self._folder, self._settings, self._run = folder / "wandb", settings, None
-        self._never_evaluates = config.get("env", {}).get("name") == "chat"
-        if settings["mode"] == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
+        if settings.mode == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
             return
         with self._guarded():
             self._folder.mkdir(exist_ok=True)
-            self._id, self._sent = self._recall()
-            if settings["mode"] == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
+            self._id, self._sent = self._read_position()
+            if settings.mode == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
                 with self._guarded("W&B cannot be reached, so it logs offline"):
                     self._run = self._start("online", config, job_type)
                     log.info("W&B: %s", self._run.url)
@@ -37,13 +37,12 @@ class WandbLogger:
                 self._run = self._start("offline", config, job_type)
                 log.info("W&B is offline. To upload: wandb login && wandb sync %s/offline-run-*", self._folder)
 
-    def log(self, row: dict[str, Any], episodes: list[dict[str, Any]]) -> None:
+    def log(self, row: dict[str, Any], episodes: list[dict[str, Any]], with_table: bool) -> None:
         """A resume repeats the steps since its checkpoint, which W&B already has."""
         if self._run is None or row["step"] <= self._sent:
             return
         with self._guarded():
-            due = episodes and ("eval/success" in row or self._never_evaluates)
-            tables = {"episodes": _table(episodes)} if due and self._settings["transcripts"] else {}
+            tables = {"episodes": _table(episodes)} if with_table and episodes and self._settings.transcripts else {}
             self._run.log(row | tables, step=row["step"], commit=True)
             self._sent = row["step"]
             write_text(self._folder / "claw-position", f"{self._id} {self._sent}")
@@ -63,7 +62,7 @@ class WandbLogger:
                 run.summary.update({key: summary[key] for key in ("status", "evaluation") if key in summary})
                 run.finish(exit_code=int(summary["status"] == "failed"))
 
-    def _recall(self) -> tuple[str, int]:
+    def _read_position(self) -> tuple[str, int]:
         with suppress(OSError, ValueError):
             run_id, sent = (self._folder / "claw-position").read_text().split()
             return run_id, int(sent)
@@ -81,8 +80,8 @@ class WandbLogger:
             dir=self._folder.parent,
             config=config,
             job_type=job_type,
-            name=self._settings["name"] or self._folder.parent.name,
-            **{key: self._settings[key] for key in ("project", "entity", "group")},
+            name=self._settings.name or self._folder.parent.name,
+            **{key: getattr(self._settings, key) for key in ("project", "entity", "group")},
             settings=wandb.Settings(silent=True, console="off", init_timeout=INIT_TIMEOUT_S, disable_git=True),
         )
 

@@ -10,11 +10,10 @@ import httpx
 from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
 from claw.model.paths import require_folder
-from claw.records import Failure, Group
+from claw.records import Failure, Group, state_of
 from claw.rewards.scorer import Resources, Scorer, scorable
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
 from claw.rm.http import KEY_VARIABLE
-from claw.rm.states import state_of
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import ManagedServer, Service
 
@@ -23,15 +22,15 @@ START_TIMEOUT_S = 900
 
 @dataclass
 class AgentRm(Scorer):
-    url: str | None = None
-    model: str | None = None
-    in_process: bool = False
-    device: str | None = None
-    max_length: int = number(8192, at_least=2)
-    batch_size: int = number(32, at_least=1)
-    parallel: int = number(8, at_least=1)
-    timeout_s: float = number(300.0, above=0)
-    retries: int = number(2, at_least=0)
+    url: str | None = None  # a running server; with no model either, `RM_API_URL` or port 28080
+    model: str | None = None  # a sequence classifier, for which the run starts a server
+    in_process: bool = False  # load the model into the run's process instead
+    device: str | None = None  # of the model; null is the run's own
+    max_length: int = number(8192, at_least=2)  # tokens of an episode that the model reads
+    batch_size: int = number(32, at_least=1)  # episodes in one request
+    parallel: int = number(8, at_least=1)  # requests at once
+    timeout_s: float = number(300.0, above=0)  # for one request
+    retries: int = number(2, at_least=0)  # of a failed request
 
     def __post_init__(self) -> None:
         if self.in_process and (self.url or not self.model):
@@ -61,7 +60,7 @@ class AgentRm(Scorer):
             if row["score"] is None:
                 episode.fail(Failure("reward_model_failed", row["error"]))
                 continue
-            episode.pay(row["score"])
+            episode.set_reward(row["score"])
             if row["truncated"] is not None:
                 episode.measures["reward_truncated"] = float(row["truncated"])
 
@@ -84,12 +83,12 @@ class AgentRm(Scorer):
         settings = {"model.path": self.model, "device": device, "host": HOST, "port": PORT}
         threads = {"OMP_NUM_THREADS": str(config.hardware.threads)} if config.hardware.threads else {}
         launch = Launch("reward-model", [*CLAW, "serve-rm", *map("=".join, settings.items())], threads)
-        return OwnServer(
+        return ManagedBackend(
             Service("The reward model", ManagedServer(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward")
         )
 
 
-class OwnServer:
+class ManagedBackend:
     """A `claw serve-rm` that the run starts. One that cannot be kept alive ends the run, like its other servers."""
 
     def __init__(self, service: Service) -> None:

@@ -10,8 +10,8 @@ from claw.rewards.scorer import Reads, Scorer
 
 @dataclass
 class EnvScorer(Scorer):
-    verdicts: bool = True
-    hints: bool = True
+    verdicts: bool = True  # use the environment's verdicts
+    hints: bool = True  # use the environment's hints
 
     reads = Reads.next_state
 
@@ -22,8 +22,8 @@ class EnvScorer(Scorer):
 
     def _score(self, episode: Episode) -> Failure | None:
         for turn in episode.turns:
-            verdict = turn.info.get("verdict") if self.verdicts else None
-            hint = turn.info.get("hint") if self.hints else None
+            verdict = turn.feedback.verdict if self.verdicts else None
+            hint = turn.feedback.hint if self.hints else None
             if verdict not in (-1, 0, 1, None) or not isinstance(hint, str | None):
                 return Failure(
                     "bad_feedback", f"A verdict is -1, 0 or 1 and a hint is text, not {verdict!r}, {hint!r}."
@@ -33,7 +33,6 @@ class EnvScorer(Scorer):
         if not math.isfinite(outcome := sum(rewards)):
             return Failure("bad_reward", f"The rewards were {rewards}.")
         episode.outcome = outcome
-        reported = [turn.info.get("metrics", {}).get("turn_metrics", {}) for turn in episode.turns]
-        for name in {name for metrics in reported for name in metrics if name.endswith("_reward")}:
-            episode.measures[name] = sum(one[name] for one in reported if isinstance(one.get(name), int | float))
+        for name in {name for turn in episode.turns for name in turn.feedback.reward_parts}:
+            episode.measures[name] = sum(turn.feedback.reward_parts.get(name, 0) for turn in episode.turns)
         return None

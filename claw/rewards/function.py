@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
-from claw.config.schema import EnvConfig, number
+from claw.config.schema import number
 from claw.records import Episode, Failure, Group
 from claw.rewards.caller import Caller
 from claw.rewards.conventions import Score, convention_of
@@ -18,26 +18,23 @@ from claw.rewards.scorer import Resources, Scorer, scorable
 class Function(Scorer):
     """Its parameters tell how the function is called."""
 
-    function: str = MISSING
-    arguments: dict[str, Any] = field(default_factory=dict)
-    timeout_s: float = number(120.0, above=0)
-    parallel: int = number(8, at_least=1)
-    in_process: bool = False
+    function: str = MISSING  # `module.name` or `file.py:name`; a file alone means its `compute_score`
+    arguments: dict[str, Any] = field(default_factory=dict)  # more keywords for it
+    timeout_s: float = number(120.0, above=0)  # a slower call is ended, and its episodes fail
+    parallel: int = number(8, at_least=1)  # worker processes; use 1 if the function keeps state
+    in_process: bool = False  # call it in the run's own process, as for a debugger
 
     def __post_init__(self) -> None:
         in_script = self.function.startswith("__main__")  # which a worker cannot import
         self._caller = Caller(self.function, self.timeout_s, self.parallel, self.in_process or in_script)
         self._convention = convention_of(self.function, self._caller.description.signature, self.arguments)
-        self._is_qa = False
 
     def open(self, resources: Resources) -> None:
         self._caller.stop_requested = lambda: resources.stop_requested()
         env, convention = resources.config.env, self._convention
-        options = env.options if isinstance(env, EnvConfig) else vars(env)
-        convention.answer_column = options.get("answer", "answer") or ""
-        convention.data_source = Path(options.get("tasks") or env.name).stem
+        convention.answer_column = env.option("answer", "answer") or ""
+        convention.data_source = Path(env.option("tasks") or env.name).stem
         convention.steps = resources.config.steps or 0
-        self._is_qa = env._target_ == "claw.envs.qa.QA"
 
     def score(self, groups: Sequence[Group]) -> None:
         if not (episodes := scorable(groups)):
@@ -50,16 +47,16 @@ class Function(Scorer):
             if isinstance(score, Failure):
                 episode.fail(score)
             else:
-                self._pay(episode, score)
+                self._set_reward(episode, score)
 
     def close(self) -> None:
         self._caller.close()
 
-    def _pay(self, episode: Episode, score: Score) -> None:
-        episode.pay(score.reward)
+    def _set_reward(self, episode: Episode, score: Score) -> None:
+        episode.set_reward(score.reward)
         episode.measures |= score.measures
         for turn in episode.turns:
             turn.hint = score.hint or None
-        if self._is_qa and episode.row and episode.row.get(self._convention.answer_column) is None:
+        if not episode.turns[-1].feedback.checked:
             # With no answer to check against, the function is the only judge.
             episode.success = score.reward >= 1 if score.success is None else score.success

@@ -8,29 +8,31 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from claw.config.checks import instantiate
+from claw.config.schema import RewardConfig
 from claw.records import Episode, Group, episodes_of
 from claw.rewards.function import Function
-from claw.rewards.scorer import UNSCORED, Resources, Scorer, scorable
+from claw.rewards.scorer import UNSCORED, Resources, Scorer, make_scorer, scorable
 
 
 @dataclass
 class Mix(Scorer):
     """Several scorers, whose outcomes and verdicts add up."""
 
-    parts: dict[str, Any] = field(default_factory=dict)
-    weights: dict[str, float] = field(default_factory=dict)  # 1 where there is none
+    parts: dict[str, Any] = field(default_factory=dict)  # rewards by name: `+reward@reward.parts.NAME=REWARD`
+    weights: dict[str, float] = field(default_factory=dict)  # each part's weight; 1 where there is none
 
     def __post_init__(self) -> None:
         if not self.parts or not all(isinstance(part, dict) and "_target_" in part for part in self.parts.values()):
             raise ValueError(
                 "give each part as +reward@reward.parts.NAME=REWARD, such as +reward@reward.parts.game=env."
             )
-        if strangers := self.weights.keys() - self.parts.keys():
-            raise ValueError(f"'{min(strangers)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
+        if unknown := self.weights.keys() - self.parts.keys():
+            raise ValueError(f"'{min(unknown)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
         if not all(map(math.isfinite, self.weights.values())):
             raise ValueError("each weight must be a finite number.")
-        self._scorers = {name: instantiate(part, f"reward.parts.{name}") for name, part in self.parts.items()}
+        self._scorers = {
+            name: make_scorer(RewardConfig.of(part), f"reward.parts.{name}") for name, part in self.parts.items()
+        }
         self.reads = reduce(or_, (scorer.reads for scorer in self._scorers.values()))
 
     def open(self, resources: Resources) -> None:
@@ -46,7 +48,7 @@ class Mix(Scorer):
         for name, scorer in self._scorers.items():
             scorer.score(copies[name])
             for episode in () if scorer.has_outcome else scorable(copies[name]):
-                episode.pay(0.0)
+                episode.set_reward(0.0)
         for episode, *scored in zip(episodes_of(groups), *map(episodes_of, copies.values()), strict=True):
             self._add_up(episode, dict(zip(copies, scored, strict=True)))
 
@@ -55,8 +57,10 @@ class Mix(Scorer):
 
     def _add_up(self, episode: Episode, parts: dict[str, Episode]) -> None:
         # As in TRL, a function that passes leaves the episode to the other parts.
-        spoken = {name: part for name, part in parts.items() if not (part.failure and part.failure.cause == UNSCORED)}
-        parts = spoken if any(self._scorers[name].has_outcome for name in spoken) else parts
+        scored_parts = {
+            name: part for name, part in parts.items() if not (part.failure and part.failure.cause == UNSCORED)
+        }
+        parts = scored_parts if any(self._scorers[name].has_outcome for name in scored_parts) else parts
         if failure := next((part.failure for part in parts.values() if part.failure), None):
             return None if episode.failure else episode.fail(failure)  # a sum that lacks a part is no reward
         weights = [self.weights.get(name, 1.0) for name in parts]
@@ -76,8 +80,8 @@ class Mix(Scorer):
         for turn, *scored in zip(episode.turns, *(part.turns for part in parts.values()), strict=True):
             turn.reward = weighted([one.reward for one in scored])
             if any(one.verdict is not None for one in scored):
-                lean = weighted([one.verdict for one in scored])
-                turn.verdict, turn.info = (lean > 0) - (lean < 0), turn.info | {"weighted_verdict": lean}
+                total = weighted([one.verdict for one in scored])
+                turn.verdict, turn.weighted_verdict = (total > 0) - (total < 0), total
                 turn.votes = next((one.votes for one in scored if one.votes), [])
             turn.hint = next(
                 (one.hint for one, weight in zip(scored, weights, strict=True) if one.hint and weight), None

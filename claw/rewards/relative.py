@@ -10,12 +10,12 @@ from omegaconf import MISSING
 
 from claw.config.schema import number
 from claw.records import Episode, Failure, Group, Turn
-from claw.rewards.cases import shorten
-from claw.rewards.grades import Contest, Grade, GradePrompts, Grader, LabelGrader, WordGrader
-from claw.rewards.models import JudgeSettings
-from claw.rewards.scorer import Reads, Resources, Scorer, scorable
+from claw.rewards.judge.grades import Grade, GradePrompts, Grader, ReplySet
+from claw.rewards.judge.model import JudgeScorer
+from claw.rewards.judge.prompts import shorten
+from claw.rewards.scorer import Reads, Resources, scorable
 from claw.rewards.text import is_degenerate, overlap, repeated_share
-from claw.services.http.calls import CallError
+from claw.services.calls import CallError
 
 
 class Mode(StrEnum):
@@ -24,54 +24,51 @@ class Mode(StrEnum):
 
 
 @dataclass
-class Relative(JudgeSettings, Scorer):
-    objective: str = MISSING
-    mode: Mode = Mode.pointwise
-    objective_weight: float = number(0.5, at_least=0)
-    relevance_weight: float = number(0.3, at_least=0)
-    diversity_weight: float = number(0.2, at_least=0)
-    cut_off_factor: float = number(0.5, at_least=0, at_most=1)
-    remembered_replies: int = number(0, at_least=0)
+class Relative(JudgeScorer):
+    objective: str = MISSING  # one sentence, which is also each turn's hint
+    mode: Mode = Mode.pointwise  # grade each reply alone, or rank the group
+    objective_weight: float = number(0.5, at_least=0)  # weight of meeting the objective
+    relevance_weight: float = number(0.3, at_least=0)  # weight of staying on topic
+    diversity_weight: float = number(0.2, at_least=0)  # weight of differing from the other replies
+    cut_off_factor: float = number(0.5, at_least=0, at_most=1)  # on the score of a reply that reached its token limit
+    remembered_replies: int = number(0, at_least=0)  # earlier replies that count against diversity
     prompts: GradePrompts = field(default_factory=GradePrompts)
 
     reads = Reads.siblings
 
     def open(self, resources: Resources) -> None:
         self._remembered: deque[str] = deque(maxlen=self.remembered_replies)
-        self._grader: Grader = self.connect(
-            resources,
-            lambda model: LabelGrader(model, self.prompts),
-            lambda model: WordGrader(model, self.prompts, self),
-        )
+        super().open(resources)
+        self._grader = Grader(self, self.prompts)
 
     def score(self, groups: Sequence[Group]) -> None:
-        fields = [episodes for group in groups if (episodes := scorable([group]))]
-        contests = [self._contest(episodes) for episodes in fields]
+        scored_groups = [episodes for group in groups if (episodes := scorable([group]))]
+        reply_sets = [self._reply_set(episodes) for episodes in scored_groups]
         grader, wanted = self._grader, self.objective
-        suited = (grader.rank if self.mode is Mode.listwise else grader.grade)(contests, wanted)
-        relevant = grader.grade(contests, self.prompts.relevance) if self.relevance_weight else suited
-        for episodes, grades, relevances in zip(fields, suited, relevant, strict=True):
+        objective_grades = (grader.rank if self.mode is Mode.listwise else grader.grade)(reply_sets, wanted)
+        relevant = grader.grade(reply_sets, self.prompts.relevance) if self.relevance_weight else objective_grades
+        for episodes, grades, relevances in zip(scored_groups, objective_grades, relevant, strict=True):
             earlier = list(self._remembered.copy())
-            standings = _stretched(grades)
-            for episode, grade, standing, relevance in zip(episodes, grades, standings, relevances, strict=True):
+            rescaled = _rescaled(grades)
+            for episode, grade, relative, relevance in zip(episodes, grades, rescaled, relevances, strict=True):
                 if error := next((one for one in (grade, relevance) if isinstance(one, CallError)), None):
                     episode.fail(Failure("judge_failed", str(error)))
                     continue
                 others = [_reply(other) for other in episodes if other is not episode] + earlier
                 diversity = 1 - max((overlap(_reply(episode), other) for other in others), default=0.0)
                 parts: dict[str, Any] = {"objective": grade, "relevance": relevance, "diversity": diversity}
-                counted: dict[str, Any] = {**parts, "objective": standing}
-                self._pay(episode, parts, counted)
+                counted: dict[str, Any] = {**parts, "objective": relative}
+                self._set_reward(episode, parts, counted)
             self._remembered.extend(map(_reply, episodes))
 
-    def _contest(self, episodes: list[Episode]) -> Contest:
+    def _reply_set(self, episodes: list[Episode]) -> ReplySet:
         replies = [shorten(_reply(episode), self.max_chars) for episode in episodes]
-        return Contest(shorten(episodes[0].turns[0].request, self.max_chars), replies)
+        return ReplySet(shorten(episodes[0].turns[0].request, self.max_chars), replies)
 
-    def _pay(self, episode: Episode, logged: dict[str, float], counted: dict[str, float]) -> None:
+    def _set_reward(self, episode: Episode, logged: dict[str, float], counted: dict[str, float]) -> None:
         weights = {name: weight for name in counted if (weight := getattr(self, f"{name}_weight"))}
         quality = min(map(self._quality, episode.turns))
-        episode.pay(quality * sum(weight * counted[name] for name, weight in weights.items()))
+        episode.set_reward(quality * sum(weight * counted[name] for name, weight in weights.items()))
         episode.measures |= {f"relative/{name}": logged[name] for name in weights} | {"relative/quality": quality}
         for turn in episode.turns:
             turn.hint = self.objective
@@ -81,7 +78,7 @@ class Relative(JudgeSettings, Scorer):
         return fluency * (self.cut_off_factor if turn.completion.stop_reason == "length" else 1)
 
 
-def _stretched(grades: list[Grade]) -> list[Grade]:
+def _rescaled(grades: list[Grade]) -> list[Grade]:
     """From 0 to 1, as a ranking is. A judge's grades crowd together, and the other parts would drown them."""
     given = [grade for grade in grades if not isinstance(grade, CallError)]
     low, width = min(given, default=0), max(given, default=0) - min(given, default=0)

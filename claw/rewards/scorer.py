@@ -1,21 +1,24 @@
-"""A scorer annotates finished episodes."""
+"""The interface of a scorer, which gives finished episodes their outcomes, verdicts and hints."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from enum import Flag, auto
-from typing import Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
-from claw.config.schema import Config
-from claw.model.network import Network
+from claw.config.checks import construct, locate
+from claw.config.renamed import renamed_attribute
+from claw.config.schema import Config, RewardConfig
+from claw.model.network import Weights
 from claw.policy.policy import Policy
 from claw.records import Episode, Group, episodes_of
 from claw.services.placement import Placement
 
-UNSCORED = "unscored"  # the cause where a reward has nothing to say, and nothing went wrong
+UNSCORED = "unscored"  # the cause of a failure where a reward has nothing to say, and nothing went wrong
 
 
 class Reads(Flag):
-    """What a scorer goes by. A chat has a reply's next state or its siblings, and never both."""
+    """What a scorer reads. A chat has a reply's next state or its siblings, and never both."""
 
     reply = auto()
     next_state = auto()
@@ -23,11 +26,11 @@ class Reads(Flag):
 
 
 class ScoringInterrupted(KeyboardInterrupt):
-    """A stop was asked for, and the scores are too long in coming."""
+    """A stop was asked for, and scoring is taking too long."""
 
 
 class Resources(Protocol):
-    """What a run lends its scorer. Each part is made when it is first asked for."""
+    """The parts of a run that its scorer may use. Each part is made when it is first asked for."""
 
     config: Config
     stop_requested: Callable[[], bool]
@@ -36,7 +39,7 @@ class Resources(Protocol):
     def policy(self) -> Policy: ...
 
     @property
-    def network(self) -> Network: ...
+    def weights(self) -> Weights: ...
 
     @property
     def placement(self) -> Placement: ...
@@ -60,6 +63,14 @@ class Scorer(ABC):
         pass
 
 
+def make_scorer(config: RewardConfig, prefix: str = "reward") -> Scorer:
+    return construct(locate(config._target_), config.options, prefix)
+
+
 def scorable(groups: Iterable[Group]) -> list[Episode]:
-    """Those that there is something to score in."""
+    """The episodes that were played to their end."""
     return [episode for episode in episodes_of(groups) if episode.failure is None and episode.turns]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = partial(renamed_attribute, __name__)

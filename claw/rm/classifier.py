@@ -14,7 +14,7 @@ from claw.markup import MARKS
 from claw.model.files import load_tokenizer
 from claw.model.paths import loading
 from claw.model.template.control_tokens import ControlTokens
-from claw.records import Message, as_read
+from claw.records import Message, readable_text
 
 
 class Read(NamedTuple):
@@ -26,7 +26,6 @@ class Classifier:
     def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
-        transformers.logging.set_verbosity_error()  # what matters in its report on the weights is checked below
         self.tokenizer = load_tokenizer(path)
         self._control = ControlTokens(self.tokenizer, str(self.tokenizer.chat_template), MARKS)
         with loading(path):
@@ -96,7 +95,7 @@ class Classifier:
 
 def _messages(state: Any) -> list[Message]:
     with suppress(LookupError, TypeError):
-        messages = [{"role": message["role"], "content": as_read(message)} for message in state]
+        messages = [{"role": message["role"], "content": readable_text(message)} for message in state]
         if isinstance(state, list) and state and all(isinstance(message["role"], str) for message in messages):
             return messages
     raise ValueError("A state is text, or a list of messages that each have a role and text for content.")

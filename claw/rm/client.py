@@ -7,7 +7,7 @@ from typing import Annotated, Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from claw.services.service import LostError
+from claw.services.calls import LostError
 
 IDENTITY = ("task_name", "compile_type", "test_name")
 

@@ -15,12 +15,11 @@ import transformers
 from claw.config.commands import FittingConfig
 from claw.errors import ClawError
 from claw.model.files import make_readable
-from claw.records import Message, conversation
+from claw.records import Message, conversation, state_of
 from claw.results.console import say
 from claw.results.files import fresh_folder, replacing
 from claw.results.folder import FORMAT_VERSION, RunFolder
 from claw.rm.classifier import Classifier
-from claw.rm.states import state_of
 from claw.seeds import derive_seed
 
 BATCH_TOKENS = 4096
@@ -28,6 +27,8 @@ WARMUP_SHARE = 0.1
 
 
 class Example(NamedTuple):
+    """One recorded episode, and the return to predict for it."""
+
     task: str  # the first prompt
     state: list[Message]
     outcome: float
@@ -42,6 +43,7 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
     if not scale:
         raise ClawError(f"Every episode has the return {centre:g}. Give runs in which some went better than others.")
     say(f"Fitting {config.model.path} to {len(training)} episodes.")
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(config.seed)
     classifier = Classifier(config.model.path, config.device, new_head=True)
     rows, kept = ([classifier.read(one.state, config.max_length).ids for one in some] for some in (training, held_out))
@@ -62,11 +64,15 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
 
 def _examples(folder: RunFolder) -> Iterator[Example]:
     """Never an episode that shows an evaluation task: a search there would be judged by a model that had seen it."""
-    folder.config()
+    holds_out = folder.config()["eval"]["split"] != "train"
+    evaluated = (row["turns"] for row in folder.episodes() if row["kind"] == "eval" and row["turns"])
+    test_tasks = {turns[0]["messages"][-1]["content"] for turns in evaluated}
     for row in folder.episodes():
-        turns = row["turns"]
-        unseen = row["kind"] == "train" and all(turn["skipped"] != "held_out" for turn in turns)
-        if unseen and turns and row["outcome"] is not None:
+        if row["kind"] != "train" or not (turns := row["turns"]) or row["outcome"] is None:
+            continue
+        # Older runs marked only their turns, and not a last observation.
+        marked = any(turn["skipped"] == "held_out" for turn in turns)
+        if not row.get("held_out", marked or (turns[-1]["next_state"] in test_tasks and holds_out)):
             yield Example(json.dumps(turns[0]["messages"]), state_of(conversation(turns), len(turns)), row["outcome"])
 
 

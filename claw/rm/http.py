@@ -6,7 +6,8 @@ from operator import itemgetter
 from typing import Any
 
 from claw.rm.client import ScoringError
-from claw.services.http.calls import CallError, client_for, insist, post
+from claw.services.calls import CallError, retry
+from claw.services.http.client import client_for, post
 
 DEFAULT_URL, URL_VARIABLE, KEY_VARIABLE = "http://127.0.0.1:28080", "RM_API_URL", "CLAW_RM_API_KEY"
 
@@ -18,10 +19,10 @@ class HttpBackend:
 
     def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
         body = {"states": states, "max_length": max_length}
-        scores = insist(lambda _: post(self._http, "score_batch", body, itemgetter("scores")), self._retries)
-        if isinstance(scores, CallError):
-            raise ScoringError(f"The reward model at {self.url} gave no scores. {scores}") from scores
-        return scores
+        try:
+            return retry(lambda: post(self._http, "score_batch", body, itemgetter("scores")), self._retries)
+        except CallError as error:
+            raise ScoringError(f"The reward model at {self.url} gave no scores. {error}") from error
 
     def close(self) -> None:
         self._http.close()

@@ -14,6 +14,7 @@ from claw.config.compose import compose
 from claw.config.errors import explained
 from claw.config.schema import EnvConfig
 from claw.errors import ClawError
+from claw.model import machine
 from claw.model.files import adapter_size
 from claw.records import Episode, Group
 from claw.rollouts.trajectory import Trajectory, trajectory_of
@@ -25,16 +26,19 @@ from claw.sources.play.source import open_envs
 
 
 class RolloutEngine:
+    """Plays episodes for your own program, and leaves that program's global settings as they were."""
+
     def __init__(self, *settings: str, adapter: str | Path | None = None) -> None:
         """`settings` are those of the command line. `adapter` is a run's adapter/ folder."""
         with explained(settings):
             self._config = config = compose(settings)
         if not isinstance(config.env, EnvConfig):
             raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")
+        self._env = config.env
         if adapter is not None:
             config.model.lora_rank, config.model.lora_alpha = adapter_size(Path(adapter))
         self._busy = threading.Lock()
-        with ExitStack() as stack:
+        with machine.torch_settings(config.hardware), ExitStack() as stack:
             components = Components(config, stack)
             self._envs, _ = open_envs(components, seeded=False)
             self._policy, self._scorer = components.policy, components.scorer
@@ -61,14 +65,14 @@ class RolloutEngine:
                 Episode(number),
                 task if isinstance(task, dict) else index(task),
                 derive_seed(config.seed, seed, number),
-                make_agent(config.env),
+                make_agent(self._env),
             )
             for number, task in enumerate(tasks)
         ]
         sampling = replace(config.sampling, temperature=0) if greedy else config.sampling
-        with self._busy:
+        with self._busy, machine.torch_settings(config.hardware):
             self._policy.engine.clear_cache()
-            RolloutRunner(config.env, self._envs, partial(self._policy.reply, sampling=sampling)).play(rollouts)
+            RolloutRunner(self._env, self._envs, partial(self._policy.reply, sampling=sampling)).play(rollouts)
             self._scorer.score([Group([rollout.episode]) for rollout in rollouts])
         return [trajectory_of(rollout, mode == "token", config.method.discount) for rollout in rollouts]
 

@@ -11,6 +11,8 @@ from claw.sources.play.rollout import Rollout
 
 @dataclass
 class Tokens:
+    """One training sequence, with a value for each id."""
+
     ids: list[int] = field(default_factory=list)
     mask: list[int] = field(default_factory=list)  # 1 where the model drew the id
     logprobs: list[float | None] = field(default_factory=list)  # None where it did not
@@ -19,6 +21,8 @@ class Tokens:
 
 @dataclass
 class Step:
+    """One turn of a trajectory."""
+
     messages: list[Message]
     reply: str
     next_state: str | None
@@ -29,6 +33,8 @@ class Step:
 
 @dataclass
 class Trajectory:
+    """One played episode, as steps and as token sequences."""
+
     task: int | dict[str, Any]
     ending: str  # done, out_of_turns, out_of_tokens, timed_out or failed
     success: bool
@@ -43,7 +49,7 @@ def trajectory_of(rollout: Rollout, merged: bool, discount: float) -> Trajectory
     episode = rollout.episode
     returns = [None] * len(episode.turns) if episode.failure else discounted_returns(episode, discount)
     steps = [
-        Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, turn.info)
+        Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, dict(turn.feedback.info))
         for turn, ahead in zip(episode.turns, returns, strict=True)
     ]
     sequences = sequences_of(episode.turns, merged)
@@ -63,7 +69,7 @@ def sequences_of(turns: Sequence[Turn], merged: bool) -> list[Tokens]:
     """A turn joins a sequence only if its prompt begins with those very ids."""
     branches: list[Tokens] = []
     for turn in turns:
-        continued = [one for one in branches if merged and turn.prompt_ids[: len(one.ids)] == tuple(one.ids)]
+        continued = [one for one in branches if merged and turn.prompt.ids[: len(one.ids)] == tuple(one.ids)]
         if not continued:
             branches.append(Tokens())
         _extend((continued or branches)[-1], turn)
@@ -71,7 +77,7 @@ def sequences_of(turns: Sequence[Turn], merged: bool) -> list[Tokens]:
 
 
 def _extend(tokens: Tokens, turn: Turn) -> None:
-    read, drawn = turn.prompt_ids[len(tokens.ids) :], turn.completion
+    read, drawn = turn.prompt.ids[len(tokens.ids) :], turn.completion
     tokens.ids += [*read, *drawn.ids]
     tokens.mask += [0] * len(read) + [1] * len(drawn.ids)
     tokens.logprobs += [None] * len(read) + list(drawn.logprobs)

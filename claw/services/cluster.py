@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError, first_line
+from claw.services.calls import LostError
 from claw.services.placement import Launch, LocalProcess, Process
-from claw.services.service import LostError
 
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 PASSED_ON = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")

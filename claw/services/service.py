@@ -12,28 +12,17 @@ from typing import Any, Self
 import httpx
 
 from claw.errors import ClawError, first_line
+from claw.services.calls import CallError, LostError, RefusedError, Result, UnavailableError, retry
 from claw.services.placement import Launch, Placement, Process
 
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "CLAW_API_KEY"  # not a setting, since settings are stored and sent to W&B
-RETRY_WAITS_S = (0.1, 1.0)
+RETRIES = 2  # on a server that is still there
 BUSY_WAIT_S = 0.2
 HEALTH_TIMEOUT_S = 10
 MAX_REPLACEMENTS = 3  # for one request, which may be what kills the server
 RESUMING = "The same command with the same run_dir resumes from the last checkpoint."
-
-
-class RefusedError(ClawError):
-    """The server is well, and did not like the request."""
-
-
-class LostError(ClawError):
-    """The server stopped answering."""
-
-
-class BusyError(ClawError):
-    """The server is at one of its limits for now."""
 
 
 @dataclass
@@ -71,20 +60,20 @@ class Service:
         while problem := self._health_problem():
             if not (self._managed and self.process):
                 remedy = f"Start it, or leave {self._group}.url out and the run starts its own."
-                raise ClawError(self._say(f"does not answer ({problem}). {remedy}"))
+                raise ClawError(self._message(f"does not answer ({problem}). {remedy}"))
             if not self.process.running():
                 if not (tries_left and "already in use" in self.process.log_tail()):
-                    raise LostError(self._say("exited while starting."))
+                    raise LostError(self._message("exited while starting."))
                 tries_left -= 1  # its port was free when it was chosen, and another process has taken it since
-                self._start_again(self._managed)
+                self._restart(self._managed)
             if time.monotonic() > started + self._managed.start_timeout_s:
-                raise ClawError(self._say(f"was not ready after {self._managed.start_timeout_s:.0f} s."))
+                raise ClawError(self._message(f"was not ready after {self._managed.start_timeout_s:.0f} s."))
             time.sleep(0.05)
         return self
 
     def post(self, route: str, body: Any, headers: Mapping[str, str] | None = None) -> httpx.Response:
         """It may be sent several times, so it must be safe to repeat."""
-        return self.persist(lambda: self.post_once(route, body, headers))
+        return self.retry(lambda: self.post_once(route, body, headers))
 
     def post_once(
         self, route: str, body: Any, headers: Mapping[str, str] | None = None, remedy: str = ""
@@ -103,30 +92,35 @@ class Service:
         except httpx.TransportError as error:
             raise self._lost(error, route) from error
 
-    def persist(self, attempt: Callable[[], Any]) -> Any:
-        """Tries again while the server is lost: a few times if it is still there, and else with a new one."""
-        waits, replacements, deadline = list(RETRY_WAITS_S), MAX_REPLACEMENTS, time.monotonic() + self._timeout_s
-        while True:
+    def retry(self, attempt: Callable[[], Result]) -> Result:
+        """Waits for a busy server, and replaces a dead one. One that is only slow is not asked again."""
+        process, replacements, deadline = self.process, MAX_REPLACEMENTS, time.monotonic() + self._timeout_s
+
+        def attempt_on_current() -> Result:
+            nonlocal process
             with self._lock:  # a replacement is not used before it has been restored
                 process = self.process
-            try:
-                return attempt()
-            except BusyError:
-                if self._closed or time.monotonic() > deadline:
-                    raise
+            return attempt()
+
+        def recover(error: CallError) -> bool:
+            nonlocal replacements
+            busy = not isinstance(error, LostError)
+            if self._closed or (busy and time.monotonic() > deadline):
+                raise error
+            if busy:
                 time.sleep(BUSY_WAIT_S)
-            except LostError as error:
-                if self._closed:
-                    raise
-                if replacements and self.replace_if_dead(process):
-                    replacements -= 1
-                elif waits and not isinstance(error.__cause__, httpx.TimeoutException):
-                    time.sleep(waits.pop(0))
-                else:
-                    raise
+                return True
+            if replacements and self.replace_if_dead(process):
+                replacements -= 1
+                return True
+            if isinstance(error.__cause__, httpx.TimeoutException):
+                raise error
+            return False
+
+        return retry(attempt_on_current, RETRIES, recover)
 
     def replace_if_dead(self, failed: Process | None) -> bool:
-        """Replaces the run's own server if it is dead. Gives whether there is another one than `failed` now."""
+        """Replaces the run's own server if it is dead. Returns whether `failed` has been replaced."""
         with self._lock:
             if (
                 self._managed
@@ -137,7 +131,7 @@ class Service:
             ):
                 place, *lines = self.process.log_tail().splitlines()
                 log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
-                self._start_again(self._managed)
+                self._restart(self._managed)
                 with suppress(LostError):  # then the next attempt fails too, and says why
                     self.ready()
                     self._managed.restore()
@@ -149,7 +143,7 @@ class Service:
             self.process.stop()
         self._http.close()
 
-    def _start_again(self, managed: ManagedServer) -> None:
+    def _restart(self, managed: ManagedServer) -> None:
         if self.process:
             self.process.stop()
         self.process = managed.placement.start(self._launch)
@@ -170,16 +164,16 @@ class Service:
         status, text = response.status_code, response.read().decode(errors="replace").strip()[:400]
         problem = f"answered {route} with {status}: {text} {remedy}".strip()
         if status >= 500:
-            raise LostError(self._say(problem))
-        raise (BusyError if "Retry-After" in response.headers else RefusedError)(f"{self.name} {problem}")
+            raise LostError(self._message(problem))
+        raise (UnavailableError if "Retry-After" in response.headers else RefusedError)(f"{self.name} {problem}")
 
     def _lost(self, error: httpx.TransportError, route: str) -> LostError:
         if isinstance(error, httpx.TimeoutException):
             remedy = f"If it is only slow, raise {self._group}.timeout_s."
-            return LostError(self._say(f"did not answer {route} in time. {remedy}"))
-        return LostError(self._say(f"stopped answering ({first_line(error)}). {RESUMING}"))
+            return LostError(self._message(f"did not answer {route} in time. {remedy}"))
+        return LostError(self._message(f"stopped answering ({first_line(error)}). {RESUMING}"))
 
-    def _say(self, problem: str) -> str:
+    def _message(self, problem: str) -> str:
         return f"{self.name} at {self.url} {problem}" + (f"\n{self.process.log_tail()}" if self.process else "")
 
 

@@ -1,1 +1,1 @@
-"""Where groups of episodes come from."""
+"""Where groups of episodes come from: environments (`play`), conversations (`chat`) or agent `programs`."""

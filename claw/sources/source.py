@@ -1,27 +1,30 @@
-"""A source of groups."""
+"""The interface of a source, from which the loop gets its groups."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 
+from claw.components import Components
 from claw.records import Group, Metrics
 
 
 class Source(ABC):
-    """The loop calls these in order, down to `end_step`. One that is made anew for each step needs only two."""
+    """The loop calls these in order, down to `end_step`. A simple source needs only `collect` and `evaluate`."""
 
-    stop_requested: Callable[[], bool] = staticmethod(lambda: False)  # the loop puts its own here
-    _failure: Exception | None = None
+    def __init__(self, components: Components) -> None:
+        self.components, self.config = components, components.config
+        self.stop_requested: Callable[[], bool] = lambda: False  # set by the loop
+        self._failure: Exception | None = None
 
     def split_digest(self) -> str | None:
-        """It changes if other tasks are held out, as after an edit to their file."""
+        """A hash that changes if other tasks are held out, as after an edit to their file."""
         return None
 
     def resume(self, step: int) -> int:
-        """Goes back to the end of `step`. Gives the version that was served then."""
+        """Goes back to the end of `step`. Returns the version that was served then."""
         return step
 
     def open(self) -> None:  # noqa: B027 (optional)
-        """The policy is ready."""
+        """Called when the policy is ready."""
 
     @abstractmethod
     def collect(self, step: int) -> list[Group] | None:
@@ -31,23 +34,26 @@ class Source(ABC):
         """The version to serve next: the one that `step` has just made, or an older one."""
         return step, {}
 
+    def evaluation_due(self, step: int) -> bool:
+        return step == self.config.steps or step % self.config.eval.every == 0
+
     @abstractmethod
     def evaluate(self, version: int) -> list[Group]:
-        """One scored episode for each evaluation task."""
+        """A scored group for each evaluation task."""
 
     def wanted_checkpoints(self) -> Collection[int]:
         """The versions that `choose_version` may ask for."""
         return ()
 
     def end_step(self, step: int) -> None:  # noqa: B027 (optional)
-        """The step is on record, and its version is served."""
+        """Called when the step is recorded, and its version is served."""
 
     def fail(self, error: Exception) -> None:
-        """For a source's other threads. The loop ends the run with it."""
+        """For a source's other threads. The loop ends the run with this error."""
         self._failure = error
 
     def interrupted(self) -> bool:
-        """For a source that waits."""
+        """For a source that waits: whether it should stop waiting."""
         if self._failure:
             raise self._failure
         return self.stop_requested()

@@ -1,8 +1,7 @@
-"""A source that hands out tasks, and has each played several times."""
+"""Hands out tasks, and has each one played several times."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from itertools import count
 
@@ -15,11 +14,14 @@ from claw.sources.tasks import Task, Tasks
 
 
 class TaskSource(Source):
+    """The base of the sources whose tasks claw chooses."""
+
     tasks: Tasks
 
-    def __init__(self, components: Components) -> None:
-        self._config, self._stack = components.config, components.stack
-        self._ahead: Prefetcher | None = None
+    def __init__(self, components: Components, parallel: int) -> None:
+        super().__init__(components)
+        self._parallel = parallel
+        self._prefetcher: Prefetcher | None = None
         components.stop_requested = lambda: self.stop_requested()
 
     @abstractmethod
@@ -34,25 +36,26 @@ class TaskSource(Source):
 
     def collect(self, step: int) -> list[Group] | None:
         """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
-        train = self._config.train
+        train = self.config.train
         try:
             if not train.max_lag:
                 return self.play(self.tasks.training(step), train.episodes_per_task, step)
-            if self._ahead is None:
-                self._ahead = self._stack.enter_context(closing(Prefetcher(self._plays(step), self._config)))
-            return self._ahead.take(step, self.interrupted)
+            if self._prefetcher is None:
+                self._prefetcher = Prefetcher(self._plays(step), self.config, self._parallel)
+                self.components.stack.callback(self._prefetcher.close)
+            return self._prefetcher.take(step, self.interrupted)
         except ScoringInterrupted:
             return None
 
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
-        return step, {"time/sampler_idle": self._ahead.idle_s()} if self._ahead else {}
+        return step, {"time/sampler_idle": self._prefetcher.idle_s()} if self._prefetcher else {}
 
     def end_step(self, step: int) -> None:
-        if self._ahead and step != self._config.steps:
-            self._ahead.served()
+        if self._prefetcher and step != self.config.steps:
+            self._prefetcher.release_batch()
 
     def evaluate(self, version: int) -> list[Group]:
-        groups = self.play(self.tasks.evaluation, self._config.eval.episodes_per_task, "evaluation", version)
+        groups = self.play(self.tasks.evaluation, self.config.eval.episodes_per_task, "evaluation", version)
         if groups is None:
             raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
         return groups
@@ -60,4 +63,4 @@ class TaskSource(Source):
     def _plays(self, first: int) -> Iterator[Play]:
         for step in count(first):
             for place, task in enumerate(self.tasks.training(step)):
-                yield partial(self.play, [task], self._config.train.episodes_per_task, (step, place))
+                yield partial(self.play, [task], self.config.train.episodes_per_task, (step, place))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from claw.config.schema import USUAL_EVAL_EPISODES, Config, Split
+from claw.config.schema import DEFAULT_EVAL_EPISODES, Config, Split
 from claw.envs import Observation
 from claw.errors import ClawError
 from claw.records import Failure
@@ -32,20 +32,22 @@ class Task(NamedTuple):
 
 
 class Tasks:
+    """Draws training tasks for each step, and holds the evaluation tasks."""
+
     def __init__(self, starts: Starts, config: Config, test_seeds: Sequence[int] = ()) -> None:
         self._starts, self._eval = starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
         self.unstartable: Failure | None = None  # the first seed that failed
         test_set = self._start_all(test_seeds)
         self._test_contents = {task.start.content for task in test_set}
-        share, episodes = self._eval.held_out_share, self._eval.episodes or USUAL_EVAL_EPISODES
+        share, episodes = self._eval.held_out_share, self._eval.episodes or DEFAULT_EVAL_EPISODES
         survey = self._survey(max(SURVEYED, math.ceil(1.5 * episodes / (share or 1))))
 
-        places = sorted(_place(task.start) for task in survey[:SURVEYED])
-        held_out = round(share * len(places))
-        self._last_test = places[held_out - 1] if held_out and not test_set else -1
+        hashes = sorted(_hash(task.start) for task in survey[:SURVEYED])
+        held_out = round(share * len(hashes))
+        self._last_test = hashes[held_out - 1] if held_out and not test_set else -1
         # Validation tasks are set apart only in a run that evaluates on them.
-        self._first_validation = places[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
+        self._first_validation = hashes[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
 
         # The same distinct tasks in every run, whatever its seed.
         if test_set and self._eval.split is Split.test:
@@ -61,10 +63,10 @@ class Tasks:
         return f"{derive_seed(self._last_test, self._first_validation, contents):08x}"
 
     def split_of(self, observation: Observation) -> Split:
-        place = _place(observation)
-        if place <= self._last_test or observation.content in self._test_contents:
+        value = _hash(observation)
+        if value <= self._last_test or observation.content in self._test_contents:
             return Split.test
-        return Split.validation if place >= self._first_validation else Split.train
+        return Split.validation if value >= self._first_validation else Split.train
 
     def held_out(self, observation: Observation) -> bool:
         """For any observation of an episode. One that has no key and starts no known task, such as an error, is not."""
@@ -82,28 +84,28 @@ class Tasks:
         tasks = []
         for number, (seed, start) in enumerate(zip(seeds, self._starts(seeds) if seeds else [], strict=True), 1):
             if isinstance(start, Failure):
-                raise ClawError(f"Test task {number} does not start. Mend it or remove it. {start.detail}")
+                raise ClawError(f"Test task {number} does not start. Fix it or remove it. {start.detail}")
             tasks.append(Task(seed, start))
         return tasks
 
     def _survey(self, wanted: int) -> list[Task]:
         found: dict[str, Task] = {}
-        fruitless = 0
-        for task in self._draw(derive_seed("survey"), batch=128, patient=False):
-            fruitless = fruitless + 1 if task.start.content in found else 0
+        repeats = 0
+        for task in self._draw(derive_seed("survey"), batch=128, allow_timeouts=False):
+            repeats = repeats + 1 if task.start.content in found else 0
             found.setdefault(task.start.content, task)
-            if len(found) == wanted or fruitless == PATIENCE:
+            if len(found) == wanted or repeats == PATIENCE:
                 break
         return list(found.values())
 
-    def _draw(self, stream: int, batch: int, patient: bool = True) -> Iterator[Task]:
+    def _draw(self, stream: int, batch: int, allow_timeouts: bool = True) -> Iterator[Task]:
         """Seeds that fail are passed over. Late ones may not be in the survey, or timing would decide the split."""
         rng = random.Random(stream)
         while True:
             seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
             starts = self._starts(seeds)
             failures = [start for start in starts if isinstance(start, Failure)]
-            if not patient and any(failure.cause == "timeout" for failure in failures):
+            if not allow_timeouts and any(failure.cause == "timeout" for failure in failures):
                 raise ClawError(f"The environment did not start {batch} episodes in time. Raise env.timeout_s.")
             if len(failures) == batch:
                 raise ClawError(f"The environment could not start any of {batch} episodes: {failures[0].detail}")
@@ -120,7 +122,7 @@ class Tasks:
             )
 
 
-def _place(observation: Observation) -> int:
+def _hash(observation: Observation) -> int:
     return derive_seed("split", observation.content)
 
 

@@ -19,7 +19,7 @@ from claw.commands.exits import as_command
 from claw.components import Components
 from claw.config.compose import compose
 from claw.results.console import say, show_table
-from claw.rewards.cases import Case, Judgement
+from claw.rewards.judge.prompts import Case, Judgement
 
 LABELS = {1: "good", 0: "neutral", -1: "bad"}
 FOLDS, PENALTY = 5, 0.01
@@ -40,8 +40,10 @@ def judging(overrides: list[str]) -> Iterator[Any]:
 def check(name: str, overrides: list[str], first: int | None = None) -> tuple[float, float]:
     cases, labels = read(name)
     with judging(overrides) as judge:
-        rulings = judge.rule(cases[:first])
-    return report(labels[:first], [LABELS[one.verdict] if isinstance(one, Judgement) else "failed" for one in rulings])
+        judgements = judge.judge(cases[:first])
+    return report(
+        labels[:first], [LABELS[one.verdict] if isinstance(one, Judgement) else "failed" for one in judgements]
+    )
 
 
 def report(labels: list[str], said: list[str]) -> tuple[float, float]:

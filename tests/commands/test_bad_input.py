@@ -27,10 +27,10 @@ from claw.envs.vagen.tagged import RenderMode
 from claw.errors import ClawError
 from claw.markup import MARKS, parse
 from claw.results.folder import RunFolder
-from claw.rewards.votes import read_vote
+from claw.rewards.judge.verdicts import read_vote
 from claw.rm import ModelBackend
 from claw.rm.server import create_app
-from claw.services.http.calls import CallError
+from claw.services.calls import CallError
 
 FIELDS = [
     "role",

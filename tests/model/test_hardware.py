@@ -13,7 +13,7 @@ import tiny
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.model import memory
-from claw.model.layout import lay_out
+from claw.model.layout import fit_to_hardware
 from claw.model.tree import balance
 from claw.policy.engine import Request
 from claw.policy.vllm.launch import launch
@@ -35,7 +35,7 @@ def four_billion(tmp_path_factory):
 def cards(monkeypatch, four_billion):
     def laid_out(count, gigabytes, *settings):
         monkeypatch.setattr("claw.model.machine.memory_bytes", lambda _: gigabytes * memory.GB)
-        return lay_out(compose([four_billion, *settings]), count)
+        return fit_to_hardware(compose([four_billion, *settings]), count)
 
     return laid_out
 

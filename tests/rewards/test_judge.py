@@ -13,9 +13,9 @@ import tiny
 from chatting import eventually, user
 from claw.errors import ClawError
 from claw.records import turns_of
-from claw.rewards.cases import Case, Judgement
-from claw.rewards.votes import read_vote, tally
-from claw.services.http.calls import CallError
+from claw.rewards.judge.prompts import Case, Judgement
+from claw.rewards.judge.verdicts import read_vote, tally
+from claw.services.calls import CallError
 
 CASE = Case("How far?", "3 miles", "user", "wrong, use {metric}")
 QUICK = "reward=judge", "reward.votes.count=1", "reward.timeout_s=4"
@@ -44,13 +44,13 @@ def test_the_last_box_outside_the_reasoning_is_the_vote(text, vote):
 
 @given(st.lists(st.sampled_from([-1, 0, 1, None]), min_size=1, max_size=6))
 def test_only_a_clear_lead_among_readable_votes_is_a_verdict(said):
-    ruling = tally([CallError("") if one is None else (one, f"hint {one}") for one in said])
+    judgement = tally([CallError("") if one is None else (one, f"hint {one}") for one in said])
     leaders = [one for one in (-1, 0, 1) if said.count(one) == max(map(said.count, (-1, 0, 1)))]
     if set(said) == {None}:
-        assert isinstance(ruling, CallError)
+        assert isinstance(judgement, CallError)
     else:
-        assert (ruling.verdict, ruling.votes) == (leaders[0] if len(leaders) == 1 else 0, said)
-        assert ruling.hint in (None, f"hint {ruling.verdict}")
+        assert (judgement.verdict, judgement.votes) == (leaders[0] if len(leaders) == 1 else 0, said)
+        assert judgement.hint in (None, f"hint {judgement.verdict}")
 
 
 def test_a_remote_judge_sees_all_three_texts_and_its_votes_are_kept(chat, remote, monkeypatch):
@@ -124,8 +124,8 @@ def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loo
     likeliest = (1, -1, 0)[chances.index(max(chances))]
     for sure, verdict in ((max(chances) - 1e-4, likeliest), (max(chances) + 1e-4, 0)):
         judge.labels.min_probability = sure
-        assert judge.rule([CASE]) == [Judgement(verdict, [likeliest], CASE.next_state if verdict < 0 else None)]
-    assert isinstance(judge.rule([CASE._replace(next_state="z" * 3000)])[0], CallError)
+        assert judge.judge([CASE]) == [Judgement(verdict, [likeliest], CASE.next_state if verdict < 0 else None)]
+    assert isinstance(judge.judge([CASE._replace(next_state="z" * 3000)])[0], CallError)
 
 
 def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, tmp_path):
@@ -135,7 +135,7 @@ def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, t
     for bias, verdict in (([9.0, 0], 1), ([0, 9.0], -1)):
         save_file({"weight": torch.zeros(2, 32), "bias": torch.tensor(bias)}, head, identity)
         fitted = *settings, f"reward.labels.head={head}", f"run_dir={tmp_path / str(verdict)}"
-        assert open_loop(*fitted).source._scorer.rule([CASE])[0].verdict == verdict
+        assert open_loop(*fitted).source._scorer.judge([CASE])[0].verdict == verdict
     with pytest.raises(ClawError, match="another model or prompt"):
         open_loop(*fitted, "reward.labels.instructions=Other", f"run_dir={tmp_path / 'other'}")
 

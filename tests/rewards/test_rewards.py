@@ -12,7 +12,7 @@ from claw.errors import ClawError
 from claw.records import Completion, Episode, Group, Turn, episodes_of
 from claw.results.folder import RunFolder
 from claw.rewards.function import Function
-from claw.rewards.grades import Contest
+from claw.rewards.judge.grades import ReplySet
 from claw.rewards.text import is_degenerate, overlap
 
 BY_LENGTH = "reward=function", "reward.function=toys.by_length"
@@ -131,8 +131,8 @@ def test_a_small_judge_grades_by_its_probability_of_yes(open_loop, model_path):
         torch.tensor([template.prompt_ids([user(prompt)])])
     ).logits
     expected = logits[0, -1, [template.encode(word)[0] for word in ("Yes", "No")]].softmax(0)[0].item()
-    assert scorer._grader.grade([Contest("Hi", ["hello"])], "Be kind.") == [[pytest.approx(expected, abs=1e-4)]]
-    assert sorted(*scorer._grader.rank([Contest("Hi", ["a", "b", "c"])], "Be kind.")) == [0, 0.5, 1]
+    assert scorer._grader.grade([ReplySet("Hi", ["hello"])], "Be kind.") == [[pytest.approx(expected, abs=1e-4)]]
+    assert sorted(*scorer._grader.rank([ReplySet("Hi", ["a", "b", "c"])], "Be kind.")) == [0, 0.5, 1]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -38,7 +38,7 @@ def faulty(serving, monkeypatch):
     """Scores a state by its length, unless its script has another answer."""
     app, over = Flask(__name__), threading.Event()
     app.script, app.waits, app.calls = deque(), [], 0
-    monkeypatch.setattr("claw.services.http.calls.sleep", app.waits.append)
+    monkeypatch.setattr("claw.services.calls.sleep", app.waits.append)
 
     @app.post("/score_batch")
     def score():

@@ -13,10 +13,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from claw.config.checks import flatten
 from claw.config.gpus import visible_gpus
+from claw.config.identity import identity
 from claw.errors import ClawError
 from claw.results.console import say
 from claw.results.files import remove, write_text
-from claw.results.folder import FORMAT_VERSION, RunFolder, identity
+from claw.results.folder import FORMAT_VERSION, RunFolder
 from claw.seeds import derive_seed
 from claw.services.cluster import connected
 
@@ -102,7 +103,7 @@ class SweepCallback(Callback):
     """Hydra calls this once, in the process that the user started, before any job."""
 
     opened: ClassVar[list[tuple[Sweep, str | None]]] = []  # with its experiment's name
-    needed: ClassVar[ExitStack] = ExitStack()  # until the last job has ended
+    resources: ClassVar[ExitStack] = ExitStack()  # until the last job has ended
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         sweep = Sweep(Path(config.hydra.sweep.dir))
@@ -110,7 +111,7 @@ class SweepCallback(Callback):
         self.opened.append((sweep, config.experiment.name))
         say(f"Sweep folder: {sweep.path}")
         if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
-            self.needed.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
+            self.resources.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
             with (
                 read_write(config.hydra),
                 open_dict(config.hydra),

@@ -2,9 +2,11 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch.distributed as distributed
@@ -17,10 +19,11 @@ from claw.config.serving import Limits
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
 from claw.learn.ranks.shards import ShardedMasterWeights
-from claw.learn.ranks.wire import pack, unpack
+from claw.learn.ranks.wire import Files, pack, unpack, write_files, written_by
 from claw.learn.trainer import LocalTrainer, load_teacher
 from claw.model import machine
 from claw.model.loading import load_network
+from claw.model.network import Reply
 from claw.results.console import show_logs
 from claw.seeds import derive_seed
 from claw.services.child import listen
@@ -28,48 +31,69 @@ from claw.services.http.apps import json_app
 from claw.services.http.server import Server
 
 LIMITS = Limits(body_bytes=2**40, requests=1)  # a body may be a whole model's optimiser state
-MEETING_TIMEOUT = timedelta(minutes=30)
+RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
 
 
 class Rank:
-    """The run calls the same method on all ranks at once. Where all would answer alike, only the first does."""
+    """Each public method is a route. The run calls all ranks at once, or only the first to read the weights."""
 
     def __init__(self, host: str) -> None:
-        self._host, self._store = host, None
+        self._host, self._store, self._stack = host, None, ExitStack()
 
-    def convene(self) -> int:
-        """For the first rank. Gives the port at which the others meet it."""
+    def open_store(self) -> int:
+        """For the first rank. Returns the port at which the others find it."""
         listener = listen(self._host, 0, "the ranks' port")
         port = listener.getsockname()[1]
         self._store = distributed.TCPStore(  # type: ignore[assignment]
-            self._host, port, None, True, MEETING_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
+            self._host, port, None, True, RENDEZVOUS_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
         )
         return port
 
-    def join(self, settings: dict[str, Any], rank: int, ranks: int, host: str, port: int) -> int:
+    def join(self, settings: dict[str, Any], rank: int, ranks: int, host: str, port: int) -> tuple[int, int]:
         config, self._first = from_plain(settings), rank == 0
-        machine.prepare(config.hardware)
+        machine.tune_process(config.hardware)
+        self._stack.enter_context(machine.torch_settings(config.hardware))
         device = config.hardware.device
-        store = self._store or distributed.TCPStore(host, port, timeout=MEETING_TIMEOUT)
+        store = self._store or distributed.TCPStore(host, port, timeout=RENDEZVOUS_TIMEOUT)
         backend = "gloo" if device == "cpu" else "nccl"
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=MEETING_TIMEOUT)
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=RENDEZVOUS_TIMEOUT)
         network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"))
         shards = partial(ShardedMasterWeights, mesh=init_device_mesh(device, (ranks,)))
         self._trainer = LocalTrainer(network, config.method, config.train, load_teacher(config), shards)
-        return self._trainer.teacher_context
+        return network.context_tokens, self._trainer.teacher_context
 
-    def backward(self, work: Batch) -> LossStats:
-        return self._trainer.backward(work)
+    def prepare(self, batch: Batch) -> None:
+        self._prepared = None  # frees the last batch's teacher states first
+        self._prepared = self._trainer.prepare(batch)
 
-    def step(self, rate: float) -> tuple[float, list[Tensor]]:
-        return self._trainer.step(rate), [one.detach() for one in self._trainer.network.trainable() if self._first]
+    def backward(self) -> LossStats:
+        return self._trainer.backward(self._prepared)
 
-    def state_dict(self) -> dict[str, Any] | None:
-        state = self._trainer.state_dict()
-        return state if self._first else None
+    def step(self, rate: float) -> float:
+        return self._trainer.step(rate)
 
-    def load_state_dict(self, stored: dict[str, Any]) -> None:
-        self._trainer.load_state_dict(stored)
+    def save(self) -> Files | None:
+        if self._first:
+            return written_by(self._trainer.save)
+        self._trainer.state_dict()  # all ranks take part in gathering it
+        return None
+
+    def load(self, files: Files) -> None:
+        with TemporaryDirectory() as folder:
+            write_files(files, Path(folder))
+            self._trainer.load(Path(folder))
+
+    def save_weights(self) -> Files:
+        return written_by(self._trainer.weights.save_weights)
+
+    def sampled_logprobs(self, replies: list[Reply]) -> Tensor:
+        return self._trainer.weights.sampled_logprobs(replies)
+
+    def trainable(self) -> list[Tensor]:
+        return [weight.detach() for weight in self._trainer.weights.trainable()]
+
+    def lora_rank(self) -> int:
+        return self._trainer.weights.lora_rank
 
 
 def create_app(rank: Rank) -> Flask:
@@ -77,7 +101,7 @@ def create_app(rank: Rank) -> Flask:
     thread = ThreadPoolExecutor(1)  # torch's settings are a thread's
     app.get("/health")(lambda: {"status": "ok"})
 
-    @app.post("/<any(convene, join, backward, step, state_dict, load_state_dict):method>")
+    @app.post(f"/<any({', '.join(name for name in vars(Rank) if not name.startswith('_'))}):method>")
     def call(method: str) -> bytes:
         try:
             return pack(thread.submit(getattr(rank, method), *unpack(request.get_data())).result())

@@ -18,6 +18,8 @@ UNIT_ELEMENTS = 2**26  # gathered at once
 
 
 class Unit(nn.Module):
+    """Some weights that FSDP2 gathers and shards together."""
+
     def __init__(self, own: list[nn.Parameter]) -> None:
         super().__init__()
         self.weights = nn.ParameterList(nn.Parameter(one.detach().to(torch.float32, copy=True)) for one in own)

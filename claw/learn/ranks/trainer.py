@@ -1,11 +1,12 @@
-"""The run's side: it deals a step out to the ranks, and takes the new weights into its own copy of the model."""
+"""The trainer whose model is in FSDP2 ranks. It splits each batch among them, and loads no model itself."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain, repeat
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,14 +14,15 @@ import torch
 from claw.config.compose import to_plain
 from claw.config.schema import Config
 from claw.learn.batch import Batch, LossStats
-from claw.learn.ranks.wire import pack, unpack
-from claw.model.network import Network
+from claw.learn.ranks.wire import pack, read_files, unpack, write_files
+from claw.model.network import Network, Reply
 from claw.model.tree import balance
+from claw.services.calls import LostError
 from claw.services.placement import HOST, PORT, PYTHON, Launch, Placement
-from claw.services.service import LostError, ManagedServer, Service
+from claw.services.service import ManagedServer, Service
 
 START_TIMEOUT_S, CALL_TIMEOUT_S = 600, 6 * 3600
-LOOK_EVERY_S = 5
+POLL_S = 5
 
 Arguments = tuple[Any, ...]
 
@@ -30,8 +32,11 @@ class RankLostError(LostError):
 
 
 class RankTrainer:
-    def __init__(self, config: Config, network: Network, placement: Placement) -> None:
-        self._network, count = network, config.hardware.learners or 1
+    """It is also its own `Weights` handle, which reads from the first rank."""
+
+    def __init__(self, config: Config, placement: Placement, local_network: Callable[[], Network]) -> None:
+        self.weights, self.dtype = self, getattr(torch, config.hardware.dtype)
+        self._local_network, count = local_network, config.hardware.learners or 1
         self._threads, self._ranks = ThreadPoolExecutor(count), list[Service]()
         threads = config.hardware.threads or max(1, torch.get_num_threads() // count)
         settings = to_plain(replace(config, hardware=replace(config.hardware, threads=threads)))
@@ -41,51 +46,69 @@ class RankTrainer:
                 own = ManagedServer(placement, _launch(config, number), START_TIMEOUT_S)
                 service = Service(f"Learner rank {number}", own, CALL_TIMEOUT_S, "hardware")
                 self._ranks.append(stack.enter_context(closing(service)))
-            (port,) = self._call("convene", (), [rank.ready() for rank in self._ranks][:1])
+            for rank in self._ranks:
+                rank.ready()
+            port = self._call_first("open_store")
             host = self._ranks[0].process and self._ranks[0].process.host
-            self.teacher_context = self._call("join", [(settings, n, count, host, port) for n in range(count)])[0]
+            joined = self._call("join", [(settings, number, count, host, port) for number in range(count)])
+            self.context_tokens, self.teacher_context = joined[0]
             self._stack = stack.pop_all()
 
-    def backward(self, work: Batch) -> LossStats:
-        shares = balance([one.prompt_ids + one.completion.ids for one in work.samples], len(self._ranks))
-        works = [(replace(work, samples=[work.samples[index] for index in share]),) for share in shares]
-        tallies: list[LossStats] = self._call("backward", works)
-        pulls = {
-            i: pull
-            for share, one in zip(shares, tallies, strict=True)
-            for i, pull in zip(share, one.pulls, strict=True)
-        }
-        loss, gap, computed = (sum(getattr(one, name) for one in tallies) for name in ("loss", "gap", "computed"))
-        return LossStats(loss, gap, computed, [pulls[index] for index in range(len(work.samples))])
+    def prepare(self, batch: Batch) -> list[list[int]]:
+        """The ranks keep the targets. The handle says which samples each of them has."""
+        shares = balance([one.prompt.ids + one.completion.ids for one in batch.samples], len(self._ranks))
+        self._call("prepare", [(replace(batch, samples=[batch.samples[i] for i in share]),) for share in shares])
+        return shares
+
+    def backward(self, prepared: list[list[int]]) -> LossStats:
+        parts: list[LossStats] = self._call("backward", ())
+        pulls = dict(zip(chain(*prepared), chain(*(part.pulls for part in parts)), strict=True))
+        loss, gap, computed = (sum(getattr(part, name) for part in parts) for name in ("loss", "gap", "computed"))
+        return LossStats(loss, gap, computed, [pulls[index] for index in sorted(pulls)])
+
+    def step(self, rate: float) -> float:
+        return self._call("step", (rate,))[0]
+
+    def save(self, folder: Path) -> None:
+        write_files(self._call("save", ())[0], folder)
+
+    def load(self, folder: Path) -> None:
+        self._call("load", (read_files(folder),))
+
+    @property
+    def lora_rank(self) -> int:
+        return self._call_first("lora_rank")
+
+    def save_weights(self, folder: Path) -> None:
+        write_files(self._call_first("save_weights"), folder)
+
+    def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
+        return self._call_first("sampled_logprobs", list(replies))
 
     @torch.no_grad()
-    def step(self, rate: float) -> float:
-        norm, weights = self._call("step", (rate,))[0]
-        for own, new in zip(self._network.trainable(), weights, strict=True):
-            own.copy_(new)
-        return norm
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._call("state_dict", ())[0]
-
-    def load_state_dict(self, stored: dict[str, Any]) -> None:
-        masters = {index: one.detach() for index, one in enumerate(self._network.trainable())} | stored["masters"]
-        self._call("load_state_dict", (stored | {"masters": masters},))
+    def local(self) -> Network:
+        network = self._local_network()
+        for weight, trained in zip(network.trainable(), self._call_first("trainable"), strict=True):
+            weight.copy_(trained)
+        return network
 
     def close(self) -> None:
         self._stack.close()
 
-    def _call(self, method: str, arguments: Arguments | list[Arguments], ranks: Sequence[Service] = ()) -> list[Any]:
-        """A list has each rank's own arguments. The first failure is raised at once: the others may wait for good."""
+    def _call_first(self, method: str, *arguments: Any) -> Any:
+        return self._call(method, [arguments])[0]
+
+    def _call(self, method: str, arguments: Arguments | list[Arguments]) -> list[Any]:
+        """A list has each rank's own arguments. The first failure is raised at once: the others may wait for ever."""
         bodies = [pack(own) for own in arguments] if isinstance(arguments, list) else repeat(pack(arguments))
         calls = [
             self._threads.submit(lambda rank, body: unpack(rank.post_once(f"/{method}", body).content), *pair)
-            for pair in zip(ranks or self._ranks, bodies, strict=False)
+            for pair in zip(self._ranks, bodies, strict=False)
         ]
         waiting = set(calls)
         try:
             while waiting:
-                done, waiting = wait(waiting, LOOK_EVERY_S, FIRST_EXCEPTION)
+                done, waiting = wait(waiting, POLL_S, FIRST_EXCEPTION)
                 for call in done:
                     call.result()
                 for rank in self._ranks if waiting else ():  # a node that vanishes closes no connection

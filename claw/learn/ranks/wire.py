@@ -1,14 +1,20 @@
 """Calls between the run and its ranks: tensors and plain values, which are read without running any code."""
 
 import io
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy
 import torch
 
 from claw.learn.batch import Batch, LossStats, Sample
-from claw.records import Completion
+from claw.records import Completion, Prompt
 
-RECORDS: list[Any] = [Completion, Sample, LossStats, Batch]
+RECORDS: list[Any] = [Prompt, Completion, Sample, LossStats, Batch]
+
+Files = dict[str, torch.Tensor]  # bytes by relative path. A rank may be on a machine that cannot see the run folder
 
 
 def pack(value: Any) -> bytes:
@@ -20,3 +26,22 @@ def pack(value: Any) -> bytes:
 def unpack(data: bytes) -> Any:
     torch.serialization.add_safe_globals(RECORDS)
     return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+def read_files(folder: Path) -> Files:
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): torch.from_numpy(numpy.fromfile(path, "uint8")) for path in paths}
+
+
+def written_by(write: Callable[[Path], None]) -> Files:
+    with TemporaryDirectory() as folder:
+        write(Path(folder))
+        return read_files(Path(folder))
+
+
+def write_files(files: Files, folder: Path) -> None:
+    for name, data in files.items():
+        if not (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            raise ValueError(f"{name} is outside its folder.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.numpy().data)

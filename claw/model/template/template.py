@@ -2,20 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from claw.markup import END_THINK, MARKS, THINK
 from claw.model.template.control_tokens import any_of, unescape
 from claw.model.template.renderer import Renderer
 from claw.model.template.translation import common_reply, own_prefill
-from claw.records import Ids, Message, Tool, Turn
-
-
-class Prompt(NamedTuple):
-    """What the model reads, and how much of its reply is already in there."""
-
-    ids: Ids
-    opening: str  # in the family's markup: reasoning that the template opened, and the prefill
+from claw.records import Ids, Message, Prompt, Tool, Turn
 
 
 class Template:
@@ -59,23 +52,15 @@ class Template:
         tools: Sequence[Tool] = (),
         direct: bool = False,
     ) -> Prompt:
-        """A `direct` prompt is followed by the answer at once, as one with a prefill is."""
+        """Where the text continues the `previous` turn, so do the ids: its reply stays as it was sampled.
+
+        A `direct` prompt is followed by the answer at once, as one with a prefill is.
+        """
         text = self._renderer.render(messages, tools)
         added, opening = self._begin(text, prefill, direct)
         if previous and previous.completion.allowed is None and (rest := self._after(previous, text)) is not None:
-            return Prompt(previous.prompt_ids + written_ids(previous) + self.encode(rest + added), opening)
+            return Prompt(previous.prompt.ids + written_ids(previous) + self.encode(rest + added), opening)
         return Prompt(self.encode(text + added), opening)
-
-    def prompt_ids(
-        self,
-        messages: list[Message],
-        prefill: str = "",
-        previous: Turn | None = None,
-        tools: Sequence[Tool] = (),
-        direct: bool = False,
-    ) -> Ids:
-        """Where the text continues the `previous` turn, so do the ids: its reply stays as it was sampled."""
-        return self.prompt(messages, prefill, previous, tools, direct).ids
 
     def reply(self, prompt: Prompt, ids: Ids, tools: Sequence[Tool]) -> str:
         return common_reply(prompt.opening + self.decode(ids), self.markup, tools or None)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from claw.config.schema import Config, Tuning, VllmConfig
 from claw.errors import ClawError, writing
-from claw.model.network import Network
+from claw.model.network import Weights
+from claw.model.paths import find_parts
 from claw.policy.engine import BASE, Request
 from claw.policy.vllm.launch import launch
 from claw.policy.vllm.replica import Replica
@@ -23,10 +24,10 @@ from claw.services.placement import Placement
 class VllmEngine:
     supports_response_format = True
 
-    def __init__(self, config: Config, network: Network, placement: Placement) -> None:
+    def __init__(self, config: Config, weights: Weights, placement: Placement) -> None:
         settings = config.engine
         assert isinstance(settings, VllmConfig)
-        self._network, self._attached = network, settings.url is not None
+        self._weights, self._attached = weights, settings.url is not None
         self.keeps_versions = config.model.tuning is Tuning.lora
         self.replicas = 1 if self._attached else settings.replicas or 1
         self._published = placement.folder.resolve() / "published"
@@ -41,12 +42,12 @@ class VllmEngine:
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._published, ignore_errors=True)
             for number in range(self.replicas):
-                command = launch(config, settings, network, number)
+                command = launch(config, settings, weights, number)
                 self._replicas.append(Replica(settings, placement, command, full_tuning=not self.keeps_versions))
                 stack.enter_context(closing(self._replicas[-1].service))
             for replica in self._replicas:
                 replica.service.ready()
-            if network.base_adapter:  # the network has not yet moved from it
+            if self.keeps_versions and find_parts(config.model.path).adapter:  # no training has changed it yet
                 self.publish(BASE)
             self._stack = stack.pop_all()
 
@@ -62,7 +63,7 @@ class VllmEngine:
         # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
         folder = self._published / f"claw-{version}-{uuid.uuid4().hex[:8]}"
         with writing(folder):
-            self._network.save_weights(folder)
+            self._weights.save_weights(folder)
         with self._swap(version), ThreadPoolExecutor(self.replicas) as threads:
             list(threads.map(lambda replica: replica.load(folder), self._replicas))
             self._loaded.add(folder)

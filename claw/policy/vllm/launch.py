@@ -6,7 +6,7 @@ import torch
 
 from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, Tuning, VllmConfig
-from claw.model.network import Network
+from claw.model.network import Weights
 from claw.model.paths import find_parts
 from claw.services.placement import HOST, PORT, Launch
 
@@ -20,8 +20,9 @@ IF_MISSING = (
 )
 
 
-def launch(config: Config, settings: VllmConfig, network: Network, number: int) -> Launch:
-    on_cpu, context = config.hardware.device == "cpu", network.context_tokens
+def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) -> Launch:
+    on_cpu, context = config.hardware.device == "cpu", weights.context_tokens
+    parts = find_parts(config.model.path)
     options: dict[str, object] = {
         "host": HOST,
         "port": PORT,
@@ -40,8 +41,8 @@ def launch(config: Config, settings: VllmConfig, network: Network, number: int) 
     if config.model.tuning is Tuning.full:
         environment |= {"VLLM_SERVER_DEV_MODE": "1"}
     else:
-        rank = next((rank for rank in LORA_RANKS if rank >= network.rank), LORA_RANKS[-1])
-        options |= {"max-lora-rank": rank, "max-loras": 2 + bool(config.train.max_lag) + bool(network.base_adapter)}
+        rank = next((rank for rank in LORA_RANKS if rank >= weights.lora_rank), LORA_RANKS[-1])
+        options |= {"max-lora-rank": rank, "max-loras": 2 + bool(config.train.max_lag) + bool(parts.adapter)}
         flags += ["--enable-lora"]
         environment |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     if on_cpu:
@@ -54,7 +55,6 @@ def launch(config: Config, settings: VllmConfig, network: Network, number: int) 
         if card := config.hardware.device.partition(":")[2]:
             environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
     arguments = [f"--{name}={value}" for name, value in options.items()]
-    parts = find_parts(config.model.path)
     tokenizer = [f"--tokenizer={parts.tokenizer}"] * (parts.tokenizer != parts.model)
     return Launch(
         f"vllm-{number}",

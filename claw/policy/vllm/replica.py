@@ -11,8 +11,9 @@ from claw.config.schema import VllmConfig
 from claw.errors import ClawError
 from claw.policy.engine import Request, Token
 from claw.seeds import derive_seed
+from claw.services.calls import LostError, RefusedError
 from claw.services.placement import Launch, Placement
-from claw.services.service import LostError, ManagedServer, RefusedError, Service
+from claw.services.service import ManagedServer, Service
 
 FOR_ADAPTERS = "A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir."
 FOR_FULL_TUNING = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
@@ -26,7 +27,7 @@ class Replica:
         self.service = Service("vLLM", settings.url or own, settings.timeout_s, "engine")
 
     def complete(self, request: Request, name: str | None) -> list[Token]:
-        """If the server is lost in mid-reply, the rest follows on from what has been heard."""
+        """If the server is lost in mid-reply, the rest follows on from the tokens received."""
         tokens: list[Token] = []
 
         def continue_reply() -> None:
@@ -36,7 +37,7 @@ class Replica:
                 raise RefusedError("vLLM was lost in a reply with a response_format. Ask again.")
             rest = replace(
                 request,
-                prompt_ids=request.prompt_ids + tuple(token.id for token in tokens),
+                prompt=request.prompt.extended(tuple(token.id for token in tokens)),
                 max_tokens=request.max_tokens - len(tokens),
                 seed=derive_seed(request.seed, len(tokens)) if tokens else request.seed,
             )
@@ -46,11 +47,11 @@ class Replica:
                     if request.listener and request.listener(token):
                         return  # vLLM gives up a request whose connection has closed
 
-        self.service.persist(continue_reply)
+        self.service.retry(continue_reply)
         return tokens
 
     def load(self, folder: Path) -> None:
-        self.service.persist(lambda: self._load(folder))
+        self.service.retry(lambda: self._load(folder))
 
     def unload(self, folder: Path) -> None:
         received = self._held.pop(folder)
@@ -103,7 +104,7 @@ def _checked(part: dict[str, Any]) -> dict[str, Any]:
 
 def _body(request: Request) -> dict[str, Any]:
     return {
-        "prompt": request.prompt_ids,
+        "prompt": request.prompt.ids,
         "temperature": request.temperature,
         "max_tokens": request.max_tokens,
         "seed": request.seed,

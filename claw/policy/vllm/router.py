@@ -14,7 +14,7 @@ class Router:
         self._lock = threading.Lock()
 
     def assign(self, request: Request) -> int:
-        prefix_key = hash(request.prompt_ids) if request.prefix_key is None else request.prefix_key
+        prefix_key = hash(request.prompt.ids) if request.prefix_key is None else request.prefix_key
         with self._lock:
             home = self._homes.pop(prefix_key, self._tokens.index(min(self._tokens)))
             self._homes[prefix_key] = home
@@ -30,4 +30,4 @@ class Router:
 
 
 def _size(request: Request) -> int:
-    return len(request.prompt_ids) + request.max_tokens
+    return len(request.prompt.ids) + request.max_tokens

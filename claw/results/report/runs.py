@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from claw.config.identity import identity, marked_keys, without
 from claw.errors import ClawError
-from claw.results.folder import NAMING_KEYS, RunFolder, identity, without
+from claw.results.folder import RunFolder
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
@@ -15,6 +16,8 @@ GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engin
 
 @dataclass
 class Run:
+    """What a report reads from one run folder."""
+
     folder: RunFolder
     config: dict[str, Any]
     summary: dict[str, Any]
@@ -46,6 +49,8 @@ class Run:
 
 @dataclass
 class Arm:
+    """Runs that differ in nothing but their seed."""
+
     label: str
     settings: dict[str, Any]  # those in which the arms differ
     runs: list[Run]
@@ -72,7 +77,7 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
 
 def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
     settings = [identity(run.config) | {"steps": run.config["steps"]} for run in runs]
-    wider = [without(run.config, NAMING_KEYS) for run in runs]
+    wider = [without(run.config, marked_keys(run.config, "location")) for run in runs]
     twins = defaultdict(list)  # which differ only in speed or the like, so that is what is being compared
     for one, wide in zip(settings, wider, strict=True):
         twins[repr(one)].append(wide)

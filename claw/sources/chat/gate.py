@@ -1,12 +1,12 @@
-"""Holds a new version against the served one, on prompts that are never trained on."""
+"""Compares a new version with the served one, on prompts that are never trained on."""
 
 from collections import Counter
 from dataclasses import dataclass
 
-from claw.config.chat import GateConfig
 from claw.config.schema import SamplingConfig
+from claw.config.sources import GateConfig
 from claw.errors import ClawError
-from claw.model.network import Network
+from claw.model.network import Weights
 from claw.policy.policy import Call, Policy
 from claw.records import Metrics, Turn
 from claw.rewards.text import is_degenerate
@@ -20,8 +20,10 @@ class GateResult:
 
 
 class Gate:
-    def __init__(self, config: GateConfig, policy: Policy, network: Network, temperature: float) -> None:
-        self._config, self._policy, self._network = config, policy, network
+    """Rejects a version that drifts too far, or whose replies degenerate."""
+
+    def __init__(self, config: GateConfig, policy: Policy, weights: Weights, temperature: float) -> None:
+        self._config, self._policy, self._weights = config, policy, weights
         self._sampling = SamplingConfig(temperature, config.reply_tokens)
         self._calls = [Call([{"role": "user", "content": text}], seed) for seed, text in enumerate(config.prompts)]
         self._replies: dict[int, list[Turn]] = {}
@@ -30,7 +32,10 @@ class Gate:
         """The learner holds the candidate's weights."""
         if not self._calls:
             return GateResult(True, "Not checked: env.gate.prompts is empty.", {})
-        self._replies = {served: self._replies.get(served) or self._write(served), candidate: self._write(candidate)}
+        self._replies = {
+            served: self._replies.get(served) or self._generate(served),
+            candidate: self._generate(candidate),
+        }
         drift = self._drift(self._replies[served])
         before, now = (_degenerate_share(self._replies[version]) for version in (served, candidate))
         # The limit is not relative to the served version, or a slow decay would pass step by step.
@@ -41,7 +46,7 @@ class Gate:
         detail = "".join(filter(faults.get, faults)) + f"Drift {drift:.2g} nats a token; {now:.0%} degenerate."
         return GateResult(not any(faults.values()), detail, {"gate/drift": drift, "gate/degenerate_share": now})
 
-    def _write(self, version: int) -> list[Turn]:
+    def _generate(self, version: int) -> list[Turn]:
         turns = [turn for turn in self._policy.reply(self._calls, self._sampling, version) if isinstance(turn, Turn)]
         if len(turns) < len(self._calls):
             raise ClawError("One of env.gate.prompts does not fit the model's context. Shorten it.")
@@ -49,7 +54,7 @@ class Gate:
 
     def _drift(self, turns: list[Turn]) -> float:
         """KL(served || candidate) for each token of the served version's replies, by the k3 estimator."""
-        new = self._network.sampled_logprobs([(turn.prompt_ids, turn.completion) for turn in turns])
+        new = self._weights.sampled_logprobs([(turn.prompt, turn.completion) for turn in turns])
         gap = (new - new.new_tensor([p for turn in turns for p in turn.completion.logprobs])).clamp(-20, 20)
         return (gap.exp() - 1 - gap).mean().item()
 

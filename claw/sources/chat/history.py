@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from claw.config.chat import RulesConfig
+from claw.config.sources import RulesConfig
 from claw.endpoint.request import plain_call
 from claw.errors import ClawError
 from claw.markup import parse

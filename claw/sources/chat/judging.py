@@ -1,32 +1,17 @@
 """Judges turns in the background, as soon as they have a next state. The database is its queue."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from copy import deepcopy
 
 from claw.errors import ClawError, first_line
-from claw.records import Ending, Episode, Failure, Group, Turn, episodes_of
+from claw.records import Episode, Failure, Group, episodes_of
 from claw.results.health import FailureWarnings
 from claw.rewards.scorer import Reads, Scorer
 from claw.sources.chat.store import Store
 
 AT_ONCE = 16
 POLL_S = 0.1
-
-
-def groups_of(turns: dict[int, Turn]) -> list[Group]:
-    """A turn that stands alone has its verdict as all of its advantage."""
-    groups = defaultdict(list)
-    for id_, turn in turns.items():
-        outcome = turn.reward if turn.info["contest"] else turn.verdict or 0
-        episode = Episode(id_, [turn], Ending.DONE, turn.verdict == 1, outcome, measures=turn.info["measures"])
-        groups[turn.info["contest"] or id_].append(episode)
-    for episodes in groups.values():
-        worst = min(episode.outcome or 0.0 for episode in episodes)
-        for episode in (one for one in episodes if one.turns[0].verdict == -1):  # the user outranks the scorer
-            episode.outcome = worst
-    return list(map(Group, groups.values()))
 
 
 class JudgeWorker:
@@ -44,13 +29,13 @@ class JudgeWorker:
     def _work(self) -> None:
         try:
             while not self._closed.wait(POLL_S):
-                if turns := self._store.unjudged(AT_ONCE):
-                    self._judge(turns)
+                if groups := self._store.unjudged(AT_ONCE):
+                    self._judge(groups)
         except Exception as error:
             self._on_failure(error)
 
-    def _judge(self, turns: dict[int, Turn]) -> None:
-        episodes = self._scored(turns)
+    def _judge(self, groups: list[Group]) -> None:
+        episodes = self._scored(groups)
         if self._closed.is_set():  # the scorer may have been closed under it
             return
         self._report(episodes)
@@ -58,19 +43,19 @@ class JudgeWorker:
             for episode in episodes:
                 (turn,) = episode.turns
                 if turn.reward and Reads.siblings not in self._scorer.reads:  # there is nothing to compare it with
-                    lean = turn.reward + turn.info.get("weighted_verdict", turn.verdict or 0)
-                    turn.verdict = (lean > 0) - (lean < 0)
+                    total = turn.reward + (turn.weighted_verdict or turn.verdict or 0)
+                    turn.verdict = (total > 0) - (total < 0)
                 self._store.judge(episode.task, turn, episode.measures)
 
-    def _scored(self, turns: dict[int, Turn]) -> list[Episode]:
-        """A turn that trips the scorer up costs only itself, or it would stop the chat at every start."""
-        groups = groups_of({id_: replace(turn) for id_, turn in turns.items()})
+    def _scored(self, unjudged: list[Group]) -> list[Episode]:
+        """A turn that makes the scorer raise costs only itself, or it would stop the chat at every start."""
+        groups = deepcopy(unjudged)
         try:
             self._scorer.score(groups)
         except ClawError:
             raise
         except Exception as error:
-            if len(turns) > 1:
-                return [episode for id_, turn in turns.items() for episode in self._scored({id_: turn})]
+            if len(unjudged) > 1:
+                return [episode for group in unjudged for episode in self._scored([group])]
             groups[0].episodes[0].fail(Failure("judge_failed", f"{type(error).__name__}: {first_line(error)}"))
         return list(episodes_of(groups))

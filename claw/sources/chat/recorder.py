@@ -1,4 +1,4 @@
-"""Takes note of each request: links its feedback to an earlier turn, and stores its own replies."""
+"""Records each request: links its feedback to an earlier turn, and stores its own replies."""
 
 import re
 import uuid
@@ -62,15 +62,16 @@ class TurnRecorder:
     def _record(
         self, history: History, session: str, side: str | None, done: bool, ranked: bool, response: ChatResponse
     ) -> None:
-        if ranked and not response.abandoned:
-            self.ranker.rank(response, history.request)
+        scoring = ranked and not response.disconnected
+        measures = self.ranker.rank(response, history.request) if scoring else [{} for _ in response.turns]
         with self.store.transaction():
             number = self.store.last_turn(session) + 1
-            for choice, turn in zip(response.choices, response.turns, strict=True):
+            for choice, turn, measured in zip(response.choices, response.turns, measures, strict=True):
                 linkable = side is None and turn.skipped != "base_model" and choice in response.shown
                 turn.skipped = side or turn.skipped or ("greedy" if self.ranker.candidates > 1 and not ranked else None)
                 self.store.add(
                     turn,
+                    measured,
                     completion_id=response.id,
                     choice=choice.index,
                     session_id=session,

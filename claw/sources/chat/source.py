@@ -14,6 +14,7 @@ from typing import Any
 
 from claw.components import Components
 from claw.config.schema import Tuning, VllmConfig
+from claw.config.sources import ChatConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
 from claw.records import Group, Metrics, episodes_of
@@ -21,13 +22,13 @@ from claw.results.folder import RunFolder
 from claw.rewards.scorer import Reads
 from claw.services.http.access import check_address
 from claw.services.http.server import Server
+from claw.sources.buffer import Buffer
 from claw.sources.chat import welcome
-from claw.sources.chat.batches import Batches
 from claw.sources.chat.candidates import CandidateRanker
 from claw.sources.chat.deletion import delete_session
 from claw.sources.chat.gate import Gate
 from claw.sources.chat.history import Rules
-from claw.sources.chat.judging import POLL_S, JudgeWorker, groups_of
+from claw.sources.chat.judging import POLL_S, JudgeWorker
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.routes import add_routes
 from claw.sources.chat.store import Store
@@ -39,8 +40,9 @@ log = logging.getLogger(__name__)
 
 class ChatSource(Source):
     def __init__(self, components: Components) -> None:
-        self._components, self.config = components, components.config
-        chat, keep = self.config.env, components.stack.enter_context
+        super().__init__(components)
+        self.env = chat = self.config.env_as(ChatConfig)
+        keep = components.stack.enter_context
         if self.config.checkpoint.every != 1:
             raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
         if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
@@ -51,9 +53,9 @@ class ChatSource(Source):
         self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
         self.folder = RunFolder(components.folder)
         self.store = keep(closing(Store(self.folder.path / "chat.db")))
-        self.batches = Batches(self.store, self.config)
+        self._waiting_since: float | None = None  # when the oldest turn in the queue was first seen
         self.versions = Versions(self.store, self.folder.checkpoints, self.config.checkpoint.keep)
-        self._gate = Gate(chat.gate, components.policy, components.network, self.config.sampling.temperature)
+        self._gate = Gate(chat.gate, components.policy, components.weights, self.config.sampling.temperature)
         self._commands: SimpleQueue[tuple[str, Any, Future[Any]]] = SimpleQueue()
         self._rollback: tuple[int, Future[int]] | None = None
 
@@ -65,7 +67,7 @@ class ChatSource(Source):
         return self.versions.commit_step(step)
 
     def open(self) -> None:
-        components, chat = self._components, self.config.env
+        components, chat = self.components, self.env
         components.stack.enter_context(closing(JudgeWorker(self.store, components.scorer, self.fail)))
         recorder = TurnRecorder(
             self.store, self._rules, lambda: self.versions.step, CandidateRanker(components.scorer, chat)
@@ -79,16 +81,16 @@ class ChatSource(Source):
         self.announce()
 
     def announce(self) -> None:
-        log.info("%s", welcome.text(self.server.url, self._components.policy, self.config.sampling.max_tokens))
+        log.info("%s", welcome.text(self.server.url, self.components.policy, self.config.sampling.max_tokens))
 
     def collect(self, step: int) -> list[Group] | None:
         while not self.interrupted():
             self._run_commands()
             if self._rollback:
                 return []
-            self.store.skip_waiting("expired", "created < ?", time.time() - self.config.env.idle_s)
-            if not self.store.note("paused", False) and (turns := self.batches.take(step)):
-                return groups_of(turns)
+            self.store.skip_waiting("expired", "created < ?", time.time() - self.env.idle_s)
+            if not self.store.note("paused", False) and (groups := self._take_batch(step)):
+                return groups
             time.sleep(POLL_S)
         return None
 
@@ -125,7 +127,7 @@ class ChatSource(Source):
             self._rollback = None
 
     def status(self) -> dict[str, Any]:
-        batch = {"ready": self.batches.ready(), "size": self.batches.size, "due_in_s": self.batches.seconds_left()}
+        batch = {"ready": self.ready(), "size": self.config.train.tasks_per_step, "due_in_s": self._due_in_s()}
         updates = self.versions.shown()  # first, so that the version is never behind the updates beside it
         return {
             "policy_version": self.versions.served,
@@ -135,6 +137,26 @@ class ChatSource(Source):
             "model": self.config.model.path,
             "updates": updates,
         }
+
+    def ready(self) -> int:
+        """The groups in the queue that the next update can learn from."""
+        return len(Buffer(self.config, self.versions.step + 1, self.store.queue()).useful)
+
+    def _due_in_s(self) -> float | None:
+        """Until a batch that is not full is trained on."""
+        return self._waiting_since and max(0.0, self._waiting_since + self.env.max_wait_s - time.monotonic())
+
+    def _take_batch(self, step: int) -> list[Group]:
+        """Nothing until a batch is due."""
+        with self.store.transaction():
+            buffer = Buffer(self.config, step, self.store.queue())
+            self._waiting_since = (self._waiting_since or time.monotonic()) if buffer.groups else None
+            if not buffer.full and self._due_in_s() != 0:
+                return []
+            self._waiting_since = None
+            for episode in episodes_of(buffer.useless):
+                self.store.skip(episode.task, episode.turns[0].skipped or "no_signal")
+            return self.store.claim([episode.task for episode in episodes_of(buffer.useful[: buffer.size])], step)
 
     def _between_steps(self, command: str, argument: Any) -> Any:
         done: Future[Any] = Future()

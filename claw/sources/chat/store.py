@@ -7,11 +7,12 @@ A restart goes back to the newest checkpoint and releases all later claims, so e
 import json
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from claw.records import Completion, Metrics, Turn
+from claw.records import Completion, Ending, Episode, Group, Metrics, Prompt, Turn
 from claw.sources.chat.database import Database, Row
 
 # Feedback that comes after all brings these back.
@@ -23,17 +24,18 @@ SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
     f"score, verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
 )
+QUEUED = "id, completion_id, created_step, version, score, measures, verdict, votes, hint"
 LISTED = "(SELECT value FROM json_each(?))"
 MAX_CRASHES = 3
 CANDIDATES = 256  # the newest turns with one reply that a link may go to
 
 
 class Store(Database):
-    def add(self, turn: Turn, /, **fields: Any) -> None:
+    def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
         if turn.reward is not None:  # a candidate has been judged already
-            fields |= {"score": turn.reward, "measures": json.dumps(turn.info["measures"]), "judged_by": "reward"}
+            fields |= {"score": turn.reward, "measures": json.dumps(measures), "judged_by": "reward"}
             fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
         fields["sample"] = _pack(turn) if turn.skipped is None else None
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
@@ -70,10 +72,10 @@ class Store(Database):
         waiting = "state = 'waiting' AND next_state ISNULL"
         self.query(f"UPDATE turns SET state = 'skipped', reason = ? WHERE {waiting} AND {where}", reason, *values)
 
-    def unjudged(self, limit: int) -> dict[int, Turn]:
-        """Without any verdict of the user's."""
+    def unjudged(self, limit: int) -> list[Group]:
+        """Turns that have a next state, without any verdict of the user's."""
         sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
-        return {id_: replace(turn, verdict=None) for id_, turn in _turns(self.query(sql, limit)).items()}
+        return _groups(dict(row) | {"verdict": None} for row in self.query(sql, limit))
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """A verdict of the user's stands, and gets the hint only if the two agree."""
@@ -98,18 +100,16 @@ class Store(Database):
         )
         return bool(self.query(sql, verdict, hint, id_))
 
-    def queue(self) -> list[Row]:
-        """The judged turns that no update has claimed, oldest first."""
-        columns = "id, completion_id, score, verdict, hint, created_step"
-        return self.query(f"SELECT {columns} FROM turns WHERE state = 'judged' AND step ISNULL ORDER BY id")
+    def queue(self) -> list[Group]:
+        """The judged turns that no update has claimed, oldest first. Their messages and ids are not read."""
+        return _groups(map(dict, self.query(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")))
 
-    def skip(self, ids: Iterable[int], reason: str) -> None:
-        sql = f"UPDATE turns SET state = 'skipped', reason = ? WHERE id IN {LISTED}"
-        self.query(sql, reason, json.dumps(list(ids)))
+    def skip(self, id_: int, reason: str) -> None:
+        self.query("UPDATE turns SET state = 'skipped', reason = ? WHERE id = ?", reason, id_)
 
-    def claim(self, ids: Sequence[int], step: int) -> dict[int, Turn]:
+    def claim(self, ids: Sequence[int], step: int) -> list[Group]:
         sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
-        return dict(sorted(_turns(self.query(sql, step, json.dumps(ids))).items()))
+        return _groups(map(dict, self.query(sql, step, json.dumps(ids))))
 
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
         with self.transaction():
@@ -118,7 +118,7 @@ class Store(Database):
                 self.query("UPDATE turns SET reason = ? WHERE id = ?", turn.skipped, id_)
 
     def commit_step(self, step: int) -> int:
-        """`step` is the newest on disk. Gives the version that it serves."""
+        """`step` is the newest on disk. Returns the version that it serves."""
         with self.transaction():
             self.query("DELETE FROM updates WHERE step > ?", step)
             released = "state = 'judged', reason = NULL, step = NULL"
@@ -173,28 +173,34 @@ class Store(Database):
         return list(map(dict, self.query(sql, json.dumps(list(steps)))))
 
 
-def candidate_set_of(row: Row) -> str | None:
-    """Candidates for one answer are compared with each other. Any other turn stands alone."""
-    return None if row["score"] is None else row["completion_id"]
-
-
 def _pack(turn: Turn) -> bytes:
-    kept = {name: getattr(turn, name) for name in ("messages", "prompt_ids", "prefill", "tools")}
+    kept = {"messages": turn.messages, "prompt_ids": turn.prompt.ids, "prefill": turn.prefill, "tools": turn.tools}
     return zlib.compress(json.dumps(kept | {"completion": asdict(turn.completion)}).encode())
 
 
-def _turns(rows: Iterable[Row]) -> dict[int, Turn]:
-    return {row["id"]: _unpack(row) for row in rows}
+def _groups(rows: Iterable[dict[str, Any]]) -> list[Group]:
+    """A turn is an episode whose task is its id. Candidates for one reply make a group, and other turns stand alone."""
+    groups = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["id"]):
+        turn, alone = _unpack(row), row["score"] is None
+        outcome = turn.verdict or 0 if alone else row["score"]
+        episode = Episode(row["id"], [turn], Ending.DONE, turn.verdict == 1, outcome, None, json.loads(row["measures"]))
+        groups[row["id"] if alone else row["completion_id"]].append(episode)
+    for episodes in groups.values():
+        worst = min(episode.outcome or 0.0 for episode in episodes)
+        for episode in (one for one in episodes if one.turns[0].verdict == -1):  # the user outranks the scorer
+            episode.outcome = worst
+    return list(map(Group, groups.values()))
 
 
-def _unpack(row: Row) -> Turn:
+def _unpack(row: dict[str, Any]) -> Turn:
+    turn = Turn([], Prompt(()), Completion((), (), 1.0, row["version"], "stop"), "", served_step=row["created_step"])
+    turn.reward, turn.verdict, turn.hint = row["score"] or 0.0, row["verdict"], row["hint"]
+    turn.votes = json.loads(row["votes"])
+    if "sample" not in row:
+        return turn
     kept = json.loads(zlib.decompress(row["sample"]))
-    drawn = kept["completion"]
-    completion = Completion(**drawn | {"ids": tuple(drawn["ids"]), "logprobs": tuple(drawn["logprobs"])})
-    return Turn(
-        **kept | {"prompt_ids": tuple(kept["prompt_ids"]), "completion": completion},
-        **{name: row[name] for name in ("reply", "next_state", "next_role", "verdict", "hint")},
-        votes=json.loads(row["votes"]),
-        info={"request": row["request"], "measures": json.loads(row["measures"]), "contest": candidate_set_of(row)},
-        reward=row["score"] or 0.0,
-    )
+    sampled = kept.pop("completion")
+    turn.completion = Completion(**sampled | {"ids": tuple(sampled["ids"]), "logprobs": tuple(sampled["logprobs"])})
+    turn.prompt, turn.user_text = Prompt(tuple(kept.pop("prompt_ids"))), row["request"]
+    return replace(turn, **kept, **{name: row[name] for name in ("reply", "next_state", "next_role")})

@@ -1,7 +1,7 @@
-"""Plays games, a table at a time. All games at a table move together, and wait for the slowest at each turn.
+"""Plays episodes in batches. The episodes of a batch move together, and wait for the slowest at each turn.
 
-In lockstep there is one table with `env.parallel` seats, so batches form in a fixed order. Otherwise there are that
-many tables with one seat and a thread each, and the engine batches whatever is waiting.
+In lockstep a batch has `env.parallel` episodes, so the engine's batches form in a fixed order. Otherwise each episode
+is a batch of one with its own thread, and the engine batches whatever is waiting.
 """
 
 import threading
@@ -19,7 +19,7 @@ from claw.policy.policy import Call
 from claw.records import Ending, Failure, Turn
 from claw.sources.play.rollout import Rollout
 
-RolloutBatch = dict[int, Rollout]  # by seat
+RolloutBatch = dict[int, Rollout]  # by the environment's slot on its server
 
 
 @dataclass
@@ -31,12 +31,12 @@ class RolloutRunner:
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
     def play(self, rollouts: Sequence[Rollout]) -> None:
-        slots = self.config.parallel
+        size = self.config.parallel
         if self.config.lockstep:
-            for first in range(0, len(rollouts), slots):
-                self._play(rollouts[first : first + slots])
+            for first in range(0, len(rollouts), size):
+                self._play(rollouts[first : first + size])
             return
-        with ThreadPoolExecutor(slots) as threads:
+        with ThreadPoolExecutor(size) as threads:
             try:
                 list(threads.map(lambda rollout: self._play([rollout]), rollouts))
             except BaseException:
@@ -66,7 +66,7 @@ class RolloutRunner:
     def _begin(self, batch: RolloutBatch) -> None:
         with _timed(batch.values(), "env"):
             results = self.envs.reset({slot: rollout.task for slot, rollout in batch.items()})
-            starts = {slot: start for slot, start in results.items() if batch[slot].succeeded(start)}
+            starts = {slot: start for slot, start in results.items() if batch[slot].accept(start)}
             prompts = self.envs.system_prompts(starts)
         for slot, prompt in prompts.items():
             rollout = batch[slot]
@@ -76,7 +76,7 @@ class RolloutRunner:
                     "In reset, draw only from a generator of its own, such as random.Random(seed)."
                 )
             rollout.episode.row = starts[slot].row
-            if rollout.succeeded(prompt):
+            if rollout.accept(prompt):
                 with rollout.catching_agent_errors():
                     rollout.agent.begin(prompt, starts[slot])
 
@@ -88,18 +88,19 @@ class RolloutRunner:
         with _timed(batch.values(), "model"):
             turns = self.reply(list(calls.values()))
         for slot, turn in zip(calls, turns, strict=True):
-            if (rollout := batch[slot]).succeeded(turn):
+            if (rollout := batch[slot]).accept(turn):
                 rollout.episode.turns.append(turn)
                 with rollout.catching_agent_errors():
                     turn.board = rollout.agent.observations[-1].board
                     turn.skipped = "held_out" if any(map(self.held_out, rollout.agent.shown())) else None
                     if rollout.in_time():
-                        actions[slot] = rollout.agent.act(turn.reply)
+                        actions[slot] = turn.action = rollout.agent.act(turn.reply)
         with _timed(batch.values(), "env"):
             steps = self.envs.step(actions)
         for slot, step in steps.items():
-            if batch[slot].succeeded(step):
+            if batch[slot].accept(step):
                 batch[slot].record(step, self.config)
+                batch[slot].episode.held_out |= self.held_out(step.observation)
 
     def _finish(self, batch: RolloutBatch) -> None:
         completed = {
@@ -108,7 +109,7 @@ class RolloutRunner:
         with _timed(completed.values(), "env"):
             bonuses = self.envs.final_rewards(completed)
         for slot, bonus in bonuses.items():
-            if batch[slot].succeeded(bonus):
+            if batch[slot].accept(bonus):
                 episode = batch[slot].episode
                 episode.ending = episode.ending or Ending.OUT_OF_TURNS
                 episode.turns[-1].reward = (episode.turns[-1].reward or 0.0) + bonus

@@ -7,6 +7,7 @@ from functools import partial
 
 from claw.components import Components
 from claw.config.checks import locate
+from claw.config.schema import EnvConfig
 from claw.envs import registry
 from claw.envs.client import RemoteEnvs
 from claw.envs.taskfiles import cache
@@ -22,10 +23,10 @@ from claw.sources.tasks import Task, Tasks
 
 def open_envs(components: Components, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[int]]:
     """The environments, and the seeds of their own test set."""
-    env = components.config.env
+    env = components.config.env_as(EnvConfig)
     make_agent(env)  # a mistaken one is found before any model loads
     is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
-    must_pay = seeded and locate(components.config.reward["_target_"]) is EnvScorer
+    must_pay = seeded and locate(components.config.reward._target_) is EnvScorer
     test_seeds = registry.check(env._target_, env.options, seeded, must_pay) if is_here else ()
     cache.clear()  # the server reads the tasks for itself
     return components.stack.enter_context(closing(RemoteEnvs(env, components.placement))), test_seeds
@@ -33,24 +34,25 @@ def open_envs(components: Components, seeded: bool = True) -> tuple[RemoteEnvs, 
 
 class EnvSource(TaskSource):
     def __init__(self, components: Components) -> None:
-        super().__init__(components)
+        self.env = components.config.env_as(EnvConfig)
+        super().__init__(components, self.env.parallel)
         self.envs, test_seeds = open_envs(components)
         self.tasks = Tasks(self.envs.starts, components.config, test_seeds)
         self._policy, self._scorer = components.policy, components.scorer
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:
-        config = self._config
+        config = self.config
         if not config.train.max_lag:
             self._policy.engine.clear_cache()  # or a resumed run, whose cache is cold, would differ in its last bits
         rollouts = [
-            Rollout(Episode(seed), seed, derive_seed(config.seed, label, slot), make_agent(config.env), start)
+            Rollout(Episode(seed), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
             for slot, (seed, start) in enumerate(task for task in tasks for _ in range(size))
         ]
         sampling = (
             config.sampling if evaluated is None else replace(config.sampling, temperature=config.eval.temperature)
         )
         reply = partial(self._policy.reply, sampling=sampling, version=evaluated)
-        RolloutRunner(config.env, self.envs, reply, self.tasks.held_out).play(rollouts)
+        RolloutRunner(self.env, self.envs, reply, self.tasks.held_out).play(rollouts)
         groups = [
             Group([rollout.episode for rollout in rollouts[at : at + size]]) for at in range(0, len(rollouts), size)
         ]

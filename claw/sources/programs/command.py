@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from claw.config.programs import ProgramsConfig
+from claw.config.sources import ProgramsConfig
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.services.service import KEY_VARIABLE

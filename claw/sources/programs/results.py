@@ -1,10 +1,10 @@
-"""What a program says at the end of an episode, and how that lands on its turns."""
+"""What a program says at the end of an episode, and how that is applied to its turns."""
 
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-from claw.records import Ending, Episode, Failure, Turn
+from claw.records import Ending, Episode, Failure, Feedback, Turn
 
 Reward = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 MAX_MEASURES = 64
@@ -21,9 +21,9 @@ class Result(BaseModel):
     def apply(self, episode: Episode, success_at: float) -> None:
         """Every call shares the reward and the hint. Each is trained under its own prompt, whoever wrote that."""
         reward = sum(self.reward) if isinstance(self.reward, list) else self.reward
-        episode.pay(reward)
+        episode.set_reward(reward)
         for number, turn in enumerate(episode.turns, 1):
-            turn.info = {"hint": self.hint}
+            turn.feedback = Feedback(hint=self.hint)
             _find_next_state(turn, episode.turns[number:])
         episode.ending = Ending.DONE
         episode.success = reward >= success_at if self.success is None else self.success

@@ -1,4 +1,4 @@
-"""Which episodes are on offer, and when enough of them have ended. The desk's lock guards all of it."""
+"""A round offers episodes, and is full when enough have ended. The lock in `Sessions` guards it."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, Protocol
 
 from claw.config.schema import Config
+from claw.config.sources import ProgramsConfig
 from claw.records import Episode, Group
 from claw.seeds import derive_seed
 
@@ -15,6 +16,8 @@ MAX_WAITING_BATCHES = 4
 
 @dataclass
 class Assignment:
+    """An episode that is on offer to a program."""
+
     task: dict[str, Any] | None
     seed: int  # for sampling
     evaluation: bool
@@ -33,7 +36,7 @@ class Round(Protocol):
 
 
 class AssignedRound:
-    """claw chooses the tasks, and whether they are for training. A seat whose episode fails is offered again."""
+    """claw chooses the tasks, and whether they are for training. An assignment whose episode fails is offered again."""
 
     def __init__(self, assignments: Sequence[Assignment], retries: int) -> None:
         self._free, self._open, self._retries = deque(assignments), len(assignments), retries
@@ -67,17 +70,21 @@ class OpenRound:
 
     def __init__(self, config: Config) -> None:
         self._config, self._numbers = config, count()
-        self.step = 0
+        self.step = self._evaluating = 0
         self._forming: dict[str, tuple[int, Group]] = {}  # each with the step at which it began
         self._ready: list[Group] = []
         self._failed: list[Group] = []
         self._evaluated: list[Group] = []
 
     def offer(self, evaluation: bool) -> Assignment | None:
+        if self._has_batch():
+            return None
+        self._evaluating += evaluation
         return Assignment(None, derive_seed(self._config.seed, self.step, next(self._numbers)), evaluation)
 
     def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None:
         episode.task = derive_seed(task_id)
+        self._evaluating -= assignment.evaluation
         if assignment.evaluation or episode.failure:
             (self._evaluated if assignment.evaluation else self._failed).append(Group([episode]))
             return
@@ -87,11 +94,12 @@ class OpenRound:
             self._ready.append(self._forming.pop(task_id)[1])
 
     def full(self) -> bool:
-        return len(self._ready) >= self._config.train.tasks_per_step or self._overflowing()
+        """An evaluation under way is waited for, so that one version plays all of it."""
+        return self._has_batch() and not self._evaluating
 
     def groups(self) -> list[Group]:
         """A group that has waited too long for its last members goes as it is."""
-        oldest = self.step + 1 if self._overflowing() else self.step - self._config.env.group_wait_steps + 1
+        oldest = self.step + 1 - (0 if self._overflowing() else self._config.env_as(ProgramsConfig).group_wait_steps)
         short = [self._forming.pop(name)[1] for name, (step, _) in list(self._forming.items()) if step < oldest]
         groups, self._ready, self._failed = [*self._ready, *short, *self._failed], [], []
         return groups
@@ -99,6 +107,9 @@ class OpenRound:
     def evaluations(self) -> list[Group]:
         groups, self._evaluated = self._evaluated, []
         return groups
+
+    def _has_batch(self) -> bool:
+        return len(self._ready) >= self._config.train.tasks_per_step or self._overflowing()
 
     def _overflowing(self) -> bool:
         """Names that never repeat, or nothing but failures, would otherwise pile up in silence."""

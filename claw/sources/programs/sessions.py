@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 
 from claw.config.schema import Config
+from claw.config.sources import ProgramsConfig
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import ChatResponse
 from claw.endpoint.routes import RequestHooks
@@ -26,6 +27,8 @@ POLL_S = 0.1
 
 @dataclass
 class Session:
+    """An episode that a program is playing."""
+
     round: Round
     assignment: Assignment
     episode: Episode
@@ -40,7 +43,7 @@ class Session:
 
 class Sessions:
     def __init__(self, config: Config, base_url: str) -> None:
-        self._config, self.base_url = config, base_url
+        self._config, self._env, self.base_url = config, config.env_as(ProgramsConfig), base_url
         self._changed = threading.Condition()
         self._live: dict[str, Session] = {}
         self.rounds: list[Round] = []  # on offer, oldest first
@@ -48,7 +51,7 @@ class Sessions:
         self._report = FailureWarnings()
 
     def run_round(self, round_: Round, should_continue: Callable[[], bool]) -> bool:
-        """Offers the round's episodes. Gives whether it filled."""
+        """Offers the round's episodes. Returns whether it filled."""
         with self._changed:
             self.rounds.append(round_)
             self._changed.notify_all()
@@ -66,7 +69,7 @@ class Sessions:
 
     def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
         def offered() -> Session | None:
-            for round_ in self.rounds if len(self._live) < self._config.env.parallel else ():
+            for round_ in self.rounds if len(self._live) < self._env.parallel else ():
                 if not round_.full() and (assignment := round_.offer(evaluation)):
                     session = Session(round_, assignment, Episode(assignment.number, row=assignment.task), idle_s)
                     self._live[session.id] = session
@@ -81,7 +84,7 @@ class Sessions:
         return session.round if (session := self._live.get(id_)) else None
 
     def end(self, id_: str, result: Result | Failure, task_id: str = "") -> Failure | None:
-        """Gives the reason if the episode does not count."""
+        """Returns the reason if the episode does not count."""
         with self._changed:
             if (session := self._live.pop(id_, None)) is None:
                 return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
@@ -94,7 +97,7 @@ class Sessions:
                 cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
                 episode.fail(Failure("no_model_call", f"The program ended without calling the model. {cause}"))
             else:
-                result.apply(episode, self._config.env.success_at)
+                result.apply(episode, self._env.success_at)
             session.round.finish(session.assignment, episode, task_id)
             self._track_first_failures(episode.failure)
             self._report([episode])

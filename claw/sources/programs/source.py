@@ -8,12 +8,14 @@ from functools import partial
 from flask import Flask
 
 from claw.components import Components
+from claw.config.sources import ProgramsConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
 from claw.records import Group
 from claw.seeds import derive_seed
 from claw.services.http.access import check_address
 from claw.services.http.server import Server
+from claw.sources.buffer import Buffer
 from claw.sources.programs.command import Command
 from claw.sources.programs.rounds import AssignedRound, Assignment, OpenRound, Round
 from claw.sources.programs.routes import add_episode_routes, admit_call, watch_calls
@@ -30,12 +32,11 @@ MAX_FIRST_FAILURES = 12
 
 class ProgramSource(TaskSource):
     def __init__(self, components: Components) -> None:
-        super().__init__(components)
-        env, keep = components.config.env, components.stack.enter_context
+        self.env = env = components.config.env_as(ProgramsConfig)
+        super().__init__(components, env.parallel)
+        keep = components.stack.enter_context
         if env.command is not None and not env.tasks:
             raise ClawError("env.command needs tasks to run on. Set env.tasks to a file.")
-        if components.config.train.max_lag and not env.tasks:
-            raise ClawError("train.max_lag needs env.tasks. Programs with their own tasks have env.group_wait_steps.")
         if (env.test_tasks or env.test_split) and not env.tasks:
             raise ClawError("A test set needs env.tasks too. Programs with their own tasks hold out their own.")
         check_address(env.host, "env.host")
@@ -67,7 +68,15 @@ class ProgramSource(TaskSource):
         if self._files:
             return super().collect(step)
         self._open_round.step = step
-        return self._scored(self._sessions.take(self._open_round.groups)) if self._run_round(self._open_round) else None
+        if not self._run_round(self._open_round):
+            return None
+        groups = self._scored(self._sessions.take(self._open_round.groups))
+        # By default there is time for an episode to span one update, and for its group to wait.
+        return Buffer(self.config, step, groups, self.config.train.max_lag or 1 + self.env.group_wait_steps).groups
+
+    def evaluation_due(self, step: int) -> bool:
+        """The programs' own evaluations are reported at every step, so that each figure is one version's."""
+        return not self._files or super().evaluation_due(step)
 
     def evaluate(self, version: int) -> list[Group]:
         return (
@@ -77,8 +86,8 @@ class ProgramSource(TaskSource):
         )
 
     def _create_app(self, components: Components) -> Flask:
-        env, sessions = self._config.env, self._sessions
-        endpoint = Endpoint(components.policy, self._config.sampling, env.limits, sessions.receive, self.fail)
+        env, sessions = self.env, self._sessions
+        endpoint = Endpoint(components.policy, self.config.sampling, env.limits, sessions.receive, self.fail)
         app = endpoint.create_app(__name__, own_key=partial(admit_call, sessions))
         watch_calls(app)
         add_episode_routes(app, sessions, env.timeout_s, lambda: self._step)
@@ -89,13 +98,13 @@ class ProgramSource(TaskSource):
         assignments = []
         for group, task in enumerate(tasks):
             row, number = self._files.task(task.seed), self._files.number(task.seed)
-            seeds = (derive_seed(self._config.seed, label, group, place) for place in range(size))
+            seeds = (derive_seed(self.config.seed, label, group, place) for place in range(size))
             assignments += [Assignment(row, seed, evaluated is not None, evaluated, number, group) for seed in seeds]
-        round_ = AssignedRound(assignments, self._config.env.retries)
+        round_ = AssignedRound(assignments, self.env.retries)
         return self._scored(round_.groups()) if self._run_round(round_) else None
 
     def _run_round(self, round_: Round) -> bool:
-        """claw's own programs finish the step when a stop is asked for. Other people's might never."""
+        """claw's own programs finish the step when a stop is asked for. Programs that others start might never."""
 
         def should_continue() -> bool:
             stopping, failures = self.interrupted(), self._sessions.first_failures or []

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from claw.config.programs import ProgramsConfig
+from claw.config.sources import ProgramsConfig
 from claw.envs import Observation
 from claw.envs.taskfiles import Row, read_tasks, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import ABSENT, IDS, find, lacking, listed

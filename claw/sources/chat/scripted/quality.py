@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import transformers
 
-from claw.config.chat import ScriptedUserConfig
+from claw.config.sources import ScriptedUserConfig
 from claw.model.files import load_tokenizer
 from claw.model.paths import loading
 from claw.records import Metrics

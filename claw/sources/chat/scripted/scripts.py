@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from claw.config.chat import Preference
+from claw.config.sources import Preference
 from claw.sources.chat.scripted.prompts import ADVICE, SMALL_TALK
 
 LIST_OR_BOLD = re.compile(r"^\s*(\d+[.)]|[-*•]\s|#+\s)|:\s*1[.)]|\*\*|:\s*\Z", re.MULTILINE)

@@ -12,6 +12,7 @@ import httpx
 
 from claw.components import Components
 from claw.config.schema import Split
+from claw.config.sources import ScriptedUserConfig
 from claw.errors import ClawError
 from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Group, Message, Metrics
@@ -31,7 +32,8 @@ ROUNDS_WITHOUT_SIGNAL = 10
 class ScriptedUserSource(ChatSource):
     def __init__(self, components: Components) -> None:
         super().__init__(components)
-        self._user, self._quality = USERS[self.config.env.preference], Quality(self.config.env)
+        env = self.config.env_as(ScriptedUserConfig)
+        self._user, self._quality = USERS[env.preference], Quality(env)
         client = httpx.Client(base_url=self.server.url, headers=credentials(), timeout=None, trust_env=False)
         self._http = components.stack.enter_context(client)
 
@@ -39,14 +41,14 @@ class ScriptedUserSource(ChatSource):
         log.info("A scripted user is talking to %s/", self.server.url)
 
     def collect(self, step: int) -> list[Group] | None:
-        size = self.batches.size
+        size = self.config.train.tasks_per_step
         liked = self.store.note("liked", [])  # for each conversation so far, whether its first reply pleased
         for _ in range(ROUNDS_WITHOUT_SIGNAL):
             if not self._judged():
                 return None
-            if self.batches.ready():  # after a restart, a round may be waiting already
+            if self.ready():  # after a restart, a round may be waiting already
                 return super().collect(step)
-            with ThreadPoolExecutor(min(size, self.config.env.limits.requests)) as threads:
+            with ThreadPoolExecutor(min(size, self.env.limits.requests)) as threads:
                 liked += threads.map(self._converse, range(len(liked), len(liked) + size))
             self.store.set_note("liked", liked)
         raise ClawError("Round after round gives nothing to train on. Check the judge, or use method=combine.")
@@ -62,7 +64,7 @@ class ScriptedUserSource(ChatSource):
         config = self.config
         asked = prompts(config.eval.split, self._user.forms)[: config.eval.episodes]
         calls = [Call([_user(text)], derive_seed(config.seed, "evaluation", text)) for text in asked]
-        turns = self._components.policy.reply(
+        turns = self.components.policy.reply(
             calls, replace(config.sampling, temperature=config.eval.temperature), version
         )
         episodes = [Episode(task, ending=Ending.DONE) for task in range(len(asked))]
@@ -87,7 +89,7 @@ class ScriptedUserSource(ChatSource):
         random.Random(derive_seed(self.config.seed, "prompts", lap)).shuffle(asked)
         seed, messages = derive_seed(self.config.seed, "conversation", number), [_user(asked[place])]
         reply = self._say(messages=messages, seed=seed)
-        if self._user.complaints and self.config.env.candidates == 1:
+        if self._user.complaints and self.env.candidates == 1:
             messages += [{"role": "assistant", "content": reply}, _user(self._user.answer(reply, random.Random(seed)))]
             self._say(messages=messages, max_tokens=1, session_done=True)
         return self._user.likes(reply)

@@ -1,12 +1,18 @@
-"""What a judge is shown, and what it gives back."""
+"""What a judge is shown, and how its answers are read."""
 
+import re
 from typing import NamedTuple
 
 from claw.errors import ClawError
 from claw.records import Turn
 
+HINT = re.compile(r"(?s)<hint>((?:(?!<hint>).)*?)</hint>")
+BOXED = re.compile(r"\s*\\[a-z]+\{([^{}]*)\}\s*\}|([^{}]*)\}")  # perhaps inside \text{}
+
 
 class Case(NamedTuple):
+    """One turn and what happened next, as a judge reads it."""
+
     request: str
     reply: str
     role: str  # who spoke next: user, tool or environment
@@ -39,3 +45,18 @@ def shorten(text: str, max_chars: int) -> str:
     """Keeps both ends."""
     half = max_chars // 2
     return text if len(text) <= max_chars else f"{text[:half]} … {text[len(text) - half :]}"
+
+
+def conclusion(text: str) -> str:
+    """Nothing inside the reasoning counts."""
+    return "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
+
+
+def last_hint(text: str) -> str:
+    return "".join(HINT.findall(conclusion(text))[-1:]).strip()
+
+
+def last_box(text: str) -> str:
+    """One in a hint does not count. If the last cannot be read, no earlier one is used instead."""
+    _, opened, rest = HINT.sub("", conclusion(text)).rpartition("\\boxed{")
+    return (found[1] or found[2] or "").strip() if opened and (found := BOXED.match(rest)) else ""

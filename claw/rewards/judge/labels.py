@@ -15,10 +15,10 @@ from torch import Tensor
 from claw.config.schema import number
 from claw.errors import ClawError
 from claw.records import Message
-from claw.rewards.cases import Case, Judgement, shorten
-from claw.rewards.models import LocalModel
+from claw.rewards.judge.model import LocalModel
+from claw.rewards.judge.prompts import Case, Judgement, shorten
 from claw.seeds import derive_seed
-from claw.services.http.calls import CallError
+from claw.services.calls import CallError
 
 log = logging.getLogger(__name__)
 
@@ -27,58 +27,58 @@ DEFAULT_HEAD = Path(__file__).with_name("label_head.safetensors")
 
 @dataclass
 class LabelPrompt:
-    min_probability: float = number(0.5, at_least=0, at_most=1)  # a less likely verdict is an abstention
+    min_probability: float = number(0.5, at_least=0, at_most=1)  # a less likely verdict becomes 0
     context_chars: int = number(50, at_least=0)  # of the request and of the reply; more only distracts a small model
-    instructions: str = ""
-    case: str = ""
-    prefill: str = ""
-    verdicts: dict[str, int] = field(default_factory=dict)  # for each label
-    examples: list[list[str]] = field(default_factory=list)  # a case's four texts, and its label
-    head: str | None = None  # a file from scripts/check-judge. None is the one that claw brings, where it fits
+    instructions: str = ""  # the system prompt
+    case: str = ""  # may hold `{request}`, `{reply}`, `{role}` and `{next_state}`
+    prefill: str = ""  # the words before the label
+    verdicts: dict[str, int] = field(default_factory=dict)  # each label's verdict
+    examples: list[list[str]] = field(default_factory=list)  # each is [request, reply, role, next_state, label]
+    head: str | None = None  # a file from scripts/check-judge. null is claw's own, where it fits
 
 
 class LabelReader:
+    """Reads verdicts from a model's probabilities for a few labels."""
+
     def __init__(self, model: LocalModel, prompt: LabelPrompt) -> None:
         self._model, self._prompt = model, prompt
         space = " " if prompt.prefill else ""
         self._labels = tuple(model.template.encode(space + label)[0] for label in prompt.verdicts)
         if len({*self._labels}) < len(self._labels) or not {*prompt.verdicts.values()} <= {-1, 0, 1}:
             raise ClawError("In reward.labels.verdicts, each label needs its own first token, and -1, 0 or 1.")
-        self._shots: list[Message] = [{"role": "system", "content": prompt.instructions}]
+        self._examples: list[Message] = [{"role": "system", "content": prompt.instructions}]
         for example in prompt.examples:
             if len(example) != len(Case._fields) + 1:
                 raise ClawError(f"Each of reward.labels.examples is [{', '.join(Case._fields)}, label], not {example}.")
-            self._shots.append(self._asking(Case(*example[:-1])))
-            self._shots.append({"role": "assistant", "content": prompt.prefill + space + example[-1]})
-        fingerprint = derive_seed(self._shots, prompt.case, prompt.context_chars, prompt.verdicts)
+            self._examples.append(self._message(Case(*example[:-1])))
+            self._examples.append({"role": "assistant", "content": prompt.prefill + space + example[-1]})
+        fingerprint = derive_seed(self._examples, prompt.case, prompt.context_chars, prompt.verdicts)
         self.identity = {"model": model.path, "prompt": str(fingerprint)}
         self._head = self._load_head()
 
-    def rule(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
-        return [self._ruling(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
+    def judge(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
+        return [self._judgement(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
 
     def states(self, cases: Sequence[Case]) -> list[Tensor | None]:
-        template, prefill = self._model.template, self._prompt.prefill
-        asked = ([*self._shots, self._asking(one)] for one in cases)
-        return self._model.states([template.prompt_ids(messages, prefill, direct=True) for messages in asked])
+        return self._model.states(([*self._examples, self._message(case)] for case in cases), self._prompt.prefill)
 
-    def _asking(self, case: Case) -> Message:
+    def _message(self, case: Case) -> Message:
         limit = self._prompt.context_chars
         brief = case._replace(request=shorten(case.request, limit), reply=shorten(case.reply, limit))
         return {"role": "user", "content": brief.fill(self._prompt.case)}
 
-    def _ruling(self, case: Case, state: Tensor | None) -> Judgement | CallError:
+    def _judgement(self, case: Case, state: Tensor | None) -> Judgement | CallError:
         if state is None:
             return CallError("The case does not fit its context. Lower reward.max_chars.")
         if self._head:
             shares = torch.nn.functional.linear(state.float().cpu(), *self._head).softmax(0).tolist()
         else:
-            shares = self._model.chances(state, self._labels)
-        chances = dict.fromkeys(self._prompt.verdicts.values(), 0.0)
+            shares = self._model.probabilities(state, self._labels)
+        totals = dict.fromkeys(self._prompt.verdicts.values(), 0.0)
         for verdict, share in zip(self._prompt.verdicts.values(), shares, strict=True):
-            chances[verdict] += share
-        likeliest = max(chances, key=chances.__getitem__)
-        verdict = likeliest if chances[likeliest] >= self._prompt.min_probability else 0
+            totals[verdict] += share
+        likeliest = max(totals, key=totals.__getitem__)
+        verdict = likeliest if totals[likeliest] >= self._prompt.min_probability else 0
         # It cannot write a hint, so the complaint itself is one.
         return Judgement(verdict, [likeliest], case.next_state if verdict < 0 else None)
 

@@ -1,0 +1,32 @@
+"""Which settings make a run the run that it is. The others are marked `adjustable` where they are defined."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, is_dataclass
+from fnmatch import fnmatch
+from typing import Any
+
+from claw.config.checks import flatten
+from claw.config.compose import ENGINES, SOURCES
+from claw.config.schema import Config, EngineConfig, EnvConfig, RewardConfig
+
+
+def identity(config: dict[str, Any], resuming: bool = False) -> dict[str, Any]:
+    """By dotted key. Two runs with the same identity differ only in their length, speed or place."""
+    more = SOURCES.get(config["env"]["name"], EnvConfig).adjustable_on_resume if resuming else ()
+    return without(config, [*marked_keys(config, "adjustable"), *more])
+
+
+def marked_keys(config: dict[str, Any], mark: str) -> Iterator[str]:
+    """Patterns for the keys of this config whose fields are `adjustable`, or a `location`."""
+    env, engine = SOURCES.get(config["env"]["name"], EnvConfig), ENGINES.get(config["engine"]["name"], EngineConfig)
+    sections = {f"{field.name}.": field.type for field in fields(Config)} | {"": Config, "env.": env, "engine.": engine}
+    for prefix, kind in sections.items():
+        for field in fields(kind) if is_dataclass(kind) else ():
+            yield from (prefix + field.name, f"{prefix}{field.name}.*") if field.metadata.get(mark) else ()
+    if mark == "adjustable":
+        yield from (f"reward.*{ending}" for ending in RewardConfig.adjustable_options)
+
+
+def without(config: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:
+    patterns = list(patterns)
+    return {key: value for key, value in flatten(config) if not any(fnmatch(key, pattern) for pattern in patterns)}

@@ -1,0 +1,84 @@
+"""The `env` section for the sources that serve the policy: live chat and agent programs."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import ClassVar
+
+from claw.config.schema import SourceConfig, adjustable, location, number
+from claw.config.serving import EndpointLimits
+
+
+@dataclass
+class RulesConfig:
+    """Regular expressions that tell a client's housekeeping from conversation. conf/env/chat.yaml has them."""
+
+    machine_text: list[str] = field(default_factory=list)  # patterns that are removed from what a user or a tool said
+    side_turns: dict[str, str] = field(default_factory=dict)  # named patterns for a user message that is housekeeping
+    unseen: list[str] = field(default_factory=list)  # housekeeping that the user never sees, so feedback skips it
+    side_systems: dict[str, str] = field(default_factory=dict)  # named patterns for a housekeeping system prompt
+
+
+@dataclass
+class GateConfig:
+    prompts: list[str] = field(default_factory=list)  # on which a new version is checked; empty turns the gate off
+    reply_tokens: int = number(32, at_least=1)  # generated for each of those prompts
+    max_drift_nats: float = number(0.5, at_least=0)  # the most KL per token from the served version
+    max_degenerate_share: float = number(0.25, at_least=0, at_most=1)  # the most empty or repetitive replies
+
+
+@dataclass
+class ChatConfig(SourceConfig):
+    host: str = adjustable("127.0.0.1")  # any other than loopback needs `CLAW_API_KEY`
+    port: int = location(30000, at_least=0, at_most=65535)  # of the endpoint and the page
+    candidates: int = number(1, at_least=1, at_most=16)  # replies generated for a request, of which the best is shown
+    max_scoring_s: float = adjustable(120.0, above=0)  # if scoring candidates takes longer, the first is shown
+    max_wait_s: float = adjustable(300.0, at_least=0)  # after this, a batch that is not full is trained on
+    idle_s: float = adjustable(86400.0, above=0)  # a reply that gets no feedback in this time is skipped
+    limits: EndpointLimits = adjustable(EndpointLimits)
+    rules: RulesConfig = adjustable(RulesConfig)
+    gate: GateConfig = adjustable(GateConfig)
+
+    evaluates: ClassVar[bool] = False
+    # A chat is there to be kept running, not to be repeated.
+    adjustable_on_resume: ClassVar[tuple[str, ...]] = (
+        *("train.lr", "train.max_lag", "train.tasks_per_step", "env.candidates"),
+        *("sampling.*", "reward.*", "method.*"),
+    )
+
+
+class Preference(StrEnum):
+    no_lists = "no_lists"
+    short = "short"
+    warm = "warm"
+    outgoing = "outgoing"
+
+
+@dataclass
+class ScriptedUserConfig(ChatConfig):
+    preference: Preference = Preference.no_lists  # what the scripted user wants
+    relevance_model: str | None = "sentence-transformers/all-MiniLM-L6-v2"  # measures whether a reply is on topic
+    fluency_model: str | None = "openai-community/gpt2"  # measures whether a reply is fluent
+    trait_model: str = "facebook/bart-large-mnli"  # measures `traits`
+    traits: list[str] = field(default_factory=list)  # two statements about a reply, for and against
+
+    evaluates: ClassVar[bool] = True
+    adjustable_on_resume: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass
+class ProgramsConfig(SourceConfig):
+    command: str | None = None  # run once for each episode; null waits for programs that you start yourself
+    tasks: str | None = None  # the task file; null leaves the choice of tasks to the programs
+    test_tasks: str | None = None  # a separate test file
+    split: str | None = None  # of `tasks`, where it has several
+    test_split: str | None = None  # of `test_tasks`, or else of `tasks`
+    question: str | None = None  # the column that makes two rows one task
+    encoding: str | None = None  # of the task files
+    host: str = adjustable("127.0.0.1")  # any other than loopback needs `CLAW_API_KEY`
+    port: int | None = location(None, at_least=0, at_most=65535)  # null is any free one with a command, or else 10086
+    parallel: int = adjustable(16, at_least=1)  # episodes under way at once
+    timeout_s: float = adjustable(600.0, above=0)  # for the command; over HTTP, for an episode that makes no call
+    retries: int = adjustable(2, at_least=0)  # how often a failed episode is offered again
+    success_at: float = 1.0  # the least reward that is a success, unless the program says
+    group_wait_steps: int = adjustable(2, at_least=0)  # without `tasks`, how long a group waits for its last members
+    limits: EndpointLimits = adjustable(EndpointLimits)

@@ -1,0 +1,170 @@
+"""The model that a judge asks: one in this process, or any OpenAI-compatible server."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import count
+from threading import Lock
+from typing import Any, NamedTuple, Self
+
+import httpx
+import torch
+from torch import Tensor
+
+from claw.config.schema import EmbeddedConfig, ModelConfig, SamplingConfig, number
+from claw.errors import ClawError, first_line
+from claw.markup import well_formed
+from claw.model.loading import load_network, load_template
+from claw.model.lora import use_adapter
+from claw.model.network import Network
+from claw.policy.embedded import EmbeddedEngine
+from claw.policy.engine import BASE
+from claw.policy.policy import Call, Policy
+from claw.records import Failure, Ids, Message
+from claw.rewards.scorer import Resources, Scorer
+from claw.seeds import derive_seed
+from claw.services.calls import CallError, LostError, RefusedError, retry
+from claw.services.http.client import client_for, post
+
+KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
+CACHE_TOKENS, READ_AT_ONCE = 6144, 8
+CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+class Reading(StrEnum):
+    auto = "auto"  # labels for a local model on a CPU, else words
+    labels = "labels"  # from its probabilities for a few tokens
+    words = "words"  # from what it writes
+
+
+class Question(NamedTuple):
+    """To be answered in words."""
+
+    messages: list[Message]
+    read: Callable[[str], Any]  # raises CallError if the text holds no answer
+    seed: tuple[object, ...]
+    temperatures: tuple[float, float]  # of the first attempt, and of later ones
+
+
+@dataclass
+class JudgeScorer(Scorer):
+    """A scorer that asks a language model, in words or by label probabilities."""
+
+    model: str | None = None  # null: SmolLM2-360M on a CPU, the policy's base on a GPU, or the first at `url`
+    url: str | None = None  # an OpenAI-compatible server; its key is read from `CLAW_JUDGE_API_KEY`
+    reading: Reading = Reading.auto  # how the model is read; `auto` is labels for a local model on a CPU
+    max_chars: int = number(4000, at_least=40)  # of each text; both ends are kept
+    max_tokens: int = number(1024, at_least=1)  # of an answer in words
+    timeout_s: float = number(120.0, above=0)  # for one answer
+    retries: int = number(2, at_least=0)  # of an answer that fails or cannot be read
+    parallel: int = number(8, at_least=1)  # questions asked at once
+
+    def __post_init__(self) -> None:
+        if self.url and self.reading is Reading.labels:
+            raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
+
+    def open(self, resources: Resources) -> None:
+        self._model: LocalModel | RemoteModel
+        self.label_model: LocalModel | None = None  # None where the judge answers in words
+        if self.url:
+            self._model = RemoteModel(self.url, self.model, self.timeout_s)
+            return
+        on_cpu = resources.config.hardware.device == "cpu"
+        default = CPU_MODEL if on_cpu else resources.config.model.path
+        self._model = LocalModel(self.model or default, resources, self.timeout_s)
+        if self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu):
+            self.label_model = self._model.open_for_labels()
+
+    def ask(self, questions: Iterable[Question]) -> list[Any]:
+        """Each question's answer, or the CallError of its last attempt."""
+        with ThreadPoolExecutor(self.parallel) as threads:
+            return list(threads.map(self._ask, questions))
+
+    def close(self) -> None:
+        if isinstance(self._model, RemoteModel):
+            self._model.close()
+
+    def _ask(self, question: Question) -> Any:
+        numbers = count()
+
+        def attempt() -> Any:
+            sampling = SamplingConfig(question.temperatures[bool(number := next(numbers))], self.max_tokens)
+            return question.read(self._model.ask(question.messages, sampling, derive_seed(*question.seed, number)))
+
+        try:
+            return retry(attempt, self.retries)
+        except LostError:  # the run's own engine
+            raise
+        except CallError as error:
+            return error
+
+
+class LocalModel:
+    """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
+
+    def __init__(self, path: str, resources: Resources, timeout_s: float) -> None:
+        self.path, self._timeout_s, config = path, timeout_s, resources.config
+        self._load: Callable[[], Network]
+        if path == config.model.path and resources.policy.engine.keeps_versions:
+            self._policy, self._load = resources.policy, lambda: resources.weights.local().base
+        else:
+            model = ModelConfig(path)
+            network = load_network(model, replace(config.hardware, device=config.hardware.spare_device), seed=None)
+            engine = EmbeddedEngine(replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS)), network)
+            self._policy, self._load = Policy(engine, load_template(model), network.context_tokens), network.local
+        self.template, self._lock = self._policy.template, Lock()
+
+    def open_for_labels(self) -> Self:
+        """Only reading labels needs the model in this process."""
+        self._network = self._load()
+        self._cache = self._network.runner.new_cache()
+        return self
+
+    def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
+        call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
+        (turn,) = self._policy.reply([call], sampling, BASE)
+        if isinstance(turn, Failure):
+            raise RefusedError(f"{turn.detail} Lower reward.max_chars.")
+        return turn.reply
+
+    def states(self, conversations: Iterable[list[Message]], prefill: str = "") -> list[Tensor | None]:
+        """What the output head would read after each conversation. One that is too long gets None."""
+        prompts = [self.template.prompt(messages, prefill, direct=True).ids for messages in conversations]
+        found: dict[Ids, Tensor] = {}
+        fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]
+        for some in (fitting[at : at + READ_AT_ONCE] for at in range(0, len(fitting), READ_AT_ONCE)):
+            with self._lock, use_adapter(self._network.base_adapter):
+                if len(self._cache) > CACHE_TOKENS:
+                    self._cache = self._network.runner.new_cache()
+                found.update(zip(some, self._cache.states(list(map(self._cache.add, some))), strict=True))
+        return list(map(found.get, prompts))
+
+    @torch.no_grad()
+    def probabilities(self, state: Tensor, tokens: Ids) -> list[float]:
+        """Renormalised over these tokens."""
+        with use_adapter(self._network.base_adapter):
+            return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
+
+
+class RemoteModel:
+    def __init__(self, url: str, name: str | None, timeout_s: float) -> None:
+        try:
+            base = httpx.URL(url)
+            self._http = client_for(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
+            self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+            raise ClawError(
+                f"The judge at {url} lists no model ({first_line(error)}). "
+                f"Check reward.url and {KEY_VARIABLE}, or name the model with reward.model."
+            ) from error
+
+    def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
+        body = {"model": self._name, "messages": messages, "seed": seed, "temperature": sampling.temperature}
+        body |= {"max_completion_tokens": sampling.max_tokens}
+        said = post(self._http, "chat/completions", body, lambda answer: answer["choices"][0]["message"]["content"])
+        return well_formed(str(said or ""))
+
+    def close(self) -> None:
+        self._http.close()
