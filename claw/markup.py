@@ -1,4 +1,4 @@
-"""Reasoning and tool calls in a reply's text. Qwen's markup is the common one, in which environments read any model."""
+"""Parses reasoning and tool calls in a reply. Environments see every model's replies in Qwen's ("common") markup."""
 
 import json
 import re
@@ -10,18 +10,18 @@ from typing import Any
 THINK, END_THINK = "<think>", "</think>"
 QWEN, END_QWEN, KIMI = "<tool_call>", "</tool_call>", "<|tool_call_begin|>"
 KIMI_SECTION, KIMI_ARGUMENTS = "<|tool_calls_section_begin|>", "<|tool_call_argument_begin|>"
-# What ends each block. Kimi's section marks are blocks with nothing in them.
+# Each block's opening and closing mark. Kimi's section marks are empty blocks.
 BLOCKS = {QWEN: END_QWEN, KIMI: "<|tool_call_end|>", KIMI_SECTION: "", "<|tool_calls_section_end|>": ""}
 MARKS = {THINK, END_THINK, KIMI_ARGUMENTS, *BLOCKS, *BLOCKS.values()}
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError, MemoryError)
 
 Json = dict[str, Any]
-Tools = Sequence[Json] | None  # their schemas give arguments their types. With None, calls are only text
+Tools = Sequence[Json] | None  # their schemas type the arguments. With None, calls are left as text
 
 
 @dataclass
 class Parsed:
-    """A reply, taken apart."""
+    """A reply, split into its reasoning, content and tool calls."""
 
     reasoning: str = ""
     content: str = ""
@@ -29,18 +29,18 @@ class Parsed:
 
 
 class Markup:
-    """The common markup, and Kimi's. A subclass says how another family differs."""
+    """Parses and writes the common markup and Kimi's. Subclasses describe how other model families differ."""
 
     think = THINK, END_THINK
     blocks: Mapping[str, str | None] = BLOCKS  # None: the block runs to the next one, or to the reply's end
     inner_marks: Sequence[str] = ()
-    ends: Sequence[str] = ()  # tokens that end a reply, which a generation config may not list
+    ends: Sequence[str] = ()  # tokens that end a reply, even if the generation config omits them
     call_start, call_name = QWEN + '\n{"name":', ' "NAME", "arguments":'
     answer_start = ""
 
-    # What the family's chat template needs of the history.
+    # What the family's chat template requires of the messages.
     reasoning_field: str | None = None
-    one_call = False  # a message
+    one_call = False  # at most one call per message
     text_beside_calls = True
     results_need_calls = False
     short_ids = False
@@ -54,12 +54,12 @@ class Markup:
         return re.compile("|".join(map(re.escape, self.blocks)))
 
     def parse(self, text: str, tools: Tools, final: bool) -> Parsed:
-        """Until the text is `final`, what could still become markup is held back. So more text only ever adds."""
+        """Until the text is `final`, anything that could still become markup is held back, so results only grow."""
         parsed, start = Parsed(), text.lstrip()
         for think, end in self.think, (THINK, END_THINK):
             if start.startswith(think):
                 reasoning, closed, text = start.removeprefix(think).partition(end)
-                parsed.reasoning = (reasoning if closed or final else held_back(reasoning, [end])).strip()
+                parsed.reasoning = (reasoning if closed or final else drop_partial_mark(reasoning, [end])).strip()
                 text = text.lstrip()
                 break
             if think.startswith(start) and not final:
@@ -87,28 +87,28 @@ class Markup:
                 parsed.calls += calls
             elif closing != "":  # a malformed call stays visible
                 parsed.content += text[opening.start() : place]
-        parsed.content += text[place:] if final else held_back(text[place:], self.blocks)
+        parsed.content += text[place:] if final else drop_partial_mark(text[place:], self.blocks)
 
     def calls_in(self, opening: str, body: str, tools: Sequence[Json]) -> list[dict[str, str]]:
-        """None at all, if the block is malformed."""
+        """Returns a block's validated calls, or none if the block is malformed."""
         try:
             return list(map(_checked, self.read(opening, body, tools)))
         except UNREADABLE:
             return []
 
     def read(self, opening: str, body: str, tools: Sequence[Json]) -> list[Json]:
-        """A block's calls, each a name and arguments. It may raise."""
+        """Returns a block's calls, each with a name and arguments. It may raise on malformed text."""
         if opening == KIMI:
             label, _, given = body.partition(KIMI_ARGUMENTS)
             return [{"name": re.sub(r"^functions\.|:\d+$", "", label.strip()), "arguments": json.loads(given)}]
         return [json.loads(body)]
 
     def write(self, calls: Sequence[Json]) -> str:
-        """For a chat template that does not show calls itself."""
+        """Writes calls as text, for a chat template that does not render them itself."""
         return "\n".join(f"{QWEN}\n{as_json(call)}\n{END_QWEN}" for call in calls)
 
     def begin_call(self, name: str | None) -> str:
-        """A prefill that leaves the model no way but to call a tool, or the one that is named."""
+        """Returns a prefill that forces a tool call, to the named tool if there is one."""
         return self.call_start + (self.call_name.replace("NAME", as_json(name)[1:-1]) if name else "")
 
 
@@ -117,7 +117,7 @@ OPENING = COMMON.opening
 
 
 def parse(text: str, tools: bool, final: bool) -> Parsed:
-    """Reads the common markup."""
+    """Parses a reply in the common markup."""
     return COMMON.parse(text, () if tools else None, final)
 
 
@@ -126,12 +126,12 @@ def as_json(value: Any) -> str:
 
 
 def well_formed(text: str) -> str:
-    """JSON can hold half an emoji, as when JavaScript cuts a string, and that cannot be tokenised or stored."""
+    """Replaces lone surrogates, which JSON allows (half an emoji) but which cannot be tokenised or stored."""
     return text.encode(errors="replace").decode()
 
 
-def held_back(text: str, marks: Iterable[str]) -> str:
-    """Without the longest ending that one of the marks begins with."""
+def drop_partial_mark(text: str, marks: Iterable[str]) -> str:
+    """Drops the longest suffix that could be the start of one of the marks."""
     begun = (size for mark in marks for size in range(1, len(mark)) if text.endswith(mark[:size]))
     return text[: len(text) - max(begun, default=0)]
 
@@ -141,5 +141,5 @@ def _checked(call: Json) -> dict[str, str]:
     arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     if not (name and isinstance(name, str) and isinstance(arguments, dict)):
         raise ValueError("A call is a name and an object of arguments.")
-    spelt = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
-    return {"name": well_formed(name), "arguments": well_formed(spelt)}
+    encoded = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+    return {"name": well_formed(name), "arguments": well_formed(encoded)}

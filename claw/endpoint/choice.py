@@ -1,33 +1,33 @@
-"""One reply as it is written: tokens in, OpenAI's deltas out. Streamed or not, it is read in the same way."""
+"""Turns one reply's sampled tokens into OpenAI deltas and messages, in the same way with or without streaming."""
 
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from claw.markup import Parsed, held_back
+from claw.markup import Parsed, drop_partial_mark
 from claw.model.template import Template
 from claw.policy.engine import Token
 from claw.records import Message, Tool
 
 
 class Choice:
-    """One of a request's replies."""
+    """One of a request's `n` replies, decoded incrementally."""
 
     def __init__(
         self, index: int, template: Template, opening: str, stops: Sequence[str], tools: Sequence[Tool]
     ) -> None:
-        """`opening` is markup that the prompt has begun already."""
+        """`opening` is the start of the reply that the prompt already contains."""
         self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
         self.tokens: list[Token] = []  # without the one that ends the turn
         self.text = ""
         self.stopped = False
         self._ids: list[int] = []
-        self._context = self._read = 0  # ids up to `_read` are in the text; those from `_context` on shape the next
+        self._context = self._read = 0  # ids before `_read` are decoded; those from `_context` on affect the next
         self._sent, self._tokens_sent = Parsed(), 0
         self._call_ids: list[str] = []
 
     def add_token(self, token: Token) -> bool:
-        """Whether the reply has ended."""
+        """Adds a sampled token, and returns whether the reply has ended."""
         if token.id in self._template.stop_ids:
             self.stopped = True
             return True
@@ -38,7 +38,7 @@ class Choice:
         return self.stopped
 
     def delta(self, final: bool) -> dict[str, Any]:
-        """What has become certain since the last one."""
+        """Returns the text and tool calls that have become final since the last delta."""
         now, before = self._parse(final), self._sent
         self._sent = now
         delta = {
@@ -66,7 +66,7 @@ class Choice:
         return "length" if not self.stopped else "tool_calls" if self._parse(final=True).calls else "stop"
 
     def _decode(self, final: bool) -> None:
-        known, text = (self._spell(self._ids[self._context : end]) for end in (self._read, None))
+        known, text = (self._decode_ids(self._ids[self._context : end]) for end in (self._read, None))
         if text.endswith("\ufffd") and not final:  # a character is still incomplete
             return
         self._context, self._read = self._read, len(self._ids)
@@ -77,19 +77,18 @@ class Choice:
     def _parse(self, final: bool) -> Parsed:
         if final and self._read < len(self._ids):
             self._decode(final)
-        text = self.text if final else held_back(self.text, self._stops)
+        text = self.text if final else drop_partial_mark(self.text, self._stops)
         return self._template.markup.parse(self._opening + text, self._tools or None, final)
 
     def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
         self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]
-        return [
-            {"id": id_, "type": "function", "function": c} for id_, c in zip(self._call_ids, parsed.calls, strict=False)
-        ]
+        calls = zip(self._call_ids, parsed.calls, strict=False)
+        return [{"id": id_, "type": "function", "function": call} for id_, call in calls]
 
     def _entry(self, id_: int, logprob: float) -> dict[str, Any]:
-        text = self._spell([id_])
-        spelt = None if "\ufffd" in text else list(text.encode())  # it is part of a character
-        return {"token": text, "logprob": max(logprob, -9999.0), "bytes": spelt}
+        text = self._decode_ids([id_])
+        utf8 = None if "\ufffd" in text else list(text.encode())  # None if the token is only part of a character
+        return {"token": text, "logprob": max(logprob, -9999.0), "bytes": utf8}
 
-    def _spell(self, ids: Sequence[int]) -> str:
+    def _decode_ids(self, ids: Sequence[int]) -> str:
         return self._template.tokenizer.decode(ids, clean_up_tokenization_spaces=False)

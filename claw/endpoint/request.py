@@ -1,4 +1,4 @@
-"""A chat request as clients send it, checked and turned into plain messages."""
+"""Validates an OpenAI chat request, and converts it to plain messages and tools."""
 
 import json
 from contextlib import suppress
@@ -12,38 +12,32 @@ from claw.services.http.bodies import ApiError
 
 Stop = Annotated[str, Field(max_length=1000)]
 
-# Each with the value at which it changes nothing.
-NOT_OFFERED = {
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "repetition_penalty": 1,
-    "min_p": 0,
-    "logit_bias": {},
-    "functions": [],
-}
+# Unsupported parameters, each with the value at which it has no effect and is accepted.
+UNSUPPORTED: dict[str, Any] = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "min_p": 0}
+UNSUPPORTED |= {"logit_bias": {}, "functions": []}
 
 
 def plain_call(name: str, arguments: Any) -> dict[str, Any]:
-    """Chat templates take the arguments as an object."""
+    """Parses the call's arguments, because chat templates take them as an object."""
     with suppress(ValueError, TypeError, RecursionError):
         arguments = json.loads(well_formed(json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)))
     return {"name": name, "arguments": arguments}
 
 
-class Function(BaseModel):
+class FunctionCall(BaseModel):
     name: str
     arguments: str | dict[str, Any] | None = None
 
 
 class ToolCall(BaseModel):
     id: str | None = None
-    function: Function
+    function: FunctionCall
 
     def plain(self) -> dict[str, Any]:
         return {"id": self.id, "type": "function", "function": plain_call(self.function.name, self.function.arguments)}
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -51,12 +45,12 @@ class Part(BaseModel):
 
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
 
     def plain(self) -> Message:
-        parts = self.content if isinstance(self.content, list) else [Part(type="text", text=self.content)]
+        parts = self.content if isinstance(self.content, list) else [ContentPart(type="text", text=self.content)]
         if other := [part.type for part in parts if part.type not in ("text", "refusal")]:
             problem = f"This model reads only text, and a message holds a part of type '{other[0]}'. Remove it."
             raise ApiError(400, problem, "unsupported_content", "messages")
@@ -79,7 +73,7 @@ class ToolSpec(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Fields that change nothing here, such as `store`, are kept in `model_extra`."""
+    """The body of POST /v1/chat/completions. Unknown fields, such as `store`, are kept in `model_extra`."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
@@ -109,7 +103,7 @@ class ChatRequest(BaseModel):
 
     def not_offered(self) -> list[str]:
         given = self.model_extra or {}
-        return [name for name, harmless in NOT_OFFERED.items() if given.get(name, harmless) != harmless]
+        return [name for name, harmless in UNSUPPORTED.items() if given.get(name, harmless) != harmless]
 
     def stops(self) -> list[str]:
         return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]

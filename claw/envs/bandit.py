@@ -10,13 +10,15 @@ from claw.envs.grid import last_named
 
 @dataclass
 class Bandit(Environment):
-    safe_arm: str = "Phoenix"
-    risky_arm: str = "Dragon"
-    safe_reward: float = 0.1
-    risky_reward: float = 1.0
-    risky_chance: float = number(0.25, at_least=0, at_most=1)
-    choices: bool = True
-    format_penalty: float = 0.1
+    """A one-turn game that tests whether the policy learns which of two arms pays more on average."""
+
+    safe_arm: str = "Phoenix"  # the name of the arm that always pays safe_reward
+    risky_arm: str = "Dragon"  # the name of the arm that pays risky_reward or nothing
+    safe_reward: float = 0.1  # what the safe arm pays
+    risky_reward: float = 1.0  # what the risky arm pays when it wins
+    risky_chance: float = number(0.25, at_least=0, at_most=1)  # the chance that the risky arm wins
+    choices: bool = True  # restrict the reply to the two arms; false allows free-form replies
+    format_penalty: float = 0.1  # subtracted for a reply that names no arm
 
     def __post_init__(self) -> None:
         if len({self.safe_arm.lower(), self.risky_arm.lower(), ""}) < 3:
@@ -26,11 +28,11 @@ class Bandit(Environment):
             self.system_prompt += " Answer as <think>your reasons</think><answer>the arm</answer>."
 
     def reset(self, seed: int) -> Observation:
-        luck = random.Random(seed)
-        arms = tuple(luck.sample([self.safe_arm, self.risky_arm], 2))
+        rng = random.Random(seed)
+        arms = tuple(rng.sample([self.safe_arm, self.risky_arm], 2))
         self._rewards = {
             self.safe_arm: self.safe_reward,
-            self.risky_arm: self.risky_reward * (luck.random() < self.risky_chance),
+            self.risky_arm: self.risky_reward * (rng.random() < self.risky_chance),
         }
         text = f"The arms are {arms[0]} and {arms[1]}. Which do you pull?"
         # There are only two texts. The hidden draw is what makes one task differ from another.
@@ -41,5 +43,7 @@ class Bandit(Environment):
         if arm is None:
             return Transition(Observation("That names no arm."), -self.format_penalty, done=True)
         risky_is_better = self.risky_reward * self.risky_chance > self.safe_reward
-        paid = self._rewards[arm]
-        return Transition(Observation(f"{arm} pays {paid:g}."), paid, True, (arm == self.risky_arm) == risky_is_better)
+        reward = self._rewards[arm]
+        return Transition(
+            Observation(f"{arm} pays {reward:g}."), reward, True, (arm == self.risky_arm) == risky_is_better
+        )

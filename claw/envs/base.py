@@ -1,4 +1,4 @@
-"""An environment is two methods."""
+"""The interface that every environment implements: `reset` and `step`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,17 +10,19 @@ from claw.records import Message, Tool
 
 @dataclass(frozen=True)
 class Observation:
+    """What the policy is shown on one turn, and the constraints on its reply."""
+
     text: str
     choices: tuple[str, ...] = ()  # if any, the reply is the prefill and one of these
     prefill: str = ""  # how the reply begins
-    key: str | None = None  # names the task that this state is, so that it is held out in mid-episode too
-    board: str = ""  # a picture in text, for people
+    key: str | None = None  # identifies this state's task, so that held-out tasks are recognised mid-episode too
+    board: str = ""  # a text drawing of the state, for people to read
     role: str = "user"  # or tool
-    tools: Sequence[Tool] = ()  # that the reply may call
+    tools: Sequence[Tool] = ()  # the tools that the reply may call
     data: Any = None  # any JSON, for an agent that reads more than the text
     images: dict[str, list[bytes]] = field(default_factory=dict)  # PNG files, by their placeholder in the text
-    history: Sequence[Message] = ()  # messages that stand before the text, at an episode's start
-    row: dict[str, Any] | None = None  # the task as its file has it, for a reward. The policy never sees this
+    history: Sequence[Message] = ()  # messages that come before the text, at the start of an episode
+    row: dict[str, Any] | None = None  # the task's row in its file, for reward functions. The policy never sees it
 
     @property
     def content(self) -> str:
@@ -29,6 +31,8 @@ class Observation:
 
 @dataclass(frozen=True)
 class Transition:
+    """The result of one `Environment.step`."""
+
     observation: Observation
     reward: float
     done: bool
@@ -37,10 +41,10 @@ class Transition:
 
 
 class Environment(ABC):
-    """The same seed and the same replies must give the same episode."""
+    """A task that the policy plays turn by turn. The same seed and replies must produce the same episode."""
 
     system_prompt: str = ""
-    local_options: ClassVar[tuple[str, ...]] = ()  # these name files or code, so no request to a server may set them
+    local_options: ClassVar[tuple[str, ...]] = ()  # options that name files or code, so a request may not set them
 
     @abstractmethod
     def reset(self, seed: int) -> Observation: ...
@@ -49,19 +53,19 @@ class Environment(ABC):
     def step(self, reply: str) -> Transition: ...
 
     def start(self, task: dict[str, Any]) -> Observation:
-        """In place of `reset`, for a task that the caller brings."""
+        """Replaces `reset` when the caller supplies the task itself instead of a seed."""
         raise TypeError(f"{type(self).__name__} takes seeds for tasks. Give it a start(task) method, or give integers.")
 
     def test_seeds(self) -> Sequence[int]:
-        """The seeds of a test set of its own. With none, a share of all its tasks is held out."""
+        """Returns the seeds of the environment's own test set. If there are none, a share of all tasks is held out."""
         return ()
 
     def why_no_rewards(self) -> str | None:
-        """The cause and its remedy, if these tasks leave all scoring to another reward."""
+        """Returns the cause and the remedy if this environment cannot score its tasks, and otherwise None."""
         return None
 
     def final_reward(self) -> float:
-        """A bonus on top of the steps' rewards, asked for when the episode is over."""
+        """Returns a bonus that is added to the step rewards when the episode ends."""
         return 0.0
 
     def close(self) -> None:  # noqa: B027 (optional)

@@ -1,4 +1,4 @@
-"""Plays episodes on a batch server. An episode that is lost to a fault is replayed up to where it was."""
+"""The client of the environment server. After a fault, it replays the lost episode up to where it was."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ from claw.services.service import ManagedServer, Service
 START_TIMEOUT_S = 60
 UNLIMITED = 10**9
 
-# operation -> its route, and the keys of its request and of its answer
+# operation -> (route, request key, response key)
 ROUTES = {
     "reset": ("/batch/reset", "ids2seeds", "results"),
     "step": ("/batch/step", "ids2actions", "results"),
@@ -33,21 +33,21 @@ ROUTES = {
 
 
 @dataclass
-class Remote:
-    """One environment on the server, and the moves that led to its present state."""
+class RemoteEnv:
+    """One environment on the server, and the calls that led to its current state."""
 
     name: str
-    moves: list[tuple[str, Any, Any]] = field(default_factory=list)  # (operation, argument, what it showed)
+    moves: list[tuple[str, Any, Any]] = field(default_factory=list)  # (operation, argument, observation)
 
 
 class RemoteEnvs:
-    """Environments are addressed by seat number, and reused from one episode to the next."""
+    """A batch of environments on one or more servers. Each has a slot number, and is reused across episodes."""
 
     def __init__(self, config: EnvConfig, placement: Placement) -> None:
         self._config = config
-        self._seats: dict[int, Remote] = {}
+        self._envs: dict[int, RemoteEnv] = {}
         self._taken: set[int] = set()
-        self._seating = threading.Lock()
+        self._lock = threading.Lock()
         self._services: list[Service] = []
         with ExitStack() as stack:
             for number in range(1 if config.url else config.servers):
@@ -60,27 +60,27 @@ class RemoteEnvs:
 
     @contextmanager
     def slots(self, wanted: int) -> Iterator[list[int]]:
-        """The lowest numbers that no other thread is using."""
-        with self._seating:
+        """Reserves the lowest slot numbers that no other thread is using."""
+        with self._lock:
             numbers = list(islice((slot for slot in count() if slot not in self._taken), wanted))
             self._taken.update(numbers)
         try:
             yield numbers
         finally:
-            with self._seating:
+            with self._lock:
                 self._taken.difference_update(numbers)
 
     def reset(self, tasks: Mapping[int, int | dict[str, Any]]) -> dict[int, Observation | Failure]:
-        self._create(slot for slot in tasks if slot not in self._seats)
+        self._create(slot for slot in tasks if slot not in self._envs)
         for slot in tasks:
-            self._seats[slot].moves = []
+            self._envs[slot].moves = []
         results = self._call("reset", tasks)
         if any(not isinstance(r, Failure) and wire.IMAGES in r[0] for r in results.values()):
             raise ClawError("The environment shows pictures, and claw's policies read text. Set env.render_mode=text.")
         return {slot: r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for slot, r in results.items()}
 
     def starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
-        """How these tasks begin."""
+        """Returns the first observation of each seed's task."""
         with self.slots(min(len(seeds), self._config.parallel)) as slots:
             batches = (dict(zip(slots, seeds[at:], strict=False)) for at in range(0, len(seeds), len(slots)))
             return [start for batch in batches for start in self.reset(batch).values()]
@@ -98,7 +98,7 @@ class RemoteEnvs:
     def close(self) -> None:
         if self._config.url:
             with suppress(ClawError):
-                self._services[0].post("/batch/close", {"env_ids": [slot.name for slot in self._seats.copy().values()]})
+                self._services[0].post("/batch/close", {"env_ids": [slot.name for slot in self._envs.copy().values()]})
         self._stack.close()
 
     def _call(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
@@ -108,23 +108,25 @@ class RemoteEnvs:
                 results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
         for slot, result in results.items():
             if isinstance(result, Failure):
-                self._rebuild([slot])  # a late environment was dropped, and a broken one is not to be trusted
+                self._rebuild(
+                    [slot]
+                )  # the server drops an environment that timed out, and one that raised may be corrupt
             elif operation in ("reset", "step"):
-                self._seats[slot].moves.append((operation, arguments[slot], result[0]))
+                self._envs[slot].moves.append((operation, arguments[slot], result[0]))
         return results
 
     def _replay(self, slots: list[int]) -> list[int]:
-        """Rebuilds the environments and repeats their moves. Gives those that showed the same as before."""
+        """Recreates the environments and repeats their moves. Returns the slots whose observations were the same."""
         self._rebuild(slots)
-        for index in range(max(len(self._seats[slot].moves) for slot in slots)):
-            due = {slot: self._seats[slot].moves[index] for slot in slots if index < len(self._seats[slot].moves)}
+        for index in range(max(len(self._envs[slot].moves) for slot in slots)):
+            due = {slot: self._envs[slot].moves[index] for slot in slots if index < len(self._envs[slot].moves)}
             results = self._send("step" if index else "reset", {slot: move[1] for slot, move in due.items()})
-            astray = [slot for slot, r in results.items() if isinstance(r, Failure) or r[0] != due[slot][2]]
-            slots = [slot for slot in slots if slot not in astray]
+            diverged = [slot for slot, r in results.items() if isinstance(r, Failure) or r[0] != due[slot][2]]
+            slots = [slot for slot in slots if slot not in diverged]
         return slots
 
     def _rebuild(self, slots: list[int]) -> None:
-        with suppress(ClawError):  # one that cannot be made just now fails its next call, and is tried again then
+        with suppress(ClawError):  # if this fails, the environment's next call fails too, and rebuilds it again
             self._create(slots)
 
     def _create(self, slots: Iterable[int]) -> None:
@@ -137,13 +139,15 @@ class RemoteEnvs:
         self._on_each_server(slots, create)
 
     def _send(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
-        route, asked, answered = ROUTES[operation]
+        route, request_key, response_key = ROUTES[operation]
 
         def send(service: Service, names: dict[int, str]) -> dict[int, Any]:
-            content = list(names.values()) if asked == "env_ids" else {names[slot]: arguments[slot] for slot in names}
-            answer = service.post(route, {asked: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
+            content = (
+                list(names.values()) if request_key == "env_ids" else {names[slot]: arguments[slot] for slot in names}
+            )
+            answer = service.post(route, {request_key: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
             failed = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
-            return {slot: failed.get(name) or answer[answered][name] for slot, name in names.items()}
+            return {slot: failed.get(name) or answer[response_key][name] for slot, name in names.items()}
 
         results = self._on_each_server(arguments, send)
         return {slot: results[slot] for slot in arguments}
@@ -151,12 +155,12 @@ class RemoteEnvs:
     def _on_each_server(
         self, slots: Iterable[int], ask: Callable[[Service, dict[int, str]], dict[int, Any]]
     ) -> dict[int, Any]:
-        shares: dict[Service, dict[int, str]] = defaultdict(dict)
+        by_server: dict[Service, dict[int, str]] = defaultdict(dict)
         for slot in slots:
-            name = self._seats.setdefault(slot, Remote(uuid.uuid4().hex)).name
-            shares[self._services[slot % len(self._services)]][slot] = name
+            name = self._envs.setdefault(slot, RemoteEnv(uuid.uuid4().hex)).name
+            by_server[self._services[slot % len(self._services)]][slot] = name
         with ThreadPoolExecutor(len(self._services)) as threads:
-            answers = (threads.map if len(shares) > 1 else map)(ask, shares, shares.values())
+            answers = (threads.map if len(by_server) > 1 else map)(ask, by_server, by_server.values())
             return {slot: result for answer in answers for slot, result in answer.items()}
 
 

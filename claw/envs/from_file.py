@@ -9,8 +9,8 @@ from omegaconf import MISSING
 
 from claw.envs.base import Environment, Observation
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
-from claw.envs.taskfiles.columns import listed
-from claw.envs.taskfiles.questions import ANSWER, QUESTION, Questions
+from claw.envs.taskfiles.columns import format_names
+from claw.envs.taskfiles.questions import ANSWER, QUESTION, QuestionColumns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
 from claw.envs.taskfiles.values import folded
@@ -19,19 +19,19 @@ from claw.records import as_read
 
 @dataclass
 class FileEnvironment(Environment):
-    """A subclass says which columns hold references, which rows it refuses, and how an episode goes on from `pose`."""
+    """Base class for environments that read a task file. A subclass checks rows and implements `start` and `step`."""
 
-    tasks: str | None = MISSING  # None takes only tasks that are handed in
-    question: str = QUESTION
-    answer: str | None = ANSWER  # None uses no answers, even if the file has them
-    encoding: str | None = None
-    test_tasks: str | None = field(default=None, kw_only=True)
-    split: str | None = field(default=None, kw_only=True)
-    test_split: str | None = field(default=None, kw_only=True)  # of test_tasks, or else of tasks
-    prompt: str | None = field(default=None, kw_only=True)  # such as "{passage}\n{question}"
+    tasks: str | None = MISSING  # the task file, data set folder or hub name; null if the caller supplies the tasks
+    question: str = QUESTION  # the column that holds the question
+    answer: str | None = ANSWER  # the column that holds the reference answer; null ignores the file's answers
+    encoding: str | None = None  # the file's text encoding, such as cp1251; null detects it
+    test_tasks: str | None = field(default=None, kw_only=True)  # a separate file of test tasks, never trained on
+    split: str | None = field(default=None, kw_only=True)  # the split or sheet to train on, if there are several
+    test_split: str | None = field(default=None, kw_only=True)  # the split of test_tasks (or else tasks) to test on
+    prompt: str | None = field(default=None, kw_only=True)  # a template of columns, such as "{passage}\n{question}"
 
     def __post_init__(self) -> None:
-        self._questions = Questions(self.question, self.answer, self.references(), self.prompt)
+        self._questions = QuestionColumns(self.question, self.answer, self.references(), self.prompt)
         if not self._questions.shown:
             raise ValueError("prompt names no column, so all tasks would be alike. Put one in braces: {question}.")
         split, test_split = splits_of(self.split, self.test_split)
@@ -40,16 +40,16 @@ class FileEnvironment(Environment):
         self.test_rows = self._read(test_file, test_split, warn=False)[0] if test_file else ()
 
     def references(self) -> tuple[str, ...]:
-        """The columns that may hold a task's reference. Every row has each under this name, as None if it is blank.
+        """Returns the columns that may hold a task's reference answer. In each row, a blank one is None.
 
-        A row with none of them is refused, unless the file has no such column.
+        A row with none of them filled in is refused, unless the file has no such column at all.
         """
         return (self.answer,) if self.answer else ()
 
     def check_row(self, row: Row) -> None:
-        """Raises a ClawError that names `row.place`. It is called once a row, however many environments are made.
+        """Raises a ClawError that names `row.place` if the row is invalid.
 
-        A row with no reference comes here too, and is refused afterwards.
+        It is called once per row, even for a row that is then refused for having no reference.
         """
 
     @abstractmethod
@@ -57,14 +57,14 @@ class FileEnvironment(Environment):
 
     @abstractmethod
     def reference_reply(self) -> str | None:
-        """The present task's reference, written as a reply. None where it has none."""
+        """Returns the current task's reference answer written as a reply, or None if it has none."""
 
-    def pose(self, task: dict[str, Any], **more: Any) -> Observation:
-        """The task's first observation, with `more` of its fields. Its `row` has the `references`."""
+    def first_observation(self, task: dict[str, Any], **more: Any) -> Observation:
+        """Builds the task's first observation. `more` sets further fields. Its `row` includes the `references`."""
         messages, row = self._questions.read(Row("The task", task))
-        # A question that is there twice, in other case or spacing, must fall on one side of the split.
-        telling = [message for message in messages if self._systems_differ or message["role"] != "system"]
-        key = folded(" ".join(map(as_read, telling)))
+        # A duplicate question that differs only in case or spacing must land on the same side of the split.
+        distinctive = [message for message in messages if self._systems_differ or message["role"] != "system"]
+        key = folded(" ".join(map(as_read, distinctive)))
         *history, last = messages
         return Observation(last["content"], role=last["role"], history=history or (), key=key, row=row, **more)
 
@@ -80,12 +80,12 @@ class FileEnvironment(Environment):
         references = self.references()
         for place, values in (*self.rows[:1], *self.test_rows[:1]):
             if all(values[name] is None for name in references):
-                others = listed({name: value for name, value in values.items() if name not in references})
+                others = format_names({name: value for name, value in values.items() if name not in references})
                 return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
         return None
 
     def _read(self, file: str, split: Split, warn: bool = True) -> tuple[Sequence[Row], bool]:
-        """The checked rows, and whether a system message is part of their questions or the same for all."""
+        """Returns the checked rows, and whether their system messages differ from each other."""
 
         def read() -> tuple[Sequence[Row], bool]:
             found = read_rows(file, self._questions.columns(), self.encoding, split)

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from claw.config.schema import number
-from claw.envs.grid import MOVES, Cell, GridGame, View, beside, directions
+from claw.envs.grid import MOVES, Cell, GridGame, View, directions, neighbour
 
 LEGEND = "_ ice, O hole, G goal, P you, X you in a hole, √ you on the goal"
 SIDEWAYS = dict.fromkeys(("up", "down"), ("left", "right")) | dict.fromkeys(("left", "right"), ("up", "down"))
@@ -16,14 +16,16 @@ ATTEMPTS = 1000
 
 @dataclass
 class FrozenLake(GridGame):
-    size: int = number(4, at_least=2, at_most=64)
-    p: float = number(0.8, above=0, at_most=1)  # the chance that a cell is ice
-    is_slippery: bool = False  # a move then goes its own way or to either side, with equal chance
-    desc: list[str] | None = None  # one map for every seed: rows of S start, F ice, H hole and G goal
-    view: View = View.relative
-    choices: bool = True
-    goal_reward: float = 1.0
-    format_penalty: float = 0.1
+    """A grid game on a random or fixed map, with the options of Gymnasium's FrozenLake."""
+
+    size: int = number(4, at_least=2, at_most=64)  # cells per side of a random map
+    p: float = number(0.8, above=0, at_most=1)  # the chance that a cell of a random map is ice and not a hole
+    is_slippery: bool = False  # a move goes as intended or to either side, with equal chance
+    desc: list[str] | None = None  # one fixed map for every seed: rows of S start, F ice, H hole and G goal
+    view: View = View.relative  # how the board is shown: relative (directions from the player) or grid
+    choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
+    goal_reward: float = 1.0  # the reward for reaching the goal
+    format_penalty: float = 0.1  # subtracted for a reply that names no move
 
     def __post_init__(self) -> None:
         if self.desc is not None:
@@ -35,10 +37,10 @@ class FrozenLake(GridGame):
         slipping = " The ice is slippery, so you may slide sideways." * self.is_slippery
         self.system_prompt = f"Cross the ice to the goal. Avoid holes.{slipping}{legend} Move up, down, left or right."
 
-    def deal(self, seed: int) -> None:
-        self._luck = random.Random(seed)
+    def new_board(self, seed: int) -> None:
+        self._rng = random.Random(seed)
         for _ in range(ATTEMPTS):
-            rows = self.desc or self._draw()
+            rows = self.desc or self._random_map()
             self._tiles = {(r, c): tile for r, row in enumerate(rows) for c, tile in enumerate(row)}
             self._rows, places = rows, {tile: cell for cell, tile in self._tiles.items()}
             self._player, self._goal = places["S"], places["G"]
@@ -47,7 +49,7 @@ class FrozenLake(GridGame):
         raise ValueError("no map with a way to the goal was found. Raise p.")
 
     def move(self, move: str) -> float:
-        ahead = beside(self._player, self._luck.choice((move, *SIDEWAYS[move])) if self.is_slippery else move)
+        ahead = neighbour(self._player, self._rng.choice((move, *SIDEWAYS[move])) if self.is_slippery else move)
         self._player = ahead if ahead in self._tiles else self._player
         return self.goal_reward * self.won()
 
@@ -58,21 +60,21 @@ class FrozenLake(GridGame):
         return ["".join(symbol((r, c)) for c in range(len(row))) for r, row in enumerate(self._rows)]
 
     def relative(self) -> tuple[str, str]:
-        """Such as "Hole left. Goal 1 up 2 left". Only the holes next to the player are told."""
-        holes = "".join(f"Hole {move}. " for move in MOVES if self._tiles.get(beside(self._player, move)) == "H")
+        """Returns text such as "Hole left. Goal 1 up 2 left". Only the holes next to the player are mentioned."""
+        holes = "".join(f"Hole {move}. " for move in MOVES if self._tiles.get(neighbour(self._player, move)) == "H")
         text = f"{holes}Goal {directions((self._goal[0] - self._player[0], self._goal[1] - self._player[1]))}"
         return text, text
 
     def best_moves(self) -> tuple[str, ...]:
-        ways: dict[Cell, tuple[str, ...]] = {self._player: ()}
-        queue = deque([] if self.lost() else ways)
-        while queue and self._goal not in ways:
+        paths: dict[Cell, tuple[str, ...]] = {self._player: ()}
+        queue = deque([] if self.lost() else paths)
+        while queue and self._goal not in paths:
             cell = queue.popleft()
             for move in MOVES:
-                if (ahead := beside(cell, move)) not in ways and self._tiles.get(ahead, "H") != "H":
-                    ways[ahead] = (*ways[cell], move)
+                if (ahead := neighbour(cell, move)) not in paths and self._tiles.get(ahead, "H") != "H":
+                    paths[ahead] = (*paths[cell], move)
                     queue.append(ahead)
-        return ways.get(self._goal, ())
+        return paths.get(self._goal, ())
 
     def player(self) -> Cell:
         return self._player
@@ -83,12 +85,12 @@ class FrozenLake(GridGame):
     def lost(self) -> bool:
         return self._tiles[self._player] == "H"
 
-    def _review(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
-        """Where moves slip, a verdict would reward luck, and the shortest way is not the safest."""
-        return {} if self.is_slippery else super()._review(best, move)
+    def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
+        """Skips the feedback on slippery ice, where a verdict would reward luck and the shortest path may be unsafe."""
+        return {} if self.is_slippery else super()._feedback(best, move)
 
-    def _draw(self) -> list[str]:
+    def _random_map(self) -> list[str]:
         side = range(self.size)
-        tiles = {cell: "F" if self._luck.random() < self.p else "H" for cell in product(side, side)}
-        tiles |= zip(self._luck.sample(list(tiles), 2), "SG", strict=True)
+        tiles = {cell: "F" if self._rng.random() < self.p else "H" for cell in product(side, side)}
+        tiles |= zip(self._rng.sample(list(tiles), 2), "SG", strict=True)
         return ["".join(tiles[row, column] for column in side) for row in side]

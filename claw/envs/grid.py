@@ -1,4 +1,4 @@
-"""What the games on a grid share: four moves, and a reply that names one of them."""
+"""The base class of the grid games, in which each reply names one of four moves."""
 
 import re
 from abc import abstractmethod
@@ -20,29 +20,31 @@ class View(StrEnum):
 
 
 class GridGame(Environment):
+    """A game in which the player moves up, down, left or right, once per turn."""
+
     view: View
     choices: bool
     format_penalty: float
 
     @abstractmethod
-    def deal(self, seed: int) -> None:
+    def new_board(self, seed: int) -> None:
         """Sets up the seed's board."""
 
     @abstractmethod
     def move(self, move: str) -> float:
-        """Gives the reward."""
+        """Makes the move and returns its reward."""
 
     @abstractmethod
     def cells(self) -> list[str]:
-        """The board, with a symbol for each cell."""
+        """Returns the board's rows, with one symbol per cell."""
 
     @abstractmethod
     def relative(self) -> tuple[str, str]:
-        """The board as directions from the player, and a key for what that tells."""
+        """Returns the board as directions from the player, and the observation key for that view."""
 
     @abstractmethod
     def best_moves(self) -> tuple[str, ...] | None:
-        """A shortest way to win. It is empty where there is none, and None where that is not known."""
+        """Returns a shortest winning sequence: empty if there is none, and None if the search gave up."""
 
     @abstractmethod
     def player(self) -> Cell: ...
@@ -54,18 +56,18 @@ class GridGame(Environment):
     def lost(self) -> bool: ...
 
     def reset(self, seed: int) -> Observation:
-        self.deal(seed)
+        self.new_board(seed)
         return self._observe()
 
     def step(self, reply: str) -> Transition:
         move, start, best = last_named(MOVES, reply), self.player(), self.best_moves()
         reward = self.move(move) if move else -self.format_penalty
         metrics = {"action_is_valid": move is not None, "action_is_effective": self.player() != start}
-        info = self._review(best, move) | {"actions": [move] if move else [], "turn_metrics": metrics}
+        info = self._feedback(best, move) | {"actions": [move] if move else [], "turn_metrics": metrics}
         return Transition(self._observe(), reward, self.won() or self.lost(), self.won(), info)
 
-    def _review(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
-        """The verdict (is the way to win shorter now?) and the hint (a best move). Both are privileged."""
+    def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
+        """Returns the verdict (did the move shorten the solution?) and a hint (a best move), for training only."""
         if not best or (rest := self.best_moves()) is None:
             return {}
         closer = self.won() or 0 < len(rest) < len(best)
@@ -80,12 +82,12 @@ class GridGame(Environment):
         return Observation(text, key=key, board=board)
 
 
-def beside(cell: Cell, move: str, steps: int = 1) -> Cell:
+def neighbour(cell: Cell, move: str, steps: int = 1) -> Cell:
     return cell[0] + steps * MOVES[move][0], cell[1] + steps * MOVES[move][1]
 
 
 def spaced(cells: list[str]) -> str:
-    """A space between cells makes each its own token."""
+    """Puts a space between cells, so that each is its own token."""
     return "\n".join(map(" ".join, cells))
 
 

@@ -1,4 +1,4 @@
-"""The live environments. Every operation is a batch, in which each environment succeeds or fails alone."""
+"""Holds the server's environments. Every operation is a batch, in which each one succeeds or fails separately."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ SWEEPS_PER_IDLE = 10
 
 
 class EnvError(Exception):
-    """One environment's failure, with the HTTP status that it has when it stands alone."""
+    """One environment's failure, with the HTTP status that a single-environment route returns for it."""
 
     def __init__(self, cause: str, status: int, message: str) -> None:
         super().__init__(message)
@@ -35,7 +35,9 @@ class EnvError(Exception):
 
 
 @dataclass
-class Slot:
+class LiveEnv:
+    """One live environment and its state on the server."""
+
     env: Environment
     used: float
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -44,11 +46,11 @@ class Slot:
 
 
 class Pool:
-    """Each method maps ids to results, or to an EnvError."""
+    """The live environments, by id. Each method returns a result or an EnvError for every id."""
 
     def __init__(self, config: ServerConfig) -> None:
         self.config, self.registry = config, Registry(config.envs, config.options)
-        self.slots: dict[str, Slot] = {}
+        self.slots: dict[str, LiveEnv] = {}
         self._creating = threading.Lock()
         self._swept = time.monotonic()
 
@@ -57,7 +59,9 @@ class Pool:
             if len(self.slots) + sum(name not in self.slots for name in configs) > (most := self.config.max_envs):
                 raise EnvError("full", 429, f"There may be {most} environments. Close some, or raise max_envs.")
             built = self._each(configs, lambda _, config: self._build(config))
-            fresh = {name: Slot(env, time.monotonic()) for name, env in built.items() if not isinstance(env, EnvError)}
+            fresh = {
+                name: LiveEnv(env, time.monotonic()) for name, env in built.items() if not isinstance(env, EnvError)
+            }
             self.close(dict.fromkeys(fresh))
             self.slots.update(fresh)
         return built
@@ -66,15 +70,14 @@ class Pool:
         now, idle_s = time.monotonic(), self.config.idle_s
         if now - self._swept > idle_s / SWEEPS_PER_IDLE:
             self._swept = now
-            self._drop(
-                [n for n, slot in self.slots.copy().items() if now - slot.used > idle_s and not slot.lock.locked()]
-            )
+            slots = self.slots.copy()
+            self._drop([name for name, slot in slots.items() if now - slot.used > idle_s and not slot.lock.locked()])
 
     def reset(self, seeds: Mapping[str, Any]) -> dict[str, Any]:
         return self._each_slot(seeds, _reset)
 
     def step(self, replies: Mapping[str, Any], key: str | None) -> dict[str, Any]:
-        """Each result is JSON already, since writing it twice would be a tenth of the work."""
+        """Returns each result already encoded as JSON, because encoding it twice would add a tenth to the work."""
         return self._each_slot(replies, lambda slot, reply: _step_once(slot, reply, key))
 
     def reward(self, ids: Mapping[str, None]) -> dict[str, Any]:
@@ -84,9 +87,9 @@ class Pool:
         return self._each_slot(ids, lambda slot, _: str(slot.env.system_prompt))
 
     def close(self, ids: Mapping[str, None]) -> dict[str, Any]:
-        """Closing what is already closed is no error."""
-        leaving = {name: slot for name in ids if (slot := self.slots.pop(name, None))}
-        return dict.fromkeys(ids) | self._each(leaving, lambda _, slot: _close(slot))
+        """Closing an environment that is already closed is not an error."""
+        closing = {name: slot for name in ids if (slot := self.slots.pop(name, None))}
+        return dict.fromkeys(ids) | self._each(closing, lambda _, slot: _close(slot))
 
     def _build(self, config: Any) -> Environment:
         try:
@@ -94,18 +97,17 @@ class Pool:
         except ClawError as error:
             raise EnvError("bad_request", 400, str(error)) from error
 
-    def _each_slot(self, arguments: Mapping[str, Any], act: Callable[[Slot, Any], Any]) -> dict[str, Any]:
+    def _each_slot(self, arguments: Mapping[str, Any], act: Callable[[LiveEnv, Any], Any]) -> dict[str, Any]:
         def locked(name: str, argument: Any) -> Any:
             if (slot := self.slots.get(name)) is None:
-                raise EnvError(
-                    "unknown_id", 404, f"There is no environment '{name}'. Create it with POST /environments."
-                )
+                message = f"There is no environment '{name}'. Create it with POST /environments."
+                raise EnvError("unknown_id", 404, message)
             with slot.lock:
                 slot.used = time.monotonic()
                 return act(slot, argument)
 
         results = self._each(arguments, locked)
-        # Nobody knows what state a late environment ends up in.
+        # An environment that timed out is in an unknown state.
         self._drop([name for name, one in results.items() if isinstance(one, EnvError) and one.cause == "timeout"])
         return results
 
@@ -115,12 +117,12 @@ class Pool:
                 threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
 
     def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
-        results = in_time(partial(_guarded, act), arguments, self.config.workers, self.config.timeout_s)
+        results = in_time(partial(_catching, act), arguments, self.config.workers, self.config.timeout_s)
         timeout = EnvError("timeout", 504, f"The environment took over {self.config.timeout_s:g} s, and was dropped.")
         return {name: results.get(name, timeout) for name in arguments}
 
 
-def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
+def _catching(act: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return act(*arguments)
     except EnvError as error:
@@ -130,7 +132,7 @@ def _guarded(act: Callable[..., Any], *arguments: Any) -> Any:
         return EnvError("env_error", 500, f"{type(error).__name__}: {error}")
 
 
-def _reset(slot: Slot, seed: Any) -> list[Any]:
+def _reset(slot: LiveEnv, seed: Any) -> list[Any]:
     if seed is not None and type(seed) not in (int, dict):
         raise EnvError("bad_request", 400, "A seed must be an integer or null, or an object that is the task.")
     if isinstance(seed, dict) and type(slot.env).start is Environment.start:
@@ -141,33 +143,33 @@ def _reset(slot: Slot, seed: Any) -> list[Any]:
     return [from_json(_as_json(observation)), {}]
 
 
-def _step_once(slot: Slot, reply: Any, key: str | None) -> Any:
+def _step_once(slot: LiveEnv, reply: Any, key: str | None) -> Any:
     if key is None or key != slot.last_step[0]:
-        slot.last_step = key, _guarded(_step, slot, reply)
+        slot.last_step = key, _catching(_step, slot, reply)
     return slot.last_step[1]
 
 
-def _step(slot: Slot, reply: Any) -> bytes:
+def _step(slot: LiveEnv, reply: Any) -> bytes:
     if not isinstance(reply, str):
         raise EnvError("bad_request", 400, "An action must be a string: the model's whole reply.")
     if not slot.playing:
         raise EnvError("not_playing", 409, "No episode is under way here. Reset the environment first.")
-    slot.playing = False  # and stays so, should the step raise half-way
+    slot.playing = False  # it stays False if the step raises
     step = slot.env.step(reply)
     if not isinstance(step, Transition):
-        raise TypeError(f"step must give a claw.envs.Transition, not a {type(step).__name__}.")
+        raise TypeError(f"step must return a claw.envs.Transition, not a {type(step).__name__}.")
     _finite(step.reward)
     packed = _as_json(wire.pack_step(step, reply))
     slot.playing = not step.done
     return packed
 
 
-def _close(slot: Slot) -> None:
+def _close(slot: LiveEnv) -> None:
     with slot.lock:
         slot.env.close()
 
 
-def _close_quietly(slot: Slot) -> None:
+def _close_quietly(slot: LiveEnv) -> None:
     with suppress(Exception):
         _close(slot)
 
@@ -179,7 +181,7 @@ def _finite(reward: Any) -> float:
 
 
 def _as_json(result: Any) -> bytes:
-    """Written here, so that an odd value fails only its own environment."""
+    """Encodes one result on its own, so that a value that is not JSON fails only its own environment."""
     return to_json(result, inf_nan_mode="null", fallback=_as_list)
 
 

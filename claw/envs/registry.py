@@ -19,19 +19,20 @@ BUILT_IN = {  # the first two names are the ones that VAGEN's clients ask for
 
 
 class Registry:
+    """Maps environment names to classes, and builds an environment from a request's config."""
+
     def __init__(self, targets: Mapping[str, str], options: Mapping[str, Mapping[str, Any]]) -> None:
         targets = BUILT_IN | dict(targets)
         self.kinds = {name: find_class(target) for name, target in targets.items()}
         self._names = {target: name for name, target in targets.items()}
         self._options = options
-        if strangers := options.keys() - targets.keys():
-            raise ClawError(f"There are options for '{min(strangers)}', but no such environment. Add envs.NAME=CLASS.")
+        if unknown := options.keys() - targets.keys():
+            raise ClawError(f"There are options for '{min(unknown)}', but no such environment. Add envs.NAME=CLASS.")
 
     def build(self, config: Any) -> Environment:
-        """`env_name` is a name, or the dotted path of a class that is on offer."""
-        asked, options = (
-            (config.get("env_name"), config.get("env_config") or {}) if isinstance(config, dict) else (0, 0)
-        )
+        """`env_name` is a registered name, or the dotted path of a registered class."""
+        config = config if isinstance(config, dict) else {}
+        asked, options = config.get("env_name"), config.get("env_config") or {}
         name = self._names.get(asked, asked) if isinstance(asked, str) else None
         if name not in self.kinds or not isinstance(options, dict):
             raise ClawError(
@@ -57,7 +58,7 @@ def find_class(target: str) -> type[Environment]:
 
 
 def check(target: str, options: Mapping[str, Any], seeded: bool = True, must_pay: bool = False) -> Sequence[int]:
-    """Starts one episode, so that bad options fail before any model loads. Gives the seeds of its test set."""
+    """Starts one episode, so that bad options fail before any model loads. Returns the seeds of the test set."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
             start = env.reset(0) if seeded else Observation("")

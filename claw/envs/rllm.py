@@ -16,7 +16,7 @@ ACTION = "rllm_action"
 
 
 def pack_action(action: Any) -> str:
-    """A reply is text, and rLLM's actions may be any JSON."""
+    """Encodes an action as text, because a reply is text and an rLLM action may be any JSON."""
     return action if isinstance(action, str) else json.dumps({ACTION: action})
 
 
@@ -28,11 +28,13 @@ def _unpack_action(reply: str) -> Any:
 
 @dataclass
 class RllmEnv(Environment):
-    env_class: str = MISSING
-    env_args: dict[str, Any] = field(default_factory=dict)
-    tasks: str | None = None  # a file. Without one, a task is {"seed": N}
-    max_steps: int = 8
-    success_at: float = 1.0
+    """Adapts an rLLM environment class to claw's interface."""
+
+    env_class: str = MISSING  # the rLLM environment, as module.Class
+    env_args: dict[str, Any] = field(default_factory=dict)  # arguments for the class's from_dict
+    tasks: str | None = None  # a task file; without one, each task is {"seed": N}
+    max_steps: int = 8  # the turn limit that from_dict is given
+    success_at: float = 1.0  # the least total reward that counts as a success
 
     local_options = ("env_class", "env_args", "tasks")
 
@@ -45,7 +47,7 @@ class RllmEnv(Environment):
 
     def start(self, task: dict[str, Any]) -> Observation:
         self.close()
-        # rLLM's trainer spreads the task among the arguments, and AgentSDK's wrapper names it.
+        # rLLM's trainer passes the task's fields as arguments, and AgentSDK's wrapper passes it as `task`.
         self._env = self._kind.from_dict(deepcopy(task | self.env_args | {"task": task, "max_steps": self.max_steps}))
         self._rewards: list[float] = []
         self._final: float | None = None
@@ -58,7 +60,7 @@ class RllmEnv(Environment):
         return Transition(_observed(observation, info), reward, done, total >= self.success_at, dict(info or {}))
 
     def final_reward(self) -> float:
-        """rLLM's takes the place of the last step's reward, and claw's is added to it."""
+        """Subtracts the last step's reward, because rLLM's final reward replaces it and claw's is added to it."""
         if not (self._rewards and hasattr(self._env, "compute_final_reward")):
             return 0.0
         self._final = self._env.compute_final_reward() if self._final is None else self._final

@@ -20,7 +20,7 @@ from claw.services.http.server import Server
 
 log = logging.getLogger(__name__)
 
-GC_EVERY = 50_000  # allocations. At Python's 700, each batch is walked over again and again
+GC_EVERY = 50_000  # allocations. At Python's default of 700, the collector scans each batch many times
 
 
 def create_app(pool: Pool) -> Flask:
@@ -66,7 +66,7 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
         replies = _field("ids2actions", dict)
 
         def entry(name: str, result: bytes | EnvError) -> bytes:
-            if isinstance(result, EnvError):  # a stand-in, as in `_batch`
+            if isinstance(result, EnvError):  # a placeholder, as in `_batch`
                 ended = Transition(Observation(""), 0.0, True, info=_describe(result))
                 result = json.dumps(wire.pack_step(ended, replies[name])).encode()
             return b"%s:%s" % (json.dumps(name).encode(), result)
@@ -142,9 +142,9 @@ def _only(results: dict[str, Any]) -> Any:
     return result
 
 
-def _batch(key: str, results: dict[str, Any], stand_in: Any) -> dict[str, Any]:
-    """A failed environment gets a well-formed stand-in, for clients that do not read `errors`."""
-    filled = {name: stand_in(r) if isinstance(r, EnvError) else r for name, r in results.items()}
+def _batch(key: str, results: dict[str, Any], placeholder: Any) -> dict[str, Any]:
+    """A failed environment gets a well-formed placeholder result, for clients that do not read `errors`."""
+    filled = {name: placeholder(r) if isinstance(r, EnvError) else r for name, r in results.items()}
     return {key: filled} | _errors(results)
 
 

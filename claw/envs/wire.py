@@ -1,11 +1,11 @@
-"""Observations and steps as JSON, in the shapes of VAGEN's batch server."""
+"""Converts observations and steps to and from JSON, in the format of VAGEN's batch server."""
 
 from base64 import b64decode, b64encode
 from typing import Any
 
 from claw.envs.base import Observation, Transition
 
-# What claw adds to an observation, and the value at which each is left out.
+# The fields that claw adds to VAGEN's observation, each with the default at which it is omitted.
 EXTRAS = {"choices": (), "prefill": "", "key": None, "board": "", "role": "user", "tools": (), "data": None}
 EXTRAS |= {"history": (), "row": None}
 IMAGES, IMAGE = "multi_modal_data", "__pil_image__"

@@ -23,56 +23,57 @@ CALL_COST = {"cpu": 8_192, "cuda": 2_000_000}
 GATHER_COST = 16
 
 # (layer, the new nodes' keys, their values) -> the keys and values of all nodes; each [1, kv_heads, nodes, head_dim]
-Memory = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
-class Scoring:
-    """How a layer turns queries and keys into weights."""
+class AttentionOptions:
+    """A layer's settings for turning queries and keys into attention weights."""
 
     scale: float | None
-    window: int | None  # a token sees this many, itself included
-    cap: float | None  # scores are squeezed below it, as in Gemma 2
-    sinks: Tensor | None  # [heads] scores that take a share of the weight and give nothing, as in gpt-oss
+    window: int | None  # sliding window: a token sees this many tokens, itself included
+    cap: float | None  # soft cap on the scores, as in Gemma 2
+    sinks: Tensor | None  # [heads] attention sinks, which take weight but add no value, as in gpt-oss
 
 
 @dataclass
 class Block:
+    """The keys that a run of queries reads, and the mask over them."""
+
     keys: slice | Tensor
     mask: Tensor  # [queries, keys], 0 or -inf
 
     def select(self, stored: Tensor) -> Tensor:
         return stored[:, :, self.keys] if isinstance(self.keys, slice) else stored.index_select(2, self.keys)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionOptions) -> Tensor:
         inputs = queries, self.select(keys), self.select(values), self.mask
-        if scoring.cap is None and scoring.sinks is None:
-            return scaled_dot_product_attention(*inputs, scale=scoring.scale)
-        return checkpoint(_spelt_out, *inputs, scoring, use_reentrant=False)  # or every layer would keep its scores
+        if settings.cap is None and settings.sinks is None:
+            return scaled_dot_product_attention(*inputs, scale=settings.scale)
+        # Checkpointed, or every layer would keep its score matrix for the backward pass.
+        return checkpoint(_eager_attention, *inputs, settings, use_reentrant=False)
 
 
 class TreeAttention:
-    """One forward pass over the consecutive `nodes` of the tree that `parents` and `depths` describe."""
+    """Attention for one forward pass over consecutive `nodes` of the tree that `parents` and `depths` describe."""
 
-    def __init__(self, parents: Sequence[int], depths: Sequence[int], nodes: range, memory: Memory) -> None:
+    def __init__(self, parents: Sequence[int], depths: Sequence[int], nodes: range, kv_store: KeyValueStore) -> None:
         self._tree = parents, depths
         self._nodes = nodes
-        self._memory = memory
+        self._kv_store = kv_store
         self._plans: dict[tuple[int, int | None], list[Block]] = {}
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions) -> Tensor:
         _, heads, count, _ = query.shape
         kv_heads = key.shape[1]
         sharing = heads // kv_heads
-        if (kind := (sharing, scoring.window)) not in self._plans:
-            self._plans[kind] = list(self._plan(sharing, scoring.window, query))
-        blocks, (keys, values) = self._plans[kind], self._memory(layer, key, value)
+        if (kind := (sharing, settings.window)) not in self._plans:
+            self._plans[kind] = list(self._plan(sharing, settings.window, query))
+        blocks, (keys, values) = self._plans[kind], self._kv_store(layer, key, value)
         # Heads that share a key head become extra query rows, so keys are never repeated.
         rows = query.unflatten(1, (kv_heads, sharing)).transpose(2, 3).flatten(2, 3)
-        parts = [
-            block.attend(part, keys, values, scoring)
-            for block, part in zip(blocks, rows.split([len(block.mask) for block in blocks], 2), strict=True)
-        ]
+        split = rows.split([len(block.mask) for block in blocks], 2)
+        parts = [block.attend(part, keys, values, settings) for block, part in zip(blocks, split, strict=True)]
         attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return attended.unflatten(2, (count, sharing)).transpose(1, 2).reshape(1, count, heads, -1)
 
@@ -94,18 +95,18 @@ class TreeAttention:
             yield Block(selection, _aligned(mask.repeat_interleave(sharing, 0)))
 
 
-def _spelt_out(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
-    """For what `scaled_dot_product_attention` cannot do. The queries are [1, kv_heads, nodes * sharing, head_dim]."""
-    scores = queries @ keys.mT * (scoring.scale or queries.shape[-1] ** -0.5)
-    scores = (scores if scoring.cap is None else (scores / scoring.cap).tanh() * scoring.cap) + mask
-    if scoring.sinks is not None:
-        sinks = scoring.sinks.view(1, keys.shape[1], -1, 1)
+def _eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, settings: AttentionOptions) -> Tensor:
+    """Plain attention, for soft caps and sinks. The queries are [1, kv_heads, nodes * sharing, head_dim]."""
+    scores = queries @ keys.mT * (settings.scale or queries.shape[-1] ** -0.5)
+    scores = (scores if settings.cap is None else (scores / settings.cap).tanh() * settings.cap) + mask
+    if settings.sinks is not None:
+        sinks = settings.sinks.view(1, keys.shape[1], -1, 1)
         scores = torch.cat([scores, sinks.repeat(1, 1, len(mask) // sinks.shape[2], 1)], -1)
     return scores.float().softmax(-1)[..., : keys.shape[2]].to(values.dtype) @ values
 
 
 def _aligned(mask: Tensor) -> Tensor:
-    """CUDA's kernel would pad a copy of it in every layer, and keep them all for the backward pass."""
+    """Aligns the mask's rows once. Otherwise CUDA's kernel pads a copy per layer, and keeps all for backward."""
     width = mask.shape[1]
     return pad(mask, (0, -width % 16))[:, :width] if mask.is_cuda else mask
 
@@ -113,7 +114,7 @@ def _aligned(mask: Tensor) -> Tensor:
 def cut_blocks(
     parents: Sequence[int], depths: Sequence[int], nodes: range, call_cost: int
 ) -> Iterator[tuple[range, list[int]]]:
-    """Runs of queries with the keys that they need. A run ends when its masked pairs outweigh a new call."""
+    """Yields runs of queries with the keys they need. A run ends when its masked pairs cost more than a new call."""
     start, needed_pairs = nodes.start, 0
     keys: set[int] = set()
     for query in nodes:
@@ -144,17 +145,17 @@ def ancestry(parents: Sequence[int], queries: range, keys: list[int]) -> Tensor:
     return (first <= asking) & (asking < first + torch.tensor([sizes[key] for key in keys]))
 
 
-def _attend(
+def _tree_attention_forward(
     module: Any, query: Tensor, key: Tensor, value: Tensor, window: int | None, *, tree: TreeAttention, **options: Any
 ) -> tuple[Tensor, None]:
-    scoring = Scoring(options.get("scaling"), window, options.get("softcap"), options.get("s_aux"))
-    return tree(module.layer_idx, query, key, value, scoring), None
+    settings = AttentionOptions(options.get("scaling"), window, options.get("softcap"), options.get("s_aux"))
+    return tree(module.layer_idx, query, key, value, settings), None
 
 
 def _window(local_size: int | None = None, **_: Any) -> int | None:
-    """In place of a mask. The model hands each layer its own, so claw need not know which layers have a window."""
+    """Returns the window size in place of a mask. The model passes each layer its own, so claw need not know which."""
     return local_size
 
 
-AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionInterface.register(IMPLEMENTATION, _tree_attention_forward)
 AttentionMaskInterface.register(IMPLEMENTATION, _window)

@@ -1,4 +1,4 @@
-"""From a model's last states to its logits, through its own code, since many scale or cap them."""
+"""Computes logits from hidden states with the model's own forward pass, since many models scale or cap them."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,8 +12,8 @@ from claw.model.lora import Projection
 from claw.records import Ids
 
 
-class _Given:
-    """Stands in for the decoder's output. Its other fields, such as a cache, are None."""
+class _DecoderOutput:
+    """Precomputed hidden states that pose as the decoder's output. All other fields, such as the cache, are None."""
 
     def __init__(self, states: Tensor, allowed: Ids | None) -> None:
         self.last_hidden_state, self.allowed = states[None], allowed
@@ -25,36 +25,37 @@ class _Given:
         return None
 
 
-_GIVEN: ContextVar[_Given | None] = ContextVar("given", default=None)  # sampler and learner may run at once
+# A context variable, because the sampler and the learner may run at once.
+_PRECOMPUTED: ContextVar[_DecoderOutput | None] = ContextVar("precomputed", default=None)
 
 
 class Head:
-    """The model's forward pass, in which the decoder gives the states at once, and only allowed rows are multiplied."""
+    """The output head. It runs the model with the decoder skipped, and computes logits only for allowed tokens."""
 
     def __init__(self, model: Any) -> None:
         self._model, layer = model, model.get_output_embeddings()
         self._projection = Projection(layer)
         self._placeholder = layer.weight.new_zeros(1, 1).long()
         layer.forward = self._project
-        for decoder in {model.base_model, model.get_decoder()} - {model, layer}:  # some call the inner one themselves
-            decoder.forward = partial(_unless_given, decoder.forward)
+        for decoder in {model.base_model, model.get_decoder()} - {model, layer}:  # some models call the inner one
+            decoder.forward = partial(_forward_or_precomputed, decoder.forward)
 
     def __call__(self, states: Tensor, allowed: Ids | None) -> Tensor:
-        """[states, allowed tokens]"""
-        token = _GIVEN.set(_Given(states, allowed))
+        """Returns logits of shape [states, allowed tokens]."""
+        token = _PRECOMPUTED.set(_DecoderOutput(states, allowed))
         try:
             return self._model(input_ids=self._placeholder).logits[0]
         finally:
-            _GIVEN.reset(token)
+            _PRECOMPUTED.reset(token)
 
     def _project(self, states: Tensor) -> Tensor:
-        given, weight, bias = _GIVEN.get(), self._projection.weight, self._projection.bias
-        if given is None or given.allowed is None:
+        precomputed, weight, bias = _PRECOMPUTED.get(), self._projection.weight, self._projection.bias
+        if precomputed is None or precomputed.allowed is None:
             return self._projection(states.flatten(0, -2)).unflatten(0, states.shape[:-1])
-        rows = list(given.allowed)
+        rows = list(precomputed.allowed)
         return linear(states, weight[rows], None if bias is None else bias[rows])
 
 
-def _unless_given(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    given = _GIVEN.get()
-    return forward(*arguments, **options) if given is None else given
+def _forward_or_precomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    precomputed = _PRECOMPUTED.get()
+    return forward(*arguments, **options) if precomputed is None else precomputed

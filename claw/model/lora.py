@@ -1,4 +1,4 @@
-"""claw's forward pass for LoRA layers. It is faster than PEFT's, and each thread can wear an adapter of its own."""
+"""A forward pass for LoRA layers that is faster than PEFT's, and lets each thread use a different adapter."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
 
 Adapter = Mapping[nn.Module, tuple[Tensor, Tensor]]  # each layer's two matrices; an empty one is the base model
-_ACTIVE: ContextVar[Adapter | None] = ContextVar("worn", default=None)
+_ACTIVE: ContextVar[Adapter | None] = ContextVar("active_adapter", default=None)
 
 
 class Projection:
-    """A linear layer, for a matrix of rows.
+    """A linear layer over a matrix of rows, with its weight prepacked in 16 bits where that is lossless.
 
-    Decoding on a CPU waits for memory, and BLAS repacks the weight at each call. A model published in 16 bits loses
-    nothing by being packed once in 16 bits, which halves the reading. The arithmetic stays in 32.
+    CPU decoding is limited by memory bandwidth, and BLAS repacks the weight on each call. Packing once in 16 bits
+    halves the bytes read. The arithmetic stays in 32 bits.
     """
 
     def __init__(self, layer: nn.Linear) -> None:
@@ -39,6 +39,8 @@ class Projection:
 
 
 class _PackedProduct(torch.autograd.Function):
+    """Gives the packed matrix product a backward pass, which its kernel lacks."""
+
     @staticmethod
     def forward(context: Any, rows: Tensor, projection: Projection) -> Tensor:
         context.weight = projection.weight
@@ -55,7 +57,7 @@ def _fits_16_bits(weight: Tensor) -> bool:
 
 @contextmanager
 def use_adapter(adapter: Adapter) -> Iterator[None]:
-    """In this thread, models use `adapter` and not the weights that are being trained."""
+    """Makes models in this thread use `adapter` instead of the weights that are being trained."""
     token = _ACTIVE.set(adapter)
     try:
         yield

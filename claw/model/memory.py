@@ -1,4 +1,4 @@
-"""What a run will need, worked out from the model's config before any weights are loaded."""
+"""Estimates a run's memory from the model's config, before any weights are loaded."""
 
 from dataclasses import dataclass, replace
 
@@ -16,19 +16,19 @@ GB = 2**30
 PROCESS_BYTES = 0.75 * GB  # CUDA's context and workspaces, or torch itself on a CPU
 SMALLEST_CHUNK = 128  # tokens; below this a step is too slow to be worth starting
 VLLM_WORKING_BYTES = 1.5 * GB  # activations, CUDA graphs and adapters, which come out of its share
-VLLM_MOST = 0.9  # of a card
-PATH_COPIES = 6  # of the keys and values above a micro-batch, with their gradients
-HEAD_COPIES = 8  # of a chunk's log-probs: the student's, the teacher's, the base's, and their gradients
+VLLM_MOST = 0.9  # the largest share of a GPU that vLLM gets
+PATH_COPIES = 6  # copies of the keys and values of a micro-batch's prefix, with their gradients
+HEAD_COPIES = 8  # copies of a chunk's log-probs: the student's, teacher's and base's, and their gradients
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Counts of numbers."""
+    """A model's sizes, counted in elements and not bytes."""
 
     weights: int
     adapter: int
-    cached: int  # keys and values, for a token
-    activations: int  # kept for the backward pass, for a token
+    cached: int  # keys and values per token
+    activations: int  # kept for the backward pass, per token
     vocabulary: int
     context: int
 
@@ -38,10 +38,9 @@ class Shape:
         with loading(path), torch.device("meta"):
             model = model_class(architecture).from_config(architecture, trust_remote_code=False)
         head, text = model.get_output_embeddings(), architecture.get_text_config()
-        linear = (torch.nn.Linear, transformers.Conv1D)
-        layers = {
-            name: one.weight.shape for name, one in model.named_modules() if isinstance(one, linear) and one is not head
-        }
+        linear = torch.nn.Linear, transformers.Conv1D
+        modules = ((name, module) for name, module in model.named_modules() if module is not head)
+        layers = {name: module.weight.shape for name, module in modules if isinstance(module, linear)}
         sides = sum(map(sum, layers.values()))
         keys = sum(min(shape) for name, shape in layers.items() if name.endswith(("k_proj", "v_proj")))
         return cls(
@@ -56,7 +55,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class MemoryNeeds:
-    """In bytes, on one device."""
+    """The bytes that the learner and the engine need on one device."""
 
     learner: float  # without a micro-batch's activations
     per_token: float  # of a micro-batch
@@ -68,10 +67,8 @@ class MemoryNeeds:
         shape, method, engine = Shape.of(config, config.model.path), config.method, config.engine
         size, full = getattr(torch, config.hardware.dtype).itemsize, config.model.tuning is Tuning.full
         ranks, model, context = config.hardware.learners, size * shape.weights, size * shape.cached * shape.context
-        trained, moments = (
-            shape.weights if full else shape.adapter,
-            4 if config.train.optimizer is Optimizer.muon else 8,
-        )
+        trained = shape.weights if full else shape.adapter
+        moments = 4 if config.train.optimizer is Optimizer.muon else 8
         masters = 8 if ranks else 4 * (full and size < 4)  # with ranks, also their reduced gradients
         learner = PROCESS_BYTES + model + trained * (4 * (not full) + 4 + (masters + moments) / (ranks or 1))
         learner += PATH_COPIES * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
@@ -89,29 +86,24 @@ class MemoryNeeds:
 
 
 def fit(config: Config, device_bytes: float) -> Config:
-    """Sets vLLM's share and a micro-batch that fits, or refuses."""
+    """Returns the config with vLLM's memory share and a micro-batch size that fit. Raises if nothing fits."""
     hardware, engine, needs = config.hardware, config.engine, MemoryNeeds.of(config)
     budget = min(device_bytes, (hardware.memory_gb or float("inf")) * GB)
     on_gpu, least = hardware.device != "cpu", needs.learner + SMALLEST_CHUNK * needs.per_token
-    apart, given = bool(hardware.learners and on_gpu and isinstance(engine, VllmConfig)), needs.engine
+    separate_gpus, engine_bytes = bool(hardware.learners and on_gpu and isinstance(engine, VllmConfig)), needs.engine
     if on_gpu and isinstance(engine, VllmConfig) and not engine.url:
         usual = needs.learner + hardware.micro_batch_tokens * needs.per_token
         spare = max(needs.engine, budget - usual, min(needs.roomy_engine, (budget - least + needs.engine) / 2))
-        given = (
-            device_bytes * engine.gpu_memory_share
-            if engine.gpu_memory_share
-            else VLLM_MOST * budget
-            if apart
-            else spare
-        )
-        given = min(given, VLLM_MOST * device_bytes)
-        engine = replace(engine, gpu_memory_share=round(given / device_bytes, 3))
-    room = budget if apart else budget - given
-    if given < needs.engine or room < least:
-        where = f"{'each' if apart else 'the'} {'GPU' if on_gpu else 'machine'} has {budget / GB:.1f} GB"
+        default = VLLM_MOST * budget if separate_gpus else spare
+        engine_bytes = device_bytes * engine.gpu_memory_share if engine.gpu_memory_share else default
+        engine_bytes = min(engine_bytes, VLLM_MOST * device_bytes)
+        engine = replace(engine, gpu_memory_share=round(engine_bytes / device_bytes, 3))
+    room = budget if separate_gpus else budget - engine_bytes
+    if engine_bytes < needs.engine or room < least:
+        where = f"{'each' if separate_gpus else 'the'} {'GPU' if on_gpu else 'machine'} has {budget / GB:.1f} GB"
         raise ClawError(
             f"{config.model.path} does not fit: the learner needs {least / GB:.1f} GB and the engine "
-            f"{needs.engine / GB:.1f} GB, and {where}. {_advice(config, given < needs.engine)}"
+            f"{needs.engine / GB:.1f} GB, and {where}. {_advice(config, engine_bytes < needs.engine)}"
         )
     chunk = min(hardware.micro_batch_tokens, int((room - needs.learner) / needs.per_token))
     return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
@@ -119,17 +111,14 @@ def fit(config: Config, device_bytes: float) -> Config:
 
 def _advice(config: Config, engine_short: bool) -> str:
     hardware, vllm = config.hardware, isinstance(config.engine, VllmConfig)
-    on_gpu = hardware.device != "cpu"
+    on_gpu, full = hardware.device != "cpu", config.model.tuning is Tuning.full
     options = {
         "leave engine.gpu_memory_share out": getattr(config.engine, "gpu_memory_share", None),
         "raise hardware.memory_gb": hardware.memory_gb,
-        "use model.tuning=lora": config.model.tuning is Tuning.full,
+        "use model.tuning=lora": full,
         "use engine=transformers, which shares the learner's weights": vllm and not hardware.learners,
         "use hardware=multi_gpu": on_gpu and not hardware.learners,
-        "raise hardware.learners": on_gpu
-        and hardware.learners
-        and not engine_short
-        and config.model.tuning is Tuning.full,
+        "raise hardware.learners": on_gpu and hardware.learners and not engine_short and full,
         "raise engine.tensor_parallel": engine_short and hardware.learners,
         "lower model.context_tokens": True,
         "use hardware=cpu": on_gpu and not hardware.learners,

@@ -1,4 +1,4 @@
-"""What a model remembers of the rows that it has read: its own cache, seen as a list of tensors."""
+"""The state that a model caches for the tokens it has read, as a list of tensors that can be cut and stacked."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -9,26 +9,26 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import cache_utils as caches
 
-# Layers that keep only a window's keys give way to ones that keep all, so that every row's keys end at the same place.
-KEEPING_ALL = {
+# Sliding-window layers are replaced by ones that keep every key, so that all rows' keys end at the same position.
+FULL_LENGTH_LAYERS = {
     caches.DynamicSlidingWindowLayer: caches.DynamicLayer,
     caches.LinearAttentionAndSlidingWindowAttentionLayer: caches.LinearAttentionAndFullAttentionLayer,
 }
-KNOWN = {*KEEPING_ALL.values(), caches.LinearAttentionLayer}
+SUPPORTED_LAYERS = {*FULL_LENGTH_LAYERS.values(), caches.LinearAttentionLayer}
 
 
-class Past(caches.DynamicCache):
-    """A tensor has one row for each sequence. Keys and values grow with it, and recurrent states do not."""
+class CachedState(caches.DynamicCache):
+    """The model's own cache, with one row per sequence. Keys and values grow with length; recurrent states do not."""
 
     def __init__(self, config: Any) -> None:
         super().__init__(config=config)
         for index, layer in enumerate(self.layers):
-            self.layers[index] = KEEPING_ALL[type(layer)]() if type(layer) in KEEPING_ALL else layer
-            if type(self.layers[index]) not in KNOWN:
+            self.layers[index] = FULL_LENGTH_LAYERS[type(layer)]() if type(layer) in FULL_LENGTH_LAYERS else layer
+            if type(self.layers[index]) not in SUPPORTED_LAYERS:
                 raise TypeError(f"A {type(layer).__name__} holds more than keys, values and recurrent states.")
 
     def update_recurrent_state(self, states: Tensor, layer_idx: int, state_idx: int = 0, **options: Any) -> Tensor:
-        """The state is overwritten in place, and the backward pass still needs the old one."""
+        """Clones the state first, because it is overwritten in place and the backward pass needs the old value."""
         stored = self.layers[layer_idx].recurrent_states
         if torch.is_grad_enabled() and stored[state_idx] is not None:
             stored[state_idx] = stored[state_idx].clone()
@@ -36,14 +36,14 @@ class Past(caches.DynamicCache):
 
     @property
     def tokens(self) -> int:
-        """The length of its keys. It is 0 in a model with no attention."""
+        """The length of the cached keys, or 0 in a model without attention."""
         return next((holder[name].shape[2] for holder, name, grows in self._slots() if grows), 0)
 
     def tensors(self) -> list[Tensor]:
         return [holder[name] for holder, name, _ in self._slots()]
 
-    def mapped(self, change: Callable[[int, Tensor, bool], Tensor]) -> "Past":
-        """A copy, in which `change` has made each tensor from its number, the old one, and whether it grows."""
+    def mapped(self, change: Callable[[int, Tensor, bool], Tensor]) -> "CachedState":
+        """Returns a copy with each tensor replaced by `change(index, tensor, whether it grows with length)`."""
         other = copy(self)
         other.layers = list(map(copy, self.layers))
         for fields in (layer.__dict__ for layer in other.layers):
@@ -52,11 +52,11 @@ class Past(caches.DynamicCache):
             holder[name] = change(number, holder[name], grows)
         return other
 
-    def holding(self, tensors: Sequence[Tensor]) -> "Past":
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "CachedState":
         return self.mapped(lambda number, *_: tensors[number])
 
-    def rows(self, kept: list[int], tokens: int) -> "Past":
-        """Some of its rows, without the padding before their last `tokens`."""
+    def rows(self, kept: list[int], tokens: int) -> "CachedState":
+        """Returns the `kept` rows, without the padding before their last `tokens` positions."""
         return self.mapped(lambda _, tensor, grows: tensor[kept, :, -tokens:] if grows else tensor[kept])
 
     def _slots(self) -> Iterator[tuple[dict[Any, Any], Any, bool]]:
@@ -66,8 +66,8 @@ class Past(caches.DynamicCache):
                 yield from ((states, index, False) for index, state in states.items() if state is not None)
 
 
-def stacked(parts: Sequence[Past]) -> Past:
-    """The rows of all of them. Shorter keys are padded on the left."""
+def stack_states(parts: Sequence[CachedState]) -> CachedState:
+    """Concatenates the rows of several states. Shorter keys are padded on the left."""
     tensors, longest = [part.tensors() for part in parts], max(part.tokens for part in parts)
 
     def join(number: int, _: Tensor, grows: bool) -> Tensor:

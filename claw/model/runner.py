@@ -1,4 +1,4 @@
-"""What claw asks of a model: the states before its output head, and the head."""
+"""The interface through which claw runs a model: hidden states first, and then the output head."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +9,7 @@ from claw.records import Ids
 
 
 class Span(NamedTuple):
-    """A sequence, of which the last `wanted` positions' states are asked for."""
+    """A token sequence, of which the hidden states at the last `wanted` positions are needed."""
 
     ids: Ids
     wanted: int
@@ -20,25 +20,27 @@ Visitor = Callable[[list[int], Tensor], Tensor | None]
 
 
 class Cache(Protocol):
-    """Reads growing sequences without gradients. It is valid for one version of the weights."""
+    """Computes hidden states of growing sequences, without gradients. It is valid for one version of the weights."""
 
     def __len__(self) -> int:
-        """The tokens held."""
+        """Returns the number of tokens held."""
 
     def add(self, ids: Sequence[int], after: Any = None) -> Any:
-        """A cursor at the end of `ids`, which continue the cursor `after`."""
+        """Appends `ids` after the cursor `after`, and returns a cursor at their end."""
 
     def states(self, cursors: Sequence[Any]) -> Tensor:
-        """[cursors, hidden]"""
+        """Returns the hidden states at the cursors, as [cursors, hidden]."""
 
 
 class ModelRunner(Protocol):
-    chunk_tokens: int  # computed at once. 0 where that cannot be chosen
+    """Runs a model's forward and backward passes, for both sampling and training."""
+
+    chunk_tokens: int  # tokens computed at once, or 0 if sequences cannot be chunked
 
     def new_cache(self) -> Cache: ...
 
     def run(self, spans: Sequence[Span], visit: Visitor) -> int:
-        """Shows `visit` each wanted state once and backpropagates what it returns. Gives the tokens computed."""
+        """Passes each wanted state to `visit` once and backpropagates its result. Returns the tokens computed."""
 
     def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:
-        """[states, allowed tokens]"""
+        """Returns logits of shape [states, allowed tokens]."""

@@ -1,4 +1,4 @@
-"""Finds out by trial how a model can be run: as a token tree if that fits it, and else in rows."""
+"""Chooses how to run a model, by trial: as a token tree if that gives the right logits, and otherwise in rows."""
 
 import logging
 from contextlib import suppress
@@ -21,56 +21,55 @@ log = logging.getLogger(__name__)
 
 BRANCHES = [[5, 6, 7, 8, 9, 10, 11], [5, 6, 12, 13]]
 TRIAL_CHUNK = 3  # tokens
-MISFITS = (TypeError, AttributeError, RuntimeError, LookupError, ValueError)
+TRIAL_ERRORS = (TypeError, AttributeError, RuntimeError, LookupError, ValueError)
 
 
 @torch.no_grad()
 def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
-    """The fastest that gives the logits of the model's own forward pass."""
+    """Returns the fastest runner that reproduces the logits of the model's own forward pass."""
     config, own_attention = model.config.get_text_config(), model.config._attn_implementation
-    if getattr(config, "attn_logit_softcapping", None):  # the only one of transformers' kernels that applies the cap
+    if getattr(config, "attn_logit_softcapping", None):  # only eager attention applies the cap
         model.set_attn_implementation(own_attention := "eager")
     expected = torch.stack([_own_logits(model, branch) for branch in BRANCHES])
     head, tolerance = Head(model), 1e-4 if model.dtype == torch.float32 else 5e-2
 
     def agrees(runner: ModelRunner) -> bool:
-        with suppress(*MISFITS):
-            return bool((_decoded(runner).float() - expected).norm() <= tolerance * expected.norm())
+        with suppress(*TRIAL_ERRORS):
+            return bool((_trial_logits(runner).float() - expected).norm() <= tolerance * expected.norm())
         return False
 
-    # A short trial cannot show attention that is cut into chunks or that picks its keys.
+    # A short trial cannot detect chunked or sparse attention, so those are ruled out by layer type.
     kinds = set(getattr(config, "layer_types", None) or [])
     if kinds <= {"full_attention", "sliding_attention"} and model.is_backend_compatible():
         model.set_attn_implementation(attention.IMPLEMENTATION)
         if agrees(tree := TreeRunner(model, head, chunk_tokens)):
             return tree
         model.set_attn_implementation(own_attention)
-    log.warning(
-        "A token tree does not fit %s models: each branch gets its own row, which is slower.", config.model_type
-    )
+    kind = config.model_type
+    log.warning("A token tree does not fit %s models: each branch gets its own row, which is slower.", kind)
     if agrees(RowRunner(model, head, TRIAL_CHUNK, batched=True)):
         return RowRunner(model, head, chunk_tokens, batched=True)
-    _recompute_layers(model)
+    _checkpoint_layers(model)
     for batched in (True, False):
         if agrees(rows := RowRunner(model, head, 0, batched)):
             return rows
-    raise ClawError(f"claw cannot reproduce the logits of {config.model_type} models. Choose another model.")
+    raise ClawError(f"claw cannot reproduce the logits of {kind} models. Choose another model.")
 
 
 def _own_logits(model: Any, ids: list[int]) -> Tensor:
     return model(input_ids=torch.tensor([ids], device=model.device)).logits[0, -1].float()
 
 
-def _decoded(runner: ModelRunner) -> Tensor:
-    """Each branch's last token comes by itself, as in sampling."""
+def _trial_logits(runner: ModelRunner) -> Tensor:
+    """Returns each branch's last logits, feeding its last token separately, as sampling does."""
     cache = runner.new_cache()
     cache.states(cursors := [cache.add(branch[:-1]) for branch in BRANCHES])
     cursors = [cache.add(branch[-1:], cursor) for branch, cursor in zip(BRANCHES, cursors, strict=True)]
     return runner.logits(cache.states(cursors), None)
 
 
-def _recompute_layers(model: Any) -> None:
-    """Where a row cannot be cut into chunks, only one layer's activations are held at a time."""
+def _checkpoint_layers(model: Any) -> None:
+    """Turns on gradient checkpointing per layer, for models whose rows cannot be cut into chunks."""
 
     def forward(own: Any, *arguments: Any, **options: Any) -> Any:
         run = partial(own, **options)

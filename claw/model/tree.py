@@ -22,7 +22,7 @@ class TokenTree:
         return len(self.tokens)
 
     def add(self, ids: Sequence[int], after: int = ROOT) -> list[int]:
-        """The node of each id, continuing from the node `after`."""
+        """Adds `ids` below the node `after`, and returns the node of each id."""
         nodes = []
         for token in ids:
             node = self._children.setdefault((after, token), len(self.tokens))
@@ -35,7 +35,7 @@ class TokenTree:
         return nodes
 
     def ancestors(self, node: int) -> list[int]:
-        """From the first token down to the node's parent."""
+        """Returns the path from the first token down to the node's parent."""
         path = []
         while (node := self.parents[node]) != ROOT:
             path.append(node)
@@ -43,7 +43,7 @@ class TokenTree:
 
 
 def balance(sequences: Sequence[tuple[int, ...]], parts: int) -> list[list[int]]:
-    """Indices for each part, so that the largest tree is small. A prefix is in two parts only where that helps."""
+    """Splits the sequences' indices into `parts` lists, so that the largest list's token tree is small."""
     order = sorted(range(len(sequences)), key=sequences.__getitem__)
     tree, added = TokenTree(), []
     for index in order:

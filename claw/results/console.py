@@ -1,4 +1,4 @@
-"""What a run shows: a live display on a terminal, plain lines elsewhere."""
+"""A run's console output: a live display on a terminal, and plain lines elsewhere."""
 
 import io
 import logging
@@ -28,9 +28,8 @@ def say(text: str, style: str | None = None) -> None:
 
 def show_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     if rows:
-        table = Table(
-            *(Column(name, overflow="fold") for name in columns), title=title, title_justify="left", box=box.SIMPLE_HEAD
-        )
+        headers = (Column(name, overflow="fold") for name in columns)
+        table = Table(*headers, title=title, title_justify="left", box=box.SIMPLE_HEAD)
         for row in rows:
             table.add_row(*(Text(CONTROL.sub("", str(cell))) for cell in row))
         console.print(table)
@@ -51,6 +50,8 @@ def show_logs() -> None:
 
 
 class Display:
+    """Shows a run's progress, step by step, and an example episode at the end."""
+
     def __init__(self, steps: int | None, split: str) -> None:
         self._steps = steps
         self._label = SPLIT_NAMES[split]
@@ -85,22 +86,19 @@ class Display:
             self._progress.stop()
 
     def compare(self, first: Sequence[dict[str, Any]], last: Sequence[dict[str, Any]]) -> None:
-        """Replays one evaluation task before and after training, one that improved if there is any."""
+        """Shows one evaluation task before and after training, preferably one that improved."""
         if not (pairs := [pair for pair in zip(first, last, strict=False) if pair[0]["task"] == pair[1]["task"]]):
             return
         before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
         changes = Counter(after["success"] - before["success"] for before, after in pairs)
-        say(
-            f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse."
-            + " This is one that got better." * bool(changes[1])
-        )
+        example = " This is one that got better." if changes[1] else ""
+        say(f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse.{example}")
         for when, episode in (("before", before), ("after", after)):
             result = "solved" if episode["success"] else "not solved"
             say(f"\nOne {self._label} task {when} training (step {episode['step']}): {result}", "bold")
-            frames = [
-                f"{turn['board'] or turn['messages'][-1]['content']}\n> {turn['reply']}" for turn in episode["turns"]
-            ]
-            frames += [turn["next_board"] for turn in episode["turns"][-1:]]
+            turns = episode["turns"]
+            frames = [f"{turn['board'] or turn['messages'][-1]['content']}\n> {turn['reply']}" for turn in turns]
+            frames += [turn["next_board"] for turn in turns[-1:]]
             console.print(Columns([Text(CONTROL.sub("", frame)[-400:]) for frame in frames], padding=(1, 3)))
 
 

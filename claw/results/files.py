@@ -1,4 +1,4 @@
-"""Writing that a crash cannot leave half done."""
+"""Writes files atomically, so that a crash cannot leave them half written."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from claw.errors import ClawError, writing
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a place to write a file or a folder, which takes the place of `path` once it is whole and on disk."""
+    """Yields a temporary path for a file or folder, which replaces `path` once it is complete and on disk."""
     draft = path.with_name(f".{path.name}.partial")
     remove(draft)
     try:
@@ -30,7 +30,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def fresh_folder(path: Path) -> Path:
-    """For a command's `to=FOLDER`, which must not replace anything."""
+    """Checks that a command's `to=FOLDER` is new or empty, and returns it as an absolute path."""
     if (path := path.absolute()).exists() and (path.is_file() or any(path.iterdir())):
         raise ClawError(f"{path} is not empty. Remove it, or choose another folder with to=FOLDER.")
     return path
@@ -59,7 +59,7 @@ def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:
-    """A line that a crash cut short is passed over."""
+    """Yields the rows of a JSONL file, skipping any line that a crash cut short."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError):
@@ -67,7 +67,7 @@ def read_rows(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def cut_rows(path: Path, last_step: int) -> None:
-    """Drops the rows after `last_step`, and a last line that is not whole."""
+    """Drops the rows after `last_step`, and an incomplete last line."""
     with suppress(FileNotFoundError), path.open("rb+") as file:
         kept = 0
         for line in file:

@@ -1,4 +1,4 @@
-"""Says in plain words when a run goes on without learning."""
+"""Detects a run that goes on without learning, and explains why."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -10,12 +10,12 @@ from claw.records import Episode
 log = logging.getLogger(__name__)
 
 WINDOW = 5  # steps
-LEAST_LOST = 20  # episodes. Fewer in a row may be bad luck
-WORRYING_GAP = {"float32": 1e-3, "bfloat16": 0.1}
+MIN_FAILED_EPISODES = 20  # episodes. Fewer failures in a row may be bad luck
+MAX_LOGPROB_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 
 
 def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, Any]) -> dict[str, str]:
-    """What is wrong with the few steps up to `history[index]`, by name. `history[0]` is step 0."""
+    """Returns the problems of the last few steps up to `history[index]`, by name. `history[0]` is step 0."""
     recent, findings = history[max(1, index + 1 - WINDOW) : index + 1], {}
 
     def mean(key: str, rows: Sequence[dict[str, Any]] = recent) -> float:
@@ -33,7 +33,7 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
             "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
             "or turns need verdicts or hints that the method uses."
         )
-    if mean("train/logprob_gap") > WORRYING_GAP[config["hardware"]["dtype"]]:
+    if mean("train/logprob_gap") > MAX_LOGPROB_GAP[config["hardware"]["dtype"]]:
         findings["gap"] = (
             f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
             "Check that the engine has the same model and dtype."
@@ -52,19 +52,19 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
 
 
 def unscored(history: Sequence[dict[str, Any]]) -> bool:
-    """Whether all of the last few steps' episodes were lost to failures."""
+    """Checks whether every episode of the last few steps failed to get a score."""
 
     def lost(row: dict[str, Any]) -> bool:
         unjudged = 2 * row.get("turns/skipped/judge_failed", 0) > row["turns/received"] and not row["turns/trained"]
         return "rollout/outcome" not in row or unjudged
 
     recent = [row for row in history[-WINDOW:] if "rollout/episodes" in row]
-    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= LEAST_LOST
+    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= MIN_FAILED_EPISODES
     return enough and all(map(lost, recent))
 
 
 class FailureWarnings:
-    """Warns of each cause once, for episodes that may never reach a step."""
+    """Warns once about each cause of failure, including for episodes that never reach a training step."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()

@@ -1,4 +1,4 @@
-"""The three ways to call a reward function and read its answer: claw's, TRL's and verl's."""
+"""The three calling conventions for a reward function: claw's, TRL's and verl's."""
 
 import math
 import re
@@ -12,14 +12,14 @@ from typing import Any
 from claw.errors import ClawError
 from claw.records import Episode, Failure, Message, Metrics
 from claw.rewards.scorer import UNSCORED
-from claw.rewards.user_code import Call, Returned
+from claw.rewards.user_code import Call, CallResult
 
 ANY_CALL = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
 
 
 @dataclass
 class Score:
-    """What a function says of one episode."""
+    """A reward function's result for one episode."""
 
     reward: float
     hint: str | None = None
@@ -28,9 +28,9 @@ class Score:
 
 
 class Convention(ABC):
-    """Makes the calls for some episodes, and reads their scores from what the calls gave."""
+    """Builds a reward function's arguments from episodes, and reads scores from what it returns."""
 
-    answer_column, data_source, steps = "answer", "claw", 0  # until a run says otherwise
+    answer_column, data_source, steps = "answer", "claw", 0  # defaults, which a run overrides
 
     def __init__(self, name: str, signature: Signature, arguments: dict[str, Any]) -> None:
         self.name, self.signature, self.arguments = name, signature, arguments
@@ -45,14 +45,14 @@ class Convention(ABC):
     def calls(self, episodes: Sequence[Episode]) -> list[Call]: ...
 
     @abstractmethod
-    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
-        """For the `count` episodes of one call."""
+    def read(self, returned: CallResult, count: int) -> list[Score | Failure]:
+        """Returns a score or a failure for each of the `count` episodes of one call."""
 
-    def wanted(self, offered: dict[str, Any]) -> dict[str, Any]:
+    def accepted(self, offered: dict[str, Any]) -> dict[str, Any]:
         takes_all = any(one.kind is one.VAR_KEYWORD for one in self.signature.parameters.values())
         return {key: value for key, value in offered.items() if takes_all or key in self.named}
 
-    def refusal(self, shapes: str, given: Any) -> Failure:
+    def bad_reward(self, shapes: str, given: Any) -> Failure:
         return Failure("bad_reward", f"{self.name} must give {shapes}, not {repr(given)[:200]}.")
 
 
@@ -65,11 +65,11 @@ class ClawConvention(Convention):
     def calls(self, episodes: Sequence[Episode]) -> list[Call]:
         return [Call((episode.conversation(),), self._keywords(episode.row)) for episode in episodes]
 
-    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
-        said = returned.value if isinstance(returned.value, dict) else {"reward": returned.value}
-        if not (_is_number(said.get("reward")) and isinstance(said.get("hint"), str | None)):
-            return [self.refusal('a finite number, or {"reward": 1, "hint": "..."}', returned.value)]
-        return [Score(said["reward"], said.get("hint"), _truth(said.get("success")))]
+    def read(self, returned: CallResult, count: int) -> list[Score | Failure]:
+        result = returned.value if isinstance(returned.value, dict) else {"reward": returned.value}
+        if not (_is_number(result.get("reward")) and isinstance(result.get("hint"), str | None)):
+            return [self.bad_reward('a finite number, or {"reward": 1, "hint": "..."}', returned.value)]
+        return [Score(result["reward"], result.get("hint"), _as_success(result.get("success")))]
 
     def _keywords(self, row: dict[str, Any] | None) -> dict[str, Any]:
         return ({"row": row} if "row" in list(self.named)[1:] else {}) | self.arguments
@@ -80,16 +80,16 @@ class VerlConvention(Convention):
 
     def check(self) -> None:
         offered = dict.fromkeys(("data_source", "solution_str", "ground_truth", "extra_info"))
-        self.signature.bind(**self.wanted(offered) | self.arguments)
+        self.signature.bind(**self.accepted(offered) | self.arguments)
 
     def calls(self, episodes: Sequence[Episode]) -> list[Call]:
-        return [Call((), self.wanted(self._offered(episode)) | self.arguments) for episode in episodes]
+        return [Call((), self.accepted(self._offered(episode)) | self.arguments) for episode in episodes]
 
-    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
-        said = returned.value if isinstance(returned.value, dict) else {"score": returned.value}
-        if not _is_number(score := said.pop("score", None)):
-            return [self.refusal('a finite number, or {"score": 1}', returned.value)]
-        return [Score(score, success=_truth(said.get("acc")), measures=_measures(said))]
+    def read(self, returned: CallResult, count: int) -> list[Score | Failure]:
+        result = returned.value if isinstance(returned.value, dict) else {"score": returned.value}
+        if not _is_number(score := result.pop("score", None)):
+            return [self.bad_reward('a finite number, or {"score": 1}', returned.value)]
+        return [Score(score, success=_as_success(result.get("acc")), measures=_measures(result))]
 
     def _offered(self, episode: Episode) -> dict[str, Any]:
         row = episode.row or {}
@@ -125,12 +125,12 @@ class TrlConvention(Convention):
         version = max(turn.completion.version for episode in episodes for turn in episode.turns)
         offered = columns | {
             "prompts": [_prompt(episode, as_text) for episode in episodes],
-            "completions": [_text(said) if as_text else said for said in map(_completion, episodes)],
+            "completions": [_text(result) if as_text else result for result in map(_completion, episodes)],
             "completion_ids": [[id_ for turn in one.turns for id_ in turn.completion.ids] for one in episodes],
             "trainer_state": SimpleNamespace(global_step=version, max_steps=self.steps, epoch=None),
         }
-        keywords = self.wanted(offered) | self.arguments
-        loggers = [name for name in self.wanted(dict.fromkeys(self.LOGGERS)) if name not in keywords]
+        keywords = self.accepted(offered) | self.arguments
+        loggers = [name for name in self.accepted(dict.fromkeys(self.LOGGERS)) if name not in keywords]
         if missing := [name for name in needed if name not in [*keywords, *loggers]]:
             raise ClawError(
                 f"{self.name} needs '{missing[0]}', and the tasks' columns are: {', '.join(names) or 'none'}. "
@@ -138,9 +138,9 @@ class TrlConvention(Convention):
             )
         return [Call((), keywords, loggers)]
 
-    def read(self, returned: Returned, count: int) -> list[Score | Failure]:
+    def read(self, returned: CallResult, count: int) -> list[Score | Failure]:
         if not (isinstance(returned.value, list) and len(returned.value) == count):
-            return [self.refusal(f"a list of {count} rewards, one for each completion", returned.value)] * count
+            return [self.bad_reward(f"a list of {count} rewards, one for each completion", returned.value)] * count
         logged = {
             name: value if isinstance(value, list) and len(value) == count else [value] * count
             for name, value in returned.logged.items()
@@ -155,10 +155,10 @@ class TrlConvention(Convention):
             return Score(reward, measures=_measures(logged))
         if reward is None or (isinstance(reward, float) and math.isnan(reward)):
             return Failure(UNSCORED, f"{self.name} gave {reward}, which leaves an episode unscored.")
-        return self.refusal("a finite number or None for each completion", reward)
+        return self.bad_reward("a finite number or None for each completion", reward)
 
     def _wants_text(self, row: dict[str, Any]) -> bool:
-        """TRL goes by the `prompt` column. Here any file may meet any function, so its annotation comes first."""
+        """TRL decides by the `prompt` column. Here any file may be used with any function, so annotations win."""
         annotation = str(getattr(self.named.get("completions"), "annotation", "")).lower()
         text, messages = (bool(re.search(shape, annotation)) for shape in (r"\[str\]", r"dict|\[list"))
         return text if text != messages else isinstance(row.get("prompt"), str)
@@ -185,7 +185,7 @@ def _prompt(episode: Episode, as_text: bool) -> str | list[Message]:
 
 
 def _completion(episode: Episode) -> list[Message]:
-    """From the first reply to the last. What follows that is often the environment's own grade."""
+    """Returns the messages from the first reply to the last. What follows is often the environment's own grade."""
     messages = episode.conversation()[len(episode.turns[0].messages) :]
     return messages if messages[-1]["role"] == "assistant" else messages[:-1]
 
@@ -198,7 +198,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def _truth(value: Any) -> bool | None:
+def _as_success(value: Any) -> bool | None:
     return value >= 1 if _is_number(value) else None
 
 

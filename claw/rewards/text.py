@@ -1,4 +1,4 @@
-"""Plain checks on a reply's text."""
+"""Detects repetitive and degenerate replies."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections import Counter
 WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces
 LEAK = re.compile(r"<\|\w{1,32}\|>")
 RUN = re.compile(r"(\S{1,8}?)\1{9,}")
-RULES = "-=_*#|~^─━═0123456789"  # rules, underlines, tables and numbers repeat these
+RULES = "-=_*#|~^─━═0123456789"  # horizontal rules, underlines, tables and numbers repeat these
 MAX_REPEATED_SHARE = 0.4
 
 
@@ -21,13 +21,13 @@ def repeated_share(text: str) -> float:
 
 
 def overlap(text: str, other: str) -> float:
-    """Jaccard's index of the two bags of trigrams. Texts that are too short for any are alike or not."""
+    """Returns the Jaccard index of the texts' trigrams. Texts too short for a trigram score 1 only if equal."""
     these, those = Counter(trigrams(text)), Counter(trigrams(other))
     return (these & those).total() / (these | those).total() if these or those else float(text == other)
 
 
 def is_degenerate(text: str) -> bool:
-    """Empty, without a word, with a template's token spelt out, or going in circles."""
+    """Detects a reply that has no words, leaks a chat template's token, or repeats itself."""
     if not re.search(r"\w", text) or LEAK.search(text) or any(run[0].strip(RULES) for run in RUN.finditer(text)):
         return True
     return repeated_share(text) > MAX_REPEATED_SHARE

@@ -16,11 +16,11 @@ from claw.config.checks import locate
 from claw.errors import ClawError, first_line
 from claw.records import Failure
 
-_here = threading.local()
+_thread_state = threading.local()
 
 
 class Description(NamedTuple):
-    """What the function takes. Defaults are None and annotations are text, since its own types stay in the worker."""
+    """The function's signature, with defaults as None and annotations as text, since its types stay in the worker."""
 
     signature: inspect.Signature | None  # some built-in functions have none
     is_async: bool
@@ -35,15 +35,15 @@ class Call:
     loggers: Sequence[str] = ()
 
 
-class Returned(NamedTuple):
-    """What a call gave, and what it logged."""
+class CallResult(NamedTuple):
+    """What a call returned, and what it logged."""
 
     value: Any
     logged: dict[str, Any]
 
 
-class Shown(NamedTuple):
-    """Stands for a value that is no plain data."""
+class OpaqueValue(NamedTuple):
+    """The repr of a value that is not plain data, and so cannot leave the worker."""
 
     text: str
 
@@ -65,33 +65,33 @@ def describe(name: str) -> Description:
     return Description(inspect.Signature(plain), is_async)
 
 
-def run(name: str, calls: Sequence[Call], seconds: float) -> list[Returned | Failure]:
-    """Calls that give something to await are awaited together, for `seconds` at most."""
+def run(name: str, calls: Sequence[Call], seconds: float) -> list[CallResult | Failure]:
+    """Makes the calls. Any that return an awaitable are awaited together, for at most `seconds`."""
     logs: list[dict[str, Any]] = [{} for _ in calls]
-    values = [_begin(name, call, log) for call, log in zip(calls, logs, strict=True)]
+    values = [_call(name, call, log) for call, log in zip(calls, logs, strict=True)]
     if any(map(inspect.isawaitable, values)):
-        if not hasattr(_here, "loop"):
-            _here.loop = asyncio.new_event_loop()  # kept, since the user's clients are bound to it
-        values = _here.loop.run_until_complete(_finish(name, values, seconds))
+        if not hasattr(_thread_state, "loop"):
+            _thread_state.loop = asyncio.new_event_loop()  # kept, since the user's clients are bound to it
+        values = _thread_state.loop.run_until_complete(_finish(name, values, seconds))
     return [
-        value if isinstance(value, Failure) else Returned(_plain(value), _plain(log))
+        value if isinstance(value, Failure) else CallResult(_plain(value), _plain(log))
         for value, log in zip(values, logs, strict=True)
     ]
 
 
-def too_slow(name: str, seconds: float) -> Failure:
-    return Failure("reward_timeout", f"{name} did not return in {seconds:g} s. Mend it, or raise reward.timeout_s.")
+def timeout_failure(name: str, seconds: float) -> Failure:
+    return Failure("reward_timeout", f"{name} did not return in {seconds:g} s. Fix it, or raise reward.timeout_s.")
 
 
-def _begin(name: str, call: Call, log: dict[str, Any]) -> Any:
+def _call(name: str, call: Call, log: dict[str, Any]) -> Any:
     try:
-        return _load(name)(*call.positional, **call.keywords, **dict.fromkeys(call.loggers, partial(_note, log)))
-    except (Exception, SystemExit) as error:  # it is the user's code, so what it raises costs only its episodes
+        return _load(name)(*call.positional, **call.keywords, **dict.fromkeys(call.loggers, partial(_log_value, log)))
+    except (Exception, SystemExit) as error:  # an error in the user's code fails only that call's episodes
         return _raised(name, error)
 
 
-def _note(log: dict[str, Any], name: str = "", value: Any = None, *, column: str = "", values: Any = None) -> None:
-    """TRL's log_metric(name, value) and log_extra(column, values)."""
+def _log_value(log: dict[str, Any], name: str = "", value: Any = None, *, column: str = "", values: Any = None) -> None:
+    """Implements TRL's log_metric(name, value) and log_extra(column, values)."""
     log[name or column] = values if value is None else value
 
 
@@ -101,7 +101,7 @@ async def _finish(name: str, values: list[Any], seconds: float) -> list[Any]:
             async with asyncio.timeout(seconds) as clock:
                 return await value if inspect.isawaitable(value) else value
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            return too_slow(name, seconds) if clock.expired() else _raised(name, error)
+            return timeout_failure(name, seconds) if clock.expired() else _raised(name, error)
 
     return await asyncio.gather(*map(finish, values))
 
@@ -120,7 +120,7 @@ def _plain(value: Any) -> Any:
         return [_plain(one) for one in value]
     with suppress(TypeError, ValueError, OverflowError):
         return float(value)
-    return Shown(repr(value)[:200])
+    return OpaqueValue(repr(value)[:200])
 
 
 @cache
@@ -142,8 +142,7 @@ def _import_file(file: str) -> Any:
     if not (path := Path(file).expanduser().resolve()).is_file():
         raise ClawError(f"There is no file {path}. Set reward.function to module.NAME or FILE.py:NAME.")
     spec = importlib.util.spec_from_file_location(f"reward_file_{path.stem}", path)
-    assert spec
-    assert spec.loader
+    assert spec and spec.loader
     sys.path.append(str(path.parent))  # for the modules beside it
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -1,4 +1,4 @@
-"""Any Hugging Face sequence classifier, as a function from a state to a score."""
+"""Scores states with any Hugging Face sequence classifier."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,12 +17,16 @@ from claw.model.template.control_tokens import ControlTokens
 from claw.records import Message, as_read
 
 
-class Read(NamedTuple):
+class Tokenized(NamedTuple):
+    """A state's token ids, and whether it was cut to fit."""
+
     ids: list[int]
     truncated: bool
 
 
 class Classifier:
+    """A reward model and its tokenizer."""
+
     def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
@@ -44,24 +48,25 @@ class Classifier:
             raise ClawError(f"{path} has {config.num_labels} labels. Give a model with one, or with two.")
         limits = self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
         self.max_length: int = min(limit for limit in limits if limit and limit > 0)
-        self._pads = config.pad_token_id is not None and not hasattr(self.model, "sequence_summary")  # it reads the end
+        # A model with a sequence_summary reads the last position, so padding would change its score.
+        self._pads = config.pad_token_id is not None and not hasattr(self.model, "sequence_summary")
 
-    def read(self, state: Any, max_length: int) -> Read:
-        """Too long a state loses its middle. The task keeps up to half the room, and the newest turns get the rest."""
+    def read(self, state: Any, max_length: int) -> Tokenized:
+        """Tokenises a state. If it is too long, the task keeps up to half the room and the newest turns the rest."""
         limit, ids = min(max_length, self.max_length), self._encode(state)
         if len(ids) <= limit:
-            return Read(ids, False)
+            return Tokenized(ids, False)
         head = limit // 2
         if isinstance(state, list):
             first_reply = next((n for n, message in enumerate(state) if n and message["role"] == "assistant"), None)
             opening = len(self._encode(state[:first_reply]))
             if opening > head and len(state) > 1 and state[0]["role"] == "system":  # it would crowd the task out
-                return Read(self.read(state[1:], max_length).ids, True)
+                return Tokenized(self.read(state[1:], max_length).ids, True)
             head = min(head, opening)
-        return Read(ids[:head] + ids[len(ids) - limit + head :], True)
+        return Tokenized(ids[:head] + ids[len(ids) - limit + head :], True)
 
     def score(self, rows: Sequence[list[int]]) -> Tensor:
-        """The one logit, or the second's less the first's."""
+        """Returns each row's logit or, with two labels, the second logit minus the first."""
         width, pad = max(map(len, rows)), self.model.config.pad_token_id or 0
         ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self.model.device)
         mask = torch.tensor([[place < len(row) for place in range(width)] for row in rows], device=ids.device)
@@ -76,7 +81,7 @@ class Classifier:
         return [scores[index] for index in range(len(rows))]
 
     def batches(self, rows: Sequence[list[int]], batch_tokens: int) -> Iterator[list[int]]:
-        """Indices of rows of like length, whose padded tokens fit. A model that cannot pad reads one at a time."""
+        """Yields the indices of similar-length rows that fit `batch_tokens`. If padding is unsafe, one at a time."""
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
         while order:
             size = max(1, batch_tokens // len(rows[order[0]])) if self._pads else 1

@@ -1,4 +1,4 @@
-"""Scores rows in concurrent batches, and lets nothing through that is not a score."""
+"""The reward model client, which scores rows in concurrent batches and validates every score."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,12 +15,14 @@ Row = dict[str, Any]
 
 
 class ScoringError(Exception):
-    """A batch got no scores."""
+    """A batch could not be scored."""
 
 
 class Backend(Protocol):
+    """Whatever runs the reward model: this process, or a server."""
+
     def score_batch(self, states: Sequence[Any], max_length: int) -> Any:
-        """One {score, n_tokens} for each state, in order. It may raise ScoringError."""
+        """Returns one {score, n_tokens} per state, in order. It may raise ScoringError."""
 
     def close(self) -> None: ...
 
@@ -42,7 +44,7 @@ class RewardClient:
         self._threads = ThreadPoolExecutor(parallel)
 
     def score(self, rows: Iterable[Mapping[str, Any]]) -> list[Row]:
-        """In request order. A row whose batch failed has no score, and an `error`."""
+        """Returns the scored rows in request order. A row whose batch failed has an `error` and no score."""
         asked = list(rows)
         for row in asked:
             if "state" not in row or not all(isinstance(row.get(name), str) for name in IDENTITY):
@@ -66,11 +68,11 @@ class RewardClient:
         try:
             scores = self._checked(self._backend.score_batch([row["state"] for row in rows], self._max_length), rows)
             results = [{name: getattr(score, name) for name in Score.model_fields} for score in scores]
-        except LostError:  # a run's own server that cannot be kept alive
+        except LostError:  # the run's own server keeps dying, which ends the run
             raise
         except Exception as error:
-            said = str(error) if isinstance(error, ScoringError) else f"{type(error).__name__}: {error}"
-            results = [dict.fromkeys(Score.model_fields) | {"error": said}] * len(rows)
+            message = str(error) if isinstance(error, ScoringError) else f"{type(error).__name__}: {error}"
+            results = [dict.fromkeys(Score.model_fields) | {"error": message}] * len(rows)
         return [{name: row[name] for name in IDENTITY} | result for row, result in zip(rows, results, strict=True)]
 
     def _checked(self, answer: Any, rows: list[Mapping[str, Any]]) -> list[Score]:
@@ -84,7 +86,7 @@ class RewardClient:
         for score, row in zip(scores, rows, strict=True):
             if score.n_tokens > self._max_length:
                 raise ScoringError(f"The reward model read {score.n_tokens} tokens, of at most {self._max_length}.")
-            # Scores are matched by position. A back end that names them as well must agree.
+            # Scores are matched by position. If the backend also names them, the names must agree.
             if (named := _identity({**row, **(score.model_extra or {})})) != _identity(row):
                 raise ScoringError(f"The reward model scored {named} in the place of {_identity(row)}.")
         return scores

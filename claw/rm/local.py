@@ -1,4 +1,4 @@
-"""A reward model in this process."""
+"""Runs a reward model in this process."""
 
 import threading
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`claw serve-rm`."""
+"""The reward model server, `claw serve-rm`."""
 
 import logging
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""A child process that never outlives the run, and the port that it serves on."""
+"""Starts a child process that never outlives the run, and opens a port to serve on."""
 
 import os
 import socket
@@ -19,12 +19,13 @@ def listen(host: str, port: int, key: str) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else first_line(error)
-        raise ClawError(
-            f"Cannot use port {port} on {host}: {reason}. Set {key} to another, or to 0 for any."
-        ) from error
+        remedy = f"Set {key} to another, or to 0 for any."
+        raise ClawError(f"Cannot use port {port} on {host}: {reason}. {remedy}") from error
 
 
 class Child:
+    """A command that runs under `tether`, with its output appended to a log file."""
+
     def __init__(self, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> None:
         self.log = log
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +37,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"} | dict(environment),
-                **tether.APART,  # Ctrl-C is for the run, which still needs its servers to finish the step
+                **tether.DETACHED,  # after Ctrl-C, the run still needs its servers to finish the step
             )
 
     def last_lines(self) -> str:

@@ -1,4 +1,4 @@
-"""Places a run's servers on a Ray cluster. An actor holds each one, and brings it the files that it is to read."""
+"""Starts a run's servers on a Ray cluster. Each runs under an actor, which also receives files for it."""
 
 import os
 import shutil
@@ -14,28 +14,27 @@ from claw.services.placement import Launch, LocalProcess, Process
 from claw.services.service import LostError
 
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
-PASSED_ON = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")
+FORWARDED_VARIABLES = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")
 PIECE_BYTES = 2**26
-HOLDER_BYTES = 2**20  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
+ACTOR_BYTES = 2**20  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
 PLACEMENT_TIMEOUT_S = 600
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
 
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """`local` starts a cluster on this machine, for as long as it is needed."""
+    """Connects to Ray. The address `local` starts a cluster on this machine, and stops it afterwards."""
     with ExitStack() as stack:
-        with _private(stack) if address == "local" else ExitStack():
+        with _isolated_home(stack) if address == "local" else ExitStack():
             ray = _import_ray()
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 try:
                     ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
                 except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                    problem = f"Cannot join a Ray cluster at {address} ({first_line(error)})."
                     remedy = "Check its address and its token, or use hardware.cluster=local."
-                    raise ClawError(
-                        f"Cannot join a Ray cluster at {address} ({first_line(error)}). {remedy}"
-                    ) from error
+                    raise ClawError(f"{problem} {remedy}") from error
         yield ray
 
 
@@ -48,8 +47,8 @@ def _import_ray() -> Any:
 
 
 @contextmanager
-def _private(stack: ExitStack) -> Iterator[None]:
-    """Even with its statistics off, Ray asks the clouds' metadata addresses, unless its home has this file."""
+def _isolated_home(stack: ExitStack) -> Iterator[None]:
+    """Gives Ray a temporary home with this file. Without it, Ray queries cloud metadata addresses regardless."""
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     own = str(Path.home())
@@ -61,29 +60,31 @@ def _private(stack: ExitStack) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """For a process of a local cluster, whose models and logins are in the user's real home."""
+    """Undoes `_isolated_home` in a process of a local cluster, since models and logins are in the user's real home."""
     if "CLAW_HOME" in os.environ:
         os.environ[HOME] = os.environ["CLAW_HOME"]
 
 
 class Cluster:
+    """A `Placement` that spreads servers over a Ray cluster's nodes."""
+
     def __init__(self, folder: Path, ray: Any) -> None:
         self.folder, self._ray = folder, ray
         self.gpus = int(ray.cluster_resources().get("GPU", 0))
 
     def start(self, launch: Launch) -> Process:
-        needs = {"num_cpus": 0, "num_gpus": launch.gpus, "memory": HOLDER_BYTES}
+        needs = {"num_cpus": 0, "num_gpus": launch.gpus, "memory": ACTOR_BYTES}
         placed = self._ray.remote(ProcessActor).options(**needs, scheduling_strategy="SPREAD")
         return RemoteProcess(self._ray, placed.remote(), launch)
 
 
 class ProcessActor:
-    """The actor. If it or its node dies, the server dies with it."""
+    """The Ray actor that runs one server. If the actor or its node dies, the server dies with it."""
 
     def start(self, launch: Launch, directory: str, variables: dict[str, str]) -> tuple[str, str]:
         restore_home()
         os.environ.update(variables)
-        with suppress(OSError):  # where the node has it too, relative paths and the user's modules are found
+        with suppress(OSError):  # if the node has this directory, relative paths and the user's modules work
             os.chdir(directory)
         self._folder = Path(tempfile.mkdtemp(prefix="claw-"))
         self._process = LocalProcess(launch, self._folder, _import_ray().util.get_node_ip_address(), {})
@@ -110,24 +111,27 @@ class ProcessActor:
 
 
 class RemoteProcess:
-    def __init__(self, ray: Any, holder: Any, launch: Launch) -> None:
-        self._ray, self._holder = ray, holder
-        started = holder.start.remote(launch, os.getcwd(), {k: os.environ[k] for k in PASSED_ON if k in os.environ})
+    """A `Process` on another node, controlled through its `ProcessActor`."""
+
+    def __init__(self, ray: Any, actor: Any, launch: Launch) -> None:
+        self._ray, self._actor = ray, actor
+        started = actor.start.remote(
+            launch, os.getcwd(), {k: os.environ[k] for k in FORWARDED_VARIABLES if k in os.environ}
+        )
         if not ray.wait([started], timeout=PLACEMENT_TIMEOUT_S)[0]:
-            ray.kill(holder)
-            raise ClawError(
-                f"No node has had {launch.gpus} free GPUs for {launch.name}. `ray status` shows who has them."
-            )
+            ray.kill(actor)
+            problem = f"No node has had {launch.gpus} free GPUs for {launch.name}."
+            raise ClawError(f"{problem} `ray status` shows who has them.")
         self.host, self.url = self._get(started)
 
     def running(self) -> bool:
         with suppress(LostError):
-            return self._get(self._holder.running.remote())
+            return self._get(self._actor.running.remote())
         return False
 
     def log_tail(self) -> str:
         try:
-            return self._get(self._holder.log_tail.remote())
+            return self._get(self._actor.log_tail.remote())
         except LostError as error:
             return str(error)
 
@@ -136,17 +140,17 @@ class RemoteProcess:
         for path in folder.iterdir():
             with path.open("rb") as file:
                 while piece := file.read(PIECE_BYTES):
-                    received = self._get(self._holder.append.remote(name, path.name, piece))
+                    received = self._get(self._actor.append.remote(name, path.name, piece))
         return received
 
     def discard(self, received: str) -> None:
         with suppress(LostError):
-            self._get(self._holder.discard.remote(received))
+            self._get(self._actor.discard.remote(received))
 
     def stop(self) -> None:
         with suppress(LostError):
-            self._get(self._holder.stop.remote())
-        self._ray.kill(self._holder)
+            self._get(self._actor.stop.remote())
+        self._ray.kill(self._actor)
 
     def _get(self, result: Any) -> Any:
         try:

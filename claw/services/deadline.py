@@ -1,4 +1,4 @@
-"""Works through a batch by a deadline, with as few threads as it takes."""
+"""Runs a batch of calls with a deadline, on as few threads as it needs."""
 
 import threading
 import time
@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 DOUBLING_S = 0.01
-QUICK = 20  # results in that time
+QUICK = 20  # the threads double whenever fewer results than this arrive in DOUBLING_S
 
 
 def in_time(act: Callable[[str, Any], Any], batch: Mapping[str, Any], most: int, timeout_s: float) -> dict[str, Any]:
-    """The results that came by the deadline. A thread cannot be stopped, so one that hangs is left behind.
+    """Returns the results that arrive by the deadline. A thread cannot be stopped, so one that hangs is abandoned.
 
-    Threads slow quick work down, so there is one at first, and their number doubles for as long as results are slow.
+    Extra threads slow quick work down, so it starts with one, and doubles them, up to `most`, while results are slow.
     """
     waiting, results, deadline = deque(batch.items()), {}, time.monotonic() + timeout_s
 

@@ -1,4 +1,4 @@
-"""The far side of `workers`: a process that imports a module once, and forks a worker for each request."""
+"""The process behind a `Workers` pool. It imports a module once, and forks a worker for each request."""
 
 import importlib
 import os
@@ -12,19 +12,19 @@ from typing import Any, NoReturn
 
 
 def serve(module: str, descriptor: str) -> NoReturn:
-    """Each worker leads a process group, so that whatever it starts ends with it."""
+    """Forks workers on request. Each leads its own process group, so that its children are killed with it."""
     importlib.import_module(module)
     caller = socket.socket(fileno=int(descriptor))
     workers: set[int] = set()
 
-    def bury(*_: object) -> None:
+    def reap(*_: object) -> None:
         with suppress(ChildProcessError):
             while ended := os.waitpid(-1, os.WNOHANG)[0]:
                 workers.discard(ended)
                 _kill_group(ended)
 
-    signal.signal(signal.SIGCHLD, bury)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its caller, and must then end the workers
+    signal.signal(signal.SIGCHLD, reap)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlive its caller long enough to kill the workers
     with suppress(ConnectionError):
         while sent := socket.recv_fds(caller, 1, 1)[1]:
             os.set_inheritable(sent[0], False)
@@ -52,7 +52,7 @@ def work(caller: Connection) -> NoReturn:
                 outcome = None, function(*arguments)
             except Exception as error:
                 outcome = error, None
-            sys.stdout.flush()  # a worker is killed, and would take what it printed with it
+            sys.stdout.flush()  # workers end by being killed, which would lose buffered output
             caller.send(outcome)
     except (EOFError, ConnectionError):
         pass

@@ -1,4 +1,4 @@
-"""Where a run's servers are started. Each is a command, so it is the same on this machine and on a cluster."""
+"""Starts a run's servers. Each is described by a command, which works both on this machine and on a cluster."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from typing import Protocol
 from claw.errors import ClawError
 from claw.services.child import Child, listen
 
-# In a command and its environment, these are filled in by the machine that starts it.
+# Placeholders in a command and its environment, filled in by the machine that starts it.
 HOST, PORT, PYTHON = "<host>", "<port>", "<python>"
 CLAW = PYTHON, "-m", "claw"
 PACKAGE = Path(__file__).parents[1]
@@ -20,17 +20,21 @@ PACKAGE = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Launch:
-    name: str  # of its log
+    """Describes how to start one server."""
+
+    name: str  # names its log file
     command: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
-    gpus: int = 0  # for it alone. With none, it sees what the run sees
+    gpus: int = 0  # reserved for it. With 0, it sees the same GPUs as the run
     port: int = 0
-    port_key: str = "its port"
-    if_missing: str = ""  # the remedy, where the program is not installed
-    imports: str = ""  # a folder of this package, from which the program can import
+    port_key: str = "its port"  # the config key to name if the port is in use
+    if_missing: str = ""  # the remedy to show if the program is not installed
+    imports: str = ""  # a folder of this package to put on the program's PYTHONPATH
 
 
 class Process(Protocol):
+    """A running server, on this machine or another."""
+
     host: str
     url: str
 
@@ -39,7 +43,7 @@ class Process(Protocol):
     def log_tail(self) -> str: ...
 
     def receive(self, folder: Path) -> str:
-        """Gives a path at which the process can read these files."""
+        """Makes the folder's files available to the process, and returns the path at which it can read them."""
 
     def discard(self, received: str) -> None: ...
 
@@ -47,7 +51,9 @@ class Process(Protocol):
 
 
 class Placement(Protocol):
-    folder: Path  # the run's
+    """Where servers are started: this machine, or a cluster."""
+
+    folder: Path  # the run folder
     gpus: int
 
     def start(self, launch: Launch) -> Process: ...
@@ -82,13 +88,15 @@ class LocalProcess:
         return str(folder.resolve())
 
     def discard(self, received: str) -> None:
-        """It was never a copy."""
+        """Does nothing, because `receive` made no copy."""
 
     def stop(self) -> None:
         self._child.stop()
 
 
 class ThisMachine:
+    """A `Placement` that starts servers locally, and divides the GPUs among them."""
+
     def __init__(self, folder: Path, gpus: Sequence[str] = ()) -> None:
         self.folder, self.gpus, self._free = folder, len(gpus), list(gpus)
         self._given: dict[str, list[str]] = {}  # a replacement gets the GPUs of the one that died

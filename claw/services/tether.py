@@ -1,4 +1,4 @@
-"""`python tether.py COMMAND...` runs a command until standard input closes, as it does however the parent dies."""
+"""`python tether.py COMMAND...` runs a command until standard input closes, which happens however the parent dies."""
 
 import ctypes
 import os
@@ -11,24 +11,27 @@ from typing import Any
 
 GRACE_S = 10
 PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
-# Puts a process out of the reach of the terminal's Ctrl-C.
-APART: dict[str, Any] = {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+# Popen options that keep the terminal's Ctrl-C from reaching a process.
+DETACHED: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 def kill_all(process: "subprocess.Popen[bytes]") -> None:
-    """With its own children, where the system has process groups."""
+    """Kills the process and, on systems with process groups, its children."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
 def end_with_parent() -> None:
-    """In case the tether itself is killed, as Ray does to the children of an actor that ends."""
+    """Ends the command even if the tether itself is killed, as Ray does to the children of a finished actor."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def main(command: list[str]) -> int:
     before = end_with_parent if sys.platform == "linux" else None
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=before, **APART)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=before, **DETACHED)
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

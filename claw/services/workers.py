@@ -1,7 +1,7 @@
-"""Runs a function in a process that can be ended. A thread cannot be, and one reply could hold the whole server.
+"""Runs a function in a process that can be killed. A thread cannot be, so one reply could hang the whole server.
 
-A call that finds every worker busy soon gets a new one, so a slow call costs only itself. Callers wait for workers, and
-keep the clock. The fork server waits for requests on one socket, and ends all workers when that closes.
+A call that finds every worker busy soon gets a new one, so a slow call delays only itself. The calling thread enforces
+the timeout. The fork server takes requests on one socket, and kills all workers when that socket closes.
 """
 
 import multiprocessing
@@ -26,13 +26,13 @@ Result = TypeVar("Result")
 
 CAN_FORK = hasattr(os, "fork")  # on Windows, each worker starts afresh
 POLL_S = 0.1
-FAIR_SHARE = 0.1  # of its limit. A call that waits for a core is not late until it has computed for that long
-# Not multiprocessing's fork server, whose workers run the user's script again.
+FAIR_SHARE = 0.1  # a call that is waiting for a core only times out once it has used this share of its limit
+# multiprocessing's own fork server is not used, because its workers run the user's script again.
 START = "import sys; sys.path[:] = sys.argv[3:]; from claw.services.fork_server import serve; serve(*sys.argv[1:3])"
 
 
 class WorkerLostError(TimeoutError):
-    """The worker's process ended by itself, so its answer will never come."""
+    """The worker's process died, so its result will never arrive."""
 
 
 class Worker:
@@ -44,7 +44,7 @@ class Worker:
 
     def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
-            before = self._computed_s()
+            before = self._cpu_seconds()
             self.connection.send((os.getcwd(), function, arguments))
             deadline = time.monotonic() + seconds
             while not self.connection.poll(POLL_S):
@@ -63,7 +63,7 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        """An idle worker says nothing, unless it has ended."""
+        """An idle worker sends nothing, so a readable connection means that it has died."""
         return not self.connection.closed and not self.connection.poll()
 
     def close(self) -> None:
@@ -71,24 +71,25 @@ class Worker:
         with suppress(psutil.Error):
             self._process.kill()
 
-    def _computed_s(self) -> float:
+    def _cpu_seconds(self) -> float:
         return sum(self._process.cpu_times()[:2])
 
     def _starved(self, due_s: float) -> bool:
-        return self._process.status() == psutil.STATUS_RUNNING and self._computed_s() < due_s
+        return self._process.status() == psutil.STATUS_RUNNING and self._cpu_seconds() < due_s
 
 
 class Workers:
-    """A pool that grows while its workers are busy. Each is a copy of a process that has imported `module`."""
+    """A process pool that grows while its workers are busy. Each is forked from a process that imported `module`."""
 
-    def __init__(self, module: str, patience_s: float = 0.1, most: int | None = None) -> None:
-        self._module, self._patience_s, self._most = module, patience_s, most
+    def __init__(self, module: str, patience_s: float = 0.1, max_workers: int | None = None) -> None:
+        self._module, self._patience_s, self._max_workers = module, patience_s, max_workers
         self._idle: LifoQueue[Worker] = LifoQueue()
         self._taken: set[Worker] = set()
         self._taking = threading.Lock()
         self._server: socket.socket | None = None
 
     def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Raises what the function raises, or TimeoutError. Importing `module` does not count towards `seconds`."""
         while not (worker := self.take()):
             pass
         try:
@@ -97,12 +98,12 @@ class Workers:
             self.give_back(worker)
 
     def take(self) -> Worker | None:
-        """None if the pool is full, and no worker came free within its patience."""
+        """Returns a worker, or None if the pool is full and none became free within `patience_s`."""
         with self._taking:  # one at a time, so that quick calls do not each start their own
             try:
                 worker = self._idle.get(timeout=self._patience_s if self._taken else 0)
             except Empty:
-                if self._most and len(self._taken) >= self._most:
+                if self._max_workers and len(self._taken) >= self._max_workers:
                     return None
                 worker = self._start()
             if not worker.ready:
@@ -112,7 +113,7 @@ class Workers:
             return worker
 
     def give_back(self, worker: Worker) -> None:
-        if worker.ready and self._idle.qsize() < (self._most or os.cpu_count() or 1):
+        if worker.ready and self._idle.qsize() < (self._max_workers or os.cpu_count() or 1):
             self._idle.put(worker)
         else:
             worker.close()
@@ -143,10 +144,9 @@ class Workers:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-c", START, self._module, str(theirs.fileno()), *map(str, sys.path)]
-            # In a session of its own, so that Ctrl-C leaves the step's last calls to finish.
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-            )
+            # It gets its own session, so that Ctrl-C lets the step's last calls finish.
+            keep = [theirs.fileno()]
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=keep, start_new_session=True)
         self._stop_server = weakref.finalize(self, _stop, ours, process)
         return ours
 
@@ -155,12 +155,3 @@ def _stop(server: socket.socket, process: subprocess.Popen[bytes]) -> None:
     server.close()
     with suppress(subprocess.TimeoutExpired):
         process.wait(1)
-
-
-_pools: dict[str, Workers] = {}
-
-
-def call_within(seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
-    """Raises what the function raises, or TimeoutError. Importing the function's module is not on the clock."""
-    module = function.__module__
-    return _pools.setdefault(module, Workers(module)).call(seconds, function, *arguments)

@@ -1,4 +1,4 @@
-"""Runs one job of a sweep, unless it is finished already."""
+"""Runs one job of a sweep, unless it has already finished."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.sweeps.slots import side_by_side, take_share
+from claw.commands.sweeps.slots import parallel_jobs, take_share
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
@@ -20,12 +20,12 @@ from claw.results.folder import RunFolder
 from claw.services.child import Child
 from claw.services.cluster import restore_home
 
-WORTH_SHOWING = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
+FORWARDED_LINES = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
 POLL_S = 1
 
 
 def run_job(composed: DictConfig, hydra: DictConfig) -> float:
-    """Gives the final evaluation, which is a sweeper's objective."""
+    """Returns the final evaluation's success rate, which is a sweeper's objective."""
     restore_home()
     sweep = Sweep(Path(hydra.sweep.dir))
     if not sweep.path.is_dir():
@@ -42,7 +42,7 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         if _finished(folder, config):
             say(f"{name}: finished already")
         else:
-            _execute(name, folder, config, sweep, side_by_side(hydra.launcher))
+            _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
     except ClawError as error:
         sweep.note(name, first_line(error))
         say(f"{name}: FAILED. {error}", "red")
@@ -52,14 +52,14 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
 
 
 def _finished(folder: RunFolder, config: Config) -> bool:
-    with folder.claim(to_plain(config)):  # refuses a different run
+    with folder.claim(to_plain(config)):  # raises if the folder holds a different run
         summary = folder.summary()
         return summary.get("status") == "finished" and summary["step"] == config.steps
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
     gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.on_this_machine else []
-    if gpus and config.hardware.learners != 0:  # its ranks and replicas take them all, so such jobs go one at a time
+    if gpus and config.hardware.learners != 0:  # a multi-GPU job takes every GPU, so such jobs run one at a time
         gpus = [",".join(gpus)]
     with take_share(sweep.path, jobs, gpus) as share:
         config.hardware.threads = config.hardware.threads or share.threads
@@ -79,13 +79,15 @@ def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: i
         finally:
             child.stop()
     if code := child.process.returncode:
-        said = output.rpartition("Error: ")[2] if "Error: " in output and code == 1 else f"It ended with status {code}."
-        folder.mark_failed(to_plain(config), said.partition("\n")[0])
-        raise ClawError(f"{said.strip()}\nIts output is in {child.log}")
+        cause = (
+            output.rpartition("Error: ")[2] if "Error: " in output and code == 1 else f"It ended with status {code}."
+        )
+        folder.mark_failed(to_plain(config), cause.partition("\n")[0])
+        raise ClawError(f"{cause.strip()}\nIts output is in {child.log}")
 
 
 def _follow(name: str, child: Child) -> str:
-    """Passes on the job's evaluations and warnings until it ends. Gives its last output."""
+    """Prints the job's evaluations and warnings until it ends. Returns its last lines of output."""
     with child.log.open(encoding="utf-8", errors="replace") as log:
         log.seek(child.log_start)
         last: list[str] = []
@@ -93,7 +95,7 @@ def _follow(name: str, child: Child) -> str:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(POLL_S)
             lines = log.readlines()
-            for line in filter(WORTH_SHOWING.match, lines):
+            for line in filter(FORWARDED_LINES.match, lines):
                 say(f"{name}: {line.rstrip()}")
             last = [*last, *lines][-50:]
             if child.process.returncode is not None:

@@ -1,4 +1,4 @@
-"""Jobs that run side by side on one machine divide its cores and GPUs."""
+"""Divides a machine's cores and GPUs among the sweep jobs that run on it in parallel."""
 
 import os
 import time
@@ -13,6 +13,8 @@ from omegaconf import DictConfig
 
 @dataclass(frozen=True)
 class Share:
+    """The threads and the GPU that one job may use. None means no limit."""
+
     threads: int | None = None
     gpu: str | None = None
 
@@ -21,8 +23,8 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def side_by_side(launcher: DictConfig) -> int:
-    """How many jobs the launcher starts at once here. A cluster's scheduler does its own dividing."""
+def parallel_jobs(launcher: DictConfig) -> int:
+    """Returns how many jobs the launcher runs at once on this machine. A cluster's scheduler divides by itself."""
     if launcher._target_.endswith("JoblibLauncher"):
         return launcher.n_jobs if launcher.n_jobs > 0 else max(1, usable_cores() + 1 + launcher.n_jobs)
     ray = launcher._target_.endswith(".RayLauncher") and launcher.ray
@@ -32,7 +34,7 @@ def side_by_side(launcher: DictConfig) -> int:
 
 @contextmanager
 def take_share(folder: Path, jobs: int, gpus: list[str]) -> Iterator[Share]:
-    """Waits for a free slot. With GPUs there is at most one slot for each."""
+    """Waits for a free slot, and yields its share. With GPUs, there is at most one slot per GPU."""
     if jobs == 1:
         yield Share()
         return

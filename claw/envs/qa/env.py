@@ -1,4 +1,4 @@
-"""One question, one reply, and a check."""
+"""The question-answering environment."""
 
 import json
 from collections.abc import Sequence
@@ -18,14 +18,16 @@ from claw.errors import ClawError
 
 @dataclass
 class QA(FileEnvironment):
-    """`tasks` is a file, or reasoning_gym:NAME."""
+    """Asks one question and checks the reply against a reference. `tasks` is a file, or reasoning_gym:NAME."""
 
-    generator: dict[str, Any] = field(default_factory=dict)  # reasoning-gym's settings for that task
-    check: str = "auto"  # or module.function, which takes the reply and the answer, and gives 0 to 1
-    hint: str | None = "The answer is {answer}."
-    system_prompt: str = ""
-    prefill: str = ""
-    choices: list[str] = field(default_factory=list)
+    generator: dict[str, Any] = field(default_factory=dict)  # reasoning-gym's settings, for tasks=reasoning_gym:NAME
+    check: str = "auto"  # auto, exact, numeric, math, or a module.function(reply, answer) that returns 0 to 1
+    hint: str | None = (
+        "The answer is {answer}."  # the hint that the teacher sees, with {answer} filled in; null for none
+    )
+    system_prompt: str = ""  # the system message of tasks that have none of their own
+    prefill: str = ""  # text that every reply begins with
+    choices: list[str] = field(default_factory=list)  # the only endings that a reply may have, such as [yes,no]
 
     local_options = ("tasks", "test_tasks", "check", "generator")
 
@@ -37,7 +39,7 @@ class QA(FileEnvironment):
         if self.tasks and self.tasks.startswith(gym.PREFIX):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
             if self.test_tasks or self.test_split or self.split or self.prompt:
-                raise ValueError("reasoning-gym poses its own tasks. Leave out env.prompt, test files and splits.")
+                raise ValueError("reasoning-gym generates its own tasks. Leave out env.prompt, test files and splits.")
         else:
             super().__post_init__()
 
@@ -47,7 +49,7 @@ class QA(FileEnvironment):
             remedy = f"Reach inside it with env.answer={self.answer}.NAME, or give a function for env.check."
             raise ClawError(f"{row.place}: the answer is an object. {remedy}")
         if self.check == "numeric" and any(as_number(answer) is None for answer in _answers(given)):
-            raise ClawError(f"{row.place}: {given!r} is not a number. Mend it, or use env.check=auto.")
+            raise ClawError(f"{row.place}: {given!r} is not a number. Fix it, or use env.check=auto.")
 
     def reset(self, seed: int) -> Observation:
         if not self._gym:
@@ -68,7 +70,7 @@ class QA(FileEnvironment):
     def start(self, task: dict[str, Any]) -> Observation:
         if self._gym:
             raise TypeError("reasoning-gym's scorers trust their tasks, so those can only be chosen by seed.")
-        start = self.pose(task, choices=tuple(self.choices), prefill=self.prefill)
+        start = self.first_observation(task, choices=tuple(self.choices), prefill=self.prefill)
         self._references = _answers(start.row[self.answer] if start.row and self.answer else None)
         return start
 
@@ -86,7 +88,7 @@ class QA(FileEnvironment):
 
 
 def _answers(given: Any) -> list[str]:
-    """Any one of a list is right. Of messages, the last is."""
+    """Returns the accepted answers: every item of a list, or the last message of a conversation."""
     if is_conversation(given):
         return [as_messages(given, "The answer")[-1]["content"]]
     return [] if given is None else [as_text(one) for one in (given if isinstance(given, list) else [given])]

@@ -1,4 +1,4 @@
-"""reasoning-gym's tasks, and its scorers."""
+"""Generates and scores tasks with reasoning-gym."""
 
 import inspect
 import json
@@ -18,8 +18,8 @@ TIMEOUT_S = 5.0
 _workers = Workers("reasoning_gym")
 
 
-class Gym:
-    """One of its data sets."""
+class GymDataset:
+    """One reasoning-gym data set and its scorer."""
 
     def __init__(self, name: str, settings: str) -> None:
         try:
@@ -38,10 +38,10 @@ class Gym:
         return self._tasks[seed % SEED_LIMIT]
 
     def score(self, answer: str, task: dict[str, Any]) -> float:
-        """Some scorers run the answer as Python. They are shown only the reference itself, or plain arithmetic."""
+        """Some scorers run the answer as Python, so those only get the reference itself or plain arithmetic."""
         if not self._evaluates or answer == task["answer"]:
             return float(self._tasks.score_answer(answer, task))
-        try:  # a tower of powers would keep Python busy for good
+        try:  # an answer such as 9**9**9 would never finish
             harmless = ARITHMETIC.fullmatch(answer)
             return _workers.call(TIMEOUT_S, _score, *self._source, answer, task) if harmless else 0.0
         except TimeoutError:
@@ -53,5 +53,5 @@ def _score(name: str, settings: str, answer: str, task: dict[str, Any]) -> float
 
 
 @lru_cache(maxsize=4)
-def open_gym(name: str, settings: str) -> Gym:
-    return Gym(name, settings)
+def open_gym(name: str, settings: str) -> GymDataset:
+    return GymDataset(name, settings)

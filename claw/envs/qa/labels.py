@@ -1,9 +1,9 @@
-"""Answers in words: names, class labels and the letters of a multiple choice."""
+"""Compares answers in words: names, class labels and multiple-choice letters."""
 
 import re
 import unicodedata
 
-from claw.envs.qa.marks import undressed
+from claw.envs.qa.marks import strip_latex
 
 OPENING, CLOSING = "\"'*`$ “‘«„「¿¡", "\"'*`$ .!”’»“」。"  # noqa: RUF001
 BRACKETED = re.compile(r"[(\[](\w+)[)\]]")
@@ -19,25 +19,25 @@ YES_OR_NO = re.compile(r"\b(?:yes|no|true|false)\b")
 
 
 def plain(text: str) -> str:
-    """Without case, spacing, and the punctuation around it."""
-    text = unicodedata.normalize("NFKC", EXPONENT.sub("^", undressed(text)))  # or 2² would become 22
+    """Normalises case and spacing, and strips the surrounding punctuation."""
+    text = unicodedata.normalize("NFKC", EXPONENT.sub("^", strip_latex(text)))  # or 2² would become 22
     text = " ".join(text.casefold().split())
     bare = text.lstrip(OPENING).rstrip(CLOSING) or text
     return found[1] if (found := BRACKETED.fullmatch(bare)) else bare
 
 
 def same(given: str, wanted: str) -> bool:
-    """An option is named by its letter, by its text, or by both."""
-    label, said = _label(wanted), _label(given)
-    if said != label and (lead_in := LEAD_IN.match(said)):
-        said = _label(said[lead_in.end() :])
-    if said == label:
+    """Checks whether two labels match. A multiple-choice option matches by its letter, its text, or both."""
+    label, candidate = _label(wanted), _label(given)
+    if candidate != label and (lead_in := LEAD_IN.match(candidate)):
+        candidate = _label(candidate[lead_in.end() :])
+    if candidate == label:
         return True
-    if label in ("yes", "no", "true", "false") and said.startswith((f"{label},", f"{label}.")):
-        return set(YES_OR_NO.findall(said)) == {label}
-    chosen = _option(said)
+    if label in ("yes", "no", "true", "false") and candidate.startswith((f"{label},", f"{label}.")):
+        return set(YES_OR_NO.findall(candidate)) == {label}
+    chosen = _option(candidate)
     if REFERENCE_OPTION.match(wanted) and (option := _option(label)):
-        return said in option or chosen == option
+        return candidate in option or chosen == option
     return chosen is not None and label == chosen[0 if len(label) == 1 and label.isalpha() else 1]
 
 
@@ -46,6 +46,6 @@ def _label(text: str) -> str:
 
 
 def _option(text: str) -> tuple[str, str] | None:
-    """Its letter and its text, unless it goes on to name another."""
+    """Returns an option's letter and text, or None if the text goes on to name another option."""
     found = OPTION.fullmatch(text)
     return (found[1], _label(found[2])) if found and not ANOTHER_OPTION.search(found[2]) else None

@@ -9,7 +9,7 @@ BRACES = re.compile(r"\\(?:boxed|fbox) ?\{|\\.|[{}]")
 BETWEEN_BOXES = re.compile(r"[$ ]*+(?:,|,? ?or|,? ?and)[$ ]*+")
 TAGS = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
 BLANK = r"(?:\s|\$\$|\\\[)*+"
-# The surest first. The last match of the first that has any is the answer.
+# Answer markers, most reliable first. The answer is the last match of the first pattern that matches.
 OPEN_ENDED = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
     for pattern in (
@@ -21,12 +21,12 @@ OPEN_ENDED = [
 ]
 # LaTeX that changes no value: text in a formula, the formula's brackets, spaces and degrees.
 TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\{([^{}]*+)\}")
-DRESSING = re.compile(r"(\\\\)|\\[()\[\]!,; ]|\$\$|\^\{\\circ\}|\^\\circ|\\(?=[$%_&#])|\\(?:left|right)\b")
+COSMETIC_LATEX = re.compile(r"(\\\\)|\\[()\[\]!,; ]|\$\$|\^\{\\circ\}|\^\\circ|\\(?=[$%_&#])|\\(?:left|right)\b")
 
 
 def marked(reply: str, lines: int = 1) -> str | None:
-    """What the reply marks as its answer, outside its reasoning. A mark with no end reaches over so many lines."""
-    text = said(reply)
+    """Returns the answer that the reply marks outside its reasoning. A marker such as "Answer:" covers `lines` lines."""
+    text = without_reasoning(reply)
     if (found := boxed(text)) is not None:
         return found
     if tagged := TAGS.findall(text):
@@ -38,17 +38,17 @@ def marked(reply: str, lines: int = 1) -> str | None:
 
 
 def final_answer(reply: str, reference: str = "") -> str:
-    return marked(reply, reference.strip().count("\n") + 1) or said(reply)
+    return marked(reply, reference.strip().count("\n") + 1) or without_reasoning(reply)
 
 
-def said(reply: str) -> str:
-    """Without its reasoning, which a chat template may have opened for it."""
+def without_reasoning(reply: str) -> str:
+    """Returns the reply without its reasoning, even if the chat template wrote the opening <think>."""
     return markup.parse(reply, tools=False, final=True).content.rpartition(markup.END_THINK)[2].strip()
 
 
-@lru_cache(maxsize=32)  # one check asks several times
+@lru_cache(maxsize=32)  # one check calls this several times
 def boxed(text: str) -> str | None:
-    """The last box. Several side by side are one answer, so that the last of two guesses is not paid."""
+    """Returns the last box's content. Adjacent boxes count as one answer, so that two guesses earn no reward."""
     opened: list[re.Match[str]] = []
     boxes: list[slice] = []
     end = 0
@@ -62,5 +62,5 @@ def boxed(text: str) -> str | None:
     return ", ".join(dict.fromkeys(text[box].strip() for box in boxes)) if boxes else None
 
 
-def undressed(text: str) -> str:
-    return DRESSING.sub(r"\1", TEXT.sub(r"\1", text))
+def strip_latex(text: str) -> str:
+    return COSMETIC_LATEX.sub(r"\1", TEXT.sub(r"\1", text))

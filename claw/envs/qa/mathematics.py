@@ -1,9 +1,9 @@
-"""Formulas, which math-verify compares in a worker. In a thread, a reply such as 9^9^9 would hold the whole server."""
+"""Compares formulas with math-verify. It runs in a worker process, because 9^9^9 in a thread would hang the server."""
 
 import re
 import unicodedata
 
-from claw.envs.qa.marks import TEXT, undressed
+from claw.envs.qa.marks import TEXT, strip_latex
 from claw.envs.qa.quantities import FORMULA, MAX_CHARS, UNITS
 from claw.services.workers import Workers
 
@@ -29,13 +29,13 @@ _workers = Workers("claw.envs.qa.verifier")
 
 
 def is_formula(text: str) -> bool:
-    """Dates, scores, lists and names such as H2O are not, though math-verify would calculate with them."""
-    text = undressed(text).strip("$ ")
+    """Rejects dates, scores, lists and names such as H2O, although math-verify would calculate with them."""
+    text = strip_latex(text).strip("$ ")
     return len(text) <= MAX_CHARS and bool(SIGNS.search(text) or (ALGEBRA.fullmatch(text) and OPERATION.search(text)))
 
 
 def formula_in(text: str) -> str:
-    """The formula that the text ends on, in LaTeX."""
+    """Returns the formula at the end of the text, in LaTeX."""
     text = re.sub(r"(?<!\\)\\[()\[\]]|\$\$", "$", text[-MAX_CHARS:]).strip()
     text = UNIT.sub("", text.removesuffix(".").removeprefix("**").removesuffix("**"))
     words = list(WORD.finditer(TEXT.sub(lambda found: "_" * len(found[0]), text)))
@@ -46,13 +46,13 @@ def formula_in(text: str) -> str:
     return _as_latex(text[words[-1].end() :] if words and words[-1][0] != "not " else text)
 
 
-def is_unworked(formula: str) -> bool:
-    """Such as 17 * 23, which may be just the question again."""
+def is_unevaluated(formula: str) -> bool:
+    """Detects arithmetic that was not carried out, such as 17 * 23, which may just repeat the question."""
     return bool(ARITHMETIC.fullmatch(formula) and re.search(r"[\d)] *+[-+*/\\]", formula))
 
 
 def equal(given: str, wanted: str) -> bool:
-    """What cannot be shown equal in time is not, as in math-verify itself."""
+    """A comparison that times out counts as unequal, as it does in math-verify."""
     if not given or _compact(given) == _compact(wanted):
         return bool(given)
     try:
@@ -62,7 +62,7 @@ def equal(given: str, wanted: str) -> bool:
 
 
 def _verify(given: str, wanted: str) -> bool:
-    from claw.envs.qa.verifier import verify  # only workers pay for sympy
+    from claw.envs.qa.verifier import verify  # imported here, so that only workers load sympy
 
     return verify(given, wanted)
 
@@ -77,4 +77,4 @@ def _as_latex(text: str) -> str:
 
 
 def _compact(formula: str) -> str:
-    return re.sub(r"\\[dt]frac", r"\\frac", undressed(formula)).replace(" ", "")
+    return re.sub(r"\\[dt]frac", r"\\frac", strip_latex(formula)).replace(" ", "")

@@ -1,4 +1,4 @@
-"""Plain numbers, with their currency, scale or unit. Anything more is mathematics."""
+"""Parses plain numbers with their currency, scale or unit. Formulas are left to `mathematics`."""
 
 import re
 from contextlib import suppress
@@ -6,22 +6,14 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from claw.envs.qa.marks import undressed
+from claw.envs.qa.marks import strip_latex
 
 MAX_CHARS = 2000
 CURRENCIES = "$£€¥₹"
-SCALES = {
-    "dozen": 12,
-    "hundred": 100,
-    "thousand": 10**3,
-    "k": 10**3,
-    "lakh": 10**5,
-    "crore": 10**7,
-    "万": 10**4,
-    "亿": 10**8,
-}
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "k": 10**3, "lakh": 10**5, "crore": 10**7}
+SCALES |= {"万": 10**4, "亿": 10**8}
 SCALES |= {"million": 10**6, "M": 10**6, "billion": 10**9, "bn": 10**9, "B": 10**9, "trillion": 10**12}
-# Each unit's names. A plural in s needs none of its own.
+# The names of each unit. Plurals that only add an s are not listed.
 NAMES = (
     "% percent,$ dollar usd,€ euro eur,£ gbp,¥ yen,₹ rupee,¢ cent,° degree deg,"
     "mm millimeter millimetre,cm centimeter centimetre,m meter metre,km kilometer kilometre,"
@@ -42,8 +34,8 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 FRACTION = re.compile(r"(\d?) ?\\[dt]?frac(?:\{(-?\d++)\}|(\d))(?:\{(\d++)\}|(\d))")
 VULGAR = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
 FORMULA = re.compile(r"(?<![\w\\])\$([^$\n]++)\$(?!\d)")
-ASIDE = re.compile(rf"(?<=[\w%°]) \((?!or\b|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
-# What makes a number a part of something else: a formula, a bound, a denial, or one of several guesses.
+PARENTHETICAL = re.compile(rf"(?<=[\w%°]) \((?!or\b|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
+# These match the context that makes a number part of a formula, a bound, a negation or a list of guesses.
 OPERAND = r"(?:[\d)}π%]|\b[a-z])"
 BEFORE = re.compile(
     rf"(?:[√∛^_×÷·±<>≤≥≠π] ?\(?|\S\{{|\\(?!approx)[a-z]++[ (]?|{OPERAND} ?[-+*/]\*? ?"  # noqa: RUF001
@@ -68,7 +60,7 @@ class Quantity(NamedTuple):
     unit: str = ""
 
     def matches(self, wanted: "Quantity") -> bool:
-        """A unit may be left out, but not changed. Only a reference with a fraction allows for rounding."""
+        """A unit may be omitted but not changed. Rounding is tolerated only if the reference is not an integer."""
         if self.unit != wanted.unit and {self.unit, wanted.unit} <= set(UNITS.values()):
             return False
         values = [(self.value, wanted.value)]
@@ -82,22 +74,24 @@ class Quantity(NamedTuple):
 
 
 def as_quantity(text: str) -> Quantity | None:
-    """If that is all the text is. `9 apples` is one, and `12 Angry Men`, `3 pm` and `2x` are not."""
-    if len(text) > MAX_CHARS or not (found := NUMBER.fullmatch(ASIDE.sub("", unified(text)).removesuffix("."))):
+    """Parses text that is only a quantity. `9 apples` is one; `12 Angry Men`, `3 pm` and `2x` are not."""
+    if len(text) > MAX_CHARS or not (
+        found := NUMBER.fullmatch(PARENTHETICAL.sub("", normalized(text)).removesuffix("."))
+    ):
         return None
     word = found["unit"] or ""
     counted = found["gap"] and len(word) > 3 and word.islower() and word.endswith("s")
     return _read(found) if not word or _unit(word) in UNITS or counted else None
 
 
-def stated(text: str, is_marked: bool) -> Quantity | None:
-    """The number that the text gives as its answer, if that stands by itself.
+def stated_quantity(text: str, is_marked: bool) -> Quantity | None:
+    """Returns the number that the text states as its answer, if it stands on its own.
 
-    That is the last one, unless a marked answer begins with one, as in `18 eggs in 3 days`.
+    That is the last number, unless a marked answer begins with one, as in `18 eggs in 3 days`.
     """
     if len(text) > MAX_CHARS:
         text = text[-MAX_CHARS:].partition(" ")[2]
-    text = ASIDE.sub("", unified(text))
+    text = PARENTHETICAL.sub("", normalized(text))
     text = RESULT.split(text)[-1].strip() if is_marked else text
     if not (numbers := list(NUMBER.finditer(text))):
         return None
@@ -109,17 +103,17 @@ def stated(text: str, is_marked: bool) -> Quantity | None:
     return _read(found) if _stands_alone(found, is_marked) else None
 
 
-def unified(text: str) -> str:
-    """With one way to write a minus, a fraction and a space, and without emphasis."""
-    text = undressed(FORMULA.sub(r"\1", text.replace("{,}", ",")))
+def normalized(text: str) -> str:
+    """Normalises minus signs, fractions and spaces, and removes emphasis."""
+    text = strip_latex(FORMULA.sub(r"\1", text.replace("{,}", ",")))
     text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", re.sub(r"[^\S\n]+", " ", text))
     text = re.sub(r"[-=]>|</?[bi]>|<\|\w++\|>", " ", text.replace("!=", "≠").replace("<=", "≤").replace(">=", "≥"))
     text = re.sub(r"(?<!\w)\*\*(?! \d)|\*\*(?![\w(]| \d)|(?<=:)\*\*|`|(?<=°)[CF]\b", "", text)
     text = re.sub(rf"(\d?) ?([{''.join(VULGAR)}])", lambda found: f"{found[1]} {VULGAR[found[2]]}", text)
-    return FRACTION.sub(_slashed, text).strip()
+    return FRACTION.sub(_fraction_as_text, text).strip()
 
 
-def _slashed(fraction: re.Match[str]) -> str:
+def _fraction_as_text(fraction: re.Match[str]) -> str:
     whole, top, bottom = fraction[1], fraction[2] or fraction[3], fraction[4] or fraction[5]
     return f"{whole}{' ' * bool(whole or fraction[0].startswith(' '))}{top}/{bottom}"
 
@@ -138,7 +132,7 @@ def _stands_alone(found: re.Match[str], is_marked: bool) -> bool:
 
 
 def _read(found: re.Match[str]) -> Quantity | None:
-    """A comma sets thousands apart where it can, as in 1,250, and is a decimal point elsewhere, as in 1,25."""
+    """A comma is a thousands separator where it can be, as in 1,250, and otherwise a decimal point, as in 1,25."""
     top, scale = found["top"].replace(" ", ""), found["scale"] or found["short"] or ""
     with suppress(ArithmeticError):
         digits = Decimal(top.replace(",", "" if THOUSANDS.match(top) else "."))

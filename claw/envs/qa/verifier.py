@@ -1,4 +1,4 @@
-"""math-verify itself. Only the fork server imports this, so that each worker begins with it warm."""
+"""Calls math-verify. Only the fork server imports this module, so every worker starts with it warmed up."""
 
 import logging
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import math_verify
 from math_verify.parser import NormalizationConfig
 
-# Its list of units would make 2ab equal 2, and it would drop the million from 5\text{ million}.
+# Unit stripping is off: it would make 2ab equal 2, and drop the million from 5\text{ million}.
 LATEX = math_verify.LatexExtractionConfig(
     normalization_config=NormalizationConfig(basic_latex=True, units=False, malformed_operators=True, nits=True)
 )
@@ -14,16 +14,18 @@ LATEX = math_verify.LatexExtractionConfig(
 
 def verify(given: str, wanted: str) -> bool:
     gold, answer = _parse(wanted), _parse(given)
-    return bool(math_verify.verify(gold, answer, timeout_seconds=None)) and not _only_both_tiny(gold[0], answer[0])
+    return bool(math_verify.verify(gold, answer, timeout_seconds=None)) and not _equal_only_by_rounding(
+        gold[0], answer[0]
+    )
 
 
 def _parse(formula: str) -> list[Any]:
-    """All of it or nothing. By default it would go on to look for a part that it can read."""
+    """Parses the whole formula or nothing. By default, math-verify would fall back to any part that it can read."""
     return math_verify.parse(f"$${formula}$$", [LATEX], "no_fallback", "first_match", parsing_timeout=None)
 
 
-def _only_both_tiny(gold: Any, answer: Any) -> bool:
-    """It rounds to six decimal places, where all small numbers are one."""
+def _equal_only_by_rounding(gold: Any, answer: Any) -> bool:
+    """Detects small numbers that differ, and only match because math-verify rounds to six decimal places."""
     try:
         wanted, given = float(gold), float(answer)
     except (TypeError, ValueError, OverflowError):

@@ -1,9 +1,9 @@
-"""The rules."""
+"""The Sokoban board and the rules for moving on it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from claw.envs.grid import MOVES, Cell, beside
+from claw.envs.grid import MOVES, Cell, neighbour
 
 
 class Board(NamedTuple):
@@ -22,17 +22,17 @@ class Board(NamedTuple):
         return len(self.boxes & self.targets)
 
     def after(self, move: str) -> "Board":
-        """A move into a wall, or into a box that cannot give way, changes nothing."""
-        if (ahead := beside(self.player, move)) not in self.boxes:
+        """Returns the board after a move. A move into a wall or a blocked box changes nothing."""
+        if (ahead := neighbour(self.player, move)) not in self.boxes:
             return Board(self.shape, self.floor, self.targets, self.boxes, ahead) if ahead in self.floor else self
-        if not self._free(beyond := beside(ahead, move)):
+        if not self._free(beyond := neighbour(ahead, move)):
             return self
         return self._replace(player=ahead, boxes=self.boxes - {ahead} | {beyond})
 
     def predecessors(self) -> Iterator["Board"]:
-        """The boards that one move turns into this one."""
+        """Yields the boards that one move turns into this one."""
         for move in MOVES:
-            behind, ahead = beside(self.player, move, -1), beside(self.player, move)
+            behind, ahead = neighbour(self.player, move, -1), neighbour(self.player, move)
             if self._free(behind):
                 yield self._replace(player=behind)
                 if ahead in self.boxes:

@@ -11,19 +11,21 @@ from claw.envs.sokoban.solver import TooHardError, solve
 
 @dataclass
 class Sokoban(GridGame):
-    size: int = number(6, at_least=5, at_most=64)
-    boxes: int = number(1, at_least=1)
-    inner_walls: int = number(0, at_least=0)
-    min_moves: int = number(1, at_least=1)
-    max_moves: int = number(4, at_least=1, at_most=1000)
-    width: int | None = number(None, at_least=5, at_most=64)  # where the board is not square
-    view: View = View.relative
-    choices: bool = True
-    solved_reward: float = 1.0
-    box_reward: float = 0.0
-    move_reward: float = 0.0
-    format_penalty: float = 0.1
-    end_when_stuck: bool = True
+    """A grid game on a generated board that is always solvable."""
+
+    size: int = number(6, at_least=5, at_most=64)  # cells per side, including the outer walls
+    boxes: int = number(1, at_least=1)  # the number of boxes, and of targets
+    inner_walls: int = number(0, at_least=0)  # the number of wall cells inside the room
+    min_moves: int = number(1, at_least=1)  # the fewest moves that a board's shortest solution may have
+    max_moves: int = number(4, at_least=1, at_most=1000)  # the most moves that a board's shortest solution may have
+    width: int | None = number(None, at_least=5, at_most=64)  # the number of columns; null makes the board square
+    view: View = View.relative  # how the board is shown: relative (directions from the player) or grid
+    choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
+    solved_reward: float = 1.0  # the reward for solving the board
+    box_reward: float = 0.0  # added for pushing a box onto a target, and subtracted for pushing one off
+    move_reward: float = 0.0  # added for every move
+    format_penalty: float = 0.1  # subtracted for a reply that names no move
+    end_when_stuck: bool = True  # end the episode once the board can no longer be solved
 
     def __post_init__(self) -> None:
         if self.max_moves < max(self.min_moves, self.boxes):
@@ -33,7 +35,7 @@ class Sokoban(GridGame):
         legend = f" The board shows {views.LEGEND}." if self.view is View.grid else ""
         self.system_prompt = f"You play Sokoban. Push each box onto a target.{legend} Move up, down, left or right."
 
-    def deal(self, seed: int) -> None:
+    def new_board(self, seed: int) -> None:
         self.board = generate(seed, self.size, self.boxes, self.inner_walls, self.min_moves, self.max_moves, self.width)
 
     def move(self, move: str) -> float:

@@ -1,4 +1,4 @@
-"""Seeded puzzles, found by playing backwards from the solved board."""
+"""Generates seeded puzzles by playing backwards from the solved board."""
 
 import random
 from contextlib import suppress
@@ -16,7 +16,7 @@ CHECKS = 10  # boards tried in a room before the next is drawn
 def generate(
     seed: int, size: int, boxes: int, inner_walls: int, min_moves: int, max_moves: int, width: int | None = None
 ) -> Board:
-    """A board whose shortest solution has between `min_moves` and `max_moves` moves."""
+    """Returns a board whose shortest solution has between `min_moves` and `max_moves` moves."""
     rng, width = random.Random(seed), width or size
     inside = [(row, column) for row in range(1, size - 1) for column in range(1, width - 1)]
     for _ in range(ATTEMPTS):
@@ -34,7 +34,7 @@ def generate(
 
 @lru_cache(maxsize=64)
 def _backwards(shape: Cell, floor: frozenset[Cell], targets: frozenset[Cell], fewest: int, most: int) -> list[Board]:
-    """Boards with no box on a target, reached in `fewest` to `most` moves back."""
+    """Returns the boards with no box on a target that lie `fewest` to `most` moves before the solved one."""
     rng = random.Random(0)
     layer = [Board(shape, floor, targets, targets, player) for player in sorted(floor - targets)]
     seen, found = set(layer), []

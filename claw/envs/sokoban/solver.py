@@ -1,11 +1,11 @@
-"""Shortest solutions, by A*."""
+"""Finds shortest Sokoban solutions with A*."""
 
 import heapq
 from collections import deque
 from functools import lru_cache
 from itertools import count
 
-from claw.envs.grid import MOVES, Cell, beside
+from claw.envs.grid import MOVES, Cell, neighbour
 from claw.envs.sokoban.board import Board
 
 MAX_BOARDS = 100_000  # about three seconds of search
@@ -17,7 +17,7 @@ class TooHardError(Exception):
 
 @lru_cache(maxsize=16_384)
 def solve(start: Board) -> tuple[str, ...] | None:
-    """The moves of a shortest solution, or None where there is none."""
+    """Returns the moves of a shortest solution, or None if there is none."""
     pushes = _pushes_to_a_target(start.floor, start.targets)
     order = count()
     frontier: list[tuple[int, int, Board, tuple[str, ...]]] = [(0, next(order), start, ())]
@@ -32,12 +32,12 @@ def solve(start: Board) -> tuple[str, ...] | None:
             after, length = board.after(move), len(moves) + 1
             if length < shortest.get(after, length + 1) and after.boxes <= pushes.keys():
                 shortest[after] = length
-                heapq.heappush(frontier, (length + _at_least(after, pushes), next(order), after, (*moves, move)))
+                heapq.heappush(frontier, (length + _lower_bound(after, pushes), next(order), after, (*moves, move)))
     return None
 
 
-def _at_least(board: Board, pushes: dict[Cell, int]) -> int:
-    """A lower bound on the moves left: the walk to the nearest box, and every box's pushes."""
+def _lower_bound(board: Board, pushes: dict[Cell, int]) -> int:
+    """Returns a lower bound on the moves left: the walk to the nearest box, plus every box's pushes."""
     if board.solved:
         return 0
     walk = min(abs(row - board.player[0]) + abs(column - board.player[1]) for row, column in board.boxes) - 1
@@ -46,13 +46,13 @@ def _at_least(board: Board, pushes: dict[Cell, int]) -> int:
 
 @lru_cache(maxsize=1024)
 def _pushes_to_a_target(floor: frozenset[Cell], targets: frozenset[Cell]) -> dict[Cell, int]:
-    """For a box alone on the board. A box on any cell that is missing here is lost."""
+    """Maps each cell to the pushes that a lone box needs from there. A box on any other cell is stuck."""
     pushes, queue = dict.fromkeys(targets, 0), deque(targets)
     while queue:
         cell = queue.popleft()
         for move in MOVES:
-            source = beside(cell, move)
-            if source not in pushes and source in floor and beside(cell, move, 2) in floor:
+            source = neighbour(cell, move)
+            if source not in pushes and source in floor and neighbour(cell, move, 2) in floor:
                 pushes[source] = pushes[cell] + 1
                 queue.append(source)
     return pushes

@@ -23,15 +23,15 @@ def _room(shape: Cell, floor: frozenset[Cell], targets: frozenset[Cell]) -> tupl
 
 
 def relative(board: Board) -> str:
-    """Such as "Target 1 up of box. Box 1 up 2 left". The outer walls are not shown.
+    """Returns text such as "Target 1 up of box. Box 1 up 2 left". The outer walls are not shown.
 
-    What varies most comes last, so that boards share as many tokens as they can.
+    What varies most comes last, so that prompts share as long a prefix as they can.
     """
     return ". ".join(f"{thing} {directions(offset)}{origin}" for thing, offset, origin in reversed(layout(board)))
 
 
 def layout(board: Board) -> list[tuple[str, Cell, str]]:
-    """All that the relative view shows. A lone target is placed from its box, and the rest from the player."""
+    """Lists what the relative view shows. A single target is located from its box, and the rest from the player."""
     walls = set(product(*(range(1, side - 1) for side in board.shape))) - board.floor
     anchor, origin = (min(board.boxes), " of box") if len(board.boxes) == 1 else (board.player, "")
     kinds = (

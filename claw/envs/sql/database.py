@@ -1,4 +1,4 @@
-"""A database that can only be read, and on which every query ends in time."""
+"""Read-only access to a SQLite database, with a time limit on every query."""
 
 import re
 import sqlite3
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError
-from claw.services.workers import call_within
+from claw.services.workers import Workers
 
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 # Virtual tables, such as json_each and full-text search, ask for these when they are opened.
@@ -20,23 +20,25 @@ MAX_SQLITE_BYTES, MAX_RESULT_CHARS = 2**29, 2**24
 
 Rows = list[tuple[Any, ...]]
 
+_workers = Workers(__name__)
+
 
 class QueryError(Exception):
-    """SQLite's own message, or that the query took too long."""
+    """A query failed or took too long."""
 
 
 @dataclass(frozen=True)
 class Database:
-    """It holds no connection, so it can be sent to a worker."""
+    """A read-only database. It holds no open connection, so it can be sent to a worker process."""
 
     connect: Callable[[Any], sqlite3.Connection]
-    source: Any  # what `connect` is given
+    source: Any  # the argument of `connect`
     timeout_s: float
 
     def run(self, query: str, max_rows: int) -> Rows:
-        """In a worker, since SQLite cannot be interrupted inside one of its functions, such as printf or LIKE."""
+        """Runs the query in a worker, because SQLite cannot be interrupted inside a function such as printf or LIKE."""
         try:
-            return call_within(self.timeout_s, _fetch, self, query, max_rows)
+            return _workers.call(self.timeout_s, _fetch, self, query, max_rows)
         except TimeoutError as error:
             raise QueryError(f"interrupted: {error}") from error
 
@@ -82,7 +84,7 @@ def connect_file(path: Path) -> sqlite3.Connection:
 
 @lru_cache(maxsize=4)
 def schema_of(path: Path) -> str:
-    """Each table and view on a line, with its columns, their types and what they refer to."""
+    """Describes each table and view on one line, with its columns, their types and their foreign keys."""
     if not path.is_file():
         raise ClawError(f"There is no file {path}. Set env.database to a SQLite file.")
     listing = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"

@@ -1,4 +1,4 @@
-"""Answer a question about a database: with one query, or through a tool that really runs SQL and really fails."""
+"""The text-to-SQL environment."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from claw.config.schema import number
 from claw.envs.base import Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.qa.checks import numeric
-from claw.envs.qa.marks import said
+from claw.envs.qa.marks import without_reasoning
 from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
 from claw.envs.sql.queries import query_in, with_strict_names
@@ -25,24 +25,24 @@ log = logging.getLogger(__name__)
 
 SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
-ASKING = "Answer each question with one SQLite query, and nothing else."
-ASKING_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
+PROMPT = "Answer each question with one SQLite query, and nothing else."
+PROMPT_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
 ANSWER_HINT = "The right query gives this result: {answer}"
 
 
 @dataclass
 class Sql(FileEnvironment):
-    """With no `database`, it asks its own questions about a small shop."""
+    """Asks a question about a database, to be answered with a query. The policy may first try queries with a tool."""
 
-    tasks: str | None = None
-    database: str | None = None
-    tool: bool = True
-    system_prompt: str | None = None  # type: ignore[assignment]
-    hint: str | None = "Reply with exactly this: {answer}"
-    prefill: str = ""
-    query_timeout_s: float = number(3.0, above=0)
-    orders: int = number(200, at_least=1, at_most=10_000)
-    error_penalty: float = 0.1
+    tasks: str | None = None  # a file of questions about the database; null uses the built-in shop's questions
+    database: str | None = None  # a SQLite file; null uses the built-in shop
+    tool: bool = True  # offer the run_sql tool, with which the policy can try queries on your database
+    system_prompt: str | None = None  # type: ignore[assignment]  # replaces the instructions before the schema
+    hint: str | None = "Reply with exactly this: {answer}"  # the teacher's hint, with the reference query as {answer}
+    prefill: str = ""  # text that every reply begins with, such as SELECT
+    query_timeout_s: float = number(3.0, above=0)  # seconds after which a query is stopped
+    orders: int = number(200, at_least=1, at_most=10_000)  # the number of rows in the built-in shop
+    error_penalty: float = 0.1  # subtracted for a turn in which a tool call fails
 
     local_options = ("tasks", "test_tasks", "database")
 
@@ -52,9 +52,9 @@ class Sql(FileEnvironment):
         if self.database:
             path = Path(self.database).expanduser().resolve()
             self._database = Database(connect_file, path, self.query_timeout_s)
-            asking = self.system_prompt or (ASKING_WITH_TOOL if self.tool else ASKING)
+            instructions = self.system_prompt or (PROMPT_WITH_TOOL if self.tool else PROMPT)
             self._schema = f"\n\nThe tables are:\n{schema_of(path)}"
-            self.system_prompt = asking + self._schema
+            self.system_prompt = instructions + self._schema
             self._tools = [_tool("the database")] if self.tool else []
         elif self.tasks or self.test_tasks:
             raise ValueError("your own questions need env.database, a SQLite file.")
@@ -71,13 +71,13 @@ class Sql(FileEnvironment):
             try:
                 self._database.compile(reference.query)
             except QueryError as error:
-                raise ClawError(f"{row.place}: the query fails ({error}). Mend it, or remove the row.") from error
+                raise ClawError(f"{row.place}: the query fails ({error}). Fix it, or remove the row.") from error
             try:
                 if '"' in reference.query and not self._warned:
                     self._database.compile(with_strict_names(reference.query))
             except QueryError as error:
                 self._warned = True
-                log.warning("%s: %s, so SQLite reads it as text. If it is a misspelt name, mend it.", row.place, error)
+                log.warning("%s: %s, so SQLite reads it as text. If it is a misspelt name, fix it.", row.place, error)
 
     def reset(self, seed: int) -> Observation:
         if self.database:
@@ -88,9 +88,9 @@ class Sql(FileEnvironment):
         return Observation(question, tools=self._tools)
 
     def start(self, task: dict[str, Any]) -> Observation:
-        start = self.pose(task, prefill=self.prefill, tools=self._tools)
+        start = self.first_observation(task, prefill=self.prefill, tools=self._tools)
         self._reference = reference_of(start.row or {}, self.references())
-        for message in start.history:  # a task's own system message takes the place of ours
+        for message in start.history:  # a task's own system message replaces ours, so it needs the schema too
             message["content"] += self._schema * (message["role"] == "system")
         return start
 
@@ -104,23 +104,23 @@ class Sql(FileEnvironment):
             return self._use_tool(parsed.calls, malformed)
         if self._reference and not self.database:
             return _verdict(numeric(parsed.content, self._reference.text), {})
-        return self._judge(said(parsed.content))
+        return self._score_final_reply(without_reasoning(parsed.content))
 
-    def _judge(self, reply: str) -> Transition:
-        """The last reply: a query, or else the result in words."""
-        reference, query, info = self._reference, query_in(reply), self._hinted()
+    def _score_final_reply(self, reply: str) -> Transition:
+        """Scores the final reply, which is a query or else the result in words."""
+        reference, query, info = self._reference, query_in(reply), self._hint_info()
         try:
             rows = self._database.run(query, MAX_ROWS + 1) if query else []
         except QueryError as error:
             return Transition(Observation(_error(error)), 0.0, done=True, info=info | {"verdict": -1})
-        seen = f"The query gives {_shown(rows)}" if query else "The reply holds no query."
+        seen = f"The query gives {_format_rows(rows)}" if query else "The reply holds no query."
         if reference is None:
             return Transition(Observation(seen), 0.0, done=True)  # another reward scores it
         wanted = reference.rows(self._database)
         if query:
-            return _verdict(reference.is_met_by(rows, wanted), info, seen)
-        may_use_words = bool(self._tools) or not reference.query  # else it could only be a guess
-        return _verdict(may_use_words and reference.is_stated_in(reply, wanted), info, seen)
+            return _verdict(reference.matches_rows(rows, wanted), info, seen)
+        may_use_words = bool(self._tools) or not reference.query  # without the tool, words could only be a guess
+        return _verdict(may_use_words and reference.matches_reply(reply, wanted), info, seen)
 
     def _use_tool(self, calls: list[dict[str, str]], malformed: bool) -> Transition:
         results = [self._call(**call) for call in calls[:MAX_CALLS]]
@@ -128,7 +128,7 @@ class Sql(FileEnvironment):
         shown = Observation("\n".join(results), role="tool", tools=self._tools)
         if errors := [result for result in results if result.startswith("Error")]:
             hint = {"hint": f"Call run_sql with a query on {shop.TABLE}, and avoid this: {errors[0]}"}
-            info = {"verdict": -1} | (self._hinted() if self.database else hint)
+            info = {"verdict": -1} | (self._hint_info() if self.database else hint)
             return Transition(shown, -self.error_penalty, done=False, info=info)
         return Transition(shown, 0.0, done=False)
 
@@ -137,11 +137,11 @@ class Sql(FileEnvironment):
         if name != "run_sql" or not isinstance(query, str):
             return "Error: the one tool is run_sql, and its one argument is query."
         try:
-            return _shown(self._database.run(query, SHOWN_ROWS))
+            return _format_rows(self._database.run(query, SHOWN_ROWS))
         except QueryError as error:
             return _error(error)
 
-    def _hinted(self) -> dict[str, Any]:
+    def _hint_info(self) -> dict[str, Any]:
         if not (self.hint and (reference := self._reference)):
             return {}
         return {"hint": (self.hint if reference.query else ANSWER_HINT).replace("{answer}", reference.text)}
@@ -154,11 +154,11 @@ def _tool(database: str) -> Tool:
 
 
 def _verdict(right: bool, info: dict[str, Any], why_not: str = "") -> Transition:
-    told = "Right." if right else f"Wrong. {why_not}".strip()
-    return Transition(Observation(told), float(right), done=True, success=right, info=info)
+    text = "Right." if right else f"Wrong. {why_not}".strip()
+    return Transition(Observation(text), float(right), done=True, success=right, info=info)
 
 
-def _shown(rows: Rows) -> str:
+def _format_rows(rows: Rows) -> str:
     return json.dumps(rows[:SHOWN_ROWS], default=repr, ensure_ascii=False)[:SHOWN_CHARS]
 
 

@@ -1,4 +1,4 @@
-"""Reads SQL out of text."""
+"""Finds a SQL query in text, and inspects it."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ IN_WORDS = re.compile(rf"(?m)(?:`|^[ \t]*+|: |\b(?=SELECT|WITH))(?={OPENING})")
 
 
 def query_in(reply: str) -> str | None:
-    """The first statement of a reply, without the words around it."""
+    """Returns the first statement in a reply, without the words around it."""
     if not (start := IN_BLOCK.search(reply) or IN_WORDS.search(reply)):
         return None
     text = reply[start.end() :]
@@ -32,22 +32,22 @@ def query_in(reply: str) -> str | None:
 
 
 def is_query(text: str) -> bool:
-    """For a cell that may hold either a query or an answer, such as "Select Comfort"."""
+    """Tells a query from an answer that only starts like one, such as "Select Comfort"."""
     return bool(re.match(rf"(?is)\s*+{OPENING}.*\bfrom\b", text))
 
 
 def with_strict_names(query: str) -> str:
-    """SQLite takes a word in double quotes for text if no column has that name. In backticks it must be a name."""
+    """Turns double quotes into backticks, because SQLite reads a double-quoted unknown column as text."""
     return PIECES.sub(lambda piece: f"`{piece[0][1:-1]}`" if piece[0].startswith('"') else piece[0], query)
 
 
 def is_ordered(query: str) -> bool:
-    """Whether the outermost statement sorts its rows."""
+    """Checks whether the outermost statement sorts its rows."""
     return any(not depth and piece[0].lower().startswith("order") for piece, depth in _pieces(query))
 
 
 def _pieces(text: str) -> Iterator[tuple[re.Match[str], int]]:
-    """Each with the number of brackets that are open after it."""
+    """Yields each token with the number of brackets that are open after it."""
     depth = 0
     for piece in PIECES.finditer(text):
         depth += (piece[0] == "(") - (piece[0] == ")")

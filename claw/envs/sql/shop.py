@@ -16,20 +16,20 @@ MAX_VALUE_BYTES, MAX_THOUSAND_INSTRUCTIONS = 20_000, 1000
 
 
 def connect(orders: int) -> sqlite3.Connection:
-    luck = random.Random(0)
-    rows = [(luck.choice(CITIES), luck.choice(ITEMS), luck.randint(5, 99)) for _ in range(orders)]
+    rng = random.Random(0)
+    rows = [(rng.choice(CITIES), rng.choice(ITEMS), rng.randint(5, 99)) for _ in range(orders)]
     connection = sqlite3.connect(":memory:")
     connection.execute(f"CREATE TABLE {TABLE}")
     connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
-    work = count()  # not a clock, so that an endless query fails in the same way each time
+    work = count()  # counts instructions and not time, so that an endless query always fails in the same way
     connection.set_progress_handler(lambda: next(work) > MAX_THOUSAND_INSTRUCTIONS, 1000)
     return connection
 
 
 def draw_question(seed: int) -> tuple[str, str, dict[str, object]]:
-    """A question, the query that answers it, and that query's values."""
-    luck = random.Random(seed)
-    question, query = luck.choice(list(QUESTIONS.items()))
-    values = {"city": luck.choice(CITIES), "item": luck.choice(ITEMS), "price": luck.randrange(10, 95, 5)}
+    """Returns a question, the query that answers it, and the query's parameters."""
+    rng = random.Random(seed)
+    question, query = rng.choice(list(QUESTIONS.items()))
+    values = {"city": rng.choice(CITIES), "item": rng.choice(ITEMS), "price": rng.randrange(10, 95, 5)}
     return question.format(**values), f"SELECT {query}", values

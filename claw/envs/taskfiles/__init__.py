@@ -1,4 +1,4 @@
-"""Reads a file of tasks, as people really save them. What cannot be read is refused with its line and the cause."""
+"""Reads task files in the formats that people save them in. An error names the line and the cause."""
 
 from claw.envs.taskfiles.reading import read_tasks
 from claw.envs.taskfiles.rows import Row, row_for, seeds_of_test_rows

@@ -1,4 +1,4 @@
-"""Parquet, and the data sets of `datasets`. Both libraries are slow to import, and most runs need neither."""
+"""Reads Parquet files and Hugging Face data sets. Both libraries are slow to import, so they are loaded on demand."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.splits import Split
-from claw.envs.taskfiles.values import beyond_json
+from claw.envs.taskfiles.values import to_json_text
 from claw.errors import ClawError, first_line
 
 BATCH_ROWS = 1024
@@ -38,7 +38,7 @@ def read_folder(path: Path, split: Split) -> Iterator[Row]:
 
 
 def is_on_hub(name: str) -> bool:
-    """A mistyped file's name has a suffix, or lies in a folder that is here, and is never sent anywhere."""
+    """A name with a file suffix or an existing folder is taken for a mistyped path, and is never sent to the hub."""
     found = HUB_NAME.fullmatch(name)
     is_name = found and not FILE_SUFFIX.search(found["name"]) and not Path(found["owner"]).exists()
     return bool(is_name) or name.startswith(HUB_PREFIX)
@@ -59,7 +59,7 @@ def _data_set(load: Callable[[], Any], source: str, split: Split, remedy: str) -
         cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
         raise ClawError(f"Cannot load the data set {source}: {cause}. {remedy}") from error
     if isinstance(data, dict):
-        name = split.among(data, source)
+        name = split.choose(data, source)
         data, source = data[name], f"{source}, {name}"
     else:
         split.expect_none(source)
@@ -73,6 +73,6 @@ def _rows(batches: Iterable[Any], source: object) -> Iterator[Row]:
 
 def _records(batch: Any) -> list[dict[str, Any]]:
     for number, column in enumerate(batch.columns):
-        if column.type == "float32":  # by way of text, or 0.1 would be 0.10000000149
+        if column.type == "float32":  # cast through text, or 0.1 would become 0.10000000149
             batch = batch.set_column(number, batch.column_names[number], column.cast("string").cast("float64"))
-    return json.loads(json.dumps(batch.to_pylist(), default=beyond_json))
+    return json.loads(json.dumps(batch.to_pylist(), default=to_json_text))

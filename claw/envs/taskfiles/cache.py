@@ -1,4 +1,4 @@
-"""A server makes hundreds of environments at the same moment. One thread reads their file, and the rest wait."""
+"""Caches task files. A server builds hundreds of environments at once, so one thread reads and the rest wait."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-MOST_KEPT = 8
+MAX_CACHED = 8
 
-_kept: dict[Hashable, Future[Any]] = {}
+_cache: dict[Hashable, Future[Any]] = {}
 _lock = threading.Lock()
 
 
@@ -20,19 +20,19 @@ def once(file: str, settings: Hashable, read: Callable[[], Result]) -> Result:
     key = path, path.exists() and (path.stat().st_mtime_ns, path.stat().st_size), settings
     mine: Future[Result] = Future()
     with _lock:
-        _kept[key] = reading = _kept.pop(key, mine)
-        if len(_kept) > MOST_KEPT:
-            del _kept[next(iter(_kept))]
+        _cache[key] = reading = _cache.pop(key, mine)
+        if len(_cache) > MAX_CACHED:
+            del _cache[next(iter(_cache))]
     if reading is mine:
         try:
             mine.set_result(read())
         except BaseException as error:
             with _lock:
-                _kept.pop(key, None)  # those who waited share the error, and a later caller tries again
+                _cache.pop(key, None)  # waiting threads share the error, and a later caller tries again
             mine.set_exception(error)
     return reading.result()
 
 
 def clear() -> None:
     with _lock:
-        _kept.clear()
+        _cache.clear()

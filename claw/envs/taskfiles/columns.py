@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from claw.envs.taskfiles.values import nested
+from claw.envs.taskfiles.values import parse_nested
 from claw.errors import ClawError
 
 ABSENT: Any = object()
@@ -12,60 +12,58 @@ IDS = ("id", "task_id")
 
 
 class Columns(NamedTuple):
-    """What a caller will take from a table. With none, it takes whole rows."""
+    """The columns that a caller needs from a table. If it names none, it takes whole rows."""
 
-    headers: Sequence[Sequence[str]] = ()  # the header has all the names of one of these, the likeliest first
-    shown: Sequence[str] = ()  # to the model
+    headers: Sequence[Sequence[str]] = ()  # the accepted sets of column names, most likely first
+    shown: Sequence[str] = ()  # the columns that the model is shown
     references: Sequence[str] = ()
 
     def are_in(self, names: Collection[str]) -> bool:
-        return any(all(has(names, column) for column in header) for header in self.headers)
+        return any(all(has_column(names, column) for column in header) for header in self.headers)
 
 
 def plain_name(name: str) -> str:
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
-def spelling(names: Iterable[str], column: str) -> str | None:
-    return column if column in names else _spelling(tuple(names), column)
+def match_name(names: Iterable[str], column: str) -> str | None:
+    return column if column in names else _match_name(tuple(names), column)
 
 
 @lru_cache(maxsize=256)
-def _spelling(names: tuple[str, ...], column: str) -> str | None:
+def _match_name(names: tuple[str, ...], column: str) -> str | None:
     return next((name for name in names if plain_name(name) == plain_name(column)), None)
 
 
-def has(names: Collection[str], column: str) -> bool:
-    return spelling(names, column) is not None or spelling(names, column.partition(".")[0]) is not None
+def has_column(names: Collection[str], column: str) -> bool:
+    return match_name(names, column) is not None or match_name(names, column.partition(".")[0]) is not None
 
 
 def find(values: Any, column: str) -> Any:
-    """Gives ABSENT if there is none. A dotted name reaches into objects and lists, unless a column has that name."""
+    """Returns a column's value or ABSENT. A dotted name reaches into objects and lists, unless a column has it."""
     if isinstance(values, str):
-        values = nested(values)
+        values = parse_nested(values)
     if isinstance(values, list):
         values = {str(number): value for number, value in enumerate(values)}
     if not isinstance(values, dict):
         return ABSENT
-    if (name := spelling(values, column)) is not None:
+    if (name := match_name(values, column)) is not None:
         return values[name]
     outer, dot, inner = column.partition(".")
     return find(find(values, outer), inner) if dot else ABSENT
 
 
-def lacking(place: str, column: str, found: Iterable[str] | dict[str, Any]) -> ClawError:
-    return ClawError(
-        f"{place} has no '{column}', only {listed(found)}. "
-        "Rename one, or name it with env.question, env.answer or env.prompt."
-    )
+def missing_column_error(place: str, column: str, found: Iterable[str] | dict[str, Any]) -> ClawError:
+    remedy = "Rename one, or name it with env.question, env.answer or env.prompt."
+    return ClawError(f"{place} has no '{column}', only {format_names(found)}. {remedy}")
 
 
-def unfilled(place: str, column: str) -> ClawError:
+def blank_cell_error(place: str, column: str) -> ClawError:
     return ClawError(f"{place} has no {column}. Fill it in, or remove the row.")
 
 
-def listed(found: Iterable[str] | dict[str, Any]) -> str:
-    """The names of columns, for a message. An object's are dotted."""
+def format_names(found: Iterable[str] | dict[str, Any]) -> str:
+    """Formats column names for a message. The keys of a nested object get dotted names."""
     names = []
     for name in found:
         inner = found[name] if isinstance(found, dict) else None

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin."""
+"""Reads CSV, TSV and other delimited text."""
 
 import csv
 import re
@@ -26,7 +26,7 @@ def read_delimited(text: str, path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _records(text: str, delimiter: str, path: Path, strict_after: int | None = None) -> Iterator[Record]:
-    """Rows that are not empty, each with its first line. An open quote would swallow the rows after it."""
+    """Yields each non-empty row with its line number. Strict parsing keeps an open quote from swallowing rows."""
     lines = (found[1] + "\n" for found in LINE.finditer(text))  # a StringIO would take four bytes a letter
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict_after is not None)
     while True:

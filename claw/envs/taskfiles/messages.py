@@ -1,8 +1,8 @@
-"""Conversations in a row, in OpenAI's shape or ShareGPT's."""
+"""Reads a conversation in a row, in OpenAI's format or ShareGPT's."""
 
 from typing import Any
 
-from claw.envs.taskfiles.values import as_text, nested
+from claw.envs.taskfiles.values import as_text, parse_nested
 from claw.errors import ClawError
 from claw.records import Message
 
@@ -13,16 +13,16 @@ KEPT = ("name", "tool_call_id")
 
 
 def is_conversation(value: Any) -> bool:
-    value = nested(value) if isinstance(value, str) else value
+    value = parse_nested(value) if isinstance(value, str) else value
     return bool(isinstance(value, list) and value and isinstance(value[0], dict) and {"role", "from"} & set(value[0]))
 
 
 def as_messages(value: Any, place: str) -> list[Message]:
-    """A value that is no conversation is what the user says."""
+    """Returns the value as messages. A value that is not a conversation becomes one user message."""
     if not is_conversation(value):
         return [{"role": "user", "content": as_text(value)}]
-    listed = nested(value) if isinstance(value, str) else value
-    return [_message(one, f"{place}, message {number}") for number, one in enumerate(listed, 1)]
+    items = parse_nested(value) if isinstance(value, str) else value
+    return [_message(one, f"{place}, message {number}") for number, one in enumerate(items, 1)]
 
 
 def _message(given: Any, place: str) -> Message:
@@ -44,14 +44,16 @@ def _content(content: Any, place: str) -> str:
         return as_text(content)
     texts = [part.get("text") if isinstance(part, dict) else part for part in content]
     if not all(isinstance(text, str) for text in texts):
-        raise ClawError(f"{place} has a part that is no text, such as a picture. Remove the part, or the row.")
+        raise ClawError(f"{place} has a part that is not text, such as a picture. Remove the part, or the row.")
     return "\n".join(map(as_text, texts))
 
 
 def _call(call: Any, place: str) -> dict[str, Any]:
-    """Chat templates take the arguments as an object."""
+    """Parses the call's arguments, because chat templates take them as an object."""
     function = call.get("function") if isinstance(call, dict) else None
     if not isinstance(function, dict) or "name" not in function:
         raise ClawError(f'{place} has a broken tool call. Give {{"function": {{"name": ..., "arguments": ...}}}}.')
     arguments = function.get("arguments") or {}
-    return call | {"function": function | {"arguments": nested(arguments) if isinstance(arguments, str) else arguments}}
+    return call | {
+        "function": function | {"arguments": parse_nested(arguments) if isinstance(arguments, str) else arguments}
+    }

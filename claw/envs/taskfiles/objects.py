@@ -1,4 +1,4 @@
-"""JSON and JSONL."""
+"""Reads JSON and JSONL."""
 
 import json
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from claw.errors import ClawError
 
 
 def read_json(text: str, path: Path, columns: Columns, split: Split, may_wrap: bool) -> Iterator[Row]:
-    """One list, an object that holds lists of objects, or objects one after another."""
+    """Reads one list, an object whose lists are splits, or a sequence of objects."""
     documents, source = _documents(text, path), str(path)
     first = list(islice(documents, 2))
     rows: Iterator[Row] = chain(first, documents)
     document: Any = first[0].values if len(first) == 1 else None
     if may_wrap and (lists := _splits(document, columns)):
-        name = split.among(lists, path)
+        name = split.choose(lists, path)
         document, source = lists[name], source if len(lists) == 1 else f"{path}, {name}"
     else:
         split.expect_none(path)
@@ -45,7 +45,7 @@ def _documents(text: str, path: Path) -> Iterator[Row]:
 
 
 def _splits(document: Any, columns: Columns) -> dict[str, list[Any]]:
-    """An object's lists of objects. None if it is itself a task, whose lists are messages or the like."""
+    """Returns an object's lists of objects, unless the object is itself a task whose lists are, say, messages."""
     if not isinstance(document, dict):
         return {}
     lists = {name: one for name, one in document.items() if one and isinstance(one, list) and isinstance(one[0], dict)}

@@ -1,17 +1,25 @@
-"""Rows as questions: what the model is shown, and what its reply is held against."""
+"""Turns rows into questions: the messages that the model is shown, and the reference for its reply."""
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from claw.envs.taskfiles import prompts
-from claw.envs.taskfiles.columns import ABSENT, Columns, find, has, lacking, listed, plain_name, unfilled
+from claw.envs.taskfiles.columns import (
+    ABSENT,
+    Columns,
+    blank_cell_error,
+    find,
+    format_names,
+    has_column,
+    missing_column_error,
+    plain_name,
+)
 from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.envs.taskfiles.rows import PackedRows, Row
-from claw.envs.taskfiles.values import is_blank
+from claw.envs.taskfiles.values import as_text, is_blank
 from claw.errors import ClawError
 from claw.records import Message
 
@@ -19,22 +27,23 @@ log = logging.getLogger(__name__)
 
 QUESTION, ANSWER = "question", "answer"  # the defaults, which a file need not have
 CONVERSATIONS = ("messages", "conversations", "conversation", "prompt")
-SURVEYED = 1000  # rows, for the columns that are left out
+SAMPLED_ROWS = 1000  # rows that are checked for columns that the model is not shown
 LETTER, ID = re.compile(r"[^\W\d_]"), re.compile(r"(.* )?(id|uid|uuid|idx|index)")
+PIECE = re.compile(r"\{(?P<literal>\{[^{}]*\})\}|\{(?P<column>\w[\w .-]*)\}|(?P<escape>\\\\n|\\n)")
 
 
 @dataclass(frozen=True)
-class Questions:
-    """Which columns of a file hold what."""
+class QuestionColumns:
+    """Says which columns hold the question and the references, and reads rows accordingly."""
 
     question: str
     answer: str | None
-    references: tuple[str, ...]  # `answer` among them. A row needs one, unless the file has none
+    references: tuple[str, ...]  # includes `answer`. Each row needs one, unless the file has none
     prompt: str | None
 
     @cached_property
     def shown(self) -> list[str]:
-        return [self.question] if self.prompt is None else prompts.columns_in(self.prompt)
+        return [self.question] if self.prompt is None else _columns_in(self.prompt)
 
     def columns(self) -> Columns:
         shapes = [self.shown]
@@ -44,21 +53,21 @@ class Questions:
         return Columns(headers + shapes, self.shown, self.references)
 
     def read(self, row: Row) -> tuple[list[Message], dict[str, Any]]:
-        """The messages to show, and the row with its references under their settings' names too, None if blank."""
+        """Returns the messages to show, and the row with each reference added under its configured name."""
         place, values = row
         named = {name: self._find(values, name) for name in self.shown}
         if missing := [name for name, value in named.items() if value is ABSENT]:
-            raise lacking(place, missing[0], values)
+            raise missing_column_error(place, missing[0], values)
         if is_blank(asked := named.get(self.question, "-")):
-            raise unfilled(place, self.question)
+            raise blank_cell_error(place, self.question)
         messages = as_messages(asked, place)
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
         if not messages or messages[-1]["role"] not in ("user", "tool") or not messages[-1]["content"]:
             raise ClawError(f"{place} has no user's message to reply to. End with one, or with the reply to it.")
         if self.prompt is not None:
             if all(map(is_blank, named.values())):
-                raise unfilled(place, self.shown[0])
-            messages[-1]["content"] = prompts.fill(self.prompt, named | {self.question: messages[-1]["content"]})
+                raise blank_cell_error(place, self.shown[0])
+            messages[-1]["content"] = _fill_prompt(self.prompt, named | {self.question: messages[-1]["content"]})
         added = {self.question: asked} if self.question in named and not is_conversation(asked) else {}
         for name in self.references:
             found = find(values, name)
@@ -66,15 +75,14 @@ class Questions:
         return messages, values | added
 
     def check(self, rows: Iterable[Row], check_row: Callable[[Row], None]) -> tuple[Sequence[Row], bool]:
-        """The rows as `read` gives them, and whether their system messages differ."""
+        """Validates every row. Returns the rows from `read`, and whether their system messages differ."""
         checked, present, systems = PackedRows(), set[str](), set[int]()
         unanswered, answered = None, False
         for row in rows:
             messages, values = self.read(row)
             systems.update(hash(message["content"]) for message in messages if message["role"] == "system")
-            present.update(
-                name for name in self.references if name not in present and find(row.values, name) is not ABSENT
-            )
+            unseen = (name for name in self.references if name not in present)
+            present.update(name for name in unseen if find(row.values, name) is not ABSENT)
             if any(values[name] is not None for name in self.references):
                 answered = True
             else:
@@ -83,29 +91,28 @@ class Questions:
             checked.append(row)
         if self.answer and self.answer not in (ANSWER, *present):
             place, values = unanswered or checked[0]
-            raise lacking(place, self.answer, values)
+            raise missing_column_error(place, self.answer, values)
         if unanswered and (answered or present):
             names = " or ".join(name for name in self.references if name in present)
-            raise unfilled(unanswered.place, names or "reference reply")
+            raise blank_cell_error(unanswered.place, names or "reference reply")
         return checked, len(systems) > 1
 
     def warn_of_unused(self, file: str, rows: Sequence[Row]) -> None:
-        """A passage or options that the model never sees make its questions unanswerable."""
+        """Warns about text columns that the model is not shown, since a missing passage makes a task unanswerable."""
         if self.prompt is not None:
             return
         used = [self.question, *self.references]
         seen: dict[str, list[Any]] = {}
-        for _, values in rows[:SURVEYED]:
+        for _, values in rows[:SAMPLED_ROWS]:
             asked = self._find(values, self.question)
             for name, value in values.items():
-                if value is not asked and not any(has([name], column) for column in used):
+                if value is not asked and not any(has_column([name], column) for column in used):
                     seen.setdefault(name, []).append(value)
         if left_out := [name for name, some in seen.items() if not ID.fullmatch(plain_name(name)) and _is_text(some)]:
-            example = f"{{{left_out[0]}}}\\n{{{self.question}}}"
-            remedy = (
-                f"To show them, set env.prompt='{example}'. With env.prompt='{{{self.question}}}' this is not said."
-            )
-            log.warning("The model is not shown these columns of %s: %s. %s", file, listed(left_out), remedy)
+            question = f"{{{self.question}}}"
+            remedy = f"To show them, set env.prompt='{{{left_out[0]}}}\\n{question}'."
+            remedy += f" To silence this, set env.prompt='{question}'."
+            log.warning("The model is not shown these columns of %s: %s. %s", file, format_names(left_out), remedy)
 
     def _find(self, values: dict[str, Any], name: str) -> Any:
         found = find(values, name)
@@ -120,8 +127,31 @@ def _reference(value: Any, place: str) -> Any:
 
 
 def _is_text(values: Sequence[Any]) -> bool:
-    """Words or options. One word that every row has is a label, such as the data's source."""
+    """Detects a column of words or options. A single word that every row shares is a label, such as the source."""
     inner = [one for value in values for one in (value.values() if isinstance(value, dict) else [value])]
     texts = [value for value in values if isinstance(value, str) and LETTER.search(value)]
     is_label = len(texts) == len(values) > 1 and len(set(texts)) == 1 and " " not in texts[0]
     return any(one and isinstance(one, list) for one in inner) or (bool(texts) and not is_label)
+
+
+def _columns_in(prompt: str) -> list[str]:
+    return list(dict.fromkeys(found["column"] for found in PIECE.finditer(prompt) if found["column"]))
+
+
+def _fill_prompt(prompt: str, values: Mapping[str, Any]) -> str:
+    """Fills the column names in braces. `str.format` is not used, because it would expose attributes."""
+
+    def piece(found: re.Match[str]) -> str:
+        if found["column"]:
+            return _prompt_text(values[found["column"]])
+        if found["escape"] and "\n" not in prompt:  # a shell passes \n on as two characters
+            return "\n" if found[0] == r"\n" else r"\n"
+        return found["literal"] or found[0]
+
+    return PIECE.sub(piece, prompt).strip()
+
+
+def _prompt_text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(map(as_text, value))
+    return "" if is_blank(value) else as_text(value)

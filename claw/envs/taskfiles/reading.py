@@ -1,20 +1,26 @@
-"""Tells what kind of source a name is, and hands it to that kind's reader."""
+"""Detects a task source's format, unpacks and decodes it if it is text, and passes it to that format's reader."""
 
+import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from claw.envs.taskfiles import arrow, cache
-from claw.envs.taskfiles.columns import ABSENT, Columns, find, lacking, spelling, unfilled
+from claw.envs.taskfiles.columns import ABSENT, Columns, blank_cell_error, find, match_name, missing_column_error
 from claw.envs.taskfiles.delimited import read_delimited
 from claw.envs.taskfiles.objects import read_json
 from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.splits import Split
-from claw.envs.taskfiles.text import read_text
 from claw.envs.taskfiles.values import is_blank
 from claw.envs.taskfiles.workbooks import read_workbook
-from claw.errors import ClawError
+from claw.errors import ClawError, first_line
 
+log = logging.getLogger(__name__)
+
+CODECS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f": "zstd"}  # by a file's first bytes
+PACKED_SUFFIXES = (".gz", ".bz2", ".zst")
 MAX_BYTES = 2**30
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -22,7 +28,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 def read_tasks(
     file: str, columns: Sequence[str] = (), encoding: str | None = None, split: Split | None = None
 ) -> list[Row]:
-    """Each row has a value under each of `columns`, however the file spells it. Those after the first are answers."""
+    """Returns cached rows, with each of `columns` under exactly that name. Columns after the first are answers."""
 
     def read() -> list[Row]:
         wanted = Columns([columns] if columns else (), columns[:1], columns[1:])
@@ -32,7 +38,7 @@ def read_tasks(
 
 
 def read_rows(file: str, columns: Columns, encoding: str | None, split: Split) -> Iterator[Row]:
-    """The rows as the file has them. Nothing is cached."""
+    """Yields the rows as the file has them, without caching."""
     rows = (row for row in _read(file, columns, encoding, split) if not is_blank(row.values))
     if (first := next(rows, None)) is None:
         raise ClawError(f"{file} holds no tasks.")
@@ -56,7 +62,7 @@ def _read(file: str, columns: Columns, encoding: str | None, split: Split) -> It
     if start == b"PAR1" or path.suffix.lower() == ".parquet":
         split.expect_none(path)
         return arrow.read_parquet(path)
-    text, suffix = read_text(path, start, encoding, MAX_BYTES)
+    text, suffix = _read_text(path, start, encoding)
     if suffix in JSON_SUFFIXES or text[:1000].lstrip().startswith(('{"', "[{")):
         return read_json(text, path, columns, split, may_wrap=suffix == ".json")
     split.expect_none(path)
@@ -67,9 +73,48 @@ def _renamed(row: Row, columns: Sequence[str]) -> Row:
     found = {column: find(row.values, column) for column in columns}
     for column, value in found.items():
         if value is ABSENT:
-            raise lacking(row.place, column, row.values)
+            raise missing_column_error(row.place, column, row.values)
         if is_blank(value):
-            raise unfilled(row.place, column)
-        row.values.pop(spelling(row.values, column) or column, None)
+            raise blank_cell_error(row.place, column)
+        row.values.pop(match_name(row.values, column) or column, None)
     row.values.update(found)
     return row
+
+
+def _read_text(path: Path, start: bytes, encoding: str | None) -> tuple[str, str]:
+    """Returns the text, and the suffix that the file has once it is unpacked."""
+    codec = CODECS.get(start[:3])
+    data = _unpack(path, codec) if codec else path.read_bytes()
+    inner = Path(path.stem) if path.suffix.lower() in PACKED_SUFFIXES else path
+    return _decode(data, encoding, path), inner.suffix.lower()
+
+
+def _unpack(path: Path, codec: str) -> bytes:
+    import pyarrow
+
+    try:
+        with path.open("rb") as file:
+            data = pyarrow.input_stream(file, compression=codec).read(MAX_BYTES + 1)
+    except (pyarrow.ArrowException, OSError) as error:
+        problem = f"{path} is not a complete {codec} file: {first_line(error)}."
+        raise ClawError(f"{problem} Fetch or pack it again.") from error
+    if len(data) > MAX_BYTES:
+        raise ClawError(f"{path} unpacks to over {MAX_BYTES // 2**20} MiB. Give a part of it.")
+    return data
+
+
+def _decode(data: bytes, encoding: str | None, path: Path) -> str:
+    try:
+        return data.decode(encoding or json.detect_encoding(data)).lstrip("\ufeff")
+    except LookupError as error:
+        raise ClawError(f"There is no encoding '{encoding}'. Set env.encoding to one such as cp1251.") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        # A file that also has valid UTF-8 characters mixes encodings, so no single fallback can read it.
+        if encoding is None and data.decode(errors="ignore").isascii():
+            with suppress(UnicodeDecodeError):
+                text = data.decode("cp1252")
+                log.warning("%s is not UTF-8, so it is read as Windows-1252. If it is not, set env.encoding.", path)
+                return text
+        problem = f"{path}, line {line} is not {error.encoding} text."
+        raise ClawError(f"{problem} Save the file as UTF-8, or set env.encoding.") from error

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 
 class Row(NamedTuple):
-    """One task, and where its file has it."""
+    """One task, and its location in the file."""
 
     place: str  # such as "tasks.csv, line 3"
     values: dict[str, Any]
 
 
 class PackedRows(Sequence[Row]):
-    """Rows as bytes, which take about as much memory as their file. Each look-up gives a copy."""
+    """Stores rows as bytes, which take about as much memory as the file. Each look-up returns a copy."""
 
     def __init__(self) -> None:
         self._packed: list[bytes] = []
@@ -31,7 +31,7 @@ class PackedRows(Sequence[Row]):
 
 
 def seeds_of_test_rows(test_rows: Sequence[Row]) -> range:
-    """Training never draws a negative seed."""
+    """Test rows get negative seeds, which training never draws."""
     return range(-len(test_rows), 0)
 
 

@@ -3,29 +3,29 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from claw.envs.taskfiles.columns import listed, spelling
+from claw.envs.taskfiles.columns import format_names, match_name
 from claw.errors import ClawError
 
 
 class Split(NamedTuple):
-    """The split that was asked for, if any, and the setting that asks."""
+    """The split that the user asked for, if any, and the config key that sets it."""
 
     name: str | None = None
     key: str = "env.split"
 
-    def among(self, names: Collection[str], source: object) -> str:
+    def choose(self, names: Collection[str], source: object) -> str:
         if not names:
             raise ClawError(f"{source} holds no tasks.")
         if self.name is None and len(names) == 1:
             return next(iter(names))
         if self.name is None:
-            raise ClawError(f"{source} has several parts: {listed(list(names))}. Choose one with {self.key}.")
-        if (name := spelling(names, self.name)) is None:
-            raise ClawError(f"{source} has no '{self.name}', only {listed(list(names))}. Set {self.key} to one.")
+            raise ClawError(f"{source} has several parts: {format_names(list(names))}. Choose one with {self.key}.")
+        if (name := match_name(names, self.name)) is None:
+            raise ClawError(f"{source} has no '{self.name}', only {format_names(list(names))}. Set {self.key} to one.")
         return name
 
     def expect_none(self, source: object) -> None:
-        """As in `datasets`, a source with no splits may be called train."""
+        """Refuses a named split for a source that has none. As in `datasets`, "train" is accepted."""
         if self.name not in (None, "train"):
             raise ClawError(f"{source} has no splits, so none is '{self.name}'. Set {self.key}=null.")
 

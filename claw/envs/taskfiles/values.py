@@ -1,4 +1,4 @@
-"""A row's values: as JSON, as text, and written inside text."""
+"""Converts a row's values between JSON and text."""
 
 import ast
 import json
@@ -32,12 +32,12 @@ def as_text(value: Any) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for a question in other case or spacing."""
+    """Normalises case and spacing, so that duplicate questions compare equal."""
     return " ".join(text.casefold().split())
 
 
-def beyond_json(value: Any) -> str:
-    """Text for what Arrow or a workbook holds, and JSON cannot."""
+def to_json_text(value: Any) -> str:
+    """Returns text for an Arrow or workbook value that JSON cannot hold."""
     if isinstance(value, datetime) and value.time() == time():  # pandas and Excel store a day as its midnight
         return value.date().isoformat()
     if isinstance(value, bytes):
@@ -46,8 +46,8 @@ def beyond_json(value: Any) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
 
 
-def nested(text: str) -> Any:
-    """The list or object that JSON, Python or NumPy wrote as this text, or else the text."""
+def parse_nested(text: str) -> Any:
+    """Parses a list or object written as JSON, Python or NumPy text. Any other text is returned unchanged."""
     if text.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)

@@ -1,11 +1,11 @@
-"""VAGEN's reply formats: asking for one, and reading one."""
+"""VAGEN's reply formats: the instructions for each, and its parser."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-# What each format holds inside <think>. None has no <think> at all.
+# The tags that each format has inside <think>. None means that it has no <think> at all.
 THOUGHTS: dict[str, tuple[str, ...] | None] = {
     "no_think": None,
     "free_think": (),
@@ -13,7 +13,7 @@ THOUGHTS: dict[str, tuple[str, ...] | None] = {
     "worldmodeling": ("reasoning", "prediction"),
     "grounding_worldmodeling": ("observation", "reasoning", "prediction"),
 }
-STYLES = {  # how a state is to be told, and an example before a move down and after it
+STYLES = {  # suffix -> (how to describe a state, an example before a move down, and one after it)
     "": ("in words", "The {thing} is two cells below me", "The {thing} is just below me"),
     "_symbolic": ("as the grid's symbols", "_P_\n___\n_{symbol}_", "___\n_P_\n_{symbol}_"),
     "_structured": (
@@ -26,38 +26,32 @@ FORMATS = {name + style: (parts, style) for name, parts in THOUGHTS.items() for 
 
 
 def written(format_name: str, **contents: str) -> str:
-    """A reply in that format."""
+    """Writes a reply in the given format."""
     parts = FORMATS[format_name][0]
     thought = "".join(f"<{part}>{contents[part]}</{part}>" for part in parts or ()) or contents["reasoning"]
     return ("" if parts is None else f"<think>{thought}</think>") + f"<answer>{contents['answer']}</answer>"
 
 
 def instructions(format_name: str, separator: str, max_actions: int) -> str:
-    told = STYLES[FORMATS[format_name][1]][0]
-    shape = written(
-        format_name,
-        observation=f"the board now, {told}",
-        reasoning="your plan",
-        prediction=f"the board after your moves, {told}",
-        answer="your moves",
-    )
+    style = STYLES[FORMATS[format_name][1]][0]
+    states = {"observation": f"the board now, {style}", "prediction": f"the board after your moves, {style}"}
+    shape = written(format_name, reasoning="your plan", answer="your moves", **states)
     return f"Make at most {max_actions} moves, with '{separator}' between them. Reply in exactly this form:\n{shape}"
 
 
 def example(format_name: str, thing: str, symbol: str) -> str:
     before, after = (state.format(thing=thing, symbol=symbol) for state in STYLES[FORMATS[format_name][1]][1:])
-    return written(
-        format_name, observation=before, reasoning=f"I go toward the {thing}", prediction=after, answer="Down"
-    )
+    reasoning = f"I go toward the {thing}"
+    return written(format_name, observation=before, reasoning=reasoning, prediction=after, answer="Down")
 
 
 def read(reply: str, format_name: str, separator: str, max_actions: int, tags: Sequence[str]) -> dict[str, Any]:
-    """The fields of a step's `info`. Only the formats with parts forgive text around the tags."""
+    """Parses a reply into the fields of a step's `info`. Only formats with inner tags tolerate text around the tags."""
     parts, reply = FORMATS[format_name][0], reply.strip()
     found = _pattern(parts).match(reply, max(reply.find("<think>"), 0) if parts else 0)
     correct = found is not None and found.span() == (0, len(reply))
-    said = found.groupdict() if found and (correct or parts) else {}
-    contents = {part: said.get(part, "") for part in ("think", "action", *(parts or ()))}
+    described = found.groupdict() if found and (correct or parts) else {}
+    contents = {part: described.get(part, "") for part in ("think", "action", *(parts or ()))}
     everything = "".join(contents.values())
     for tag in (tag for tag in tags if tag and tag in everything):
         contents = {part: text.replace(tag, "") for part, text in contents.items()}
@@ -74,10 +68,9 @@ def read(reply: str, format_name: str, separator: str, max_actions: int, tags: S
 @cache
 def _pattern(parts: tuple[str, ...] | None) -> re.Pattern[str]:
     def block(tag: str, name: str) -> str:
-        return rf"(?><{tag}>(?P<{name}>.*?)</{tag}>)\s*+"  # atomic, so that no reply takes more than one pass
+        return rf"(?><{tag}>(?P<{name}>.*?)</{tag}>)\s*+"  # atomic, so that matching takes linear time
 
-    inside = "".join(block(part, part) for part in parts or ())
-    think = (
-        "" if parts is None else rf"<think>\s*+(?P<think>{inside})</think>\s*+" if parts else block("think", "think")
-    )
+    think = "" if parts is None else block("think", "think")
+    if parts:
+        think = rf"<think>\s*+(?P<think>{''.join(block(part, part) for part in parts)})</think>\s*+"
     return re.compile(think + block("answer", "action"), re.DOTALL)

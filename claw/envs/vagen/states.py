@@ -1,4 +1,4 @@
-"""The state reward: what a reply says of the board, against the true one. Rules read it, and no model."""
+"""The state reward, which compares a reply's description of the board with the true board. It uses no model."""
 
 import re
 from collections import Counter
@@ -18,35 +18,39 @@ JUST = re.compile(r"\b(right|on the (target|goal),?) (?=above|below|under|beneat
 FROM_THING = re.compile(r"\b(player is|player will be|i am|i'm|i will be|i'll be)\b")
 NAMED_CELLS = re.compile(r"([a-z]+)\W{1,4}?((?:\(-?\d{1,3}, ?-?\d{1,3}\)[, ]{0,2})+)")
 
-Relation = tuple[int, int]  # the signs of a thing's row and column, less the player's
+Relation = tuple[int, int]  # the signs of an object's row and column offsets from the player
 Relations = list[tuple[str, Relation]]
 
 
 class Legend(NamedTuple):
+    """How a game's board symbols map to objects, and how much each object counts in the score."""
+
     symbols: Mapping[str, str]  # for the player and for each thing
     weights: Mapping[str, float]  # of each thing
-    half_credit: bool  # for one axis right
+    half_credit: bool  # give half credit when only one axis is right
 
 
 def state_score(text: str, style: str, cells: Sequence[str], legend: Legend) -> float:
-    """From 0 to 1: the weighted F1 of where it puts each thing, seen from the player."""
+    """Returns the weighted F1, from 0 to 1, of the directions from the player in which the text puts each object."""
     text = text[:MAX_CHARS]
     if style == "_symbolic":
-        said = _from_grid([re.sub(r"\s", "", row) for row in text.strip().splitlines()], legend)
+        claimed = _from_grid([re.sub(r"\s", "", row) for row in text.strip().splitlines()], legend)
     else:
-        said = _from_pairs(text.lower()) if style else list(_from_words(text.lower()))
-    true = _from_grid(cells, legend)
+        claimed = _from_pairs(text.lower()) if style else list(_from_words(text.lower()))
+    actual = _from_grid(cells, legend)
 
     def of(relations: Relations, wanted: str) -> Counter[Relation]:
         return Counter(relation for thing, relation in relations if thing == wanted)
 
-    return sum(weight * _f1(of(said, one), of(true, one), legend.half_credit) for one, weight in legend.weights.items())
+    return sum(
+        weight * _f1(of(claimed, one), of(actual, one), legend.half_credit) for one, weight in legend.weights.items()
+    )
 
 
 def _from_grid(rows: Sequence[str], legend: Legend) -> Relations:
     cells = [((row, column), symbol) for row, line in enumerate(rows) for column, symbol in enumerate(line)]
     found = product(legend.symbols.items(), cells)
-    return _seen([(thing, cell) for (thing, symbols), (cell, symbol) in found if symbol in symbols])
+    return _relative_to_player([(thing, cell) for (thing, symbols), (cell, symbol) in found if symbol in symbols])
 
 
 def _from_pairs(text: str) -> Relations:
@@ -54,10 +58,10 @@ def _from_pairs(text: str) -> Relations:
     for name, pairs in NAMED_CELLS.findall(text):
         thing = THINGS[found[1]] if (found := THING.match(name)) else name
         placed += [(thing, (int(row), int(column))) for row, column in re.findall(r"(-?\d+), ?(-?\d+)", pairs)]
-    return _seen(placed)
+    return _relative_to_player(placed)
 
 
-def _seen(placed: list[tuple[str, Cell]]) -> Relations:
+def _relative_to_player(placed: list[tuple[str, Cell]]) -> Relations:
     players = [cell for thing, cell in placed if thing == "player"]
     if len(players) != 1:
         return []
@@ -65,16 +69,16 @@ def _seen(placed: list[tuple[str, Cell]]) -> Relations:
 
 
 def _from_words(text: str) -> Iterator[tuple[str, Relation]]:
-    """An axis that a clause leaves out is the player's own."""
+    """Yields the relations that sentences state. An axis that a clause leaves out is taken to match the player's."""
     for sentence in re.split(r"[.;\n]", JUST.sub("", text)):
         from_thing, bare = False, list[str]()
         for clause in _clauses(sentence):
             if len(things := list(THING.finditer(clause))) != 1:
                 continue
             bare.append(THINGS[things[0][1]])  # in "the box and the target are below", the first waits for the verb
-            rows, columns = (_says(more, clause) - _says(less, clause) for less, more in SIDES)
+            rows, columns = (_mentions(more, clause) - _mentions(less, clause) for less, more in SIDES)
             before = clause[: things[0].start()]
-            from_thing = bool(FROM_THING.search(before)) or (from_thing and _says("|".join(sum(SIDES, ())), before))
+            from_thing = bool(FROM_THING.search(before)) or (from_thing and _mentions("|".join(sum(SIDES, ())), before))
             if rows or columns or PLAYER.search(clause):
                 yield from ((thing, (-rows, -columns) if from_thing else (rows, columns)) for thing in bare)
                 bare = []
@@ -83,7 +87,7 @@ def _from_words(text: str) -> Iterator[tuple[str, Relation]]:
 
 
 def _clauses(sentence: str) -> Iterator[str]:
-    """A new one begins at the comma or the conjunction before each further thing."""
+    """Splits a sentence at the comma or conjunction before each further object."""
     clause = ""
     for piece in re.split(r",|\b(?:and|while|but)\b", sentence):
         if THING.search(piece) and THING.search(clause):
@@ -93,24 +97,24 @@ def _clauses(sentence: str) -> Iterator[str]:
     yield clause
 
 
-def _says(words: str, text: str) -> bool:
+def _mentions(words: str, text: str) -> bool:
     return bool(re.search(rf"\b({words})\b", text))
 
 
-def _f1(said: Counter[Relation], true: Counter[Relation], half_credit: bool) -> float:
-    if not said and not true:
+def _f1(claimed: Counter[Relation], actual: Counter[Relation], half_credit: bool) -> float:
+    if not claimed and not actual:
         return 1.0
-    credit = (said & true).total() + half_credit * _most_pairs(said - true, true - said) / 2
-    return 2 * credit / (said.total() + true.total())
+    credit = (claimed & actual).total() + half_credit * _max_matching(claimed - actual, actual - claimed) / 2
+    return 2 * credit / (claimed.total() + actual.total())
 
 
-def _most_pairs(said: Counter[Relation], true: Counter[Relation]) -> int:
-    """The largest one-to-one matching on one axis. By König's theorem, it is the smallest cover."""
+def _max_matching(claimed: Counter[Relation], actual: Counter[Relation]) -> int:
+    """Returns the size of the largest matching on one axis. By König's theorem, it equals the smallest cover."""
     sizes = []
-    for chosen in product((False, True), repeat=len(said)):
-        left_out = [one for one, taken in zip(said, chosen, strict=True) if not taken]
-        needed = [other for other in true if any(one[0] == other[0] or one[1] == other[1] for one in left_out)]
-        sizes.append(said.total() - sum(map(said.__getitem__, left_out)) + sum(map(true.__getitem__, needed)))
+    for chosen in product((False, True), repeat=len(claimed)):
+        left_out = [one for one, taken in zip(claimed, chosen, strict=True) if not taken]
+        needed = [other for other in actual if any(one[0] == other[0] or one[1] == other[1] for one in left_out)]
+        sizes.append(claimed.total() - sum(map(claimed.__getitem__, left_out)) + sum(map(actual.__getitem__, needed)))
     return min(sizes)
 
 

@@ -1,17 +1,22 @@
-"""A grid game behind VAGEN's options, prompts and rewards."""
+"""Wraps a grid game in VAGEN's options, prompts, pictures and rewards."""
 
+import io
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache
 from typing import Any, ClassVar
+
+from PIL import Image, ImageDraw
 
 from claw.config.schema import number
 from claw.envs.base import Environment, Observation, Transition
 from claw.envs.grid import MOVES, GridGame, spaced
 from claw.envs.vagen import replies
-from claw.envs.vagen.pictures import Look, picture
 from claw.envs.vagen.states import Legend, state_score
 
 ACTIONS = {move.title(): move for move in MOVES}
+TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
+TileStyle = tuple[str, str, str]  # (background colour, shape drawn on it, the shape's colour)
 
 
 class RenderMode(StrEnum):
@@ -20,33 +25,33 @@ class RenderMode(StrEnum):
 
 
 @dataclass
-class Tagged(Environment):
-    env_name: str = ""  # VAGEN's configs repeat it here
-    render_mode: RenderMode = RenderMode.vision
-    prompt_format: str = "grounding_worldmodeling"
-    max_actions_per_step: int = number(3, at_least=1, at_most=1000)
-    min_actions_to_succeed: int = number(5, at_least=1, at_most=1000)  # despite its name, the most
-    action_sep: str = ","
-    special_token_list: list[str] | None = field(
-        default_factory=lambda: ["<think>", "</think>", "<answer>", "</answer>"]
-    )
-    image_placeholder: str = "<image>"
-    format_reward: float = 0.5
-    use_state_reward: bool = False
-    grounding_reward_weight: float = 0.5
-    worldmodeling_reward_weight: float = 0.5
+class VagenGame(Environment):
+    """Base class of the VAGEN games, in which a reply lists several moves between <answer> tags."""
 
-    # These are not VAGEN's. They give RAGEN's rules.
-    format_penalty: float = 0.0
-    max_steps: int = number(100, at_least=1)  # moves in an episode
-    cell_format: str = " {} \t"
+    env_name: str = ""  # ignored; accepted because VAGEN's configs have it
+    render_mode: RenderMode = RenderMode.vision  # show the board as text, or as a picture (vision)
+    prompt_format: str = "grounding_worldmodeling"  # the reply's form, such as no_think, free_think or grounding
+    max_actions_per_step: int = number(3, at_least=1, at_most=1000)  # the most moves in one reply
+    min_actions_to_succeed: int = number(5, at_least=1, at_most=1000)  # sokoban's longest solution, despite the name
+    action_sep: str = ","  # the text between two moves in a reply
+    special_token_list: list[str] | None = field(default_factory=TAGS.copy)  # tags removed from a reply's parts
+    image_placeholder: str = "<image>"  # the text that stands for the picture in an observation
+    format_reward: float = 0.5  # added for each well-formed reply with valid moves
+    use_state_reward: bool = False  # also reward correct descriptions of the board
+    grounding_reward_weight: float = 0.5  # the weight of the state reward for the board before the moves
+    worldmodeling_reward_weight: float = 0.5  # the weight of the state reward for the board after the moves
 
-    looks: ClassVar[dict[str, Look]]
+    # VAGEN does not have these options. They reproduce RAGEN's rules.
+    format_penalty: float = 0.0  # subtracted for a reply that is malformed or has an invalid move
+    max_steps: int = number(100, at_least=1)  # the most moves in an episode
+    cell_format: str = " {} \t"  # how a cell is written in text, with {} for its symbol
+
+    tile_styles: ClassVar[dict[str, TileStyle]]
     cell_pixels: ClassVar[int]
     legend: ClassVar[Legend]
 
-    def play(self, game: GridGame, rules: str, thing: str, symbol: str) -> None:
-        """`thing` and its symbol stand in the prompt's example."""
+    def set_up(self, game: GridGame, rules: str, thing: str, symbol: str) -> None:
+        """Validates the options and builds the system prompt. `thing` and its `symbol` appear in the example."""
         if self.prompt_format not in replies.FORMATS:
             raise ValueError(f"prompt_format is one of {', '.join(replies.FORMATS)}.")
         if not self.action_sep or self.cell_format.count("{}") != 1 or len(self.cell_format) > 16:
@@ -55,13 +60,11 @@ class Tagged(Environment):
             raise ValueError("use_state_reward needs a prompt_format with grounding or worldmodeling.")
         self._game, self._format = game, (self.prompt_format, self.action_sep, self.max_actions_per_step)
         self._instructions = replies.instructions(*self._format)
-        example = replies.example(self.prompt_format, thing, symbol)
-        self.system_prompt = (
-            f"{rules}\nThe moves are {', '.join(ACTIONS)}.\n{self._instructions}\nFor example:\n{example}"
-        )
+        example = f"For example:\n{replies.example(self.prompt_format, thing, symbol)}"
+        self.system_prompt = f"{rules}\nThe moves are {', '.join(ACTIONS)}.\n{self._instructions}\n{example}"
 
     def reset(self, seed: int) -> Observation:
-        self._game.deal(seed)
+        self._game.new_board(seed)
         self._moves_left = self.max_steps
         return self._observe("")
 
@@ -85,26 +88,47 @@ class Tagged(Environment):
         return Transition(observation, reward, self._over(), game.won(), info)
 
     def _reward_states(self, info: dict[str, Any], before: list[str]) -> float:
-        """Also notes its parts in `info`. A reply in the wrong format gets none."""
+        """Returns the state reward and records its parts in `info`. A malformed reply gets zero."""
         (parts, style), metrics = replies.FORMATS[self.prompt_format], {}
         for part, name, cells, weight in (
             ("observation", "grounding_reward", before, self.grounding_reward_weight),
             ("prediction", "worldmodeling_reward", self._game.cells(), self.worldmodeling_reward_weight),
         ):
             if part in (parts or ()):
-                said, info[f"{part}_state"] = info[f"{part}_content"], cells
-                metrics[name] = info["is_format_rewarded"] * weight * state_score(said, style, cells, self.legend)
+                described, info[f"{part}_state"] = info[f"{part}_content"], cells
+                metrics[name] = info["is_format_rewarded"] * weight * state_score(described, style, cells, self.legend)
         info |= {"use_state_reward": True, "turn_metrics": info["turn_metrics"] | metrics}
         return sum(metrics.values())
 
     def _over(self) -> bool:
         return self._game.won() or self._game.lost() or not self._moves_left
 
-    def _observe(self, news: str) -> Observation:
+    def _observe(self, prefix: str) -> Observation:
         cells, (before, after) = self._game.cells(), self.cell_format.split("{}")
         shown, images = "\n".join(before + (after + before).join(row) + after for row in cells), {}
         if self.render_mode is RenderMode.vision:
             shown = self.image_placeholder
-            images = {shown: [picture(cells, self.looks, self.cell_pixels)]}
-        text, board = f"{news}The board:\n{shown}\nWhat are your next moves?\n{self._instructions}", spaced(cells)
+            images = {shown: [_render_png(cells, self.tile_styles, self.cell_pixels)]}
+        text, board = f"{prefix}The board:\n{shown}\nWhat are your next moves?\n{self._instructions}", spaced(cells)
         return Observation(text, key=board, board=board, images=images)
+
+
+def _render_png(cells: list[str], tile_styles: dict[str, TileStyle], cell_pixels: int) -> bytes:
+    image = Image.new("RGB", (len(cells[0]) * cell_pixels, len(cells) * cell_pixels))
+    for row, symbols in enumerate(cells):
+        for column, symbol in enumerate(symbols):
+            image.paste(_tile(tile_styles[symbol], cell_pixels), (column * cell_pixels, row * cell_pixels))
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+@cache
+def _tile(style: TileStyle, pixels: int) -> Image.Image:
+    ground, shape, colour = style
+    tile, margin = Image.new("RGB", (pixels, pixels), ground), pixels // 6
+    pen = ImageDraw.Draw(tile)
+    pen.rectangle((0, 0, pixels, pixels), outline="gray")
+    if shape:
+        getattr(pen, shape)((margin, margin, pixels - margin, pixels - margin), fill=colour)
+    return tile

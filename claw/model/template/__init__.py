@@ -1,4 +1,4 @@
-"""The chat template: messages to ids, and ids back to a reply, in any family's markup."""
+"""Applies a model's chat template: messages to token ids, and token ids back to a reply."""
 
 from claw.model.template.template import Template, written_ids
 

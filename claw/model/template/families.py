@@ -23,22 +23,22 @@ from claw.markup import (
     Parsed,
     Tools,
     as_json,
-    held_back,
+    drop_partial_mark,
 )
 from claw.model.template.control_tokens import any_of
 
 
 class Kimi(Markup):
-    """Read as the common markup is. Only a forced call begins differently."""
+    """Kimi's markup is parsed like the common one. Only a forced call begins differently."""
 
     call_start, call_name = KIMI_SECTION + KIMI, f"functions.NAME:0{KIMI_ARGUMENTS}"
 
 
-class Declared(Markup):
-    """Calls that transformers reads by a response template: the tokenizer's own, or else one made of `call_field`."""
+class TemplatedMarkup(Markup):
+    """Parses calls with a transformers response template: the tokenizer's own, or one built from `call_field`."""
 
     call_field: Json
-    shape = r".*"  # of a block's body. transformers passes over what it cannot read, and that would hide a mistake
+    shape = r".*"  # a block's body must match this, because transformers silently skips what it cannot parse
 
     def __init__(self, response_template: Json | None) -> None:
         self._response_template = response_template or {"start_anchor": "\0", "fields": {"tool_calls": self.call_field}}
@@ -58,7 +58,7 @@ def _call_field(start: str, end: str, content: str, **arguments: Any) -> Json:
     return {"open_pattern": start, "close": end, "content": content, "content_args": arguments, "transform": call}
 
 
-class QwenXml(Declared):
+class QwenXml(TemplatedMarkup):
     """Qwen3.5 and Qwen3-Coder: a tag for the function, and one for each parameter."""
 
     blocks = {QWEN: END_QWEN}
@@ -73,8 +73,8 @@ class QwenXml(Declared):
     )
 
 
-class Glm(Declared):
-    """The name, and then keys and values in tags."""
+class Glm(TemplatedMarkup):
+    """GLM: the function's name, and then keys and values in tags."""
 
     blocks = {QWEN: END_QWEN}
     inner_marks = "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"
@@ -90,8 +90,8 @@ class Glm(Declared):
     )
 
 
-class Gemma4(Declared):
-    """JSON with bare keys, and a token for a quote."""
+class Gemma4(TemplatedMarkup):
+    """Gemma 4: JSON with unquoted keys, and a special token for the quotation mark."""
 
     think = "<|channel>thought", "<channel|>"
     blocks = {"<|tool_call>": "<tool_call|>"}
@@ -109,8 +109,8 @@ class Gemma4(Declared):
         return super().read(opening, '<|"|>'.join(pieces), tools)
 
 
-class Described(Declared):
-    """A family that is known only by its tokenizer's response template."""
+class InferredMarkup(TemplatedMarkup):
+    """The markup of an unknown family, inferred from its tokenizer's response template."""
 
     def __init__(self, response_template: Json, control_tokens: Iterable[str]) -> None:
         super().__init__(response_template)
@@ -130,7 +130,7 @@ class Described(Declared):
 
 
 class Llama(Markup):
-    """A reply that is bare JSON, with `parameters`."""
+    """Llama: the whole reply is JSON, with the arguments under `parameters`."""
 
     ends = "<|eot_id|>", "<|eom_id|>"
     call_start, call_name = '{"name":', ' "NAME", "parameters":'
@@ -147,15 +147,14 @@ class Llama(Markup):
         calls, body = [], body.strip()
         while body:
             call, end = json.JSONDecoder().raw_decode(body)
-            calls.append(
-                {"name": call["name"], "arguments": call["parameters" if "parameters" in call else "arguments"]}
-            )
+            arguments = call["parameters" if "parameters" in call else "arguments"]
+            calls.append({"name": call["name"], "arguments": arguments})
             body = body[end:].lstrip("; \n")
         return calls
 
 
 class Mistral(Markup):
-    """A JSON list of calls, as in Mistral 7B v0.3 and NeMo, or a name and its arguments, as in later models."""
+    """Mistral: a JSON list of calls (7B v0.3 and NeMo), or a name and its arguments (later models)."""
 
     think = "[THINK]", "[/THINK]"
     blocks = {"[TOOL_CALLS]": None}
@@ -175,7 +174,7 @@ class Mistral(Markup):
 
 
 class Phi(Markup):
-    """A JSON list of calls."""
+    """Phi: a JSON list of calls."""
 
     blocks = {"<|tool_call|>": "<|/tool_call|>"}
     ends = ("<|end|>",)
@@ -189,7 +188,7 @@ class Phi(Markup):
 
 
 class Lfm2(Markup):
-    """A Python list of calls. Python's own parser reads its strings exactly, which a response template cannot."""
+    """LFM2: a Python list of calls. It is parsed with `ast`, because a response template misreads its strings."""
 
     blocks = {"<|tool_call_start|>": "<|tool_call_end|>"}
     call_start, call_name = "<|tool_call_start|>[", "NAME("
@@ -202,7 +201,7 @@ class Lfm2(Markup):
         names: list[str] = []
 
         def as_python(piece: re.Match[str]) -> str:
-            if piece[2]:  # `get-time` and `from` are no names to Python
+            if piece[2]:  # names such as `get-time` and `from` are not Python identifiers
                 names.append(piece[2])
                 return f"_{len(names) - 1}"
             return {"true": "True", "false": "False", "null": "None"}.get(piece[0], piece[0].replace("\n", "\\n"))
@@ -219,10 +218,10 @@ class Lfm2(Markup):
         ]
 
     def write(self, calls: Sequence[Json]) -> str:
-        def spelt(call: Json) -> str:
+        def rendered(call: Json) -> str:
             return f"{call['name']}({', '.join(f'{key}={as_json(value)}' for key, value in call['arguments'].items())})"
 
-        return f"<|tool_call_start|>[{', '.join(map(spelt, calls))}]<|tool_call_end|>"
+        return f"<|tool_call_start|>[{', '.join(map(rendered, calls))}]<|tool_call_end|>"
 
 
 class Harmony(Markup):
@@ -241,10 +240,10 @@ class Harmony(Markup):
         parsed, messages = Parsed(), text.split("<|end|>")
         for count, message in enumerate(messages, 1):
             ended = final or count < len(messages)
-            message = message if ended else held_back(message, ["<|end|>"])
+            message = message if ended else drop_partial_mark(message, ["<|end|>"])
             header, begun, body = message.partition("<|message|>")
             if not message.startswith(self.HEADERS):
-                parsed.content += message if ended or held_back(message, self.HEADERS) else ""
+                parsed.content += message if ended or drop_partial_mark(message, self.HEADERS) else ""
             elif recipient := self.RECIPIENT.search(header):
                 calls = self.calls_in(recipient[1], body, tools) if ended and tools is not None else []
                 parsed.calls += calls
@@ -262,9 +261,9 @@ class Harmony(Markup):
 
 
 def markup_of(source: str, tokenizer: Any) -> Markup:
-    """By the marks that the chat template writes."""
+    """Detects the family's markup from the marks in the chat template's source."""
     own = getattr(tokenizer, "response_template", None)
-    by_sign: dict[str, Markup] = {
+    by_mark: dict[str, Markup] = {
         KIMI: Kimi(),
         "<arg_key>": Glm(own),
         "<parameter=": QwenXml(own),
@@ -277,5 +276,5 @@ def markup_of(source: str, tokenizer: Any) -> Markup:
         QWEN: COMMON,
         "ipython": Llama(),
     }
-    known = next((markup for sign, markup in by_sign.items() if sign in source), None)
-    return known or (Described(own, map(str, tokenizer.added_tokens_decoder.values())) if own else COMMON)
+    known = next((markup for sign, markup in by_mark.items() if sign in source), None)
+    return known or (InferredMarkup(own, map(str, tokenizer.added_tokens_decoder.values())) if own else COMMON)

@@ -1,4 +1,4 @@
-"""Rewrites a conversation into one that a chat template takes."""
+"""Rewrites a conversation into a form that a given chat template accepts."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ def with_tools_as_text(messages: list[Message], tools: Sequence[Tool]) -> list[M
 
 
 def with_tools_on_system(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
-    """Where Phi-4-mini's template looks for them."""
+    """Attaches the tools to the system message, where Phi-4-mini's template looks for them."""
     system, rest = _split_system(messages)
     first = system[0] if system else {"role": "system", "content": ""}
     return [first | {"tools": as_json([tool["function"] for tool in tools])}, *rest]
@@ -36,8 +36,8 @@ def result_as_text(message: Message) -> Message:
     return {"role": "user", "content": f"<tool_response>\n{message['content'] or ''}\n</tool_response>"}
 
 
-def paired(messages: list[Message], markup: Markup) -> list[Message]:
-    """Gives each call an id, and each result that of its call. Environments give neither."""
+def with_call_ids(messages: list[Message], markup: Markup) -> list[Message]:
+    """Gives each tool call an id, and each result the id of its call. Environments supply neither."""
     done: list[Message] = []
     numbers = count()
     for message, results in _with_results(messages):
@@ -50,7 +50,7 @@ def paired(messages: list[Message], markup: Markup) -> list[Message]:
         for place, result in enumerate(results):
             answers[places.get(result.get("tool_call_id"), min(place, len(calls) - 1))].append(result)
         for call, some in zip(calls, answers, strict=True):
-            call["id"] = _nine_characters(call["id"]) if markup.short_ids else call["id"]
+            call["id"] = _short_id(call["id"]) if markup.short_ids else call["id"]
             some[:] = [result | {"tool_call_id": call["id"]} for result in some]
         if markup.one_call:
             for call, some in zip(calls, answers, strict=True):
@@ -62,7 +62,7 @@ def paired(messages: list[Message], markup: Markup) -> list[Message]:
 
 
 def alternating(messages: list[Message]) -> list[Message]:
-    """For a template that refuses two messages of one role in a row, or an empty reply."""
+    """Merges consecutive messages of one role and fills empty ones, for templates that refuse those."""
     done: list[Message] = []
     for message in messages:
         if done and done[-1]["role"] == message["role"] != "tool" and not done[-1].get("tool_calls"):
@@ -72,7 +72,7 @@ def alternating(messages: list[Message]) -> list[Message]:
 
 
 def without_system(messages: list[Message]) -> list[Message]:
-    """For a template that has no system role."""
+    """Moves the system message into the next message, for templates that have no system role."""
     system, rest = _split_system(messages)
     if not (system and rest):
         return messages
@@ -100,5 +100,5 @@ def _complete(call: Message, number: int) -> Message:
     return call | {"id": call.get("id") or f"call{number:05}", "function": call["function"] | {"arguments": arguments}}
 
 
-def _nine_characters(id_: str) -> str:
+def _short_id(id_: str) -> str:
     return id_ if re.fullmatch("[A-Za-z0-9]{9}", id_) else hashlib.sha256(id_.encode()).hexdigest()[:9]

@@ -1,4 +1,4 @@
-"""Messages to text, by the chat template. What a template would leave out or refuse is put in another way."""
+"""Renders messages with the chat template, rewriting whatever the template would drop or refuse."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,8 @@ from jinja2 import TemplateError
 from claw.markup import COMMON, MARKS
 from claw.model.template import history
 from claw.model.template.control_tokens import ControlTokens
-from claw.model.template.families import Described, Phi, markup_of
-from claw.model.template.translation import is_common, own_message
+from claw.model.template.families import InferredMarkup, Phi, markup_of
+from claw.model.template.translation import is_common, native_message
 from claw.records import Message, Tool
 
 log = logging.getLogger(__name__)
@@ -36,11 +36,11 @@ class Renderer:
         self._tool_source: str = tokenizer.get_chat_template(chosen, tools=[])  # some tokenizers have a second one
         self.markup = markup_of(self._tool_source, tokenizer)
         self.control = ControlTokens(tokenizer, self.source + self._tool_source, self.markup.marks)
-        if not (is_common(self.markup) or isinstance(self.markup, Phi | Described) or self._shows_tools):
-            self.markup = COMMON  # which is how claw will tell the model to call them
+        if not (is_common(self.markup) or isinstance(self.markup, Phi | InferredMarkup) or self._shows_tools):
+            self.markup = COMMON  # claw's own tool instructions ask for the common markup
 
     def render(self, messages: list[Message], tools: Sequence[Tool]) -> str:
-        """Control tokens that were typed as text are escaped in it."""
+        """Returns the prompt text, in which control tokens that were typed as text are escaped."""
         messages = [self._escaped(message, bool(tools)) for message in messages]
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
             messages, tools = self._fit_tools(messages, self.control.escape(tools))
@@ -53,7 +53,7 @@ class Renderer:
     def _escaped(self, message: Message, tools: bool) -> Message:
         if message["role"] != "assistant":
             return self.control.escape(message)
-        message = own_message(message, self.markup, self._tool_source, tools)
+        message = native_message(message, self.markup, self._tool_source, tools)
         return self.control.escape(message) | {"content": self.control.escape(message.get("content"), keep=MARKS)}
 
     def _fit_tools(self, messages: list[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
@@ -64,7 +64,7 @@ class Renderer:
             messages = [history.result_as_text(history.calls_as_text(message, COMMON)) for message in messages]
             return history.with_tools_as_text(messages, tools) if tools else messages, ()
         if not is_common(self.markup):
-            messages, tools = history.paired(messages, self.markup), list(map(_complete, tools))
+            messages, tools = history.with_call_ids(messages, self.markup), list(map(_complete, tools))
         if not self._shows_calls:
             messages = [history.calls_as_text(message, self.markup) for message in messages]
         if tools and not self._shows_tools:
@@ -82,7 +82,7 @@ class Renderer:
         return self._shows([{"role": "assistant", "content": "", "tool_calls": [call]}, result], "f")
 
     def _shows(self, messages: list[Message], name: str) -> bool:
-        """Only rendering tells: a template may speak of tools and still leave them out."""
+        """Renders a probe, because a template may mention tools and still leave them out."""
         parameters = {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}, "required": ["x"]}
         tool = {"type": "function", "function": {"name": name, "description": "x", "parameters": parameters}}
         with suppress(TemplateError, TypeError):
@@ -96,6 +96,6 @@ class Renderer:
 
 
 def _complete(tool: Tool) -> Tool:
-    """OpenAI's shape lets a tool leave out what some templates need."""
+    """Fills in the fields that OpenAI's format makes optional but some templates require."""
     function = {"name": "", "description": "", "parameters": NO_PARAMETERS} | tool["function"]
     return tool | {"function": function}

@@ -1,4 +1,4 @@
-"""Messages to ids, and ids back to text."""
+"""Converts messages to token ids, and token ids back to text."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from claw.markup import END_THINK, MARKS, THINK
 from claw.model.template.control_tokens import any_of, unescape
 from claw.model.template.renderer import Renderer
-from claw.model.template.translation import common_reply, own_prefill
+from claw.model.template.translation import common_reply, native_prefill
 from claw.records import Ids, Message, Tool, Turn
 
 
@@ -26,29 +26,29 @@ class Template:
         self.source, self.markup, self._control = self._renderer.source, self._renderer.markup, self._renderer.control
         self.arguments = {name: value for name, value in arguments.items() if name != "chat_template"}
         ends = {*stop_ids, *(self._control.ids[end] for end in self.markup.ends if end in self._control.ids)}
-        # The first is the one that ends a turn.
+        # The end-of-turn token comes first.
         self.stop_ids: Ids = tuple(sorted(ends, key=lambda id_: (id_ != tokenizer.eos_token_id, id_)))
         self._end = any_of(token for token, id_ in self._control.ids.items() if id_ in ends)
         added = tokenizer.added_tokens_decoder.items()
         self.special_tokens = {id_: str(token) for id_, token in added if token.special}
 
     def encode(self, text: str) -> Ids:
-        """Control tokens in the text get their ids."""
+        """Encodes trusted text: control tokens in it get their ids."""
         return self._control.encode(text)
 
     def encode_text(self, text: str) -> Ids:
-        """Control tokens in the text stay text."""
+        """Encodes untrusted text: control tokens in it stay plain text."""
         return self.encode(self._control.escape(text))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(filter(self.shows, ids)), clean_up_tokenization_spaces=False)
 
     def shows(self, id_: int) -> bool:
-        """Special tokens are no text, but for those that mark reasoning and tool calls."""
+        """Special tokens are hidden from decoded text, except those that mark reasoning and tool calls."""
         return id_ not in self.special_tokens or self.special_tokens[id_] in self.markup.marks
 
     def render(self, messages: list[Message], tools: Sequence[Tool] = ()) -> str:
-        """For people to read. Encoding it would turn typed control tokens into real ones."""
+        """Returns the prompt for people to read. Encoding it would turn typed control tokens into real ones."""
         return unescape(self._renderer.render(messages, tools))
 
     def prompt(
@@ -81,9 +81,9 @@ class Template:
         return common_reply(prompt.opening + self.decode(ids), self.markup, tools or None)
 
     def _begin(self, text: str, prefill: str, direct: bool) -> tuple[str, str]:
-        """What to add to the rendered text, and the opening of the reply."""
+        """Returns the text to append to the rendered prompt, and the opening of the reply."""
         opened = self._open_reasoning(text)
-        added = own_prefill(self._control.escape(prefill, keep=MARKS), self.markup, direct)
+        added = native_prefill(self._control.escape(prefill, keep=MARKS), self.markup, direct)
         if opened and added.startswith(THINK):
             added = added.removeprefix(THINK).lstrip("\n")
         elif opened and (added or direct) and END_THINK not in added:  # it begins the answer, not the reasoning
@@ -95,7 +95,7 @@ class Template:
         return text[len(bare) - len(think) :] if bare.endswith(think) else ""
 
     def _after(self, previous: Turn, text: str) -> str | None:
-        """What follows the previous reply in the text, if the text still holds all of that reply."""
+        """Returns what follows the previous reply in the text, or None if the text no longer holds that whole reply."""
         before = self._renderer.render(previous.messages, previous.tools)
         if not text.startswith(before):
             return None
@@ -103,9 +103,9 @@ class Template:
         shown, written = text[len(before) :], self.decode(written_ids(previous))
         if shown.startswith(sampled := added + self._control.escape(written, keep=self.markup.marks)):
             return shown[len(sampled) :]
-        if end := self._end.search(shown):  # the template may spell the same reply in a way of its own
-            spelt = self._open_reasoning(before) + unescape(shown[: end.start()])
-            if self._meaning(spelt, previous.tools) == self._meaning(opening + written, previous.tools):
+        if end := self._end.search(shown):  # the template may write the same reply differently
+            rendered = self._open_reasoning(before) + unescape(shown[: end.start()])
+            if self._meaning(rendered, previous.tools) == self._meaning(opening + written, previous.tools):
                 return shown[end.start() :]
         return None
 
@@ -116,6 +116,6 @@ class Template:
 
 
 def written_ids(turn: Turn) -> Ids:
-    """A free-form reply's ids, less the token that ended it."""
+    """Returns a free-form reply's ids, without the stop token."""
     ids = turn.completion.ids
     return ids[:-1] if turn.completion.stop_reason == "stop" else ids

@@ -1,4 +1,4 @@
-"""Between a family's own markup and the common one, in which environments, rewards and judges read every model."""
+"""Translates between a family's own markup and the common one, which environments, rewards and judges read."""
 
 import json
 import re
@@ -15,7 +15,7 @@ def is_common(markup: Markup) -> bool:
 
 
 def common_reply(text: str, markup: Markup, tools: Tools) -> str:
-    """A reply with nothing to translate stays exactly as it is."""
+    """Translates a reply into the common markup. A reply with nothing to translate is returned unchanged."""
     if is_common(markup):
         return text
     parsed = markup.parse(text, tools, final=True)
@@ -23,24 +23,24 @@ def common_reply(text: str, markup: Markup, tools: Tools) -> str:
     if not (parsed.calls or malformed) and parsed == parse(text, tools=False, final=True):
         return text
     cut = malformed.start() if malformed else len(parsed.content)
-    said, broken = parsed.content[:cut], parsed.content[cut:]
-    if broken and not OPENING.match(broken):  # environments know a malformed call by its tag
+    content, broken = parsed.content[:cut], parsed.content[cut:]
+    if broken and not OPENING.match(broken):  # environments recognise a malformed call by its tag
         broken = QWEN + broken + END_QWEN
     calls = [f'{{"name": {as_json(call["name"])}, "arguments": {call["arguments"]}}}' for call in parsed.calls]
-    blocks = [f"{QWEN}\n{_unable_to_close(call, END_QWEN)}\n{END_QWEN}" for call in calls]
-    thought = THINK + _unable_to_close(parsed.reasoning, END_THINK) + END_THINK if parsed.reasoning else ""
-    return thought + "\n".join(filter(None, [said, *blocks, broken]))
+    blocks = [f"{QWEN}\n{_escape_closing_tag(call, END_QWEN)}\n{END_QWEN}" for call in calls]
+    thought = THINK + _escape_closing_tag(parsed.reasoning, END_THINK) + END_THINK if parsed.reasoning else ""
+    return thought + "\n".join(filter(None, [content, *blocks, broken]))
 
 
-def own_message(message: Message, markup: Markup, source: str, tools: bool) -> Message:
-    """A reply in the common markup, as the fields from which the chat template writes its own."""
+def native_message(message: Message, markup: Markup, source: str, tools: bool) -> Message:
+    """Splits a reply in the common markup into the message fields that the family's chat template expects."""
     text = message.get("content")
     if is_common(markup) or not isinstance(text, str):
         return message
     parsed, own = parse(text, tools, final=True), dict(message)
     content = parsed.content
     before, _, broken = content.partition(QWEN)
-    if markup.opening.match(broken):  # the tag around a malformed call is claw's
+    if markup.opening.match(broken):  # claw added the tag around this malformed call
         content = before + broken.removesuffix(END_QWEN)
     if calls := [{"name": call["name"], "arguments": json.loads(call["arguments"])} for call in parsed.calls]:
         own["tool_calls"] = [*(own.get("tool_calls") or ()), *({"type": "function", "function": one} for one in calls)]
@@ -53,12 +53,12 @@ def own_message(message: Message, markup: Markup, source: str, tools: bool) -> M
     return own | {"content": content} | ({markup.reasoning_field: reasoning} if reasoning else {})
 
 
-def own_prefill(prefill: str, markup: Markup, direct: bool) -> str:
-    """A prefill in the common markup, as the family would begin it."""
+def native_prefill(prefill: str, markup: Markup, direct: bool) -> str:
+    """Translates a prefill from the common markup into the family's own."""
     if begun := BEGUN_CALL.search(prefill):
         return prefill[: begun.start()] + markup.begin_call(begun[1] and json.loads(begun[1], strict=False))
     return markup.answer_start + prefill if prefill or direct else ""
 
 
-def _unable_to_close(text: str, tag: str) -> str:
-    return text.replace(tag, tag.replace("/", "\\/"))  # which in JSON is the same string
+def _escape_closing_tag(text: str, tag: str) -> str:
+    return text.replace(tag, tag.replace("/", "\\/"))  # in JSON, this is the same string

@@ -1,4 +1,4 @@
-"""The episodes that a page carries. A page holds an even sample of a large run, so that it opens at once."""
+"""Samples the episodes for the report page. A large run is thinned evenly, so that the page opens quickly."""
 
 import json
 import math
@@ -10,18 +10,7 @@ from claw.results.report.runs import Run
 
 PAGE_BYTES = 12 * 2**20
 EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure")
-TURN_KEYS = (
-    "reply",
-    "board",
-    "next_board",
-    "next_state",
-    "reward",
-    "verdict",
-    "hint",
-    "advantage",
-    "skipped",
-    "tokens",
-)
+TURN_KEYS = "reply", "board", "next_board", "next_state", "reward", "verdict", "hint", "advantage", "skipped", "tokens"
 
 
 def sample(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -32,7 +21,7 @@ def _of_run(run: Run, budget: int) -> dict[str, Any]:
     file, total = run.folder.episodes_file, 0
     episodes: list[dict[str, Any]] = []
     if file.exists():
-        stride = math.ceil(file.stat().st_size / budget) | 1  # odd, so as not to keep step with the groups
+        stride = math.ceil(file.stat().st_size / budget) | 1  # odd, so that it does not line up with the group size
         with file.open("rb") as lines:
             for total, line in enumerate(lines, 1):
                 if (total - 1) % stride == 0:

@@ -1,4 +1,4 @@
-"""An experiment's recorded results: keeping them, and holding a rerun against them."""
+"""Records an experiment's results, and compares a rerun with the record."""
 
 import csv
 import json
@@ -12,11 +12,11 @@ from claw.results.report import tables
 from claw.results.report.runs import Arm
 from claw.results.report.write import write_report
 
-EXTRAS = "search.csv", "reward-model/fit.json"  # of the commands that follow a run
+EXTRAS = "search.csv", "reward-model/fit.json"  # written by commands that follow a run
 
 
 def record(name: str, runs: Path) -> None:
-    """Keeps a sweep's small results in the experiment's folder."""
+    """Copies a sweep's small result files into the experiment's folder."""
     first = write_report([runs])[0].runs[0]
     for source, target in (("report.csv", "results.csv"), ("curves.csv", "curves.csv"), ("report.png", "figure.png")):
         shutil.copyfile(runs / source, EXPERIMENTS / name / target)
@@ -27,7 +27,7 @@ def record(name: str, runs: Path) -> None:
 
 
 def against_record(name: str, arms: Sequence[Arm]) -> tables.Table:
-    """The spread is the range of the recorded seeds' final scores, and one task more on each side."""
+    """Compares each arm with the range of its recorded seeds' final scores, widened by one task on each side."""
     results = EXPERIMENTS / name / "results.csv"
     recorded = list(csv.DictReader(results.read_text(encoding="utf-8").splitlines())) if results.exists() else []
     rows = []
@@ -39,7 +39,6 @@ def against_record(name: str, arms: Sequence[Arm]) -> tables.Table:
             continue
         finals, slack = [float(row["final"]) for row in same], 1.001 / int(same[0]["tasks"])
         reading = "BELOW" if now < min(finals) - slack else "ABOVE" if now > max(finals) + slack else "within"
-        rows.append(
-            [arm.label, f"{now:.2f}", f"{min(finals):.2f} to {max(finals):.2f}", f"{reading} the recorded spread"]
-        )
+        spread = f"{min(finals):.2f} to {max(finals):.2f}"
+        rows.append([arm.label, f"{now:.2f}", spread, f"{reading} the recorded spread"])
     return tables.Table(f"Against the record of {name}", ["arm", "now", "recorded", "reading"], rows)

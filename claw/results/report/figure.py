@@ -1,4 +1,4 @@
-"""Success by steps and by wall time: each seed, their mean and its interval."""
+"""Plots success against steps and wall time: each seed, their mean and its interval."""
 
 from collections.abc import Sequence
 from itertools import cycle

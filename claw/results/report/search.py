@@ -1,4 +1,4 @@
-"""What choosing among several tries is worth."""
+"""Measures how much best-of-N sampling gains over a single try."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from claw.results.report.tables import Table
 
 
 def compare(single: Sequence[Group], tried: Sequence[Group], title: str) -> Table:
-    """The reward chooses, and the environment says what is a success. No pick falls on a try without a score."""
+    """The reward picks the best try, and the environment decides success. A try without a score is never picked."""
     count, usual = len(tried[0].episodes), [episode.success for episode in episodes_of(single)]
     at_random = [fmean(episode.success for episode in group.scored or group.episodes) for group in tried]
     best = [max(group.episodes, key=_score).success for group in tried]

@@ -1,4 +1,4 @@
-"""How sure a score is."""
+"""Confidence intervals for scores."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,14 @@ import numpy as np
 
 LEVEL = 0.95
 RESAMPLES = 10_000
-# Two sets of three seeds fall wholly apart by chance one time in ten, and two sets of four one time in 35.
+# Two sets of three seeds fail to overlap by chance one time in ten, and two sets of four one time in 35.
 ENOUGH_SEEDS = 4
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -24,7 +26,7 @@ class Estimate:
 
 
 def share(successes: int, trials: int) -> Estimate:
-    """Wilson's interval, which stays sensible near 0 and 1."""
+    """Returns the success rate with Wilson's interval, which stays sensible near 0 and 1."""
     z = NormalDist().inv_cdf((1 + LEVEL) / 2)
     centre = (successes + z**2 / 2) / (trials + z**2)
     half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
@@ -32,7 +34,7 @@ def share(successes: int, trials: int) -> Estimate:
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    """With a percentile bootstrap interval."""
+    """Returns the mean with a percentile bootstrap interval."""
     return _estimate(fmean(values), _resampled_means(values, stream=0))
 
 

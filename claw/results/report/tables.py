@@ -1,4 +1,4 @@
-"""The report's tables, once for the page, the console, the CSV file and W&B."""
+"""Builds the report's tables, which the page, the console, the CSV files and W&B all share."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,7 @@ def settings(arms: Sequence[Arm]) -> Table:
 
 
 def unfinished(arms: Sequence[Arm], failed_jobs: Mapping[str, str] | None = None) -> Table:
-    """A job whose config was refused has no folder, so a sweep names its failed jobs itself."""
+    """Lists unfinished runs and `failed_jobs`, which have no run folder if their config was refused."""
     runs = [run for arm in arms for run in arm.runs if run.status != "finished"]
     rows = [[run.name, run.status, run.summary.get("step"), run.summary.get("error") or ""] for run in runs]
     listed = {run.name for run in runs}
@@ -74,38 +74,35 @@ def health(arms: Sequence[Arm]) -> Table:
 
 
 def per_run(arms: Sequence[Arm]) -> Table:
-    rows = [
-        [
-            *(arm.label, run.config["seed"], run.status, run.summary.get("step")),
-            *(round(run.scores[which], 4) if run.scores else None for which in SCORES),
-            *(run.evaluations[-1]["eval/episodes"] if run.scores else None, run.summary.get("wall_time_s"), run.name),
-        ]
-        for arm in arms
-        for run in arm.runs
-    ]
+    rows = []
+    for arm in arms:
+        for run in arm.runs:
+            values = [round(run.scores[which], 4) if run.scores else None for which in SCORES]
+            tasks = run.evaluations[-1]["eval/episodes"] if run.scores else None
+            step, wall_time = run.summary.get("step"), run.summary.get("wall_time_s")
+            rows.append([arm.label, run.config["seed"], run.status, step, *values, tasks, wall_time, run.name])
     return Table("Runs", ["arm", "seed", "status", "steps", *SCORES, "tasks", "wall_time_s", "run"], rows)
 
 
 def curves(arms: Sequence[Arm]) -> Table:
     points = [(arm, run, row) for arm in arms for run in arm.runs for row in run.evaluations]
     measures = list(dict.fromkeys(key for _, _, row in points for key in row if "measure/" in key))
-    rows = [
-        [
-            *(arm.label, run.config["seed"], row["step"], round(row["time/total"], 1)),
-            *(round(row[key], 4) if key in row else None for key in ("eval/success", *measures)),
-        ]
-        for arm, run, row in points
-    ]
+    rows = []
+    for arm, run, row in points:
+        values = [round(row[key], 4) if key in row else None for key in ("eval/success", *measures)]
+        rows.append([arm.label, run.config["seed"], row["step"], round(row["time/total"], 1), *values])
     names = [key.replace("measure/", "") for key in measures]
     return Table("Curves", ["arm", "seed", "step", "wall_time_s", "success", *names], rows)
 
 
 def write_csv(table: Table, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([map(_inert, row) for row in [table.columns, *table.rows]])
+        csv.writer(file, lineterminator="\n").writerows(
+            [map(_escape_formula, row) for row in [table.columns, *table.rows]]
+        )
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def _escape_formula(cell: Any) -> Any:
+    """Escapes text that a spreadsheet would run as a formula."""
     risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
     return f"'{cell}" if risky else cell

@@ -1,4 +1,4 @@
-"""Writes report.html, which needs no other file, and the same figure and numbers as files beside it."""
+"""Writes a self-contained report.html, and its figure and numbers as separate files beside it."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from claw.results.report.runs import Arm, find_runs, sort_into_arms
 
 
 def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
-    """Into the first folder."""
+    """Reports on the runs in all the folders, and writes the report into the first."""
     runs, target = find_runs(folders), folders[0]
     arms = sort_into_arms(runs)
     figure = draw(arms)
@@ -24,10 +24,8 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
 
     shown = [tables.scores(arms), tables.differences(arms), tables.unfinished(arms, failed_jobs)]
     shown += [tables.settings(arms), tables.per_run(arms)]
-    template = Environment(loader=PackageLoader("claw.results.report", "assets"), autoescape=True).get_template(
-        "page.html"
-    )
-    page = template.render(
+    assets = Environment(loader=PackageLoader("claw.results.report", "assets"), autoescape=True)
+    page = assets.get_template("page.html").render(
         title=target.resolve().name,
         picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
         tables=[table for table in shown if table.rows],

@@ -1,4 +1,4 @@
-"""Who may ask claw's servers."""
+"""Access control for claw's HTTP servers."""
 
 import hmac
 import ipaddress
@@ -41,9 +41,9 @@ def given_key() -> str:
 
 
 def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:
-    """Without a key, only this machine may ask, and no web page on its behalf.
+    """Requires the API key if one is set, and otherwise a loopback host name. Cross-site requests are refused.
 
-    `own_key` gives whether the request is for a route with a key of its own, which it has then checked.
+    `own_key` returns True if the request is for a route that has a key of its own, after checking that key.
     """
     key = api_key()
 
@@ -55,7 +55,7 @@ def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:
             abort(403, "Requests from other sites' pages are refused.")
         unlocked = request.path in OPEN_ROUTES or own_key()
         if key and not unlocked and not hmac.compare_digest(given_key().encode(), key.encode()):
-            # Basic makes a browser ask for it, as the password.
+            # A Basic challenge makes a browser prompt for the key as a password.
             challenge = WWWAuthenticate("basic", {"realm": "claw"})
             raise Unauthorized(f"Give the server's {KEY_VARIABLE} as the API key.", www_authenticate=challenge)
 

@@ -1,4 +1,4 @@
-"""A Flask app behind claw's guard and limits."""
+"""Builds Flask apps with claw's access control and request limits."""
 
 import threading
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from claw.services.http.bodies import ApiError
 
 
 class RateLimit:
-    """A token bucket that holds one second's worth."""
+    """A token bucket that holds one second's worth of requests."""
 
     def __init__(self, per_s: int) -> None:
         self._per_s, self._left, self._at, self._lock = per_s, float(per_s), monotonic(), threading.Lock()
 
-    def spend(self) -> bool:
+    def try_acquire(self) -> bool:
         with self._lock:
             now = monotonic()
             self._left, self._at = min(self._per_s, self._left + (now - self._at) * self._per_s), now
@@ -30,7 +30,7 @@ class RateLimit:
 
 
 class ConcurrencyLimit:
-    """For requests that are under way."""
+    """Limits the number of requests in progress, and refuses the rest with 429."""
 
     def __init__(self, count: int) -> None:
         self._count, self._free = count, threading.Semaphore(count)
@@ -44,14 +44,14 @@ class ConcurrencyLimit:
 
 
 def guarded_app(name: str, limits: Limits, own_key: Callable[[], bool] = lambda: False) -> Flask:
-    """The guard comes first, so that a stranger's requests use up nobody's allowance."""
-    app, allowance = Flask(name, static_folder=None), RateLimit(limits.requests_per_s)
+    """Access is checked before the rate limit, so that unauthorised requests do not use it up."""
+    app, rate_limit = Flask(name, static_folder=None), RateLimit(limits.requests_per_s)
     app.config["MAX_CONTENT_LENGTH"] = limits.body_bytes
     guard(app, own_key)
 
     @app.before_request
-    def pace() -> None:
-        if request.path not in OPEN_ROUTES and not allowance.spend():
+    def limit_rate() -> None:
+        if request.path not in OPEN_ROUTES and not rate_limit.try_acquire():
             remedy = "Slow down, or raise the server's limits.requests_per_s."
             raise TooManyRequests(f"Over {limits.requests_per_s} requests came in a second. {remedy}", retry_after=1)
 
@@ -59,20 +59,20 @@ def guarded_app(name: str, limits: Limits, own_key: Callable[[], bool] = lambda:
 
 
 def json_app(name: str, limits: Limits) -> Flask:
-    """Each request takes a place, and every refusal is {"error": message}."""
-    app, places = guarded_app(name, limits), ConcurrencyLimit(limits.requests)
+    """Adds a concurrency limit to `guarded_app`, and returns every error as {"error": message}."""
+    app, concurrency = guarded_app(name, limits), ConcurrencyLimit(limits.requests)
     app.json.sort_keys = False  # type: ignore[attr-defined]
 
     @app.before_request
-    def take_place() -> None:
+    def limit_concurrency() -> None:
         if request.path not in OPEN_ROUTES:
-            places.take()
+            concurrency.take()
             g.placed = True
 
     @app.teardown_request
     def leave(_: BaseException | None) -> None:
         if g.pop("placed", False):
-            places.leave()
+            concurrency.leave()
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[dict[str, Any], int, list[tuple[str, str]]]:

@@ -1,4 +1,4 @@
-"""Reads a request's body into its shape, or refuses it as OpenAI would."""
+"""Parses a request's body into a pydantic model, or refuses it in OpenAI's error format."""
 
 import json
 from typing import TypeVar
@@ -12,6 +12,8 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class ApiError(Exception):
+    """An HTTP error with a body in OpenAI's format."""
+
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -20,7 +22,7 @@ class ApiError(Exception):
 
 
 def read_body(shape: type[Shape]) -> Shape:
-    """A field that is null counts as left out."""
+    """A field that is null is treated as omitted."""
     try:
         given = {name: value for name, value in json.loads(request.get_data() or "{}").items() if value is not None}
         return shape.model_validate_json(well_formed(json.dumps(given, ensure_ascii=False)))

@@ -1,4 +1,4 @@
-"""Runs an app on waitress, in the background."""
+"""Serves a Flask app with waitress, in a background thread."""
 
 import ipaddress
 import logging
@@ -16,7 +16,7 @@ SPARE_THREADS = 8
 
 
 class Server:
-    """Takes its port at once, so that a busy one is found before any model loads."""
+    """An HTTP server. It binds its port at once, so that a port in use is reported before any model loads."""
 
     def __init__(self, host: str, port: int, key: str) -> None:
         self._stopping, self._closed = ExitStack(), threading.Event()
@@ -27,7 +27,7 @@ class Server:
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
 
     def start(self, app: Flask, requests: int) -> threading.Thread:
-        """There can be more threads than `requests`, so that the next one is refused at once and not queued."""
+        """Starts serving. It allows more threads than `requests`, so that an excess request is refused, not queued."""
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         channels: dict[int, Any] = {}
         self._most_threads = requests + SPARE_THREADS
@@ -37,7 +37,7 @@ class Server:
             sockets=[self._listener],
             threads=SPARE_THREADS,
             connection_limit=4 * self._most_threads,
-            max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],  # up to here, the app refuses in its own words
+            max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],  # up to this, the app writes the refusal
         ).task_dispatcher
         self.thread = threading.Thread(target=self._serve, args=[channels], daemon=True)
         self.thread.start()
@@ -56,15 +56,15 @@ class Server:
             self._grow()
 
     def _grow(self) -> None:
-        """waitress would start all its threads at once, and a sweep's servers then pass a shared machine's limit."""
+        """Adds threads on demand. Starting all at once would take a sweep's servers past a machine's thread limit."""
         workers = self._workers
         if (wanted := min(self._most_threads, workers.active_count + len(workers.queue))) > len(workers.threads):
             try:
                 workers.set_thread_count(wanted)
-            except RuntimeError:  # the system gives no more, so requests queue for those that there are
+            except RuntimeError:  # no more threads are allowed, so requests queue for the existing ones
                 workers.threads.discard(max(workers.threads))
 
     def _drain(self) -> None:
-        """Gives the requests under way a few seconds."""
+        """Gives the requests in progress a few seconds to finish."""
         self._most_threads = 0
         self._workers.shutdown()

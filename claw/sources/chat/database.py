@@ -1,4 +1,4 @@
-"""chat.db as a file: private, versioned, and shared by threads one at a time."""
+"""Opens chat.db: a versioned SQLite file that only its owner can read, and that threads use one at a time."""
 
 import json
 import sqlite3

@@ -9,7 +9,7 @@ from claw.sources.chat.store import Store
 
 
 def delete_session(session_id: str, store: Store, folder: RunFolder) -> int:
-    """Gives the number of turns. The database comes last, so that the request can be repeated after a crash."""
+    """Returns the number of turns deleted. The database comes last, so the request can be repeated after a crash."""
     ids = {row[0] for row in store.query("SELECT id FROM turns WHERE session_id = ?", session_id)}
     if not ids:
         raise ApiError(404, f"There is no conversation '{session_id}'. /turns lists them.")

@@ -1,4 +1,4 @@
-"""Reads a request's history: which reply it continues, and what was said after that reply."""
+"""Reads a request's message history, to find which reply it continues and what was said after that reply."""
 
 import hashlib
 import json
@@ -15,19 +15,23 @@ from claw.records import Message
 
 @dataclass(frozen=True)
 class History:
-    side: str | None  # the rule by which this request is housekeeping
-    request: str  # what is being asked now
-    key: str  # of the whole conversation
-    reply_key: str | None = None  # of the last reply in it
+    """What a request's messages say about its conversation. The keys are hashes that identify messages."""
+
+    side: str | None  # the rule that marks this request as housekeeping, if any
+    request: str  # the latest user message
+    key: str  # hash of the whole conversation
+    reply_key: str | None = None  # hash of the last reply in it
     reply_length: int = 0
-    key_before: str = ""  # of the conversation before that reply
-    request_before: str = ""  # what that reply answered
+    key_before: str = ""  # hash of the conversation before that reply
+    request_before: str = ""  # the user message that the reply answered
     next_state: str = ""  # all that was said after that reply
     next_role: str = "user"
-    reply_is_side: bool = False  # by the rules. Its client may have said otherwise
+    reply_is_side: bool = False  # according to the rules; the client may have said otherwise
 
 
 class Rules:
+    """The patterns of `env.rules`, which strip client-generated text and recognise housekeeping requests."""
+
     def __init__(self, config: RulesConfig) -> None:
         self._unseen = config.unseen
         try:
@@ -37,34 +41,25 @@ class Rules:
             raise ClawError(f"env.rules holds a bad regular expression, {error.pattern!r}: {error.msg}.") from error
 
     def read(self, messages: Sequence[Message]) -> History:
-        said: list[Message] = []
+        visible: list[Message] = []
         side = None
         system = _match(self._side_systems, "\n".join(m["content"] for m in messages if m["role"] == "system"))
         for message in (self._cleaned(message) for message in messages if message["role"] != "system"):
             if message["role"] == "user" and not message["content"]:
                 continue
-            if message["role"] == "user":  # housekeeping lasts, through its tool calls, until the user speaks
+            if message["role"] == "user":  # housekeeping continues through its tool calls, until the next user message
                 side = _match(self._side_turns, message["content"])
             if side not in self._unseen:
-                said.append(message | {"side": side})
-        now = system or side, _request(said), _key(said)
-        last = max((index for index, message in enumerate(said) if message["role"] == "assistant"), default=-1)
-        before, after = said[: max(last, 0)], said[last + 1 :]
+                visible.append(message | {"side": side})
+        now = system or side, _request(visible), _key(visible)
+        last = max((index for index, message in enumerate(visible) if message["role"] == "assistant"), default=-1)
+        before, after = visible[: max(last, 0)], visible[last + 1 :]
         role = "user" if any(message["role"] == "user" for message in after) else "tool"
         following = "\n\n".join(message["content"] or "(no output)" for message in after)
         if last < 0:
             return History(*now, next_state=following, next_role=role)
-        reply = said[last]
-        return History(
-            *now,
-            key_of(reply),
-            len(_canonical(reply)),
-            _key(before),
-            _request(before),
-            following,
-            role,
-            bool(reply["side"]),
-        )
+        reply, earlier = visible[last], (_key(before), _request(before))
+        return History(*now, key_of(reply), len(_canonical(reply)), *earlier, following, role, bool(reply["side"]))
 
     def _cleaned(self, message: Message) -> Message:
         text = message["content"]
@@ -90,11 +85,11 @@ def _key(messages: Sequence[Message]) -> str:
 
 
 def _canonical(message: Message) -> str:
-    """What survives a client: not the reasoning, the spacing, the order of arguments or the ids of calls."""
+    """Keeps only what clients echo unchanged: not the reasoning, spacing, argument order or call ids."""
     words = parse(message["content"] or "", tools=False, final=True).content.split()
     calls = [json.dumps(plain_call(**call["function"]), sort_keys=True) for call in message.get("tool_calls", ())]
     return " ".join(words + calls)
 
 
-def _request(said: Sequence[Message]) -> str:
-    return next((message["content"] for message in reversed(said) if message["role"] == "user"), "")
+def _request(visible: Sequence[Message]) -> str:
+    return next((message["content"] for message in reversed(visible) if message["role"] == "user"), "")

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from claw.sources.chat.history import History
 from claw.sources.chat.store import Row, Store
 
-DISTINCTIVE_LENGTH = 60  # characters. A reply this long is hardly written twice by chance
+DISTINCTIVE_LENGTH = 60  # characters. A reply this long is unlikely to be written twice by chance
 SHARED_END = 20  # characters that a trimmed request must still have in common with the original
 
 
 @dataclass(frozen=True)
 class Link:
+    """The turn that a request follows, or the candidates if that is ambiguous."""
+
     turn: Row | None = None
     doubtful: Sequence[Row] = ()  # it is one of these, or none
 
@@ -19,7 +21,7 @@ class Link:
 def find_link(history: History, session_id: str | None, store: Store) -> Link:
     alike = store.with_reply(history.reply_key, session_id) if history.reply_key else []
     if exact := [row for row in alike if row["history_key"] == history.key_before]:
-        # The same reply to the same conversation: the feedback holds for whichever of them still waits.
+        # These are the same reply to the same conversation, so the feedback goes to one that has none yet.
         return Link(next((row for row in exact if row["next_state"] is None), exact[0]))
     related = [row for row in alike if _related(row["request"], history.request_before)]
     trusted = session_id is not None or history.reply_length >= DISTINCTIVE_LENGTH
@@ -35,11 +37,11 @@ def find_link(history: History, session_id: str | None, store: Store) -> Link:
 
 
 def _by_session(history: History, last: Sequence[Row]) -> Link:
-    """The client names its session, but has rewritten the reply or sends no history."""
-    if not last or last[0]["history_key"] == history.key:  # a first request, or the last one again
+    """Links by session alone, for a client that has rewritten the reply or sends no history."""
+    if not last or last[0]["history_key"] == history.key:  # a first request, or a repeat of the last one
         return Link()
     if history.reply_key is None:
-        follows = not _related(last[0]["request"], history.request)  # or it is that request, edited
+        follows = not _related(last[0]["request"], history.request)  # otherwise it is an edit of that request
     else:  # the reply may also be another model's, or an example in the prompt
         follows = last[0]["history_key"] == history.key_before or last[0]["request"] == history.request_before
     return Link(last[0]) if len(last) == 1 and follows else Link(doubtful=last)

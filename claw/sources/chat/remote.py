@@ -1,4 +1,4 @@
-"""`claw chat`: the page's buttons, from a shell."""
+"""`claw chat`: controls a running chat server from a shell."""
 
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +11,7 @@ from claw.services.http.access import credentials
 
 
 def command(action: str, config: RemoteConfig) -> str:
-    """Gives what to show."""
+    """Performs the action, and returns the text to print."""
     match action:
         case "status":
             return _describe(_call(config, "GET", "/status"))

@@ -1,4 +1,4 @@
-"""What a chat prints when it is ready: how to point a client at it."""
+"""The message that a chat server prints when it is ready, which shows how to connect a client."""
 
 import json
 
@@ -18,10 +18,8 @@ def text(url: str, policy: Policy, max_tokens: int) -> str:
         "api": "openai-completions",
         "models": [model | {"contextWindow": context, "maxTokens": min(max_tokens, context - 1)}],
     }
-    settings = {
-        "agents": {"defaults": {"model": {"primary": "claw/policy"}}},
-        "models": {"providers": {"claw": provider}},
-    }
+    agents = {"defaults": {"model": {"primary": "claw/policy"}}}
+    settings = {"agents": agents, "models": {"providers": {"claw": provider}}}
     too_short = f"\nIts prompt needs about {OPENCLAW_PROMPT_TOKENS} tokens, and this context holds {context}."
     return f"""
 Ready. Chat, and watch it learn, at {url}/

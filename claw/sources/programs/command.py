@@ -17,7 +17,7 @@ from claw.config.programs import ProgramsConfig
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.services.service import KEY_VARIABLE
-from claw.services.tether import APART, kill_all
+from claw.services.tether import DETACHED, kill_all
 from claw.sources.programs.results import Result, read_result
 from claw.sources.programs.sessions import POLL_S, Session, Sessions
 
@@ -25,9 +25,11 @@ TAIL_BYTES, SHOWN_LINES = 2**16, 8
 
 
 class Command:
+    """Runs `env.command` on `env.parallel` threads, and reports each episode's result to its session."""
+
     def __init__(self, config: ProgramsConfig) -> None:
         self._config, self._closed = config, threading.Event()
-        # Last, so that it supplies a `python` only where there is none.
+        # Our Python's folder comes last, so that it supplies `python` only if PATH has none.
         self._path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
         try:
             program, *arguments = shlex.split((config.command or "").replace(os.sep, "/"))
@@ -61,26 +63,26 @@ class Command:
     def _run(self, session: Session, base_url: str) -> Result | Failure:
         variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
         variables |= {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": session.key}
-        # Files and not pipes, which a program that reads nothing, or one of its children, could hold open for good.
+        # Files are used because a program that reads nothing, or one of its children, could block a pipe forever.
         with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             task.write(json.dumps(session.assignment.task).encode() + b"\n")
             task.seek(0)
             environment = variables | {"PATH": self._path}
-            process = subprocess.Popen(self._words, stdin=task, stdout=out, stderr=errors, env=environment, **APART)
+            process = subprocess.Popen(self._words, stdin=task, stdout=out, stderr=errors, env=environment, **DETACHED)
             status = self._wait(process)
-            last, complaint = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
+            last, stderr = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
         if status is None:
             return Failure("timeout", f"The program took over {self._config.timeout_s:g} s. Raise env.timeout_s.")
         if status:
-            return Failure("crashed", f"The program exited with status {status}.\n{complaint}".strip())
+            return Failure("crashed", f"The program exited with status {status}.\n{stderr}".strip())
         with suppress(ValueError, IndexError, RecursionError):
-            said = json.loads(last[0])
-            return read_result(said if isinstance(said, dict) else {"reward": said})
+            result = json.loads(last[0])
+            return read_result(result if isinstance(result, dict) else {"reward": result})
         shapes = 'a number, or {"reward": 1, "hint": "..."}'
         return Failure("bad_reward", f"The program's last line must be {shapes}, not {''.join(last)[:200]!r}.")
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
-        """Nothing that the program started is left running."""
+        """Returns the exit status, or None on a timeout. Any processes that the program started are killed."""
         deadline = time.monotonic() + self._config.timeout_s
         while process.poll() is None and time.monotonic() < deadline and not self._closed.is_set():
             with suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""A program's task files. Only the program knows what the columns mean, so claw goes by what they hold."""
+"""Reads a program's task files. Only the program knows what the columns mean, so claw guesses from their content."""
 
 import json
 import logging
@@ -8,18 +8,18 @@ from typing import Any
 from claw.config.programs import ProgramsConfig
 from claw.envs import Observation
 from claw.envs.taskfiles import Row, read_tasks, row_for, seeds_of_test_rows
-from claw.envs.taskfiles.columns import ABSENT, IDS, find, lacking, listed
+from claw.envs.taskfiles.columns import ABSENT, IDS, find, format_names, missing_column_error
 from claw.envs.taskfiles.splits import splits_of
 from claw.envs.taskfiles.values import as_text, folded
 
 log = logging.getLogger(__name__)
 
 USUAL_QUESTIONS = ("question", "problem", "prompt", "messages", "conversations")
-SURVEYED = 1000  # rows of each file
+SAMPLED_ROWS = 1000  # rows of each file that are used to guess the question column
 
 
 class TaskFiles:
-    """The rows for training and for testing, and what makes two of them one task."""
+    """The training and test rows, and the key by which two rows count as the same task."""
 
     def __init__(self, env: ProgramsConfig, file: str) -> None:
         split, test_split = splits_of(env.split, env.test_split)
@@ -30,9 +30,11 @@ class TaskFiles:
         self._question = [env.question] if env.question else self._likely_question()
         for place, values in (*self._rows, *self._test_rows) if env.question else ():
             if find(values, self._question[0]) is ABSENT:
-                raise lacking(place, self._question[0], values)
+                raise missing_column_error(place, self._question[0], values)
         if self._question and not env.question:
-            log.info("Rows that match a test row in %s are not trained on (env.question).", listed(self._question))
+            log.info(
+                "Rows that match a test row in %s are not trained on (env.question).", format_names(self._question)
+            )
 
     def number(self, seed: int) -> int:
         return seed if seed in self.test_seeds else seed % len(self._rows)
@@ -47,25 +49,25 @@ class TaskFiles:
         return Observation(json.dumps(content, sort_keys=True), key=key)
 
     def _likely_question(self) -> list[str]:
-        """Of the columns that both files have: one with a usual name, or the wordiest, or else all."""
+        """Guesses among the columns that both files have: one with a usual name, or the wordiest, or else all."""
         if not self._test_rows:
             return []
         first, first_test = self._rows[0].values, self._test_rows[0].values
         shared = [name for name in first_test if name.lower() not in IDS and find(first, name) is not ABSENT]
         if usual := [name for name in USUAL_QUESTIONS if find(dict.fromkeys(shared), name) is not ABSENT]:
             return usual[:1]
-        spaces = {name: _spaces([*self._rows[:SURVEYED], *self._test_rows[:SURVEYED]], name) for name in shared}
+        spaces = {name: _spaces([*self._rows[:SAMPLED_ROWS], *self._test_rows[:SAMPLED_ROWS]], name) for name in shared}
         return [max(shared, key=spaces.__getitem__)] if any(spaces.values()) else shared
 
 
 def _spaces(rows: Sequence[Row], name: str) -> int:
-    """In the column's distinct values. A text that every row has tells no tasks apart."""
+    """Counts the spaces in a column's distinct values. A text that every row shares counts as zero."""
     texts = {_words(find(row.values, name)) for row in rows}
     return sum(text.count(" ") for text in texts) if len(texts) > 1 else 0
 
 
 def _words(value: Any) -> str:
-    """The same in other case or spacing, and in another format. Of a conversation, what its user says."""
+    """Returns a value's text, normalised across case, spacing and format. A conversation gives its user messages."""
     if isinstance(value, dict):
         if (role := value.get("role", value.get("from"))) in ("user", "human"):
             return _words(value.get("content", value.get("value")))
