@@ -112,6 +112,12 @@ class Markup:
         return self.call_start + (self.call_name.replace("NAME", as_json(name)[1:-1]) if name else "")
 
 
+class Kimi(Markup):
+    """Kimi's markup is parsed like the common one. Only a forced call begins differently."""
+
+    call_start, call_name = KIMI_SECTION + KIMI, f"functions.NAME:0{KIMI_ARGUMENTS}"
+
+
 COMMON = Markup()
 OPENING = COMMON.opening
 

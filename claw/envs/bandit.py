@@ -10,8 +10,6 @@ from claw.envs.grid import last_named
 
 @dataclass
 class Bandit(Environment):
-    """A one-turn game that tests whether the policy learns which of two arms pays more on average."""
-
     safe_arm: str = "Phoenix"  # the name of the arm that always pays safe_reward
     risky_arm: str = "Dragon"  # the name of the arm that pays risky_reward or nothing
     safe_reward: float = 0.1  # what the safe arm pays
@@ -42,8 +40,6 @@ class Bandit(Environment):
         arm = last_named(self._rewards, reply)
         if arm is None:
             return Transition(Observation("That names no arm."), -self.format_penalty, done=True)
-        risky_is_better = self.risky_reward * self.risky_chance > self.safe_reward
+        found_better = (arm == self.risky_arm) == (self.risky_reward * self.risky_chance > self.safe_reward)
         reward = self._rewards[arm]
-        return Transition(
-            Observation(f"{arm} pays {reward:g}."), reward, True, (arm == self.risky_arm) == risky_is_better
-        )
+        return Transition(Observation(f"{arm} pays {reward:g}."), reward, done=True, success=found_better)

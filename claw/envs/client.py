@@ -108,9 +108,7 @@ class RemoteEnvs:
                 results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
         for slot, result in results.items():
             if isinstance(result, Failure):
-                self._rebuild(
-                    [slot]
-                )  # the server drops an environment that timed out, and one that raised may be corrupt
+                self._rebuild([slot])  # it was dropped after a timeout, or may be corrupt after an error
             elif operation in ("reset", "step"):
                 self._envs[slot].moves.append((operation, arguments[slot], result[0]))
         return results
@@ -142,9 +140,8 @@ class RemoteEnvs:
         route, request_key, response_key = ROUTES[operation]
 
         def send(service: Service, names: dict[int, str]) -> dict[int, Any]:
-            content = (
-                list(names.values()) if request_key == "env_ids" else {names[slot]: arguments[slot] for slot in names}
-            )
+            by_name = {name: arguments[slot] for slot, name in names.items()}
+            content = list(by_name) if request_key == "env_ids" else by_name
             answer = service.post(route, {request_key: content}, {"Idempotency-Key": uuid.uuid4().hex}).json()
             failed = {name: Failure(error["cause"], error["error"]) for name, error in answer.get("errors", {}).items()}
             return {slot: failed.get(name) or answer[response_key][name] for slot, name in names.items()}

@@ -9,7 +9,7 @@ from omegaconf import MISSING
 
 from claw.envs.base import Environment, Observation
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
-from claw.envs.taskfiles.columns import format_names
+from claw.envs.taskfiles.columns import name_list
 from claw.envs.taskfiles.questions import ANSWER, QUESTION, QuestionColumns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
@@ -80,7 +80,7 @@ class FileEnvironment(Environment):
         references = self.references()
         for place, values in (*self.rows[:1], *self.test_rows[:1]):
             if all(values[name] is None for name in references):
-                others = format_names({name: value for name, value in values.items() if name not in references})
+                others = name_list({name: value for name, value in values.items() if name not in references})
                 return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
         return None
 

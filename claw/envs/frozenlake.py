@@ -16,8 +16,6 @@ ATTEMPTS = 1000
 
 @dataclass
 class FrozenLake(GridGame):
-    """A grid game on a random or fixed map, with the options of Gymnasium's FrozenLake."""
-
     size: int = number(4, at_least=2, at_most=64)  # cells per side of a random map
     p: float = number(0.8, above=0, at_most=1)  # the chance that a cell of a random map is ice and not a hole
     is_slippery: bool = False  # a move goes as intended or to either side, with equal chance

@@ -36,8 +36,6 @@ class EnvError(Exception):
 
 @dataclass
 class LiveEnv:
-    """One live environment and its state on the server."""
-
     env: Environment
     used: float
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -59,9 +57,8 @@ class Pool:
             if len(self.slots) + sum(name not in self.slots for name in configs) > (most := self.config.max_envs):
                 raise EnvError("full", 429, f"There may be {most} environments. Close some, or raise max_envs.")
             built = self._each(configs, lambda _, config: self._build(config))
-            fresh = {
-                name: LiveEnv(env, time.monotonic()) for name, env in built.items() if not isinstance(env, EnvError)
-            }
+            now = time.monotonic()
+            fresh = {name: LiveEnv(env, now) for name, env in built.items() if not isinstance(env, EnvError)}
             self.close(dict.fromkeys(fresh))
             self.slots.update(fresh)
         return built

@@ -35,16 +35,13 @@ class Registry:
         asked, options = config.get("env_name"), config.get("env_config") or {}
         name = self._names.get(asked, asked) if isinstance(asked, str) else None
         if name not in self.kinds or not isinstance(options, dict):
-            raise ClawError(
-                f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object. "
-                "To offer another, start the server with envs.NAME=module.Class."
-            )
+            problem = f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object."
+            raise ClawError(f"{problem} To offer another, start the server with envs.NAME=module.Class.")
         kind, fixed = self.kinds[name], self._options.get(name, {})
         for key in kind.local_options:
             if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
-                raise ClawError(
-                    f"A request may not choose {key}. Give null, or start the server with options.{name}.{key}=VALUE."
-                )
+                remedy = f"Give null, or start the server with options.{name}.{key}=VALUE."
+                raise ClawError(f"A request may not choose {key}. {remedy}")
         chosen = {key: value for key, value in options.items() if key not in kind.local_options}
         return construct(kind, {**fixed, **chosen}, "env_config")
 

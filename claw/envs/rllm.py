@@ -28,8 +28,6 @@ def _unpack_action(reply: str) -> Any:
 
 @dataclass
 class RllmEnv(Environment):
-    """Adapts an rLLM environment class to claw's interface."""
-
     env_class: str = MISSING  # the rLLM environment, as module.Class
     env_args: dict[str, Any] = field(default_factory=dict)  # arguments for the class's from_dict
     tasks: str | None = None  # a task file; without one, each task is {"seed": N}

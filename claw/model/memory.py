@@ -101,10 +101,8 @@ def fit(config: Config, device_bytes: float) -> Config:
     room = budget if separate_gpus else budget - engine_bytes
     if engine_bytes < needs.engine or room < least:
         where = f"{'each' if separate_gpus else 'the'} {'GPU' if on_gpu else 'machine'} has {budget / GB:.1f} GB"
-        raise ClawError(
-            f"{config.model.path} does not fit: the learner needs {least / GB:.1f} GB and the engine "
-            f"{needs.engine / GB:.1f} GB, and {where}. {_advice(config, engine_bytes < needs.engine)}"
-        )
+        problem = f"the learner needs {least / GB:.1f} GB and the engine {needs.engine / GB:.1f} GB, and {where}"
+        raise ClawError(f"{config.model.path} does not fit: {problem}. {_advice(config, engine_bytes < needs.engine)}")
     chunk = min(hardware.micro_batch_tokens, int((room - needs.learner) / needs.per_token))
     return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
 

@@ -30,7 +30,8 @@ def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
     config, own_attention = model.config.get_text_config(), model.config._attn_implementation
     if getattr(config, "attn_logit_softcapping", None):  # only eager attention applies the cap
         model.set_attn_implementation(own_attention := "eager")
-    expected = torch.stack([_own_logits(model, branch) for branch in BRANCHES])
+    outputs = (model(input_ids=torch.tensor([branch], device=model.device)) for branch in BRANCHES)
+    expected = torch.stack([output.logits[0, -1].float() for output in outputs])
     head, tolerance = Head(model), 1e-4 if model.dtype == torch.float32 else 5e-2
 
     def agrees(runner: ModelRunner) -> bool:
@@ -54,10 +55,6 @@ def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
         if agrees(rows := RowRunner(model, head, 0, batched)):
             return rows
     raise ClawError(f"claw cannot reproduce the logits of {kind} models. Choose another model.")
-
-
-def _own_logits(model: Any, ids: list[int]) -> Tensor:
-    return model(input_ids=torch.tensor([ids], device=model.device)).logits[0, -1].float()
 
 
 def _trial_logits(runner: ModelRunner) -> Tensor:

@@ -29,25 +29,17 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, config: dict[str, An
         return findings
     struggling = mean("rollout/success") < 0.9
     if struggling and not any(mean(f"signal/{case}") for case in ("both", "hint_only", "rl_only")):
-        findings["no_signal"] = (
-            "No group has a signal, so nothing is being learned. Outcomes must differ within a group, "
-            "or turns need verdicts or hints that the method uses."
-        )
-    if mean("train/logprob_gap") > MAX_LOGPROB_GAP[config["hardware"]["dtype"]]:
-        findings["gap"] = (
-            f"Sampler and learner differ by {mean('train/logprob_gap'):.2g} in log-prob. "
-            "Check that the engine has the same model and dtype."
-        )
-    if mean("rollout/truncated_share") > 0.5 and not config["sampling"]["ignore_eos"]:
-        findings["truncation"] = (
-            f"{mean('rollout/truncated_share'):.0%} of replies are cut off. "
-            "Raise sampling.max_tokens, or the client's own limit if it sets one."
-        )
+        remedy = "Outcomes must differ within a group, or turns need verdicts or hints that the method uses."
+        findings["no_signal"] = f"No group has a signal, so nothing is being learned. {remedy}"
+    if (gap := mean("train/logprob_gap")) > MAX_LOGPROB_GAP[config["hardware"]["dtype"]]:
+        remedy = "Check that the engine has the same model and dtype."
+        findings["gap"] = f"Sampler and learner differ by {gap:.2g} in log-prob. {remedy}"
+    if (truncated := mean("rollout/truncated_share")) > 0.5 and not config["sampling"]["ignore_eos"]:
+        remedy = "Raise sampling.max_tokens, or the client's own limit if it sets one."
+        findings["truncation"] = f"{truncated:.0%} of replies are cut off. {remedy}"
     if struggling and mean("rollout/entropy") < 0.05 * mean("rollout/entropy", history[1:2]):
-        findings["collapse"] = (
-            "Entropy has collapsed before the task is solved, so the policy no longer explores. "
-            "Lower train.lr, or raise method.entropy_weight."
-        )
+        problem = "Entropy has collapsed before the task is solved, so the policy no longer explores."
+        findings["collapse"] = f"{problem} Lower train.lr, or raise method.entropy_weight."
     return findings
 
 

@@ -132,10 +132,8 @@ class TrlConvention(Convention):
         keywords = self.accepted(offered) | self.arguments
         loggers = [name for name in self.accepted(dict.fromkeys(self.LOGGERS)) if name not in keywords]
         if missing := [name for name in needed if name not in [*keywords, *loggers]]:
-            raise ClawError(
-                f"{self.name} needs '{missing[0]}', and the tasks' columns are: {', '.join(names) or 'none'}. "
-                f"Add that column, or set +reward.arguments.{missing[0]}=VALUE."
-            )
+            problem = f"{self.name} needs '{missing[0]}', and the tasks' columns are: {', '.join(names) or 'none'}."
+            raise ClawError(f"{problem} Add that column, or set +reward.arguments.{missing[0]}=VALUE.")
         return [Call((), keywords, loggers)]
 
     def read(self, returned: CallResult, count: int) -> list[Score | Failure]:

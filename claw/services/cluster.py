@@ -115,9 +115,8 @@ class RemoteProcess:
 
     def __init__(self, ray: Any, actor: Any, launch: Launch) -> None:
         self._ray, self._actor = ray, actor
-        started = actor.start.remote(
-            launch, os.getcwd(), {k: os.environ[k] for k in FORWARDED_VARIABLES if k in os.environ}
-        )
+        variables = {name: os.environ[name] for name in FORWARDED_VARIABLES if name in os.environ}
+        started = actor.start.remote(launch, os.getcwd(), variables)
         if not ray.wait([started], timeout=PLACEMENT_TIMEOUT_S)[0]:
             ray.kill(actor)
             problem = f"No node has had {launch.gpus} free GPUs for {launch.name}."

@@ -11,11 +11,8 @@ from typing import Any
 
 GRACE_S = 10
 PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
-# Popen options that keep the terminal's Ctrl-C from reaching a process.
-DETACHED: dict[str, Any] = {
-    "start_new_session": True,
-    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-}
+NEW_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # only Windows has it
+DETACHED: dict[str, Any] = {"start_new_session": True, "creationflags": NEW_GROUP}  # keeps Ctrl-C from a process
 
 
 def kill_all(process: "subprocess.Popen[bytes]") -> None:

@@ -18,6 +18,7 @@ import toys
 from chatting import BY_WORDS, Running, chat_arguments, user
 from claw.config.commands import ModelPath, RewardServerConfig
 from claw.config.errors import explained
+from claw.envs.qa import QA
 from claw.envs.qa.checks import CHECKS
 from claw.envs.sokoban import Sokoban
 from claw.envs.sql import Sql
@@ -212,7 +213,8 @@ def test_a_task_file_is_read_or_refused_by_its_name(suffix, data, columns):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"tasks{suffix}")).write_bytes(data)
         try:
-            assert all(set(columns) <= set(row.values) for row in read_tasks(str(path), columns))
+            rows = QA(str(path)).rows if columns else read_tasks(str(path))
+            assert all(set(columns) <= set(row.values) for row in rows)
         except ClawError as error:
             assert path.name in str(error)
 

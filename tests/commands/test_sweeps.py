@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import offline_wandb
-from claw.commands.sweeps import slots
+from claw.commands.sweeps.job import Share, take_share, usable_cores
 from claw.commands.sweeps.sweep import Sweep, SweepCallback
 from claw.config.compose import CONF, compose, register, to_plain
 from claw.results.folder import RunFolder
@@ -92,7 +92,7 @@ def test_launchers_run_jobs_side_by_side_on_their_share_of_the_cores(sweep, tmp_
     for seed in (0, 1):
         summary = RunFolder(tmp_path / "sweep" / f"seed={seed}").summary()
         assert summary["status"] == "finished"
-        assert summary["hardware"]["threads"] <= max(1, slots.usable_cores() // 2)
+        assert summary["hardware"]["threads"] <= max(1, usable_cores() // 2)
 
 
 @pytest.mark.slow
@@ -154,6 +154,6 @@ def test_a_job_is_found_under_the_name_that_another_sweep_gave_it(tmp_path, swep
 
 
 def test_side_by_side_jobs_get_different_gpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(slots, "usable_cores", lambda: 16)
-    with slots.take_share(tmp_path, 4, ["3", "5"]) as first, slots.take_share(tmp_path, 4, ["3", "5"]) as second:
-        assert (first, second) == (slots.Share(8, "3"), slots.Share(8, "5"))
+    monkeypatch.setattr("claw.commands.sweeps.job.usable_cores", lambda: 16)
+    with take_share(tmp_path, 4, ["3", "5"]) as first, take_share(tmp_path, 4, ["3", "5"]) as second:
+        assert (first, second) == (Share(8, "3"), Share(8, "5"))

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claw.envs.grid import MOVES, last_named, spaced
-from claw.envs.sokoban import Sokoban, solver, views
-from claw.envs.sokoban.board import Board
+from claw.envs.sokoban import Sokoban, solver
+from claw.envs.sokoban.board import Board, grid_view
 from claw.envs.sokoban.generator import generate
 
 SEEDS = st.integers(0, 2**31 - 1)
@@ -23,7 +23,7 @@ def cells(picture):
 
 def gym_copy(board):
     oracle = SokobanEnv(board.shape, 1000, len(board.boxes), reset=False)
-    oracle.room_state = cells(spaced(views.cells(board)))
+    oracle.room_state = cells(spaced(grid_view(board)))
     oracle.room_fixed = np.array([[0, 1, 2, 2, 1, 1][cell] for cell in oracle.room_state.flat]).reshape(board.shape)
     oracle.room_fixed[tuple(zip(*board.targets, strict=True))] = 2
     oracle.player_position, oracle.num_env_steps, oracle.boxes_on_target = np.array(board.player), 0, board.placed

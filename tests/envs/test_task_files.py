@@ -26,9 +26,12 @@ SEMICOLONS = 'Question;ANSWER \n"Café, or ""tea""?";café\n"One;\ntwo?";3\n'
 LINES = "".join(json.dumps(task) + "\n" for task in TASKS)
 
 
-def read(folder, name, data, *how):
-    (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return [row.values for row in read_tasks(str(folder / name), *(how or [COLUMNS]))]
+def read(folder, name, data, columns=COLUMNS, encoding=None):
+    """With columns, as an environment reads the file. With none, as a program's tasks are read."""
+    file = write(folder, name, data)
+    if not columns:
+        return [row.values for row in read_tasks(file, encoding)]
+    return [{column: row.values[column] for column in columns} for row in QA(file, encoding=encoding).rows]
 
 
 @pytest.mark.parametrize("columns", [COLUMNS, ()])
@@ -66,13 +69,13 @@ def test_headers_in_other_case_parquet_and_a_named_encoding(tmp_path):
         ("a.csv", CLEAN + "Why, then?,because\n", "line 5 has more cells"),
         ("a.csv", CLEAN + "Why?,\n", "line 5 has no answer"),
         ("a.csv", CLEAN + '"Why?,4\nHow?,5\n', "line 5 has a quote out of place"),
-        ("a.csv", "prompt;answer\na;b\n", "line 1 has no 'question', only 'prompt', 'answer'"),
+        ("a.csv", "prompt;answer\na;b\n", "line 2 has no 'question', only 'prompt', 'answer'"),
         ("a.csv", "question,answer,Answer\na,b,c\n", "'answer' twice"),
         ("a.csv", CLEAN.encode() + "é,b".encode("cp1252"), "line 5 is not utf-8"),
         ("a.csv", "question,answer\n", "no tasks"),
         ("a.csv", b"PK\x03\x04", "workbook"),
         ("a.jsonl", LINES + "{oops}\n", "line 3 is not JSON"),
-        ("a.jsonl", LINES + '\n{"question": "Why?"}', "line 4 has no 'answer'"),
+        ("a.jsonl", LINES + '\n{"question": "Why?"}', "line 4 has no answer"),
         ("a.jsonl", '{"question": "Why?", "answer": [""]}', "line 1 has no answer"),
         ("a.json", "[1]", "item 1 is not an object"),
         ("a.json", "[" * 100_000, "too deep"),

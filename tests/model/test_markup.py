@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 import tiny
 from claw.endpoint.choice import Choice
-from claw.markup import COMMON, MARKS, parse
+from claw.markup import COMMON, MARKS, Kimi, parse
 from claw.model.template import Template
-from claw.model.template.families import Kimi
 from claw.policy.engine import Token
 
 QWEN = '<tool_call>\n{"name": "f", "arguments": {"x": "é"}}\n</tool_call>'

@@ -21,8 +21,8 @@ from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine
 from claw.results.files import append_rows
 from claw.results.folder import RunFolder
-from claw.results.report import episodes, experiments, statistics, tables
-from claw.results.report.write import write_report
+from claw.results.report import experiments, statistics, tables
+from claw.results.report.write import PAGE_BYTES, sample_episodes, write_report
 from claw.services.placement import ThisMachine
 
 ATTACK = "</script><script>document.title = 'hacked'</script><img src=x onerror=\"document.title = 'hacked'\">"
@@ -162,8 +162,8 @@ def test_a_rerun_is_held_against_the_record(tmp_path, monkeypatch):
 
 def test_a_large_run_is_sampled_evenly(train, monkeypatch):
     folder = RunFolder(train("steps=4"))
-    monkeypatch.setattr(episodes, "PAGE_BYTES", folder.episodes_file.stat().st_size // 4)
-    (shown,) = episodes.sample(write_report([folder.path])[0].runs)
+    monkeypatch.setattr("claw.results.report.write.PAGE_BYTES", folder.episodes_file.stat().st_size // 4)
+    (shown,) = sample_episodes(write_report([folder.path])[0].runs)
     assert len(shown["episodes"]) <= shown["total"] / 4
     assert {episode["step"] for episode in shown["episodes"]} == {0, 1, 2, 3, 4}
 
@@ -208,7 +208,7 @@ def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
         file.writelines(islice(cycle(lines), 100_000))
     write_report([folder.path])
     folder.episodes_file.unlink()
-    assert (folder.path / "report.html").stat().st_size < 2 * episodes.PAGE_BYTES
+    assert (folder.path / "report.html").stat().st_size < 2 * PAGE_BYTES
     with opened(folder.path / "report.html") as page:
         assert "of the run's 100000" in page.inner_text("#count")
 

@@ -10,24 +10,30 @@ from contextlib import closing
 import psutil
 import pytest
 
-from claw.services.workers import WorkerLostError, Workers, call_within
+from claw.services.workers import WorkerLostError, Workers
 from processes import assert_gone
 
 
-def test_a_call_gives_its_result_or_its_error_from_one_worker(tmp_path, monkeypatch):
-    first = call_within(60, os.getpid)
+@pytest.fixture
+def workers():
+    with closing(Workers("os")) as pool:
+        yield pool
+
+
+def test_a_call_gives_its_result_or_its_error_from_one_worker(workers, tmp_path, monkeypatch):
+    first = workers.call(60, os.getpid)
     with pytest.raises(FileNotFoundError):
-        call_within(60, os.stat, "nothing")
+        workers.call(60, os.stat, "nothing")
     monkeypatch.chdir(tmp_path)
-    assert call_within(60, os.getcwd) == str(tmp_path)
-    assert call_within(60, os.getpid) == first != os.getpid()
+    assert workers.call(60, os.getcwd) == str(tmp_path)
+    assert workers.call(60, os.getpid) == first != os.getpid()
 
 
-def test_a_slow_call_costs_only_itself():
+def test_a_slow_call_costs_only_itself(workers):
     with ThreadPoolExecutor(8) as threads:
-        slow = [threads.submit(call_within, 0.5, pow, 9, 9**9) for _ in range(3)]
-        slow.append(threads.submit(call_within, 0.5, time.sleep, 600))
-        quick = [threads.submit(call_within, 0.5, pow, 2, power) for power in range(4)]
+        slow = [threads.submit(workers.call, 0.5, pow, 9, 9**9) for _ in range(3)]
+        slow.append(threads.submit(workers.call, 0.5, time.sleep, 600))
+        quick = [threads.submit(workers.call, 0.5, pow, 2, power) for power in range(4)]
     assert [type(call.exception()) for call in slow] == [TimeoutError] * 4
     assert [call.result() for call in quick] == [1, 2, 4, 8]
 
@@ -45,8 +51,8 @@ def test_lost_workers_and_a_lost_fork_server_are_replaced():
 
 
 def test_a_script_needs_no_main_guard_and_nothing_outlives_its_kill(tmp_path):
-    script = "import os\nfrom claw.services.workers import call_within\nprint('once', flush=True)\n"
-    (tmp_path / "script.py").write_text(script + "call_within(600, os.system, 'echo busy; sleep 600')")
+    script = "import os\nfrom claw.services.workers import Workers\nprint('once', flush=True)\n"
+    (tmp_path / "script.py").write_text(script + "Workers('os').call(600, os.system, 'echo busy; sleep 600')")
     with subprocess.Popen([sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE, text=True) as process:
         said = [process.stdout.readline() for _ in range(2)]
         children = psutil.Process(process.pid).children(recursive=True)

@@ -22,9 +22,7 @@ class QA(FileEnvironment):
 
     generator: dict[str, Any] = field(default_factory=dict)  # reasoning-gym's settings, for tasks=reasoning_gym:NAME
     check: str = "auto"  # auto, exact, numeric, math, or a module.function(reply, answer) that returns 0 to 1
-    hint: str | None = (
-        "The answer is {answer}."  # the hint that the teacher sees, with {answer} filled in; null for none
-    )
+    hint: str | None = "The answer is {answer}."  # the teacher's hint; null gives none
     system_prompt: str = ""  # the system message of tasks that have none of their own
     prefill: str = ""  # text that every reply begins with
     choices: list[str] = field(default_factory=list)  # the only endings that a reply may have, such as [yes,no]

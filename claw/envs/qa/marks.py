@@ -25,7 +25,7 @@ COSMETIC_LATEX = re.compile(r"(\\\\)|\\[()\[\]!,; ]|\$\$|\^\{\\circ\}|\^\\circ|\
 
 
 def marked(reply: str, lines: int = 1) -> str | None:
-    """Returns the answer that the reply marks outside its reasoning. A marker such as "Answer:" covers `lines` lines."""
+    """Returns the answer that the reply marks outside its reasoning. An open marker ("Answer:") covers `lines`."""
     text = without_reasoning(reply)
     if (found := boxed(text)) is not None:
         return found

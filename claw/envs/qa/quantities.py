@@ -34,7 +34,7 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 FRACTION = re.compile(r"(\d?) ?\\[dt]?frac(?:\{(-?\d++)\}|(\d))(?:\{(\d++)\}|(\d))")
 VULGAR = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
 FORMULA = re.compile(r"(?<![\w\\])\$([^$\n]++)\$(?!\d)")
-PARENTHETICAL = re.compile(rf"(?<=[\w%°]) \((?!or\b|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
+ASIDE = re.compile(rf"(?<=[\w%°]) \((?!or\b|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
 # These match the context that makes a number part of a formula, a bound, a negation or a list of guesses.
 OPERAND = r"(?:[\d)}π%]|\b[a-z])"
 BEFORE = re.compile(
@@ -75,9 +75,7 @@ class Quantity(NamedTuple):
 
 def as_quantity(text: str) -> Quantity | None:
     """Parses text that is only a quantity. `9 apples` is one; `12 Angry Men`, `3 pm` and `2x` are not."""
-    if len(text) > MAX_CHARS or not (
-        found := NUMBER.fullmatch(PARENTHETICAL.sub("", normalized(text)).removesuffix("."))
-    ):
+    if len(text) > MAX_CHARS or not (found := NUMBER.fullmatch(ASIDE.sub("", _cleaned(text)).removesuffix("."))):
         return None
     word = found["unit"] or ""
     counted = found["gap"] and len(word) > 3 and word.islower() and word.endswith("s")
@@ -91,7 +89,7 @@ def stated_quantity(text: str, is_marked: bool) -> Quantity | None:
     """
     if len(text) > MAX_CHARS:
         text = text[-MAX_CHARS:].partition(" ")[2]
-    text = PARENTHETICAL.sub("", normalized(text))
+    text = ASIDE.sub("", _cleaned(text))
     text = RESULT.split(text)[-1].strip() if is_marked else text
     if not (numbers := list(NUMBER.finditer(text))):
         return None
@@ -103,7 +101,7 @@ def stated_quantity(text: str, is_marked: bool) -> Quantity | None:
     return _read(found) if _stands_alone(found, is_marked) else None
 
 
-def normalized(text: str) -> str:
+def _cleaned(text: str) -> str:
     """Normalises minus signs, fractions and spaces, and removes emphasis."""
     text = strip_latex(FORMULA.sub(r"\1", text.replace("{,}", ",")))
     text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", re.sub(r"[^\S\n]+", " ", text))

@@ -14,9 +14,8 @@ LATEX = math_verify.LatexExtractionConfig(
 
 def verify(given: str, wanted: str) -> bool:
     gold, answer = _parse(wanted), _parse(given)
-    return bool(math_verify.verify(gold, answer, timeout_seconds=None)) and not _equal_only_by_rounding(
-        gold[0], answer[0]
-    )
+    matches = bool(math_verify.verify(gold, answer, timeout_seconds=None))
+    return matches and not _equal_only_by_rounding(gold[0], answer[0])
 
 
 def _parse(formula: str) -> list[Any]:

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from claw.config.schema import number
 from claw.envs.grid import Cell, GridGame, View
-from claw.envs.sokoban import views
+from claw.envs.sokoban.board import LEGEND, grid_view, layout, relative_view
 from claw.envs.sokoban.generator import generate
 from claw.envs.sokoban.solver import TooHardError, solve
 
 
 @dataclass
 class Sokoban(GridGame):
-    """A grid game on a generated board that is always solvable."""
-
     size: int = number(6, at_least=5, at_most=64)  # cells per side, including the outer walls
     boxes: int = number(1, at_least=1)  # the number of boxes, and of targets
     inner_walls: int = number(0, at_least=0)  # the number of wall cells inside the room
@@ -32,7 +30,7 @@ class Sokoban(GridGame):
             raise ValueError("max_moves must be at least min_moves, and at least the number of boxes.")
         if 2 * self.boxes + self.inner_walls >= (self.size - 2) * ((self.width or self.size) - 2):
             raise ValueError("the boxes, their targets and the inner walls do not fit. Raise size.")
-        legend = f" The board shows {views.LEGEND}." if self.view is View.grid else ""
+        legend = f" The board shows {LEGEND}." if self.view is View.grid else ""
         self.system_prompt = f"You play Sokoban. Push each box onto a target.{legend} Move up, down, left or right."
 
     def new_board(self, seed: int) -> None:
@@ -43,10 +41,10 @@ class Sokoban(GridGame):
         return self.move_reward + self.box_reward * (self.board.placed - placed) + self.solved_reward * self.won()
 
     def cells(self) -> list[str]:
-        return views.cells(self.board)
+        return grid_view(self.board)
 
     def relative(self) -> tuple[str, str]:
-        return views.relative(self.board), repr([(thing, offset) for thing, offset, _ in views.layout(self.board)])
+        return relative_view(self.board), repr([(thing, offset) for thing, offset, _ in layout(self.board)])
 
     def best_moves(self) -> tuple[str, ...] | None:
         try:

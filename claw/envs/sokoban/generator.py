@@ -26,10 +26,8 @@ def generate(
             with suppress(TooHardError):
                 if len(solve(board) or ()) >= min_moves:  # the beam may have missed a shorter way
                     return board
-    raise ValueError(
-        f"no {size}x{width} board with {boxes} box(es) and a solution of {min_moves} to {max_moves} moves was found. "
-        "Change size, boxes, inner_walls, min_moves or max_moves."
-    )
+    wanted = f"{size}x{width} board with {boxes} box(es) and a solution of {min_moves} to {max_moves} moves"
+    raise ValueError(f"no {wanted} was found. Change size, boxes, inner_walls, min_moves or max_moves.")
 
 
 @lru_cache(maxsize=64)

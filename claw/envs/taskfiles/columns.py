@@ -19,7 +19,7 @@ class Columns(NamedTuple):
     references: Sequence[str] = ()
 
     def are_in(self, names: Collection[str]) -> bool:
-        return any(all(has_column(names, column) for column in header) for header in self.headers)
+        return any(all(has(names, column) for column in header) for header in self.headers)
 
 
 def plain_name(name: str) -> str:
@@ -35,7 +35,7 @@ def _match_name(names: tuple[str, ...], column: str) -> str | None:
     return next((name for name in names if plain_name(name) == plain_name(column)), None)
 
 
-def has_column(names: Collection[str], column: str) -> bool:
+def has(names: Collection[str], column: str) -> bool:
     return match_name(names, column) is not None or match_name(names, column.partition(".")[0]) is not None
 
 
@@ -53,16 +53,16 @@ def find(values: Any, column: str) -> Any:
     return find(find(values, outer), inner) if dot else ABSENT
 
 
-def missing_column_error(place: str, column: str, found: Iterable[str] | dict[str, Any]) -> ClawError:
+def no_column_error(place: str, column: str, found: Iterable[str] | dict[str, Any]) -> ClawError:
     remedy = "Rename one, or name it with env.question, env.answer or env.prompt."
-    return ClawError(f"{place} has no '{column}', only {format_names(found)}. {remedy}")
+    return ClawError(f"{place} has no '{column}', only {name_list(found)}. {remedy}")
 
 
-def blank_cell_error(place: str, column: str) -> ClawError:
+def blank_error(place: str, column: str) -> ClawError:
     return ClawError(f"{place} has no {column}. Fill it in, or remove the row.")
 
 
-def format_names(found: Iterable[str] | dict[str, Any]) -> str:
+def name_list(found: Iterable[str] | dict[str, Any]) -> str:
     """Formats column names for a message. The keys of a nested object get dotted names."""
     names = []
     for name in found:

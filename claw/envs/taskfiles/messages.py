@@ -54,6 +54,5 @@ def _call(call: Any, place: str) -> dict[str, Any]:
     if not isinstance(function, dict) or "name" not in function:
         raise ClawError(f'{place} has a broken tool call. Give {{"function": {{"name": ..., "arguments": ...}}}}.')
     arguments = function.get("arguments") or {}
-    return call | {
-        "function": function | {"arguments": parse_nested(arguments) if isinstance(arguments, str) else arguments}
-    }
+    arguments = parse_nested(arguments) if isinstance(arguments, str) else arguments
+    return call | {"function": function | {"arguments": arguments}}

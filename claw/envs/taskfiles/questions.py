@@ -7,16 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from claw.envs.taskfiles.columns import (
-    ABSENT,
-    Columns,
-    blank_cell_error,
-    find,
-    format_names,
-    has_column,
-    missing_column_error,
-    plain_name,
-)
+from claw.envs.taskfiles.columns import ABSENT, Columns, blank_error, find, has, name_list, no_column_error, plain_name
 from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.envs.taskfiles.rows import PackedRows, Row
 from claw.envs.taskfiles.values import as_text, is_blank
@@ -57,16 +48,16 @@ class QuestionColumns:
         place, values = row
         named = {name: self._find(values, name) for name in self.shown}
         if missing := [name for name, value in named.items() if value is ABSENT]:
-            raise missing_column_error(place, missing[0], values)
+            raise no_column_error(place, missing[0], values)
         if is_blank(asked := named.get(self.question, "-")):
-            raise blank_cell_error(place, self.question)
+            raise blank_error(place, self.question)
         messages = as_messages(asked, place)
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
         if not messages or messages[-1]["role"] not in ("user", "tool") or not messages[-1]["content"]:
             raise ClawError(f"{place} has no user's message to reply to. End with one, or with the reply to it.")
         if self.prompt is not None:
             if all(map(is_blank, named.values())):
-                raise blank_cell_error(place, self.shown[0])
+                raise blank_error(place, self.shown[0])
             messages[-1]["content"] = _fill_prompt(self.prompt, named | {self.question: messages[-1]["content"]})
         added = {self.question: asked} if self.question in named and not is_conversation(asked) else {}
         for name in self.references:
@@ -91,10 +82,10 @@ class QuestionColumns:
             checked.append(row)
         if self.answer and self.answer not in (ANSWER, *present):
             place, values = unanswered or checked[0]
-            raise missing_column_error(place, self.answer, values)
+            raise no_column_error(place, self.answer, values)
         if unanswered and (answered or present):
             names = " or ".join(name for name in self.references if name in present)
-            raise blank_cell_error(unanswered.place, names or "reference reply")
+            raise blank_error(unanswered.place, names or "reference reply")
         return checked, len(systems) > 1
 
     def warn_of_unused(self, file: str, rows: Sequence[Row]) -> None:
@@ -106,13 +97,13 @@ class QuestionColumns:
         for _, values in rows[:SAMPLED_ROWS]:
             asked = self._find(values, self.question)
             for name, value in values.items():
-                if value is not asked and not any(has_column([name], column) for column in used):
+                if value is not asked and not any(has([name], column) for column in used):
                     seen.setdefault(name, []).append(value)
         if left_out := [name for name, some in seen.items() if not ID.fullmatch(plain_name(name)) and _is_text(some)]:
             question = f"{{{self.question}}}"
             remedy = f"To show them, set env.prompt='{{{left_out[0]}}}\\n{question}'."
             remedy += f" To silence this, set env.prompt='{question}'."
-            log.warning("The model is not shown these columns of %s: %s. %s", file, format_names(left_out), remedy)
+            log.warning("The model is not shown these columns of %s: %s. %s", file, name_list(left_out), remedy)
 
     def _find(self, values: dict[str, Any], name: str) -> Any:
         found = find(values, name)

@@ -2,19 +2,18 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from claw.envs.taskfiles import arrow, cache
-from claw.envs.taskfiles.columns import ABSENT, Columns, blank_cell_error, find, match_name, missing_column_error
-from claw.envs.taskfiles.delimited import read_delimited
+from claw.envs.taskfiles.columns import Columns
 from claw.envs.taskfiles.objects import read_json
 from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.splits import Split
+from claw.envs.taskfiles.tables import read_delimited, read_workbook
 from claw.envs.taskfiles.values import is_blank
-from claw.envs.taskfiles.workbooks import read_workbook
 from claw.errors import ClawError, first_line
 
 log = logging.getLogger(__name__)
@@ -25,16 +24,9 @@ MAX_BYTES = 2**30
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
-def read_tasks(
-    file: str, columns: Sequence[str] = (), encoding: str | None = None, split: Split | None = None
-) -> list[Row]:
-    """Returns cached rows, with each of `columns` under exactly that name. Columns after the first are answers."""
-
-    def read() -> list[Row]:
-        wanted = Columns([columns] if columns else (), columns[:1], columns[1:])
-        return [_renamed(row, columns) for row in read_rows(file, wanted, encoding, split or Split())]
-
-    return cache.once(file, (tuple(columns), encoding, split), read)
+def read_tasks(file: str, encoding: str | None = None, split: Split | None = None) -> list[Row]:
+    """Returns whole rows, for a caller that does not know the columns. The result is cached."""
+    return cache.once(file, (encoding, split), lambda: list(read_rows(file, Columns(), encoding, split or Split())))
 
 
 def read_rows(file: str, columns: Columns, encoding: str | None, split: Split) -> Iterator[Row]:
@@ -67,18 +59,6 @@ def _read(file: str, columns: Columns, encoding: str | None, split: Split) -> It
         return read_json(text, path, columns, split, may_wrap=suffix == ".json")
     split.expect_none(path)
     return read_delimited(text, path, columns)
-
-
-def _renamed(row: Row, columns: Sequence[str]) -> Row:
-    found = {column: find(row.values, column) for column in columns}
-    for column, value in found.items():
-        if value is ABSENT:
-            raise missing_column_error(row.place, column, row.values)
-        if is_blank(value):
-            raise blank_cell_error(row.place, column)
-        row.values.pop(match_name(row.values, column) or column, None)
-    row.values.update(found)
-    return row
 
 
 def _read_text(path: Path, start: bytes, encoding: str | None) -> tuple[str, str]:

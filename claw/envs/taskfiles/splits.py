@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from claw.envs.taskfiles.columns import format_names, match_name
+from claw.envs.taskfiles.columns import match_name, name_list
 from claw.errors import ClawError
 
 
@@ -19,9 +19,9 @@ class Split(NamedTuple):
         if self.name is None and len(names) == 1:
             return next(iter(names))
         if self.name is None:
-            raise ClawError(f"{source} has several parts: {format_names(list(names))}. Choose one with {self.key}.")
+            raise ClawError(f"{source} has several parts: {name_list(list(names))}. Choose one with {self.key}.")
         if (name := match_name(names, self.name)) is None:
-            raise ClawError(f"{source} has no '{self.name}', only {format_names(list(names))}. Set {self.key} to one.")
+            raise ClawError(f"{source} has no '{self.name}', only {name_list(list(names))}. Set {self.key} to one.")
         return name
 
     def expect_none(self, source: object) -> None:

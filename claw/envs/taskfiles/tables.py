@@ -1,20 +1,33 @@
-"""Finds the header and the task rows of a table from a text file or a sheet."""
+"""Reads a table of tasks from delimited text (CSV, TSV) or a workbook, and finds its header row."""
 
+import csv
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
 from claw.envs.taskfiles import cells as spreadsheet
-from claw.envs.taskfiles.columns import Columns, has_column, match_name, missing_column_error, plain_name
+from claw.envs.taskfiles.columns import Columns, has, match_name, no_column_error, plain_name
 from claw.envs.taskfiles.rows import Row
-from claw.errors import ClawError
+from claw.envs.taskfiles.splits import Split
+from claw.envs.taskfiles.values import to_json_text
+from claw.errors import ClawError, first_line
 
 log = logging.getLogger(__name__)
 
 HEADER_WITHIN = 30  # rows
+DELIMITERS = ",;\t|"
+LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
 
 Record = tuple[int, list[Any]]  # a line's number, and its cells
+
+csv.field_size_limit(2**30)
 
 
 class Header(NamedTuple):
@@ -43,10 +56,10 @@ def find_header(tops: Mapping[str, Sequence[Record]], lines: str, columns: Colum
         return _check_guessed_header(fitting)
     for wanted in columns.headers:
         for header in headers:
-            if all(has_column(header.names, column) for column in wanted):
+            if all(has(header.names, column) for column in wanted):
                 return header
-    missing = next(column for column in columns.headers[0] if not has_column(fitting.names, column))
-    raise missing_column_error(fitting.place, missing, fitting.names)
+    missing = next(column for column in columns.headers[0] if not has(fitting.names, column))
+    raise no_column_error(fitting.place, missing, fitting.names)
 
 
 def read_table(records: Iterable[Record], header: Header, columns: Columns) -> Iterator[Row]:
@@ -98,3 +111,63 @@ def _refuse_duplicates(names: Sequence[str], used: Sequence[str], place: str) ->
 
 def _is_named(cell: Any, name: str) -> bool:
     return plain_name(str(cell)) == name
+
+
+def read_delimited(text: str, path: Path, columns: Columns) -> Iterator[Row]:
+    tops = {one: list(islice(_csv_records(text, one, path), HEADER_WITHIN)) for one in DELIMITERS}
+    if not tops[","]:
+        raise ClawError(f"{path} holds no tasks.")
+    header = find_header(tops, f"{path}, line", columns)
+    return read_table(_csv_records(text, header.delimiter, path, strict_after=header.line), header, columns)
+
+
+def _csv_records(text: str, delimiter: str, path: Path, strict_after: int | None = None) -> Iterator[Record]:
+    """Yields each non-empty row with its line number. Strict parsing keeps an open quote from swallowing rows."""
+    lines = (found[1] + "\n" for found in LINE.finditer(text))  # a StringIO would take four bytes a letter
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict_after is not None)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if strict_after is None or line <= strict_after:
+                continue
+            problem = f"{path}, line {line} has a quote out of place ({error})."
+            raise ClawError(f"{problem} Put the whole cell in quotes, and double those inside it.") from error
+        if width(cells) and cells != ["```"]:  # the end of a table that was copied from a chat
+            yield line, cells
+
+
+def read_workbook(path: Path, columns: Columns, split: Split) -> Iterable[Row]:
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        offered = [one.name for one in book.sheets_metadata if split.name or one.visible == SheetVisibleEnum.Visible]
+        sheets = {name: sheet for name in offered if (sheet := book.get_sheet_by_name(name)).height}
+        with_tasks = [name for name, sheet in sheets.items() if not split.name and _has_header(sheet, columns)]
+        # If no sheet has the columns, read the longest, so that the error names what it lacks.
+        longest = sorted(sheets, key=lambda name: sheets[name].height)[-1:]
+        name = split.choose(with_tasks or (sheets if split.name or not columns.headers else longest), path)
+        grid = sheets[name].to_python(skip_empty_area=False)
+    except CalamineError as error:
+        problem = f"{path} is no workbook that can be read ({first_line(error)})."
+        raise ClawError(f"{problem} Unpack it if it is an archive, or save it again with no password.") from error
+    records = [(line, list(map(_value, cells))) for line, cells in enumerate(grid, 1) if width(cells)]
+    if not records:
+        return []
+    top = [(line, list(map(str, cells))) for line, cells in records[:HEADER_WITHIN]]
+    return read_table(records, find_header({"": top}, f"{path}, sheet {name}, row", columns), columns)
+
+
+def _has_header(sheet: Any, columns: Columns) -> bool:
+    """Checks that the sheet holds tasks, so that a sheet of notes is not offered as a split."""
+    return any(columns.are_in(list(map(str, cells))) for cells in sheet.to_python(nrows=HEADER_WITHIN))
+
+
+def _value(cell: Any) -> Any:
+    """Keeps a number numeric, so that no locale applies to it. calamine reads an error cell as empty."""
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < EXACT_BELOW else float(f"{cell:.15g}")
+    return cell if isinstance(cell, str | int) else to_json_text(cell)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from claw.config.schema import number
 from claw.envs import frozenlake
-from claw.envs.sokoban import Sokoban, views
+from claw.envs.sokoban import Sokoban, board
 from claw.envs.vagen.states import Legend
 from claw.envs.vagen.tagged import TileStyle, VagenGame
 
@@ -39,7 +39,7 @@ class VagenSokoban(VagenGame):
         game.solved_reward, game.box_reward, game.move_reward = 10, 1, -0.1  # gym-sokoban's rewards
         rules = (
             "You play Sokoban. Push each box onto a target. You cannot pull a box, or push one into a wall.\n"
-            f"In text: {views.LEGEND}. In a picture you are green, boxes yellow, targets red and walls grey."
+            f"In text: {board.LEGEND}. In a picture you are green, boxes yellow, targets red and walls grey."
         )
         self.set_up(game, rules, "box", "X")
 

@@ -39,12 +39,11 @@ def state_score(text: str, style: str, cells: Sequence[str], legend: Legend) -> 
         claimed = _from_pairs(text.lower()) if style else list(_from_words(text.lower()))
     actual = _from_grid(cells, legend)
 
-    def of(relations: Relations, wanted: str) -> Counter[Relation]:
-        return Counter(relation for thing, relation in relations if thing == wanted)
+    def score(thing: str) -> float:
+        claims, facts = (Counter(where for one, where in relations if one == thing) for relations in (claimed, actual))
+        return _f1(claims, facts, legend.half_credit)
 
-    return sum(
-        weight * _f1(of(claimed, one), of(actual, one), legend.half_credit) for one, weight in legend.weights.items()
-    )
+    return sum(weight * score(thing) for thing, weight in legend.weights.items())
 
 
 def _from_grid(rows: Sequence[str], legend: Legend) -> Relations:

@@ -71,9 +71,8 @@ class ControlTokens:
                 setattr(aliased, part, getattr(real, part))
         names = {id_: _alias(id_) if token.content in self.ids else token.content for id_, token in self._added.items()}
         flags = "single_word", "lstrip", "rstrip", "normalized"
-        aliased.add_tokens(
-            [AddedToken(names[id_], **{flag: getattr(one, flag) for flag in flags}) for id_, one in self._added.items()]
-        )
+        added = [AddedToken(names[id_], **{f: getattr(one, f) for f in flags}) for id_, one in self._added.items()]
+        aliased.add_tokens(added)
         return aliased, {aliased.token_to_id(name): id_ for id_, name in names.items()}
 
     def _encode_in_pieces(self, text: str) -> Ids:

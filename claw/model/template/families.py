@@ -11,27 +11,8 @@ from typing import Any
 
 from transformers.utils.chat_parsing import parse_response
 
-from claw.markup import (
-    COMMON,
-    END_QWEN,
-    KIMI,
-    KIMI_ARGUMENTS,
-    KIMI_SECTION,
-    QWEN,
-    Json,
-    Markup,
-    Parsed,
-    Tools,
-    as_json,
-    drop_partial_mark,
-)
+from claw.markup import COMMON, END_QWEN, KIMI, QWEN, Json, Kimi, Markup, Parsed, Tools, as_json, drop_partial_mark
 from claw.model.template.control_tokens import any_of
-
-
-class Kimi(Markup):
-    """Kimi's markup is parsed like the common one. Only a forced call begins differently."""
-
-    call_start, call_name = KIMI_SECTION + KIMI, f"functions.NAME:0{KIMI_ARGUMENTS}"
 
 
 class TemplatedMarkup(Markup):

@@ -3,8 +3,7 @@
 import json
 import re
 
-from claw.markup import COMMON, END_QWEN, END_THINK, OPENING, QWEN, THINK, Markup, Tools, as_json, parse
-from claw.model.template.families import Kimi
+from claw.markup import COMMON, END_QWEN, END_THINK, OPENING, QWEN, THINK, Kimi, Markup, Tools, as_json, parse
 from claw.records import Message
 
 BEGUN_CALL = re.compile(re.escape(COMMON.call_start) + r'(?: ("(?:[^"\\\n]|\\["\\])*"), "arguments":)?\Z')

@@ -97,9 +97,8 @@ def curves(arms: Sequence[Arm]) -> Table:
 
 def write_csv(table: Table, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [map(_escape_formula, row) for row in [table.columns, *table.rows]]
-        )
+        rows = [map(_escape_formula, row) for row in [table.columns, *table.rows]]
+        csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def _escape_formula(cell: Any) -> Any:

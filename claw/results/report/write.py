@@ -1,15 +1,23 @@
 """Writes a self-contained report.html, and its figure and numbers as separate files beside it."""
 
 import base64
-from collections.abc import Mapping, Sequence
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
 from claw.results.files import is_private, replacing
-from claw.results.report import episodes, tables
+from claw.results.report import tables
 from claw.results.report.figure import draw
-from claw.results.report.runs import Arm, find_runs, sort_into_arms
+from claw.results.report.runs import Arm, Run, find_runs, sort_into_arms
+
+PAGE_BYTES = 12 * 2**20
+EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure")
+TURN_KEYS = "reply", "board", "next_board", "next_state", "reward", "verdict", "hint", "advantage", "skipped", "tokens"
 
 
 def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
@@ -30,9 +38,38 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
         picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
         tables=[table for table in shown if table.rows],
         health=tables.health(arms),
-        runs=episodes.sample(runs),
+        runs=sample_episodes(runs),
     )
     with replacing(target / "report.html") as draft:
         draft.touch(0o600 if any(map(is_private, (run.folder.episodes_file for run in runs))) else 0o666)
         draft.write_text(page, encoding="utf-8")
     return arms
+
+
+def sample_episodes(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Returns the episodes for the page. A large run is thinned evenly, so that the page opens quickly."""
+    return [_sample_run(run, PAGE_BYTES // len(runs)) for run in runs]
+
+
+def _sample_run(run: Run, budget: int) -> dict[str, Any]:
+    file, total = run.folder.episodes_file, 0
+    episodes: list[dict[str, Any]] = []
+    if file.exists():
+        stride = math.ceil(file.stat().st_size / budget) | 1  # odd, so that it does not line up with the group size
+        with file.open("rb") as lines:
+            for total, line in enumerate(lines, 1):
+                if (total - 1) % stride == 0:
+                    episodes += _slim(line)
+    return {"name": run.name, "total": total, "episodes": episodes}
+
+
+def _slim(line: bytes) -> Iterator[dict[str, Any]]:
+    with suppress(ValueError):  # a line that a crash cut short
+        episode = json.loads(line)
+        turns = [
+            {key: turn[key] for key in TURN_KEYS}
+            | {"seen": turn["messages"][-1]["content"]}
+            | {key: turn[key] and [round(value, 3) for value in turn[key]] for key in ("pull", "logprobs")}
+            for turn in episode["turns"]
+        ]
+        yield {key: episode[key] for key in EPISODE_KEYS} | {"turns": turns}

@@ -43,8 +43,6 @@ def _describe(status: dict[str, Any]) -> str:
     counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
     kept = ", ".join(str(update["step"]) for update in status["updates"] if update["kept"])
     paused = " Training is paused." if status["paused"] else ""
-    return (
-        f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}.\n"
-        f"Turns: {', '.join(counts)}.\n"
-        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
-    )
+    serving = f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}."
+    ready = f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
+    return f"{serving}\nTurns: {', '.join(counts)}.\n{ready}"

@@ -8,7 +8,7 @@ from typing import Any
 from claw.config.programs import ProgramsConfig
 from claw.envs import Observation
 from claw.envs.taskfiles import Row, read_tasks, row_for, seeds_of_test_rows
-from claw.envs.taskfiles.columns import ABSENT, IDS, find, format_names, missing_column_error
+from claw.envs.taskfiles.columns import ABSENT, IDS, find, name_list, no_column_error
 from claw.envs.taskfiles.splits import splits_of
 from claw.envs.taskfiles.values import as_text, folded
 
@@ -24,17 +24,15 @@ class TaskFiles:
     def __init__(self, env: ProgramsConfig, file: str) -> None:
         split, test_split = splits_of(env.split, env.test_split)
         test_file = env.test_tasks or (env.test_split and file)
-        self._rows = read_tasks(file, (), env.encoding, split)
-        self._test_rows = read_tasks(test_file, (), env.encoding, test_split) if test_file else []
+        self._rows = read_tasks(file, env.encoding, split)
+        self._test_rows = read_tasks(test_file, env.encoding, test_split) if test_file else []
         self.test_seeds = seeds_of_test_rows(self._test_rows)
         self._question = [env.question] if env.question else self._likely_question()
         for place, values in (*self._rows, *self._test_rows) if env.question else ():
             if find(values, self._question[0]) is ABSENT:
-                raise missing_column_error(place, self._question[0], values)
+                raise no_column_error(place, self._question[0], values)
         if self._question and not env.question:
-            log.info(
-                "Rows that match a test row in %s are not trained on (env.question).", format_names(self._question)
-            )
+            log.info("Rows that match a test row in %s are not trained on (env.question).", name_list(self._question))
 
     def number(self, seed: int) -> int:
         return seed if seed in self.test_seeds else seed % len(self._rows)
