@@ -39,7 +39,7 @@ class Projection:
 
 
 class _PackedProduct(torch.autograd.Function):
-    """Gives the packed matrix product a backward pass, which its kernel lacks."""
+    """Adds a backward pass to the packed matrix product, which its kernel lacks."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, projection: Projection) -> Tensor:

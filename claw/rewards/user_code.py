@@ -133,7 +133,7 @@ def _load(name: str) -> Any:
     except (Exception, SystemExit) as error:
         raise ClawError(f"Cannot load '{name}' ({type(error).__name__}: {first_line(error)}).") from None
     if not callable(function):
-        raise ClawError(f"'{name}' is no function. Set reward.function to module.NAME or FILE.py:NAME.")
+        raise ClawError(f"'{name}' is not a function. Set reward.function to module.NAME or FILE.py:NAME.")
     return function
 
 

@@ -70,7 +70,7 @@ def test_a_mix_with_a_failed_part_is_no_reward(open_loop):
     [
         (["reward=mix"], "reward.parts.NAME"),
         (["reward=mix", "+reward@reward.parts.game=env", "+reward.weights.gmae=1"], "none of the parts"),
-        (["reward=function", "reward.function=math.pi"], "no function"),
+        (["reward=function", "reward.function=math.pi"], "not a function"),
         ([*BY_LENGTH, "+reward.arguments.scael=2"], "unexpected keyword argument 'scael'"),
         ([*BY_LENGTH, "reward.arguments.scale=2"], r"Write \+reward"),
         (["reward=relative", "reward.objective=Be warm, and brief."], "quotes twice"),

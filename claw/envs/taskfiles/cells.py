@@ -76,7 +76,7 @@ def read_lists(rows: Sequence[Row], name: str) -> None:
     for is_texts, (place, cell) in first.items():
         reading = "a list, of which any one is right" if is_texts else "one answer, brackets and all"
         remedy = "If that is wrong, give the tasks as JSON."
-        log.warning("%s: %s and its like are read as %s. %s", place, cell, reading, remedy)
+        log.warning("%s: %s and similar cells are read as %s. %s", place, cell, reading, remedy)
 
 
 def resolve_numbers(rows: Sequence[Row], name: str, delimiter: str) -> None:

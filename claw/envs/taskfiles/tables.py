@@ -97,7 +97,7 @@ def width(cells: Sequence[Any]) -> int:
 def _check_guessed_header(header: Header) -> Header:
     names = ", ".join(header.names)[:200]
     if any(cell.strip().replace(".", "").isdigit() for cell in header.names):
-        raise ClawError(f"{header.place} holds a number, so it is no header: {names}. Begin with the columns' names.")
+        raise ClawError(f"{header.place} holds a number, so it is not a header: {names}. Begin with the column names.")
     if header.line > 1:
         log.warning("%s is read as the header, and the lines above it are left out: %s", header.place, names)
     return header
@@ -152,7 +152,7 @@ def read_workbook(path: Path, columns: Columns, split: Split) -> Iterable[Row]:
         name = split.choose(with_tasks or (sheets if split.name or not columns.headers else longest), path)
         grid = sheets[name].to_python(skip_empty_area=False)
     except CalamineError as error:
-        problem = f"{path} is no workbook that can be read ({first_line(error)})."
+        problem = f"{path} cannot be read as a workbook ({first_line(error)})."
         raise ClawError(f"{problem} Unpack it if it is an archive, or save it again with no password.") from error
     records = [(line, list(map(_value, cells))) for line, cells in enumerate(grid, 1) if width(cells)]
     if not records:

@@ -36,7 +36,7 @@ class Command:
         except ValueError as error:
             raise ClawError(f"Cannot read env.command ({error}). Give a program and its arguments.") from error
         if (found := shutil.which(program, path=self._path)) is None:
-            raise ClawError(f"env.command starts with '{program}', which is no program here. It runs without a shell.")
+            raise ClawError(f"There is no program '{program}'. Fix env.command, which runs without a shell.")
         self._words = [found, *arguments]
         self._workers: list[threading.Thread] = []
 
