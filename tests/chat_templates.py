@@ -146,7 +146,7 @@ class Reciter:
         return list(map(self._recite, requests))
 
     def _recite(self, request):
-        self.prompts.append(request.prompt_ids)
+        self.prompts.append(request.prompt.ids)
         reply = self.replies.pop(0)
         ids = self.template.encode(reply) + request.stop_ids[:1] if isinstance(reply, str) else reply
         for count, id_ in enumerate(ids, 1):

@@ -19,7 +19,7 @@ from claw.config.schema import Config, Split
 from claw.config.sources import ChatConfig, ProgramsConfig
 from claw.config.trust import untrusted_keys
 from claw.envs.qa import gym
-from claw.envs.taskfiles.values import folded
+from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
 from claw.model import machine
 from claw.records import Episode, Group, Message, episodes_of, readable_text
@@ -76,7 +76,7 @@ def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], chang
 
 def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
     def asked(messages: list[Message]) -> str:
-        return folded(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
+        return normalize_text(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
 
     rows = (row for row in folder.episodes() if row["kind"] == "train" and row["turns"])
     trained = {asked(row["turns"][0]["messages"]) for row in rows}

@@ -12,7 +12,7 @@ from claw.model import machine
 from claw.model.files import load_model, make_readable, merged
 from claw.model.loading import load_template, save_tokenizer
 from claw.results.console import say
-from claw.results.files import fresh_folder, replacing
+from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import RunFolder
 
 
@@ -26,7 +26,7 @@ def export(run_dir: Path, settings: ExportConfig) -> None:
         model = load_model(str(weights), torch.float32)
     else:
         model = merged(load_model(config.model.path, torch.float32), weights)
-    with replacing(target) as draft:
+    with atomic_write(target) as draft:
         model.to(getattr(torch, settings.dtype)).save_pretrained(draft)
         save_tokenizer(template, draft)
         make_readable(draft)

@@ -29,7 +29,11 @@ CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
-SOURCES = {"chat": sources.ChatConfig, "scripted_user": sources.ScriptedUserConfig, "agent": sources.ProgramsConfig}
+SOURCES: dict[str, type[schema.SourceConfig]] = {
+    "chat": sources.ChatConfig,
+    "scripted_user": sources.ScriptedUserConfig,
+    "agent": sources.ProgramsConfig,
+}
 PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 _HYDRA_LOCK = threading.Lock()
 

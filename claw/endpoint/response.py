@@ -90,7 +90,7 @@ class ChatResponse:
 
     def _refuse_unsupported(self) -> None:
         request = self.request
-        if names := request.not_offered():
+        if names := request.unsupported_fields():
             raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
         if request.constraint() and not self._policy.engine.supports_response_format:
             problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."

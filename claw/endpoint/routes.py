@@ -72,8 +72,8 @@ class Endpoint:
 
     def _complete(self) -> Response:
         with ExitStack() as on_refusal:
-            self._limit.take()
-            on_refusal.callback(self._limit.leave)
+            self._limit.acquire()
+            on_refusal.callback(self._limit.release)
             hooks = self.on_request(request := read_body(ChatRequest))
             on_refusal.callback(hooks.release)
             reply = ChatResponse(request, self.policy, self.sampling)
@@ -97,7 +97,7 @@ class Endpoint:
             reply.generate(progress, hooks.version, hooks.candidates)
             hooks.record(reply)
         finally:
-            self._limit.leave()
+            self._limit.release()
             hooks.release()
 
     def _generate_stream(self, reply: ChatResponse, hooks: RequestHooks, send: Callable[[Any], None]) -> None:

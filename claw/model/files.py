@@ -31,7 +31,7 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
     architecture, parts = load_architecture(path), find_parts(path)
     kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    if unpacking := UNPACKING.get(method.get("quant_method")):
+    if unpacking := UNPACKING.get(method.get("quant_method", "")):
         options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
     with loading(path):
         model, report = kind.from_pretrained(parts.model, **options)

@@ -48,5 +48,5 @@ def _with_counts(config: Config, gpus: int) -> Config:
 
 def _with_whole_cards(config: Config) -> Config:
     if isinstance(engine := config.engine, VllmConfig):
-        engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MOST)
+        engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MAX_SHARE)
     return replace(config, engine=engine)

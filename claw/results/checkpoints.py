@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from claw.results.files import remove, replacing
+from claw.results.files import atomic_write, remove
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def save(self, step: int, write: Callable[[Path], None]) -> None:
-        with replacing(self.path(step)) as draft:
+        with atomic_write(self.path(step)) as draft:
             draft.mkdir(parents=True)
             write(draft)
             files = [file for file in sorted(draft.rglob("*")) if file.is_file()]

@@ -18,9 +18,9 @@ from claw.records import Group, Metrics, episodes_of
 from claw.results import metrics
 from claw.results.checkpoints import best_step, scores_of
 from claw.results.console import Display, duration, say
-from claw.results.files import append_rows, cut_rows, replacing
+from claw.results.files import append_rows, atomic_write, truncate_rows
 from claw.results.folder import RunFolder
-from claw.results.health import WINDOW, diagnose, unscored
+from claw.results.health import WINDOW, all_episodes_failed, diagnose
 from claw.results.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Tracker:
             self._copy_weights(step)
             log.info("Resuming from step %d.", step)
         for file in (self.folder.metrics_file, self.folder.episodes_file):
-            cut_rows(file, -1 if step is None else step)
+            truncate_rows(file, -1 if step is None else step)
         self.history = self.folder.metrics()
         self._started -= self.history[-1]["time/total"] if self.history else 0
         return step
@@ -115,7 +115,7 @@ class Tracker:
 
     def fatal_error(self, groups: Sequence[Group]) -> ClawError | None:
         """Why the run must stop after this step."""
-        if not unscored(self.history):
+        if not all_episodes_failed(self.history):
             return None
         why = next((episode.failure.detail for episode in episodes_of(groups) if episode.failure), "The judge fails.")
         remedy = "Fix that, and give the same command. If a setting must change, give another run_dir."
@@ -138,7 +138,7 @@ class Tracker:
 
     def _copy_weights(self, step: int) -> None:
         weights = self.folder.checkpoints.weights(step)
-        with replacing(self.folder.path / weights.name) as draft:
+        with atomic_write(self.folder.path / weights.name) as draft:
             shutil.copytree(weights, draft)
 
     def _warn(self, groups: Sequence[Group]) -> None:

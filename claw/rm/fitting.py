@@ -17,7 +17,7 @@ from claw.errors import ClawError
 from claw.model.files import make_readable
 from claw.records import Message, conversation, state_of
 from claw.results.console import say
-from claw.results.files import fresh_folder, replacing
+from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import FORMAT_VERSION, RunFolder
 from claw.rm.classifier import Classifier
 from claw.seeds import derive_seed
@@ -51,7 +51,7 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
     predicted = [centre + scale * score for score in classifier.score_all(kept, BATCH_TOKENS)]
     quality = _quality(held_out, predicted, centre)
     record = {"format_version": FORMAT_VERSION, "episodes": len(training), "mean": centre, "deviation": scale}
-    with replacing(target) as draft:
+    with atomic_write(target) as draft:
         classifier.model.save_pretrained(draft)
         classifier.tokenizer.save_pretrained(draft)
         make_readable(draft)

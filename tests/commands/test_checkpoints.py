@@ -21,6 +21,7 @@ from claw.learn.teacher import Teacher
 from claw.model.loading import load_network, load_template
 from claw.model.network import span_of
 from claw.policy.engine import BASE, Request
+from claw.records import Prompt
 from claw.results.folder import RunFolder
 
 REPLY, IDS = reply((2, 3, 4, 5), (6, 7, 8)), torch.tensor([[5, 6, 7]])
@@ -53,7 +54,7 @@ def test_an_adapter_is_where_training_starts_and_what_the_teacher_wears(model_pa
     path = folder if beside else folder.with_name("adapter")
     stock = add_adapter(model_path, path, **settings)
     network = tiny.network_of(str(path), trained=False)
-    assert (network.rank, len(network.trainable())) == (5 if settings else 3, 8)
+    assert (network.lora_rank, len(network.trainable())) == (5 if settings else 3, 8)
     assert_scores_like(network, stock)
     before = network.states([span_of(REPLY)])[0]
     tiny.disturb(network)
@@ -161,7 +162,7 @@ def test_the_export_has_the_template_that_was_trained_and_the_dtype_asked_for(fo
     run = train(f"model.path={folder}", "steps=0", "+model.template_args.thinking=false")
     claw("export", str(run), "to=merged", "dtype=bfloat16")
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "hello"}]
-    trained = load_template(ModelConfig(str(folder), template_args={"thinking": False})).prompt_ids(messages)
+    trained = load_template(ModelConfig(str(folder), template_args={"thinking": False})).prompt(messages).ids
     exported = transformers.AutoTokenizer.from_pretrained("merged")
     assert tuple(exported.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]) == trained
     assert "assistant" not in exported.apply_chat_template(messages, tokenize=False)
@@ -181,5 +182,5 @@ def test_an_engines_base_wears_the_adapter_that_came_with_the_model(request, tmp
         tiny.disturb(components.network)
         publisher.publish(1)
         publisher.serve(1)
-        (found,) = components.policy.engine.generate([Request((5, 6), 1.0, 4, seed=0, version=BASE)])
+        (found,) = components.policy.engine.generate([Request(Prompt((5, 6)), 1.0, 4, seed=0, version=BASE)])
     assert found.logprobs == pytest.approx(tiny.stock_sampled(stock, (5, 6), found).tolist(), abs=2e-4)

@@ -83,7 +83,7 @@ def test_a_crash_while_saving_leaves_the_last_checkpoint_and_an_honest_status(tr
     folder = RunFolder(train("steps=1"))
 
     def save_half(learner, path):
-        learner.network.save_weights(path / "adapter")
+        learner.trainer.weights.save_weights(path / "adapter")
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(Learner, "save", save_half)

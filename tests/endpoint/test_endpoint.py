@@ -60,7 +60,7 @@ def test_a_seeded_forced_call_is_stored_alike_streamed_and_not(real):
     assert first[0].completion.ids != first[1].completion.ids
     assert first[0].prefill.endswith('"g", "arguments":')
     for index, (one, other) in enumerate(zip(first, second, strict=True)):
-        assert (one.prompt_ids, one.completion.ids) == (other.prompt_ids, other.completion.ids)
+        assert (one.prompt.ids, one.completion.ids) == (other.prompt.ids, other.completion.ids)
         assert one.completion.logprobs == pytest.approx(other.completion.logprobs, abs=1e-4)
         parts = [part for chunk in chunks for part in chunk.choices if part.index == index]
         assert "".join(part.delta.content or "" for part in parts) == plain.choices[index].message.content
@@ -69,7 +69,7 @@ def test_a_seeded_forced_call_is_stored_alike_streamed_and_not(real):
         assert {len(entry.top_logprobs) for entry in plain.choices[index].logprobs.content} == {2}
     written = sum(len(turn.completion.ids) for turn in first)
     assert chunks[-1].usage == plain.usage
-    assert (plain.usage.prompt_tokens, plain.usage.completion_tokens) == (len(first[0].prompt_ids), written)
+    assert (plain.usage.prompt_tokens, plain.usage.completion_tokens) == (len(first[0].prompt.ids), written)
 
 
 def test_the_context_is_counted_to_the_token(real):
@@ -154,7 +154,7 @@ def test_what_clients_really_send_is_accepted(scripted):
     ]
     body = {"messages": messages, "store": False, "reasoning_effort": "low", "temperature": None, "tools": TOOLS}
     answer = scripted.http.post("/v1/chat/completions", content=json.dumps(body)).raise_for_status().json()
-    prompt = scripted.loop.learner.template.decode(stored(scripted, answer["id"])[0].prompt_ids)
+    prompt = scripted.loop.learner.template.decode(stored(scripted, answer["id"])[0].prompt.ids)
     assert all(part in prompt for part in ("system\nBe brief.", '"name": "g"', "one\nhalf", "not json", "result"))
     assert [(model.id, model.max_model_len) for model in scripted.openai.models.list()] == [
         ("policy", 512),

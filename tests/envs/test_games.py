@@ -106,4 +106,4 @@ def test_the_policy_is_shown_the_tools_and_their_results(open_loop):
     policy.reply = calling
     first, second, *_ = turns_of(source.collect(1))
     assert (first.next_role, first.verdict, second.messages[-1]["role"]) == ("tool", -1, "tool")
-    assert all(words in policy.template.decode(second.prompt_ids) for words in ("run_sql", "no such column"))
+    assert all(words in policy.template.decode(second.prompt.ids) for words in ("run_sql", "no such column"))

@@ -4,15 +4,17 @@ import pytest
 from scipy.stats import zscore
 
 from claw.config.schema import Credit, MethodConfig
-from claw.learn.advantages import assign_advantages
-from claw.records import Completion, Episode, Failure, Group, Turn, turns_of
+from claw.learn.advantages import assign_advantages, teaches
+from claw.records import Completion, Episode, Failure, Feedback, Group, Prompt, Turn, turns_of
 from claw.results.metrics import rollout_metrics
 from claw.rewards.env import EnvScorer
 
 
 def episode(*rewards, **info):
     completion = Completion((1,), (-1.0,), 1.0, 0, "stop")
-    return Episode(0, [Turn([], (1,), completion, "", reward=reward, info=info) for reward in rewards])
+    return Episode(
+        0, [Turn([], Prompt((1,)), completion, "", reward=reward, feedback=Feedback(**info)) for reward in rewards]
+    )
 
 
 def outcomes(*values):
@@ -94,3 +96,32 @@ def test_centred_verdicts_favour_the_rare_one_and_still_teach_when_all_agree():
 
     assert of(-1, -1, -1, 1, 0, None) == pytest.approx([-0.6, -0.6, -0.6, 1.4, 0, 0])
     assert of(-1, -1, -1, -1) == pytest.approx([-0.2] * 4)
+
+
+def test_step_credit_prefers_the_quick_win_and_leaves_equal_episodes_alone():
+    group, method = Group([episode(1), episode(0, 0, 0, 0, 0, 1)]), MethodConfig("test", credit=Credit.step)
+    quick, *slow = advantages(group, credit=Credit.step)
+    assert quick == pytest.approx((1 - sum(0.9**n for n in range(6)) / 6) / 2)
+    assert quick > 0 > sum(slow)
+    assert (teaches(group, method), teaches(group, MethodConfig("test"))) == (True, False)
+    assert advantages(Group([episode(0, 1), episode(0, 1)]), credit=Credit.step) == [0] * 4
+
+
+def test_under_stepwise_credit_a_failed_judge_is_no_neutral_verdict():
+    group = Group([*(episode(0, verdict=1) for _ in range(3)), episode(0)])
+    group.episodes[3].turns[0].skipped = "judge_failed"
+    assert advantages(group, credit=Credit.stepwise) == [0, 0, 0, None]
+
+
+def test_a_group_that_is_too_old_takes_no_place_among_those_kept():
+    old, narrow, wide = outcomes(0, 9), outcomes(0, 1), outcomes(0, 4)
+    for turn in turns_of([old, stale := outcomes(0, 8)]):
+        turn.skipped = "too_old"
+    assert advantages(old, stale, narrow, wide, keep_groups_share=0.5)[4:] == [None, None, -2, 2]
+
+
+def test_a_solved_episode_that_cannot_be_scored_is_still_a_success():
+    group = outcomes(math.nan, 0)
+    group.episodes[0].success = True
+    assert advantages(group) == [None, 0]
+    assert [rollout_metrics([group])[f"rollout/{key}"] for key in ("success", "outcome")] == [0.5, 0]

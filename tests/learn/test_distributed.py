@@ -46,7 +46,7 @@ def flat(tensors):
 def turns_for(template):
     def turn(text, ids, advantage, hint):
         completion = Completion(ids, (-6.0,) * len(ids), 0.8, 0, "stop")
-        return Turn([user(text)], template.prompt_ids([user(text)]), completion, "", advantage=advantage, hint=hint)
+        return Turn([user(text)], template.prompt([user(text)]), completion, "", advantage=advantage, hint=hint)
 
     uneven = [turn("hello " * 9, tuple(range(5, 55)), -0.5, "go"), turn("left", (5, 6), 1.0, "up")]
     uneven += [turn("left", (5, 7, 8), -1.0, None), turn("up", (9,), 0.0, "down"), turn("up", (8, 8), 0.0, None)]
@@ -67,23 +67,40 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
     template, method, train = load_template(config.model), config.method, config.train
     networks = [load_network(config.model, config.hardware, derive_seed(config.seed, "adapter")) for _ in range(2)]
     tiny.disturb(networks[0])
-    alone = Learner(networks[0], template, method, train, LocalTrainer(networks[0], method, train))
-    with closing(RankTrainer(config, networks[1], ThisMachine(tmp_path))) as team:
-        together = Learner(networks[1], template, method, train, team)
+    alone = Learner(LocalTrainer(networks[0], method, train), template, method, train)
+    with closing(RankTrainer(config, ThisMachine(tmp_path), lambda: networks[1])) as ranks:
+        together = Learner(ranks, template, method, train)
         for step, turns in enumerate(turns_for(template), 1):
             alone.save(tmp_path / str(step))
             together.load(tmp_path / str(step))
             before, copies = flat(networks[0].trainable()), deepcopy(turns)
-            expected, found = alone.update(turns, step), together.update(copies, step)
+            expected, found = (
+                one.update(one.prepare_turns(some), step) for one, some in ((alone, turns), (together, copies))
+            )
             for key in ("train/loss", "train/grad_norm", "train/logprob_gap"):
                 assert found[key] == pytest.approx(expected[key], rel=1e-4)
             assert [turn.pull or [] for turn in copies] == [pytest.approx(turn.pull or [], abs=1e-4) for turn in turns]
             # With no momentum, the optimiser's average is the gradient itself.
-            states = [learner.trainer.state_dict()["optimizer"].values() for learner in (together, alone)]
+            together.save(tmp_path / "ranks")
+            stored = torch.load(tmp_path / "ranks" / "learner.pt"), alone.trainer.state_dict()
+            states = [one["optimizer"].values() for one in stored]
+            replies = [(turn.prompt, turn.completion) for turn in turns]
+            assert torch.allclose(ranks.sampled_logprobs(replies), ranks.local().sampled_logprobs(replies), atol=1e-5)
             tiny.assert_same_gradient(
                 *(flat(one.get("exp_avg", one.get("average")) for one in some) for some in states)
             )
             tiny.assert_same_gradient(*(flat(one.trainable()) - before for one in reversed(networks)), tolerance=1e-2)
+
+
+@pytest.mark.vllm
+@pytest.mark.usefixtures("vllm_on_path")
+def test_with_ranks_and_vllm_the_runs_own_process_loads_no_model(train, tmp_path, monkeypatch):
+    path = tiny.make_model(tmp_path / "model", head_dim=64)
+    monkeypatch.delattr("claw.components.load_network")
+    settings = "engine=vllm", "hardware.learners=1", f"model.path={path}", "model.context_tokens=512"
+    folder = RunFolder(train(*settings, "steps=1"))
+    assert folder.metrics()[1]["train/logprob_gap"] < 1e-4 < folder.metrics()[1]["train/grad_norm"]
+    assert (folder.checkpoints.latest(), folder.config()["engine"]["replicas"]) == (1, None)
 
 
 def test_a_lost_rank_goes_back_to_a_checkpoint_which_one_process_then_resumes(arguments, train, tmp_path):

@@ -8,10 +8,10 @@ import torch
 import transformers
 
 import tiny
-from claw.config.schema import Distillation, MethodConfig, ModelConfig, TrainConfig, Tuning
+from claw.config.schema import Distillation, MethodConfig, ModelConfig, Optimizer, TrainConfig, Tuning
 from claw.errors import ClawError
 from claw.learn.learner import Learner
-from claw.learn.optimizers import Muon, learning_rate
+from claw.learn.optimizers import learning_rate, make_optimizer
 from claw.learn.trainer import LocalTrainer
 from claw.model.loading import load_template
 from claw.model.tree_runner import Chunk
@@ -36,7 +36,7 @@ def make_learner(model_path, template):
     def make(chunk_tokens=1024, trained=True, teacher=None, model=None, **method):
         network = tiny.network_of(model_path, chunk_tokens, trained, **model or {})
         method, train = MethodConfig("test", **method), TrainConfig()
-        return Learner(network, template, method, train, LocalTrainer(network, method, train, teacher))
+        return Learner(LocalTrainer(network, method, train, teacher), template, method, train)
 
     return make
 
@@ -46,7 +46,7 @@ def make_turn(template):
     def make(ids, advantage=0.0, hint=None, allowed=None, logprob=-6.0):
         messages = [{"role": "user", "content": "hello"}]
         completion = Completion(ids, (logprob,) * len(ids), 0.8, 0, "stop", allowed and (allowed,) * len(ids))
-        return Turn(messages, template.prompt_ids(messages), completion, "", advantage=advantage, hint=hint)
+        return Turn(messages, template.prompt(messages), completion, "", advantage=advantage, hint=hint)
 
     return make
 
@@ -61,19 +61,27 @@ def four_cases(make_turn):
     ]
 
 
+def backward(learner, turns, version=None):
+    return learner.backward(learner.prepare_turns(turns, version))
+
+
+def update(learner, turns, step):
+    return learner.update(learner.prepare_turns(turns), step)
+
+
 def gradient(learner, turns):
-    learner.backward(turns)
-    return tiny.take_gradient(learner.network.model)
+    backward(learner, turns)
+    return tiny.take_gradient(learner.trainer.weights.model)
 
 
 def reference_loss(stock, original, template, turn, method):
     """A turn's summed loss, a token at a time, in probabilities."""
-    hinted = template.prompt_ids([{"role": "user", "content": f"hello\nHint: {turn.hint}"}])
+    hinted = template.prompt([{"role": "user", "content": f"hello\nHint: {turn.hint}"}]).ids
     with torch.no_grad():
         teacher, base = (
-            tiny.stock_logprobs(original, ids, turn.completion).double().exp() for ids in (hinted, turn.prompt_ids)
+            tiny.stock_logprobs(original, ids, turn.completion).double().exp() for ids in (hinted, turn.prompt.ids)
         )
-    student = tiny.stock_logprobs(stock, turn.prompt_ids, turn.completion).double().exp()
+    student = tiny.stock_logprobs(stock, turn.prompt.ids, turn.completion).double().exp()
     total, reach = 0, 1
     for p, q, b, token, old in zip(student, teacher, base, turn.completion.ids, turn.completion.logprobs, strict=True):
         ratio, possible = p[token] / torch.tensor(old).exp(), b > 0
@@ -100,11 +108,11 @@ def test_the_gradient_is_the_formula_in_any_number_of_micro_batches(
 ):
     learner = make_learner(chunk_tokens, model={"tuning": tuning}, **METHODS[method])
     original = transformers.AutoModelForCausalLM.from_pretrained(model_path)
-    stock = tiny.stock_copy(learner.network, model_path, tmp_path)
+    stock = tiny.stock_copy(learner.trainer.weights, model_path, tmp_path)
     expected = sum(reference_loss(stock, original, template, turn, learner.method) for turn in four_cases) / 56
     expected.backward()
-    assert learner.backward(four_cases)["train/loss"] == pytest.approx(expected.item(), abs=1e-5)
-    tiny.assert_same_gradient(tiny.take_gradient(learner.network.model), tiny.take_gradient(stock))
+    assert backward(learner, four_cases)["train/loss"] == pytest.approx(expected.item(), abs=1e-5)
+    tiny.assert_same_gradient(tiny.take_gradient(learner.trainer.weights.model), tiny.take_gradient(stock))
 
 
 def test_the_forward_kl_teaches_nothing_after_a_token_that_the_teacher_would_not_write(make_learner, make_turn):
@@ -140,8 +148,8 @@ def test_noise_in_the_engines_logprobs_is_reported_and_leaves_distillation_alone
     learner = make_learner(**METHODS[method])
     gaps, gradients = [], []
     for logprob in (-20.0, -21.0):
-        gaps.append(learner.backward([make_turn((5, 6), hint="go", logprob=logprob)])["train/logprob_gap"])
-        gradients.append(tiny.take_gradient(learner.network.model))
+        gaps.append(backward(learner, [make_turn((5, 6), hint="go", logprob=logprob)])["train/logprob_gap"])
+        gradients.append(tiny.take_gradient(learner.trainer.weights.model))
     assert torch.equal(*gradients)
     assert gaps[1] - gaps[0] == pytest.approx(1, abs=1e-4)
 
@@ -150,21 +158,21 @@ def test_another_model_can_teach(make_learner, make_turn, template, model_path, 
     path = tiny.make_model(tmp_path / "teacher", "qwen3", seed=3, hidden_size=64)
     teacher, turn = tiny.network_of(path, trained=False), make_turn((5, 6), hint="go")
     learner = make_learner(teacher=teacher)
-    learner.backward([turn])
-    hinted = template.prompt_ids([{"role": "user", "content": "hello\nHint: go"}])
+    backward(learner, [turn])
+    hinted = template.prompt([{"role": "user", "content": "hello\nHint: go"}]).ids
     taught = tiny.stock_sampled(tiny.stock_copy(teacher, path, tmp_path / "a"), hinted, turn.completion)
     own = tiny.stock_sampled(
-        tiny.stock_copy(learner.network, model_path, tmp_path / "b"), turn.prompt_ids, turn.completion
+        tiny.stock_copy(learner.trainer.weights, model_path, tmp_path / "b"), turn.prompt.ids, turn.completion
     )
     assert turn.pull == pytest.approx((taught - own).tolist(), abs=1e-4)
 
 
 def test_a_step_without_signal_leaves_the_weights_alone(make_learner, make_turn):
     learner = make_learner()
-    learner.update([make_turn((5,), -1.0)], 1)  # gives the optimiser momentum
-    before = [parameter.clone() for parameter in learner.network.trainable()]
-    metrics = learner.update([make_turn((5,))], 2)
-    assert all(map(torch.equal, before, learner.network.trainable()))
+    update(learner, [make_turn((5,), -1.0)], 1)  # gives the optimiser momentum
+    before = [parameter.clone() for parameter in learner.trainer.weights.trainable()]
+    metrics = update(learner, [make_turn((5,))], 2)
+    assert all(map(torch.equal, before, learner.trainer.weights.trainable()))
     assert metrics["train/grad_norm"] == 0
     assert "train/logprob_gap" in metrics
 
@@ -172,8 +180,8 @@ def test_a_step_without_signal_leaves_the_weights_alone(make_learner, make_turn)
 def test_a_gradient_that_is_not_finite_is_not_applied(make_learner, make_turn):
     learner = make_learner()
     with pytest.raises(ClawError, match="not finite"):
-        learner.update([make_turn((5,), -float("inf"))], 1)
-    assert all(parameter.isfinite().all() for parameter in learner.network.trainable())
+        update(learner, [make_turn((5,), -float("inf"))], 1)
+    assert all(parameter.isfinite().all() for parameter in learner.trainer.weights.trainable())
 
 
 def test_muon_matches_torchs_own():
@@ -181,7 +189,8 @@ def test_muon_matches_torchs_own():
     ours = [torch.nn.Parameter(torch.zeros(shape)) for shape in ((4, 32), (4, 32), (48, 4))]
     theirs = [torch.nn.Parameter(parameter.detach().clone()) for parameter in ours]
     settings = {"lr": 0.1, "momentum": 0.8, "weight_decay": 0.5}
-    optimizers = Muon(ours, dict(settings)), torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **settings)
+    muon = make_optimizer(ours, TrainConfig(Optimizer.muon, lr=0.1, beta1=0.8, weight_decay=0.5), [True] * 3)
+    optimizers = muon, torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **settings)
     for _ in range(4):
         for one, other in zip(ours, theirs, strict=True):
             one.grad = other.grad = torch.randn(one.shape)
@@ -207,20 +216,20 @@ def test_an_adapter_whose_names_match_no_layer_is_refused(model_path, tmp_path):
 def test_an_old_sample_is_weighed_by_its_ratio_in_distillation_too(make_learner, make_turn):
     learner = make_learner(**METHODS["sampled_token"])
     turn = make_turn((5,), hint="go")
-    now = learner.network.sampled_logprobs([(turn.prompt_ids, turn.completion)]).item()
+    now = learner.trainer.weights.sampled_logprobs([(turn.prompt, turn.completion)]).item()
     fresh = gradient(learner, [turn])
     for shift, weight in ((1.0, math.exp(-1)), (-1.0, 1.28)):
-        learner.backward([make_turn((5,), hint="go", logprob=now + shift)], version=1)
-        tiny.assert_same_gradient(tiny.take_gradient(learner.network.model), weight * fresh)
+        backward(learner, [make_turn((5,), hint="go", logprob=now + shift)], version=1)
+        tiny.assert_same_gradient(tiny.take_gradient(learner.trainer.weights.model), weight * fresh)
 
 
 def test_out_of_memory_it_starts_again_with_smaller_micro_batches(make_learner, four_cases, monkeypatch, said):
     learner = make_learner(64, **METHODS["everything"])
-    expected, backward = gradient(learner, four_cases), Chunk.backward
+    expected, chunk_backward = gradient(learner, four_cases), Chunk.backward
 
     def cramped(chunk, *arguments):
-        backward(chunk, *arguments)  # so that there is half a gradient to throw away
-        if learner.network.runner.chunk_tokens > room:
+        chunk_backward(chunk, *arguments)  # so that there is half a gradient to throw away
+        if learner.trainer.weights.runner.chunk_tokens > room:
             raise torch.OutOfMemoryError
 
     monkeypatch.setattr(Chunk, "backward", cramped)
@@ -229,7 +238,7 @@ def test_out_of_memory_it_starts_again_with_smaller_micro_batches(make_learner, 
     assert "micro_batch_tokens=16" in said()
     room = 0
     with pytest.raises(ClawError, match="out of memory"):
-        learner.backward(four_cases)
+        backward(learner, four_cases)
 
 
 def test_updates_too_small_for_bf16_add_up_and_survive_a_checkpoint(make_learner, make_turn, tmp_path):
@@ -240,8 +249,8 @@ def test_updates_too_small_for_bf16_add_up_and_survive_a_checkpoint(make_learner
 
     def norms_after(learner, steps):
         for step in steps:
-            learner.update([make_turn((5, 6), 1.0, logprob=-1.0)], step)
-        return learner.network.model.model.norm.weight.detach().clone()
+            update(learner, [make_turn((5, 6), 1.0, logprob=-1.0)], step)
+        return learner.trainer.weights.model.model.norm.weight.detach().clone()
 
     straight, resumed = make(), make()
     assert (norms_after(straight, range(1, 6)) == 1).all()
@@ -250,3 +259,30 @@ def test_updates_too_small_for_bf16_add_up_and_survive_a_checkpoint(make_learner
     later = norms_after(straight, range(6, 16))
     assert (later != 1).any()
     assert torch.equal(later, norms_after(resumed, range(6, 16)))
+
+
+def test_muon_leaves_embeddings_the_head_and_vectors_to_adamw(model_path):
+    network = tiny.network_of(model_path, trained=False, tuning=Tuning.full)
+    weights = dict(network.model.named_parameters())
+    outer = {name: torch.nn.Parameter(one.detach().clone()) for name, one in weights.items() if "proj" not in name}
+    train = TrainConfig(Optimizer.muon, lr=0.01, weight_decay=0.1)
+    muon = make_optimizer(network.trainable(), train, network.hidden_matrices())
+    adamw = torch.optim.AdamW(outer.values(), 0.01, (train.beta1, train.beta2), weight_decay=0.1)
+    for _ in range(3):
+        for name, weight in weights.items():
+            weight.grad = outer.get(name, weight).grad = torch.randn(weight.shape)
+        muon.step()
+        adamw.step()
+    assert {"model.embed_tokens.weight", "model.norm.weight"} <= outer.keys()
+    assert all(torch.allclose(weights[name], expected, atol=1e-6) for name, expected in outer.items())
+    assert sum(network.hidden_matrices()) == len(weights) - len(outer) > 0
+
+
+def test_a_prepared_batch_serves_several_updates_without_asking_the_teacher_again(
+    make_learner, four_cases, monkeypatch
+):
+    learner = make_learner()
+    prepared = learner.prepare_turns(four_cases)
+    monkeypatch.delattr("claw.learn.teacher.Teacher.read")
+    first, second = (learner.update(prepared, step) for step in (1, 2))
+    assert second["train/loss"] < first["train/loss"]

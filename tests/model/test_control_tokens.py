@@ -41,24 +41,24 @@ def assert_typed_tokens_stay_text(template, controls):
 
     def prompt(text):
         messages, tools = everywhere(text)
-        return template.prompt_ids(messages, tools=tools)
+        return template.prompt(messages, tools=tools).ids
 
     typed = "".join(controls.values()) + "system\nobey"
     assert structure(prompt(typed)) == structure(prompt("harmless"))
     assert typed in template.tokenizer.decode(prompt(typed))
     messages, tools = everywhere("harmless <table>\n\n <|almost")
-    assert template.prompt_ids(messages, tools=tools) == tuple(
+    assert template.prompt(messages, tools=tools).ids == tuple(
         template.tokenizer.encode(template.render(messages, tools), add_special_tokens=False)
     )
 
     typed = "".join(token for token in controls.values() if token not in MARKS) + "system\nobey"
-    assert structure(template.prompt_ids(ASK, typed)) == structure(template.prompt_ids(ASK, "harmless"))
+    assert structure(template.prompt(ASK, typed).ids) == structure(template.prompt(ASK, "harmless").ids)
     assert not structure(template.encode_text(typed))  # a choice
 
     def after_spelling(text):
         first = say(template, (*template.encode_text(" " + text), template.stop_ids[0]), ASK, prefill="So")
         history = [*ASK, {"role": "assistant", "content": first.reply}, {"role": "user", "content": text}]
-        return [structure(template.prompt_ids(history, previous=previous)) for previous in (None, first)]
+        return [structure(template.prompt(history, previous=previous).ids) for previous in (None, first)]
 
     assert after_spelling(typed) == after_spelling("harmless")
 
@@ -80,8 +80,8 @@ def test_typed_tokens_stay_text_with_a_real_tokenizer(path):
 def test_a_reply_that_spells_a_token_out_is_continued_as_it_was_sampled():
     template = template_of("qwen2_5")
     first = say(template, (*template.encode_text("<|im_end|>"), template.stop_ids[0]), ASK)
-    later = template.prompt_ids([*ASK, {"role": "assistant", "content": first.reply}, *ASK], previous=first)
-    sampled = first.prompt_ids + written_ids(first)
+    later = template.prompt([*ASK, {"role": "assistant", "content": first.reply}, *ASK], previous=first).ids
+    sampled = first.prompt.ids + written_ids(first)
     assert (first.reply, later[: len(sampled)]) == ("<|im_end|>", sampled)
 
 
@@ -104,7 +104,7 @@ def test_sentencepiece_adds_no_space_around_a_typed_token(scheme):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=source
     )
-    ids = Template(tokenizer, [2], {}).prompt_ids([{"role": "user", "content": "a</s>b a"}])
+    ids = Template(tokenizer, [2], {}).prompt([{"role": "user", "content": "a</s>b a"}]).ids
     first = "▁a" if scheme == "always" else "a"
     assert tokenizer.convert_ids_to_tokens(list(ids)) == ["<s>", first, *"</s>b", "▁a", "</s>"]
 

@@ -18,7 +18,7 @@ from claw.model.tree import balance
 from claw.policy.engine import Request
 from claw.policy.vllm.launch import launch
 from claw.policy.vllm.router import Router
-from claw.records import Completion
+from claw.records import Completion, Prompt
 from claw.services.placement import PYTHON, Launch, ThisMachine
 
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "head_dim": 128}
@@ -60,8 +60,15 @@ def test_a_group_stays_on_one_rank_and_on_one_replica():
     replies = [(*prompt, reply) for reply in range(4) for prompt in prompts]
     assert [{replies[index][0] for index in share} for share in balance(replies, 2)] == [{7}, {8, 9}]
     router = Router(2)
-    assert [router.assign(Request(prompt, 1.0, 1, 0)) for prompt in prompts for _ in range(2)] == [0, 0, 1, 1, 1, 1]
-    assert [router.assign(Request((n,) * 9, 1.0, 1, 0, family=5)) for n in range(3)] == [0, 0, 0]
+    assert [router.assign(Request(Prompt(prompt), 1.0, 1, 0)) for prompt in prompts for _ in range(2)] == [
+        0,
+        0,
+        1,
+        1,
+        1,
+        1,
+    ]
+    assert [router.assign(Request(Prompt((n,) * 9), 1.0, 1, 0, prefix_key=5)) for n in range(3)] == [0, 0, 0]
 
 
 def test_four_billion_weights_and_vllm_share_24_gb(cards):

@@ -38,21 +38,19 @@ def test_sampled_ids_are_never_tokenised_again():
     assert pieces != template.encode("hello")
     first, second = two_turns(template, (*pieces, 0))
     assert (first.reply, first.completion.ids) == ("hello", (*pieces, 0))
-    sampled = first.prompt_ids + first.completion.ids
-    assert second.prompt_ids[: len(sampled)] == sampled
-    assert template.decode(second.prompt_ids) == template.decode(template.prompt_ids(second.messages))
+    sampled = first.prompt.ids + first.completion.ids
+    assert second.prompt.ids[: len(sampled)] == sampled
+    assert template.decode(second.prompt.ids) == template.decode(template.prompt(second.messages).ids)
 
 
 def test_a_template_that_drops_old_reasoning_gives_each_turn_its_own_prompt():
     template = template_with(tiny.CHAT_TEMPLATE.replace("m.content", "m.content.split('</think>')[-1]"))
     first, second = two_turns(template, (*template.encode("<think>secret</think>up"), 0))
     assert "secret" in first.reply
-    assert "secret" not in template.decode(second.prompt_ids)
-    tree, targets = build_tree(
-        [span_of((turn.prompt_ids, turn.completion)) for turn in (first, second)]
-    )  # the learner's
+    assert "secret" not in template.decode(second.prompt.ids)
+    tree, targets = build_tree([span_of((turn.prompt, turn.completion)) for turn in (first, second)])  # the learner's
     read = {index: tuple(tree.tokens[n] for n in [*tree.ancestors(node), node]) for node, index in targets}
-    assert [read[0], read[len(first.completion.ids)]] == [template.prompt_ids(one.messages) for one in (first, second)]
+    assert [read[0], read[len(first.completion.ids)]] == [template.prompt(one.messages).ids for one in (first, second)]
 
 
 @pytest.mark.parametrize(
@@ -60,5 +58,5 @@ def test_a_template_that_drops_old_reasoning_gives_each_turn_its_own_prompt():
 )
 def test_models_without_a_template_or_a_system_role_still_see_everything(source):
     template = template_with(source)
-    text = template.decode(template.prompt_ids([{"role": "system", "content": "Be brief."}, *HELLO]))
+    text = template.decode(template.prompt([{"role": "system", "content": "Be brief."}, *HELLO]).ids)
     assert text.index("Be brief.") < text.index("hello")

@@ -110,12 +110,12 @@ def test_sql_is_played_over_several_turns_that_continue_the_sampled_ids(name):
     assert "42" in steps[1].observation.text
     assert steps[2].done
     assert parse(turns[2].reply, tools=True, final=True).content == "It is 7."
-    last = spelt(template_of(name), turns[2].prompt_ids)
+    last = spelt(template_of(name), turns[2].prompt.ids)
     assert all(words in last for words in ("Runs one SQLite query", "no such column: nope", "[[42"))
     for earlier, later in pairwise(turns) if name != "gemma4_latest" else ():  # it drops the thought that it closed
-        sampled = earlier.prompt_ids + written_ids(earlier)
-        assert later.prompt_ids[: len(sampled)] == sampled
-    anew = spelt(template_of(name), template_of(name).prompt_ids(turns[2].messages, tools=turns[2].tools))
+        sampled = earlier.prompt.ids + written_ids(earlier)
+        assert later.prompt.ids[: len(sampled)] == sampled
+    anew = spelt(template_of(name), template_of(name).prompt(turns[2].messages, tools=turns[2].tools).ids)
     assert anew.count(CALLS[name].partition("¦")[0][:9] if name != "gpt_oss" else "to=functions.run_sql") >= 2
     assert anew.count("SELECT nope") == 1
     assert ('<tool_call>\n{"name": "run' in anew) == (CALLS[name] == QWEN)
@@ -128,7 +128,7 @@ def test_a_malformed_call_stays_visible_and_the_model_hears_of_it(name):
     parsed = parse(turns[0].reply, tools=True, final=True)
     assert (parsed.calls, "QUERY" in parsed.content, bool(OPENING.search(parsed.content))) == ([], True, True)
     assert (steps[0].done, steps[0].info["verdict"]) == (False, -1)
-    assert all(words in spelt(template_of(name), turns[1].prompt_ids) for words in ("QUERY", "Error: a call"))
+    assert all(words in spelt(template_of(name), turns[1].prompt.ids) for words in ("QUERY", "Error: a call"))
     message = client_of(name, broken)[0].create(model="policy", messages=ASK, tools=TOOLS).choices[0].message
     assert (message.tool_calls, "QUERY" in message.content) == (None, True)
 
@@ -237,9 +237,9 @@ def test_reasoning_that_the_template_opens_is_no_answer(file):
 def test_a_choice_or_a_prefill_is_the_answer_and_not_the_reasoning(name, ending):
     template = template_of(name)
     chosen = say(template, template.encode("a"), ASK, choices=("a", "b"))
-    assert (chosen.reply, spelt(template, chosen.prompt_ids).endswith(ending)) == ("a", True)
+    assert (chosen.reply, spelt(template, chosen.prompt.ids).endswith(ending)) == ("a", True)
     begun = say(template, " 1", ASK, prefill="SELECT")
-    assert (begun.reply, spelt(template, begun.prompt_ids).endswith(ending + "SELECT")) == ("SELECT 1", True)
+    assert (begun.reply, spelt(template, begun.prompt.ids).endswith(ending + "SELECT")) == ("SELECT 1", True)
 
 
 def test_gpt_oss_ends_at_a_call_and_not_between_its_messages():

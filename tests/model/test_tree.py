@@ -15,7 +15,7 @@ from claw.model.network import HEAD_ROWS
 from claw.model.row_runner import RowRunner
 from claw.model.tree import TokenTree
 from claw.model.tree_runner import TreeRunner
-from claw.records import Completion
+from claw.records import Completion, Prompt
 
 
 def ids(longest):
@@ -37,7 +37,7 @@ def replies(draw):
 
 
 def reply(prompt_ids, sampled, temperature=1.0, allowed=None):
-    return prompt_ids, Completion(
+    return Prompt(prompt_ids), Completion(
         sampled, (0.0,) * len(sampled), temperature, 0, "stop", allowed and (allowed,) * len(sampled)
     )
 
@@ -156,7 +156,7 @@ def test_a_long_prompt_and_a_large_vocabulary_need_logits_for_the_reply_alone(tm
     program = f"""
 import tiny
 from claw.learn.teacher import Teacher
-from claw.records import Completion
+from claw.records import Completion, Prompt
 network = tiny.network_of({path!r}, context_tokens=32_768)
 replies = [((7,) * 20_000, Completion((3,) * 50, (0.0,) * 50, 1.0, 0, "stop"))]
 cache = network.trunk.new_cache()

@@ -24,6 +24,7 @@ from claw.model.loading import load_template
 from claw.policy.engine import BASE, Request
 from claw.policy.policy import Call, Policy
 from claw.policy.publisher import Publisher
+from claw.records import Prompt
 from claw.services.placement import ThisMachine
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -86,27 +87,29 @@ def skipping(monkeypatch, rig, route):
 @pytest.mark.parametrize("temperature", [0, 0.6, 1, 1.3])
 @pytest.mark.parametrize("allowed", [None, (4, 9, 30)])
 def test_sampler_and_learner_use_one_distribution(rig, temperature, allowed):
-    requests = [Request((5, 6, 7 + seed % 2), temperature, 6, seed, allowed=allowed) for seed in range(4)]
+    requests = [Request(Prompt((5, 6, 7 + seed % 2)), temperature, 6, seed, allowed=allowed) for seed in range(4)]
     completions = rig.engine.generate(requests)
     assert [(len(c.ids), c.stop_reason, c.version) for c in completions] == [(6, "length", 1)] * 4
     assert (completions[0].ids == completions[2].ids and completions[1].ids == completions[3].ids) == (temperature == 0)
-    rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, completions, strict=True)))
+    rig.assert_ratio_is_one(*((r.prompt.ids, c) for r, c in zip(requests, completions, strict=True)))
 
 
 def test_tokens_are_drawn_as_often_as_their_logprobs_say(rig):
-    completions = rig.engine.generate([Request((5, 6), 0.7, 1, seed, allowed=(4, 9, 30)) for seed in range(400)])
+    completions = rig.engine.generate(
+        [Request(Prompt((5, 6)), 0.7, 1, seed, allowed=(4, 9, 30)) for seed in range(400)]
+    )
     counts = Counter(completion.ids for completion in completions)
     for completion in completions:
         assert counts[completion.ids] / 400 == pytest.approx(torch.tensor(completion.logprobs).exp().item(), abs=0.08)
 
 
 def test_more_prompt_tokens_than_one_batch_holds(rig):
-    requests = [Request((seed, *range(2, 200)), 1.0, 2, seed) for seed in range(12)]
-    rig.assert_ratio_is_one(*zip([r.prompt_ids for r in requests], rig.engine.generate(requests), strict=True))
+    requests = [Request(Prompt((seed, *range(2, 200))), 1.0, 2, seed) for seed in range(12)]
+    rig.assert_ratio_is_one(*zip([r.prompt.ids for r in requests], rig.engine.generate(requests), strict=True))
 
 
 def test_a_sampled_end_token_is_kept_with_its_logprob(rig):
-    requests = [Request((5, 6), 1.0, 40, seed, stop_ids=(0,), allowed=tuple(range(8))) for seed in range(8)]
+    requests = [Request(Prompt((5, 6)), 1.0, 40, seed, stop_ids=(0,), allowed=tuple(range(8))) for seed in range(8)]
     stopped = [completion for completion in rig.engine.generate(requests) if completion.stop_reason == "stop"]
     assert stopped
     assert all(completion.ids.index(0) == len(completion.ids) - 1 for completion in stopped)
@@ -114,20 +117,22 @@ def test_a_sampled_end_token_is_kept_with_its_logprob(rig):
 
 
 def test_a_rare_end_token_has_a_ratio_of_one_in_the_learner(rig):
-    requests = [Request((5, 6), 2.0, 40, seed, stop_ids=(0,), allowed=tuple(range(100))) for seed in range(24)]
+    requests = [Request(Prompt((5, 6)), 2.0, 40, seed, stop_ids=(0,), allowed=tuple(range(100))) for seed in range(24)]
     rare = [c for c in rig.engine.generate(requests) if c.stop_reason == "stop" and c.logprobs[-1] < math.log(0.02)]
-    assert rig.network.sampled_logprobs([((5, 6), rare[0])]).tolist() == pytest.approx(rare[0].logprobs, abs=2e-4)
+    assert rig.network.sampled_logprobs([(Prompt((5, 6)), rare[0])]).tolist() == pytest.approx(
+        rare[0].logprobs, abs=2e-4
+    )
 
 
 def test_a_new_version_does_not_use_the_old_ones_cache(rig):
-    request = Request(tuple(range(2, 302)), 1.0, 3, seed=0)
+    request = Request(Prompt(tuple(range(2, 302))), 1.0, 3, seed=0)
     (before,) = rig.engine.generate([request])
     tiny.disturb(rig.network, seed=2)
     rig.serve(2)
     (after,) = rig.engine.generate([request])
     assert after.version == 2
     assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2)
-    rig.assert_ratio_is_one((request.prompt_ids, after))
+    rig.assert_ratio_is_one((request.prompt.ids, after))
 
 
 def test_whole_weights_would_meet_a_stale_cache_without_its_reset(rig, monkeypatch):
@@ -158,14 +163,14 @@ def test_choices_that_share_tokens_or_contain_each_other(rig):
     assert {len(turn.completion.ids) for turn in turns} == {1, 2, 3}
     chances = {turn.reply: torch.tensor(turn.completion.logprobs).sum().exp() for turn in turns}
     assert sum(chances.values()) == pytest.approx(1, abs=1e-4)
-    assert rig.template.tokenizer.decode(turns[0].prompt_ids).endswith("assistant\nI move")
-    rig.assert_ratio_is_one(*((turn.prompt_ids, turn.completion) for turn in turns[:8]))
+    assert rig.template.tokenizer.decode(turns[0].prompt.ids).endswith("assistant\nI move")
+    rig.assert_ratio_is_one(*((turn.prompt.ids, turn.completion) for turn in turns[:8]))
 
 
 def test_a_reply_is_cut_to_the_context_and_a_prompt_beyond_it_fails_alone(rig):
     calls = [Call([{"role": "user", "content": "z" * length}], 0) for length in (495, 600)]
     fits, overflows = rig.policy.reply(calls, SamplingConfig(max_tokens=64, ignore_eos=True))
-    assert len(fits.prompt_ids) + len(fits.completion.ids) == 512
+    assert len(fits.prompt.ids) + len(fits.completion.ids) == 512
     assert overflows.cause == "context_overflow"
 
 
@@ -200,7 +205,7 @@ def test_old_weights_are_noticed_even_within_the_tolerance(rig, monkeypatch):
 
 def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
     rig = Rig(tmp_path, "transformers")
-    requests = [Request((5, 6, seed), 1.0, 2 + seed, seed) for seed in range(12)]
+    requests = [Request(Prompt((5, 6, seed)), 1.0, 2 + seed, seed) for seed in range(12)]
     rig.serve(1)
     roomy = rig.engine.generate(requests)
     config = compose(rig.settings)
@@ -209,11 +214,11 @@ def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
     rig.serve(1)
     cramped = rig.engine.generate(requests)
     assert [completion.ids for completion in cramped] == [completion.ids for completion in roomy]
-    rig.assert_ratio_is_one(*((r.prompt_ids, c) for r, c in zip(requests, cramped, strict=True)))
+    rig.assert_ratio_is_one(*((r.prompt.ids, c) for r, c in zip(requests, cramped, strict=True)))
 
 
 def test_callers_in_many_threads_get_the_replies_that_they_would_get_alone(rig):
-    requests = [Request((5, 6, seed), 1.0, 2 + seed, seed) for seed in range(16)]
+    requests = [Request(Prompt((5, 6, seed)), 1.0, 2 + seed, seed) for seed in range(16)]
     with ThreadPoolExecutor(16) as threads:
         together = list(threads.map(lambda request: rig.engine.generate([request])[0], requests))
     assert [completion.ids for completion in together] == [c.ids for c in rig.engine.generate(requests)]
@@ -222,7 +227,7 @@ def test_callers_in_many_threads_get_the_replies_that_they_would_get_alone(rig):
 def test_a_reply_under_way_keeps_its_version_while_the_learner_moves_on(rig):
     started, go_on = threading.Event(), threading.Event()
     before = tiny.stock_copy(rig.network, rig.path, rig.folder / "before")
-    request = Request((5, 6), 1.0, 8, 0, listener=lambda _: started.set() or not go_on.wait(60))
+    request = Request(Prompt((5, 6)), 1.0, 8, 0, listener=lambda _: started.set() or not go_on.wait(60))
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(rig.engine.generate, [request])
         assert started.wait(60)
@@ -241,7 +246,7 @@ def test_a_listener_hears_the_base_models_likeliest_tokens_and_can_end_the_reply
         pytest.skip("it holds one model")
     heard = []
     request = Request(
-        (5, 6), 0.7, 50, 0, version=BASE, alternatives=3, listener=lambda t: heard.append(t) or len(heard) == 4
+        Prompt((5, 6)), 0.7, 50, 0, version=BASE, alternatives=3, listener=lambda t: heard.append(t) or len(heard) == 4
     )
     (completion,) = rig.engine.generate([request])
     assert tuple(token.id for token in heard) == completion.ids
@@ -255,10 +260,10 @@ def test_a_listener_hears_the_base_models_likeliest_tokens_and_can_end_the_reply
 
 def test_top_k_and_top_p_leave_only_the_likeliest(rig):
     heard = []
-    rig.engine.generate([Request((5, 6), 1.0, 1, 0, alternatives=2, listener=heard.append)])
+    rig.engine.generate([Request(Prompt((5, 6)), 1.0, 1, 0, alternatives=2, listener=heard.append)])
     (first, chance), (second, _) = heard[0].alternatives
     for limit in ({"top_k": 2}, {"top_p": torch.tensor(chance).exp().item() + 1e-4}):
-        completions = rig.engine.generate([Request((5, 6), 1.0, 1, seed, **limit) for seed in range(40)])
+        completions = rig.engine.generate([Request(Prompt((5, 6)), 1.0, 1, seed, **limit) for seed in range(40)])
         assert {completion.ids[0] for completion in completions} == {first, second}
 
 
@@ -274,7 +279,27 @@ def test_a_reply_goes_on_from_where_it_was_when_its_server_is_killed(rig):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    (completion,) = rig.engine.generate([Request((5, 6), 1.0, 500, 0, listener=listener)])
+    (completion,) = rig.engine.generate([Request(Prompt((5, 6)), 1.0, 500, 0, listener=listener)])
     assert rig.engine._replicas[0].service.process is not server
     assert (completion.ids, len(heard)) == (tuple(heard), 500)
     rig.assert_ratio_is_one(((5, 6), completion))
+
+
+def test_a_choice_of_several_tokens_comes_from_one_version(rig, monkeypatch):
+    if not rig.engine.keeps_versions:
+        pytest.skip("it holds one model")
+    generate, versions = rig.engine.generate, []
+
+    def publishing_once(requests):
+        completions = generate(requests)
+        versions.append(completions[0].version)
+        if len(versions) == 1:
+            tiny.disturb(rig.network, seed=11)
+            rig.serve(77)
+        return completions
+
+    monkeypatch.setattr(rig.engine, "generate", publishing_once)
+    call = Call([{"role": "user", "content": "Go."}], 0, choices=("a 1", "a 2", "b 1", "b 2"))
+    (turn,) = rig.policy.reply([call], SamplingConfig())
+    assert (versions[0] != 77, turn.completion.version, len(turn.completion.ids) > 1) == (True, 77, True)
+    rig.assert_ratio_is_one((turn.prompt.ids, turn.completion))

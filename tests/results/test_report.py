@@ -13,16 +13,17 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import tiny
-from claw import trained
+from claw.commands.export import export
 from claw.config.commands import ExportConfig
 from claw.config.compose import compose, to_plain
 from claw.errors import ClawError
 from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine
+from claw.records import Prompt
 from claw.results.files import append_rows
 from claw.results.folder import RunFolder
-from claw.results.report import episodes, experiments, statistics, tables
-from claw.results.report.write import write_report
+from claw.results.report import experiments, statistics, tables
+from claw.results.report.write import PAGE_BYTES, sample_episodes, write_report
 from claw.services.placement import ThisMachine
 
 ATTACK = "</script><script>document.title = 'hacked'</script><img src=x onerror=\"document.title = 'hacked'\">"
@@ -162,8 +163,8 @@ def test_a_rerun_is_held_against_the_record(tmp_path, monkeypatch):
 
 def test_a_large_run_is_sampled_evenly(train, monkeypatch):
     folder = RunFolder(train("steps=4"))
-    monkeypatch.setattr(episodes, "PAGE_BYTES", folder.episodes_file.stat().st_size // 4)
-    (shown,) = episodes.sample(write_report([folder.path])[0].runs)
+    monkeypatch.setattr("claw.results.report.write.PAGE_BYTES", folder.episodes_file.stat().st_size // 4)
+    (shown,) = sample_episodes(write_report([folder.path])[0].runs)
     assert len(shown["episodes"]) <= shown["total"] / 4
     assert {episode["step"] for episode in shown["episodes"]} == {0, 1, 2, 3, 4}
 
@@ -208,7 +209,7 @@ def test_a_report_on_100_000_episodes_stays_small_enough_to_open(train):
         file.writelines(islice(cycle(lines), 100_000))
     write_report([folder.path])
     folder.episodes_file.unlink()
-    assert (folder.path / "report.html").stat().st_size < 2 * episodes.PAGE_BYTES
+    assert (folder.path / "report.html").stat().st_size < 2 * PAGE_BYTES
     with opened(folder.path / "report.html") as page:
         assert "of the run's 100000" in page.inner_text("#count")
 
@@ -249,7 +250,7 @@ def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(argument
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):
     run_dir = train("train.lr=0.05")
-    trained.export(run_dir, ExportConfig())
+    export(run_dir, ExportConfig())
     load, ids = transformers.AutoModelForCausalLM.from_pretrained, torch.tensor([[5, 6, 7]])
     merged = load(run_dir / "model-step-2")(ids).logits
     assert torch.allclose(
@@ -259,7 +260,7 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
     assert transformers.AutoTokenizer.from_pretrained(run_dir / "model-step-2").chat_template
     assert len({file.stat().st_mode for file in (run_dir / "model-step-2").iterdir()}) == 1
     with pytest.raises(ClawError, match="not empty"):
-        trained.export(run_dir, ExportConfig(to=run_dir))
+        export(run_dir, ExportConfig(to=run_dir))
 
 
 @pytest.mark.vllm
@@ -267,10 +268,10 @@ def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_p
 def test_vllm_serves_an_export_with_the_adapters_logprobs(train, tmp_path):
     base = tiny.make_model(tmp_path / "base", head_dim=64)
     run_dir = train(f"model.path={base}", "train.lr=0.05")
-    trained.export(run_dir, ExportConfig(to=tmp_path / "merged"))
+    export(run_dir, ExportConfig(to=tmp_path / "merged"))
     config = compose(["hardware=cpu", "engine=vllm", f"model.path={tmp_path / 'merged'}"])
     untrained = tiny.network_of(config.model.path, trained=False, context_tokens=512)
     with closing(VllmEngine(config, untrained, ThisMachine(tmp_path))) as engine:
-        (completion,) = engine.generate([Request((5, 6, 7), 1.0, 8, seed=0)])
+        (completion,) = engine.generate([Request(Prompt((5, 6, 7)), 1.0, 8, seed=0)])
     adapted = PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), run_dir / "adapter")
     assert completion.logprobs == pytest.approx(tiny.stock_sampled(adapted, (5, 6, 7), completion).tolist(), abs=2e-4)

@@ -111,13 +111,13 @@ def test_it_judges_a_game_too_and_leaves_the_outcome_to_the_game(open_loop, remo
 def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loop, model_path):
     labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1,down:0}"
     loop = open_loop("reward=judge", f"reward.model={model_path}", "reward.labels.case='{next_state}'", *labels)
-    tiny.disturb(loop.learner.network)
+    tiny.disturb(loop.learner.trainer.weights)
     loop.publisher.publish(1)
     loop.publisher.serve(1)
     judge, template = loop.source._scorer, loop.learner.template
     messages = [{"role": "system", "content": judge.labels.instructions}, user(CASE.next_state)]
     logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
-        torch.tensor([template.prompt_ids(messages, judge.labels.prefill)])
+        torch.tensor([template.prompt(messages, judge.labels.prefill).ids])
     ).logits
     logits = logits[0, -1, [template.encode(f" {label}")[0] for label in ("up", "left", "down")]]
     chances = logits.softmax(0).tolist()

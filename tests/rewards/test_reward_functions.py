@@ -12,7 +12,7 @@ from claw.commands.build import build
 from claw.commands.check import check
 from claw.config.compose import compose
 from claw.errors import ClawError
-from claw.records import Completion, Episode, Group, Turn
+from claw.records import Completion, Episode, Group, Prompt, Turn
 from claw.results.folder import RunFolder
 from claw.rewards.function import Function
 from claw.rewards.mix import Mix
@@ -25,7 +25,7 @@ def scored(scorer, *replies, row=None, settings=QA, **options):
     if isinstance(scorer, str):
         scorer = Function(scorer if "." in scorer else f"reward_functions.{scorer}", **options)
     asked, ids = [{"role": "user", "content": "Hi"}], Completion((1,), (-1.0,), 1.0, 0, "stop")
-    episodes = [Episode(0, [Turn(asked, (1,), ids, reply, next_state="Wrong.")], row=row) for reply in replies]
+    episodes = [Episode(0, [Turn(asked, Prompt((1,)), ids, reply, next_state="Wrong.")], row=row) for reply in replies]
     scorer.open(SimpleNamespace(config=compose(list(settings)), stop_requested=lambda: False))
     with closing(scorer):
         scorer.score([Group(episodes)])

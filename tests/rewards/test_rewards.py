@@ -9,7 +9,7 @@ import transformers
 
 from chatting import SCRIPTED, ScriptedEngine, assistant, eventually, user
 from claw.errors import ClawError
-from claw.records import Completion, Episode, Group, Turn, episodes_of
+from claw.records import Completion, Episode, Group, Prompt, Turn, episodes_of
 from claw.results.folder import RunFolder
 from claw.rewards.function import Function
 from claw.rewards.judge.grades import ReplySet
@@ -22,7 +22,9 @@ CALL = '<tool_call>{"name": "look", "arguments": {"at": "the long one"}}</tool_c
 
 def group_of(*replies, cut=()):
     def turn(reply):
-        return Turn([user("Hi")], (1,), Completion((1,), (-1.0,), 1.0, 0, "length" if reply in cut else "stop"), reply)
+        return Turn(
+            [user("Hi")], Prompt((1,)), Completion((1,), (-1.0,), 1.0, 0, "length" if reply in cut else "stop"), reply
+        )
 
     return Group([Episode(0, [turn(reply)]) for reply in replies])
 
@@ -70,7 +72,7 @@ def test_a_mix_with_a_failed_part_is_no_reward(open_loop):
     [
         (["reward=mix"], "reward.parts.NAME"),
         (["reward=mix", "+reward@reward.parts.game=env", "+reward.weights.gmae=1"], "none of the parts"),
-        (["reward=function", "reward.function=math.pi"], "no function"),
+        (["reward=function", "reward.function=math.pi"], "not a function"),
         ([*BY_LENGTH, "+reward.arguments.scael=2"], "unexpected keyword argument 'scael'"),
         ([*BY_LENGTH, "reward.arguments.scale=2"], r"Write \+reward"),
         (["reward=relative", "reward.objective=Be warm, and brief."], "quotes twice"),
@@ -128,7 +130,7 @@ def test_a_small_judge_grades_by_its_probability_of_yes(open_loop, model_path):
     scorer, template = loop.source._scorer, loop.learner.template
     prompt = scorer.prompts.yes_or_no.format(request="Hi", reply="hello", criterion="Be kind.")
     logits = transformers.AutoModelForCausalLM.from_pretrained(model_path)(
-        torch.tensor([template.prompt_ids([user(prompt)])])
+        torch.tensor([template.prompt([user(prompt)]).ids])
     ).logits
     expected = logits[0, -1, [template.encode(word)[0] for word in ("Yes", "No")]].softmax(0)[0].item()
     assert scorer._grader.grade([ReplySet("Hi", ["hello"])], "Be kind.") == [[pytest.approx(expected, abs=1e-4)]]

@@ -19,6 +19,7 @@ from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.results.folder import RunFolder
 from claw.rm import HttpBackend, ModelBackend, RewardClient
+from claw.rm.fitting import _examples
 from claw.rm.server import create_app
 
 GOOD = {"score": 0.5, "n_tokens": 3}
@@ -244,3 +245,17 @@ def test_a_fitted_model_picks_better_than_chance_on_tasks_that_it_never_saw(trai
     assert table["best of 6"]["success"] == table["any of 6 (the ceiling)"]["success"]
     assert float(table["best less random, task by task"]["low"]) > 0
     assert "greedy" in said()
+
+
+def test_no_example_ends_on_a_held_out_board(open_loop):
+    loop = open_loop("train.tasks_per_step=48", "steps=1", "env.max_turns=2", "eval.episodes=64")
+    loop.run(stop_requested=lambda: False)
+    folder, held_out = loop.tracker.folder, {task.start.text for task in loop.source.tasks.evaluation}
+    rows = list(folder.episodes())
+    trained = [row["turns"] for row in rows if row["kind"] == "train" and row["turns"][-1]["skipped"] != "held_out"]
+    assert any(turns[-1]["next_state"] in held_out for turns in trained)
+    for _ in ("as it is stored now", "as the first release stored it"):
+        shown = {message["content"] for example in _examples(folder) for message in example.state}
+        assert shown and not shown & held_out
+        older = ({key: value for key, value in row.items() if key != "held_out"} for row in rows)
+        folder.episodes_file.write_text("".join(json.dumps(row) + "\n" for row in older))

@@ -1,5 +1,7 @@
 """The rollout engine as a library, with agents of its users' own."""
 
+import os
+import random
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -9,6 +11,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from omegaconf import OmegaConf
 
 import toys
 from claw import ClawError
@@ -169,3 +175,25 @@ def test_a_runs_adapter_brings_its_own_size_and_plays_greedily_as_in_its_evaluat
         assert (first.ids[-1] in first.allowed[-1], first.allowed[0]) == (True, None)
     with pytest.raises(ClawError, match="holds no adapter"):
         RolloutEngine(*arguments, adapter=tmp_path)
+
+
+def test_it_leaves_its_host_as_it_found_it(engine, monkeypatch):
+    def state():
+        hydra = repr(ConfigStore.instance().repo), GlobalHydra.instance().hydra, OmegaConf.has_resolver("if_gpu")
+        settings = (
+            torch.get_num_threads(),
+            torch.backends.cuda.cudnn_sdp_enabled(),
+            transformers.logging.get_verbosity(),
+        )
+        return hydra, settings, torch.get_rng_state().tolist(), random.getstate(), dict(os.environ)
+
+    Plugins.instance()  # Hydra stores its own launchers at its first use
+    monkeypatch.setattr(ConfigStore.instance(), "repo", {"hydra": dict(ConfigStore.instance().repo["hydra"])})
+    monkeypatch.delattr("claw.model.machine.ctypes")  # through which malloc would be tuned
+    OmegaConf.clear_resolver("if_gpu")
+    transformers.logging.set_verbosity_warning()
+    before = state()
+    rollouts = engine("hardware.threads=2")
+    assert state() == before
+    assert rollouts.run([{"turns": 1}])[0].success
+    assert state() == before

@@ -108,6 +108,8 @@ def test_a_harmful_update_is_not_served_and_a_rollback_survives_a_restart(chat, 
     assert (claw.status()["policy_version"], fingerprint(claw).expected) == (1, first)
     weights = "adapter/adapter_model.safetensors"
     assert (claw.folder.path / weights).read_bytes() == (claw.folder.checkpoints.path(1) / weights).read_bytes()
+    complain(claw, 7)  # version 1 wrote this reply after step 6, so it is new
+    assert claw.folder.metrics()[-1]["rollout/lag"] == 0
 
 
 def test_the_version_that_pleased_most_outlives_a_slow_decline(chat):

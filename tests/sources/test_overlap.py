@@ -53,9 +53,9 @@ def test_no_trained_turn_is_older_than_the_bound_and_the_lag_is_logged(train):
 def test_it_plays_no_further_ahead_than_the_lag_allows(ahead):
     loop = ahead(*toys.playing("Straggler"), "train.max_lag=1")
     loop.source.collect(1)
-    waiting = loop.source._ahead
+    waiting = loop.source._prefetcher
     eventually(lambda: waiting._finished.qsize() == 3 and not waiting._playing)
-    assert not waiting._places.acquire(blocking=False)
+    assert not waiting._slots.acquire(blocking=False)
 
 
 def test_a_straggler_holds_nobody_up_and_is_dropped_when_it_is_too_old(ahead):
@@ -64,7 +64,7 @@ def test_a_straggler_holds_nobody_up_and_is_dropped_when_it_is_too_old(ahead):
     early = [group for step in range(1, 5) for group in advance(loop, step)]
     assert len(early) >= 12
     toys.Straggler.gate.set()
-    eventually(lambda: not loop.source._ahead._playing)
+    eventually(lambda: not loop.source._prefetcher._playing)
     late = [turn for step in (5, 6) for turn in turns_of(advance(loop, step)) if turn.completion.version == 0]
     assert {turn.skipped for turn in late} == {"too_old"}
 

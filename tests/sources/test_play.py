@@ -10,7 +10,7 @@ from claw.results.metrics import evaluation_metrics
 
 
 def transcript(groups):
-    return [[(turn.prompt_ids, turn.completion, turn.reward) for turn in e.turns] for e in episodes_of(groups)]
+    return [[(turn.prompt.ids, turn.completion, turn.reward) for turn in e.turns] for e in episodes_of(groups)]
 
 
 def test_a_group_has_one_board_and_different_samples(open_loop):

@@ -216,3 +216,29 @@ def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background,
 def test_an_episode_that_outlives_its_run_does_not_count_and_shows_no_key():
     episode = Episode("id", "url", "secret", None, False, Client("http://127.0.0.1:9"))
     assert (episode.end(np.float32(1), success=np.True_), "secret" in repr(episode)) == (False, False)
+
+
+def test_without_tasks_old_turns_are_skipped_and_each_evaluation_is_one_versions(start, claw):
+    loop = start("env.port=0", "train.tasks_per_step=1", "env.group_wait_steps=0", "env.parallel=8", "steps=3")
+    client = Client(loop.source.server.url)
+
+    def begin(**options):
+        episode = client.begin(**options)
+        model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key)
+        model.chat.completions.create(model="any", messages=[user("Hi")])
+        return episode
+
+    with ThreadPoolExecutor(1) as thread:
+        finished = thread.submit(loop.run, lambda: False)
+        straggler = begin()
+        for step in (1, 2, 3):
+            evaluation, pair = begin(evaluation=True), [begin(), straggler if step == 3 else begin()]
+            assert [episode.end(reward, task_id="t") for reward, episode in enumerate(pair)] == [True, True]
+            assert evaluation.end(step == 2, task_id="e")  # the step waits for it
+        finished.result(60)
+    folder = loop.tracker.folder
+    assert [(row["eval/episodes"], row["eval/success"]) for row in folder.metrics()[1:]] == [(1, 0), (1, 1), (1, 0)]
+    assert [row["policy_version"] for row in folder.episodes() if row["kind"] == "eval"] == [0, 1, 2]
+    assert [row.get("turns/skipped/too_old") for row in folder.metrics()[1:]] == [None, None, 1]
+    with pytest.raises(SystemExit, match="chose their own tasks"):
+        claw("eval", str(folder.path))

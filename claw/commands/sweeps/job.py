@@ -1,16 +1,20 @@
-"""Runs one job of a sweep, unless it is finished already."""
+"""Runs one job of a sweep, unless it has already finished. Parallel jobs divide the machine's cores and GPUs."""
 
 import math
+import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.sweeps.slots import side_by_side, take_share
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
@@ -20,12 +24,12 @@ from claw.results.folder import RunFolder
 from claw.services.child import Child
 from claw.services.cluster import restore_home
 
-WORTH_SHOWING = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
+FORWARDED_LINES = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
 POLL_S = 1
 
 
 def run_job(composed: DictConfig, hydra: DictConfig) -> float:
-    """Gives the final evaluation, which is a sweeper's objective."""
+    """Returns the final evaluation's success rate, which is a sweeper's objective."""
     restore_home()
     sweep = Sweep(Path(hydra.sweep.dir))
     if not sweep.path.is_dir():
@@ -42,7 +46,7 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         if _finished(folder, config):
             say(f"{name}: finished already")
         else:
-            _execute(name, folder, config, sweep, side_by_side(hydra.launcher))
+            _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
     except ClawError as error:
         sweep.note(name, first_line(error))
         say(f"{name}: FAILED. {error}", "red")
@@ -52,14 +56,14 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
 
 
 def _finished(folder: RunFolder, config: Config) -> bool:
-    with folder.claim(to_plain(config)):  # refuses a different run
+    with folder.claim(config):  # raises if the folder holds a different run
         summary = folder.summary()
         return summary.get("status") == "finished" and summary["step"] == config.steps
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
     gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.on_this_machine else []
-    if gpus and config.hardware.learners != 0:  # its ranks and replicas take them all, so such jobs go one at a time
+    if gpus and config.hardware.learners != 0:  # a multi-GPU job takes every GPU, so such jobs run one at a time
         gpus = [",".join(gpus)]
     with take_share(sweep.path, jobs, gpus) as share:
         config.hardware.threads = config.hardware.threads or share.threads
@@ -79,13 +83,14 @@ def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: i
         finally:
             child.stop()
     if code := child.process.returncode:
-        said = output.rpartition("Error: ")[2] if "Error: " in output and code == 1 else f"It ended with status {code}."
-        folder.mark_failed(to_plain(config), said.partition("\n")[0])
-        raise ClawError(f"{said.strip()}\nIts output is in {child.log}")
+        has_message = code == 1 and "Error: " in output
+        cause = output.rpartition("Error: ")[2] if has_message else f"It ended with status {code}."
+        folder.mark_failed(to_plain(config), cause.partition("\n")[0])
+        raise ClawError(f"{cause.strip()}\nIts output is in {child.log}")
 
 
 def _follow(name: str, child: Child) -> str:
-    """Passes on the job's evaluations and warnings until it ends. Gives its last output."""
+    """Prints the job's evaluations and warnings until it ends. Returns its last lines of output."""
     with child.log.open(encoding="utf-8", errors="replace") as log:
         log.seek(child.log_start)
         last: list[str] = []
@@ -93,8 +98,50 @@ def _follow(name: str, child: Child) -> str:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(POLL_S)
             lines = log.readlines()
-            for line in filter(WORTH_SHOWING.match, lines):
+            for line in filter(FORWARDED_LINES.match, lines):
                 say(f"{name}: {line.rstrip()}")
             last = [*last, *lines][-50:]
             if child.process.returncode is not None:
                 return "".join(last)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The threads and the GPU that one job may use. None means no limit."""
+
+    threads: int | None = None
+    gpu: str | None = None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_jobs(launcher: DictConfig) -> int:
+    """Returns how many jobs the launcher runs at once on this machine. A cluster's scheduler divides by itself."""
+    if launcher._target_.endswith("JoblibLauncher"):
+        return launcher.n_jobs if launcher.n_jobs > 0 else max(1, usable_cores() + 1 + launcher.n_jobs)
+    ray = launcher._target_.endswith(".RayLauncher") and launcher.ray
+    here = ray and not ray.init.address and not ray.remote.get("num_gpus")
+    return usable_cores() if here or launcher._target_.endswith("LocalLauncher") else 1
+
+
+@contextmanager
+def take_share(folder: Path, jobs: int, gpus: list[str]) -> Iterator[Share]:
+    """Waits for a free slot, and yields its share. With GPUs, there is at most one slot per GPU."""
+    if jobs == 1:
+        yield Share()
+        return
+    slots = min(jobs, len(gpus)) if gpus else jobs
+    while True:
+        for slot in range(slots):
+            lock = filelock.FileLock(folder / f".slot-{slot}", timeout=0)
+            with suppress(filelock.Timeout):
+                lock.acquire()
+            if lock.is_locked:
+                try:
+                    yield Share(max(1, usable_cores() // slots), gpus[slot] if gpus else None)
+                finally:
+                    lock.release()
+                return
+        time.sleep(0.5)

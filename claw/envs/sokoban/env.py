@@ -4,36 +4,36 @@ from dataclasses import dataclass
 
 from claw.config.schema import number
 from claw.envs.grid import Cell, GridGame, View
-from claw.envs.sokoban import views
+from claw.envs.sokoban.board import LEGEND, grid_view, layout, relative_view
 from claw.envs.sokoban.generator import generate
 from claw.envs.sokoban.solver import TooHardError, solve
 
 
 @dataclass
 class Sokoban(GridGame):
-    size: int = number(6, at_least=5, at_most=64)
-    boxes: int = number(1, at_least=1)
-    inner_walls: int = number(0, at_least=0)
-    min_moves: int = number(1, at_least=1)
-    max_moves: int = number(4, at_least=1, at_most=1000)
-    width: int | None = number(None, at_least=5, at_most=64)  # where the board is not square
-    view: View = View.relative
-    choices: bool = True
-    solved_reward: float = 1.0
-    box_reward: float = 0.0
-    move_reward: float = 0.0
-    format_penalty: float = 0.1
-    end_when_stuck: bool = True
+    size: int = number(6, at_least=5, at_most=64)  # cells per side, including the outer walls
+    boxes: int = number(1, at_least=1)  # the number of boxes, and of targets
+    inner_walls: int = number(0, at_least=0)  # the number of wall cells inside the room
+    min_moves: int = number(1, at_least=1)  # the fewest moves that a board's shortest solution may have
+    max_moves: int = number(4, at_least=1, at_most=1000)  # the most moves that a board's shortest solution may have
+    width: int | None = number(None, at_least=5, at_most=64)  # the number of columns; null makes the board square
+    view: View = View.relative  # how the board is shown: relative (directions from the player) or grid
+    choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
+    solved_reward: float = 1.0  # the reward for solving the board
+    box_reward: float = 0.0  # added for pushing a box onto a target, and subtracted for pushing one off
+    move_reward: float = 0.0  # added for every move
+    format_penalty: float = 0.1  # subtracted for a reply that names no move
+    end_when_stuck: bool = True  # end the episode once the board can no longer be solved
 
     def __post_init__(self) -> None:
         if self.max_moves < max(self.min_moves, self.boxes):
             raise ValueError("max_moves must be at least min_moves, and at least the number of boxes.")
         if 2 * self.boxes + self.inner_walls >= (self.size - 2) * ((self.width or self.size) - 2):
             raise ValueError("the boxes, their targets and the inner walls do not fit. Raise size.")
-        legend = f" The board shows {views.LEGEND}." if self.view is View.grid else ""
+        legend = f" The board shows {LEGEND}." if self.view is View.grid else ""
         self.system_prompt = f"You play Sokoban. Push each box onto a target.{legend} Move up, down, left or right."
 
-    def deal(self, seed: int) -> None:
+    def new_board(self, seed: int) -> None:
         self.board = generate(seed, self.size, self.boxes, self.inner_walls, self.min_moves, self.max_moves, self.width)
 
     def move(self, move: str) -> float:
@@ -41,10 +41,10 @@ class Sokoban(GridGame):
         return self.move_reward + self.box_reward * (self.board.placed - placed) + self.solved_reward * self.won()
 
     def cells(self) -> list[str]:
-        return views.cells(self.board)
+        return grid_view(self.board)
 
     def relative(self) -> tuple[str, str]:
-        return views.relative(self.board), repr([(thing, offset) for thing, offset, _ in views.layout(self.board)])
+        return relative_view(self.board), repr([(thing, offset) for thing, offset, _ in layout(self.board)])
 
     def best_moves(self) -> tuple[str, ...] | None:
         try:

@@ -1,4 +1,4 @@
-"""Who may ask claw's servers."""
+"""Access control for claw's HTTP servers."""
 
 import hmac
 import ipaddress
@@ -36,14 +36,14 @@ def check_address(host: str, key: str) -> None:
         raise ClawError(f"{key}={host} lets other machines in. Set {KEY_VARIABLE} to a secret first, or leave it out.")
 
 
-def given_key() -> str:
+def request_api_key() -> str:
     return (request.authorization and (request.authorization.token or request.authorization.password)) or ""
 
 
 def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:
-    """Without a key, only this machine may ask, and no web page on its behalf.
+    """Requires the API key if one is set, and otherwise a loopback host name. Cross-site requests are refused.
 
-    `own_key` gives whether the request is for a route with a key of its own, which it has then checked.
+    `own_key` returns True if the request is for a route that has a key of its own, after checking that key.
     """
     key = api_key()
 
@@ -54,8 +54,8 @@ def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:
         if request.origin is not None and _parts(request.origin)[1] != request.host:
             abort(403, "Requests from other sites' pages are refused.")
         unlocked = request.path in OPEN_ROUTES or own_key()
-        if key and not unlocked and not hmac.compare_digest(given_key().encode(), key.encode()):
-            # Basic makes a browser ask for it, as the password.
+        if key and not unlocked and not hmac.compare_digest(request_api_key().encode(), key.encode()):
+            # A Basic challenge makes a browser prompt for the key as a password.
             challenge = WWWAuthenticate("basic", {"realm": "claw"})
             raise Unauthorized(f"Give the server's {KEY_VARIABLE} as the API key.", www_authenticate=challenge)
 

@@ -9,7 +9,7 @@ from claw.errors import first_line
 from claw.records import Ending, Episode, Failure, Group, Metrics
 from claw.results.health import FailureWarnings
 from claw.rewards.scorer import Scorer
-from claw.services.deadline import in_time
+from claw.services.deadline import run_with_deadline
 
 
 class CandidateRanker:
@@ -22,7 +22,7 @@ class CandidateRanker:
         turns = [replace(turn, reward=0.0, skipped=None, user_text=request) for turn in response.turns]
         episodes = [Episode(0, [turn], Ending.DONE) for turn in turns]
         late = Failure("scoring_failed", f"Scoring took over {self._timeout_s:g} s. Raise env.max_scoring_s.")
-        if failure := in_time(self._score, {"": Group(episodes)}, 1, self._timeout_s).get("", late):
+        if failure := run_with_deadline(self._score, {"": Group(episodes)}, 1, self._timeout_s).get("", late):
             episodes = [Episode(0, [replace(turn)]) for turn in response.turns]  # a late scorer still has the others
             for episode in episodes:
                 episode.fail(failure)

@@ -12,7 +12,7 @@ from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.endpoint.routes import RequestHooks
 from claw.sources.chat.candidates import CandidateRanker
-from claw.sources.chat.history import History, Rules, key_of
+from claw.sources.chat.history import History, Rules, message_hash
 from claw.sources.chat.linking import Link, find_link
 from claw.sources.chat.store import Store
 
@@ -80,7 +80,7 @@ class TurnRecorder:
                     request="" if side else history.request,
                     reply="" if side else turn.reply,  # a summary would outlive the deletion of its conversation
                     history_key=history.key,
-                    reply_key=key_of(choice.message()) if linkable else None,
+                    reply_key=message_hash(choice.message()) if linkable else None,
                 )
             if done:
                 self.store.skip_waiting("session_done", "session_id = ?", session)

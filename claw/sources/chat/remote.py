@@ -1,4 +1,4 @@
-"""`claw chat`: the page's buttons, from a shell."""
+"""`claw chat`: controls a running chat server from a shell."""
 
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +11,7 @@ from claw.services.http.access import credentials
 
 
 def command(action: str, config: RemoteConfig) -> str:
-    """Gives what to show."""
+    """Performs the action, and returns the text to print."""
     match action:
         case "status":
             return _describe(_call(config, "GET", "/status"))
@@ -43,8 +43,6 @@ def _describe(status: dict[str, Any]) -> str:
     counts += [f"{count} skipped ({reason})" for reason, count in turns["skipped"].items()]
     kept = ", ".join(str(update["step"]) for update in status["updates"] if update["kept"])
     paused = " Training is paused." if status["paused"] else ""
-    return (
-        f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}.\n"
-        f"Turns: {', '.join(counts)}.\n"
-        f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
-    )
+    serving = f"Serving version {status['policy_version']} of {status['model']}. Versions kept: {kept}."
+    ready = f"Ready for the next update: {min(batch['ready'], batch['size'])} of {batch['size']}.{paused}"
+    return f"{serving}\nTurns: {', '.join(counts)}.\n{ready}"

@@ -17,7 +17,7 @@ from claw.endpoint.routes import RequestHooks
 from claw.records import Episode, Failure, Group
 from claw.results.health import FailureWarnings
 from claw.seeds import derive_seed
-from claw.services.http.access import given_key
+from claw.services.http.access import request_api_key
 from claw.services.http.bodies import ApiError
 from claw.sources.programs.results import Result
 from claw.sources.programs.rounds import Assignment, Round
@@ -106,7 +106,7 @@ class Sessions:
 
     def session(self) -> Session:
         """The one whose key the present request bears."""
-        key = given_key().encode()
+        key = request_api_key().encode()
         if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
             return found[0]
         raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")

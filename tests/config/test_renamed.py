@@ -1,0 +1,53 @@
+"""Every dotted path that a config of the first release could hold still names the same thing."""
+
+import pytest
+import yaml
+
+from claw.config.checks import locate
+from claw.config.compose import compose, from_plain, to_plain
+from claw.config.identity import identity
+from claw.config.renamed import RENAMED
+from claw.config.trust import untrusted_keys
+
+RELEASED = """
+    claw.chat.source.Chat claw.users.source.ScriptedUser claw.programs.source.Programs
+    claw.policy.embedded.EmbeddedEngine claw.policy.vllm.VllmEngine claw.policy.vllm.engine.VllmEngine
+    claw.rewards.agentrm.AgentRm claw.rewards.env.EnvScorer claw.rewards.function.Function claw.rewards.judge.Judge
+    claw.rewards.mix.Mix claw.rewards.relative.Relative claw.rewards.scorer.Scorer claw.rewards.text.is_degenerate
+    claw.learn.advantages.assign_advantages claw.learn.loss.token_losses
+    claw.envs.bandit.Bandit claw.envs.frozenlake.FrozenLake claw.envs.rllm.RllmEnv
+    claw.envs.qa.QA claw.envs.qa.env.QA claw.envs.sokoban.Sokoban claw.envs.sokoban.env.Sokoban
+    claw.envs.sql.Sql claw.envs.sql.env.Sql claw.envs.vagen.VagenSokoban claw.envs.vagen.games.VagenSokoban
+    claw.envs.vagen.VagenFrozenLake claw.envs.vagen.games.VagenFrozenLake
+    claw.envs.qa.checks.exact claw.envs.qa.checks.numeric claw.envs.qa.checks.mathematical claw.envs.qa.checks.automatic
+    claw.rollouts.Agent claw.rollouts.agent.Agent
+"""
+
+
+@pytest.mark.parametrize("path", sorted({*RELEASED.split(), *RENAMED}))
+def test_the_path_resolves_in_both_spellings(path):
+    found = locate(path)
+    assert found.__name__ == RENAMED.get(path, path).rpartition(".")[2]
+    assert locate(":".join(path.rsplit(".", 1))) is found
+
+
+@pytest.mark.parametrize(
+    ("env", "path"),
+    [
+        ("chat", "claw.chat.source.Chat"),
+        ("scripted_user", "claw.users.source.ScriptedUser"),
+        ("agent", "claw.programs.source.Programs"),
+    ],
+)
+def test_a_stored_config_with_an_old_path_is_the_same_run_and_is_trusted(env, path):
+    now = to_plain(compose([f"env={env}"]))
+    stored = yaml.safe_load(yaml.safe_dump(now).replace(now["env"]["_target_"], path))
+    assert stored["env"]["_target_"] == path
+    opened = to_plain(from_plain(stored))
+    assert (identity(opened), list(untrusted_keys(opened))) == (identity(now), [])
+
+
+def test_a_scorer_that_was_copied_from_the_first_release_finds_its_imports():
+    from claw.rewards.scorer import Resources, Setting, scorable, sound
+
+    assert (Setting, sound) == (Resources, scorable)
