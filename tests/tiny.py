@@ -104,8 +104,9 @@ def stock_model(path):
     return kind.from_pretrained(path, attn_implementation="eager")
 
 
-def stock_logprobs(model, prompt_ids, completion):
+def stock_logprobs(model, prompt, completion):
     """[ids, vocabulary], from one unpacked sequence. Tokens that were not allowed are at -inf."""
+    prompt_ids = getattr(prompt, "ids", prompt)
     logits = model(input_ids=torch.tensor([prompt_ids + completion.ids])).logits[0, len(prompt_ids) - 1 : -1]
     mask = torch.full_like(logits, -torch.inf if completion.allowed else 0.0)
     for position, allowed in enumerate(completion.allowed or ()):
@@ -113,8 +114,8 @@ def stock_logprobs(model, prompt_ids, completion):
     return (logits / (completion.temperature or 1) + mask).log_softmax(-1)
 
 
-def stock_sampled(model, prompt_ids, completion):
-    return stock_logprobs(model, prompt_ids, completion)[range(len(completion.ids)), list(completion.ids)]
+def stock_sampled(model, prompt, completion):
+    return stock_logprobs(model, prompt, completion)[range(len(completion.ids)), list(completion.ids)]
 
 
 def take_gradient(model):

@@ -37,7 +37,7 @@ class RewardServerConfig(ServingConfig):
     port: int = number(28080, at_least=0, at_most=65535)  # 0 is any free one
     device: str | None = None  # null is a GPU if there is one
     batch_tokens: int = number(4096, at_least=1)  # padded tokens in one forward pass
-    max_states: int = number(1024, at_least=1)  # in one request
+    max_states: int = number(1024, at_least=1)  # states in one request
 
 
 @dataclass
@@ -51,7 +51,7 @@ class FittingConfig:
     lr: float = number(1e-4, above=0)  # learning rate
     batch_size: int = number(16, at_least=1)  # episodes in one update
     max_length: int = number(8192, at_least=2)  # tokens of one episode
-    held_out_share: float = number(0.2, above=0, at_most=0.5)  # of the tasks, to measure the fit on
+    held_out_share: float = number(0.2, above=0, at_most=0.5)  # share of tasks to measure the fit on
     seed: int = number(0, at_least=0)  # decides the new head and the order
 
 
@@ -83,6 +83,6 @@ class ExportConfig:
 class RemoteConfig:
     """`claw chat`"""
 
-    url: str = "http://127.0.0.1:30000"  # of the running chat
+    url: str = "http://127.0.0.1:30000"  # the running chat's address
     version: int | None = None  # for `rollback`; null is the one before the served one
     session_id: str | None = None  # for `delete`

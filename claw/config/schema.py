@@ -78,7 +78,7 @@ class MethodConfig:
     verdict_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the turn's verdict
     verdict_centring: float = number(0.0, at_least=0, below=1)  # share of the step's mean verdict that is subtracted
     credit: Credit = Credit.token  # how an episode's rewards are assigned to its turns
-    discount: float = number(0.9, at_least=0, at_most=1)  # per turn, under `credit=step`
+    discount: float = number(0.9, at_least=0, at_most=1)  # discount per turn, under `credit=step`
     divide_by_deviation: bool = False  # divide advantages by the group's standard deviation
     keep_groups_share: float = number(1.0, above=0, at_most=1)  # train on this share of groups: those that vary most
     clip_low: float = number(0.2, at_least=0, at_most=1)  # the ratio is clipped at 1 minus this
@@ -127,13 +127,13 @@ class EnvConfig(SourceConfig):
     agent: str | None = None  # a class that turns observations into messages, and replies into actions
     agent_args: dict[str, Any] = field(default_factory=dict)  # that class's arguments
     max_prompt_tokens: int | None = number(None, at_least=1)  # a longer prompt fails its episode
-    max_response_tokens: int | None = number(None, at_least=1)  # for all the replies of an episode
+    max_response_tokens: int | None = number(None, at_least=1)  # token budget for all the replies of an episode
     max_seconds: float | None = number(None, above=0)  # a slower episode fails as timed out
     parallel: int = adjustable(256, at_least=1)  # episodes under way at once
     lockstep: bool = True  # all episodes wait for the slowest at each turn, so that a run repeats exactly
     servers: int = adjustable(1, at_least=1)  # environment servers that the run starts
     url: str | None = location(None)  # a running environment server to use instead
-    port: int = location(0, at_least=0, at_most=65535)  # of the run's own server; 0 is any free one
+    port: int = location(0, at_least=0, at_most=65535)  # the port of the run's own server; 0 is any free one
     timeout_s: float = adjustable(60.0, above=0)  # deadline for one batch of resets or steps
     retries: int = adjustable(2, at_least=0)  # how often a failed environment is rebuilt
     options: dict[str, Any] = field(default_factory=dict)  # for an option that is named like one of these keys
@@ -161,7 +161,7 @@ class RewardConfig:
 class HardwareConfig:
     name: str = adjustable(MISSING)
     device: str = adjustable("cpu")  # `cpu`, `cuda` or `cuda:N`
-    dtype: Dtype = Dtype.float32  # of the computation; trained weights are always kept in float32
+    dtype: Dtype = Dtype.float32  # precision of the computation; trained weights are always kept in float32
     threads: int | None = adjustable(None, at_least=1)  # torch's threads; null is torch's choice
     micro_batch_tokens: int = adjustable(640, at_least=1)  # tokens computed at once; it sets memory, not the gradient
     memory_gb: float | None = adjustable(None, above=0)  # budget on each device; null is all of it
@@ -193,20 +193,24 @@ class EmbeddedConfig(EngineConfig):
 @dataclass
 class VllmConfig(EngineConfig):
     url: str | None = location(None)  # a running server to use
-    port: int = location(0, at_least=0, at_most=65535)  # of the run's own server; 0 is any free one
+    port: int = location(0, at_least=0, at_most=65535)  # the port of the run's own server; 0 is any free one
     executable: str = adjustable("vllm")  # the command that starts it
-    replicas: int | None = adjustable(None, at_least=1)  # servers; null is as many as the learners leave GPUs for
+    replicas: int | None = adjustable(None, at_least=1)  # vLLM servers; null is as many as the learners leave GPUs for
     tensor_parallel: int = adjustable(1, at_least=1)  # GPUs of each server
-    gpu_memory_share: float | None = adjustable(None, above=0, at_most=1)  # of its card; null is worked out
-    start_timeout_s: float = adjustable(900.0, above=0)  # for the server's start
-    timeout_s: float = adjustable(600.0, above=0)  # for one request
+    gpu_memory_share: float | None = adjustable(
+        None, above=0, at_most=1
+    )  # vLLM's share of its card; null is worked out
+    start_timeout_s: float = adjustable(900.0, above=0)  # time limit for the server's start
+    timeout_s: float = adjustable(600.0, above=0)  # time limit for one request
     extra_args: list[str] = adjustable(list)  # more arguments for `vllm serve`
 
 
 @dataclass
 class ModelConfig:
     path: str = MISSING  # the hub name or folder of a model or an adapter
-    context_tokens: int = number(8192, at_least=32)  # or the model's own limit, if that is less
+    context_tokens: int = number(
+        8192, at_least=32
+    )  # longest prompt and reply, or the model's own limit if that is less
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as `enable_thinking`
     tuning: Tuning = Tuning.lora  # train an adapter, or all weights
     lora_rank: int = number(16, at_least=1)  # LoRA's rank
@@ -216,8 +220,8 @@ class ModelConfig:
 
 @dataclass
 class SamplingConfig:
-    temperature: float = number(1.0, at_least=0)  # of training episodes; 0 needs `method=opd` and one episode a task
-    max_tokens: int = number(64, at_least=1)  # of one free-form reply; it is cut further to fit the context
+    temperature: float = number(1.0, at_least=0)  # in training; 0 needs `method=opd` and one episode a task
+    max_tokens: int = number(64, at_least=1)  # the longest free-form reply; it is cut further to fit the context
     ignore_eos: bool = False  # always generate `max_tokens` tokens, as benchmarks do
 
 
@@ -243,7 +247,7 @@ class EvalConfig:
     episodes_per_task: int = number(1, at_least=1)  # tries at each task, for a mean
     temperature: float = number(0.0, at_least=0)  # 0 is greedy
     split: Split = Split.test  # the tasks that are evaluated
-    held_out_share: float = number(0.2, at_least=0, below=0.5)  # of all tasks, where there is no test file
+    held_out_share: float = number(0.2, at_least=0, below=0.5)  # share of tasks held out, where there is no test file
 
 
 @dataclass
@@ -258,7 +262,7 @@ class WandbConfig:
     project: str = "claw"  # the W&B project
     entity: str | None = None  # the W&B user or team; null is your default
     group: str | None = None  # the W&B group
-    name: str | None = None  # of the W&B run; null is the run folder's name
+    name: str | None = None  # the W&B run's name; null is the run folder's name
     transcripts: bool = True  # send the text of evaluation episodes
 
 
@@ -280,7 +284,7 @@ class Config:
     model: ModelConfig = MISSING
     seed: int = number(0, at_least=0)  # decides the adapter's start, the training tasks and every sample
     steps: int | None = adjustable(100, at_least=0)  # optimiser steps; null goes on until it is stopped
-    run_dir: str = location(MISSING)  # the run folder; `runs/DATE_TIME` unless you set it
+    run_dir: str = location(MISSING)  # the run folder
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)

@@ -20,16 +20,16 @@ class RulesConfig:
 
 @dataclass
 class GateConfig:
-    prompts: list[str] = field(default_factory=list)  # on which a new version is checked; empty turns the gate off
-    reply_tokens: int = number(32, at_least=1)  # generated for each of those prompts
+    prompts: list[str] = field(default_factory=list)  # prompts that check a new version; empty turns the gate off
+    reply_tokens: int = number(32, at_least=1)  # tokens generated for each of those prompts
     max_drift_nats: float = number(0.5, at_least=0)  # the most KL per token from the served version
     max_degenerate_share: float = number(0.25, at_least=0, at_most=1)  # the most empty or repetitive replies
 
 
 @dataclass
 class ChatConfig(SourceConfig):
-    host: str = adjustable("127.0.0.1")  # any other than loopback needs `CLAW_API_KEY`
-    port: int = location(30000, at_least=0, at_most=65535)  # of the endpoint and the page
+    host: str = adjustable("127.0.0.1")  # address to bind; any but loopback needs `CLAW_API_KEY`
+    port: int = location(30000, at_least=0, at_most=65535)  # port of the endpoint and the page
     candidates: int = number(1, at_least=1, at_most=16)  # replies generated for a request, of which the best is shown
     max_scoring_s: float = adjustable(120.0, above=0)  # if scoring candidates takes longer, the first is shown
     max_wait_s: float = adjustable(300.0, at_least=0)  # after this, a batch that is not full is trained on
@@ -70,14 +70,14 @@ class ProgramsConfig(SourceConfig):
     command: str | None = None  # run once for each episode; null waits for programs that you start yourself
     tasks: str | None = None  # the task file; null leaves the choice of tasks to the programs
     test_tasks: str | None = None  # a separate test file
-    split: str | None = None  # of `tasks`, where it has several
-    test_split: str | None = None  # of `test_tasks`, or else of `tasks`
+    split: str | None = None  # the split of `tasks` to train on, where it has several
+    test_split: str | None = None  # the split of `test_tasks`, or else of `tasks`, to test on
     question: str | None = None  # the column that makes two rows one task
-    encoding: str | None = None  # of the task files
-    host: str = adjustable("127.0.0.1")  # any other than loopback needs `CLAW_API_KEY`
+    encoding: str | None = None  # the task files' text encoding
+    host: str = adjustable("127.0.0.1")  # address to bind; any but loopback needs `CLAW_API_KEY`
     port: int | None = location(None, at_least=0, at_most=65535)  # null is any free one with a command, or else 10086
     parallel: int = adjustable(16, at_least=1)  # episodes under way at once
-    timeout_s: float = adjustable(600.0, above=0)  # for the command; over HTTP, for an episode that makes no call
+    timeout_s: float = adjustable(600.0, above=0)  # time limit for the command, or between two calls over HTTP
     retries: int = adjustable(2, at_least=0)  # how often a failed episode is offered again
     success_at: float = 1.0  # the least reward that is a success, unless the program says
     group_wait_steps: int = adjustable(2, at_least=0)  # without `tasks`, how long a group waits for its last members

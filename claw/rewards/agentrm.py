@@ -25,12 +25,12 @@ class AgentRm(Scorer):
     url: str | None = None  # a running server; with no model either, `RM_API_URL` or port 28080
     model: str | None = None  # a sequence classifier, for which the run starts a server
     in_process: bool = False  # load the model into the run's process instead
-    device: str | None = None  # of the model; null is the run's own
+    device: str | None = None  # the model's device; null is the run's own
     max_length: int = number(8192, at_least=2)  # tokens of an episode that the model reads
     batch_size: int = number(32, at_least=1)  # episodes in one request
     parallel: int = number(8, at_least=1)  # requests at once
-    timeout_s: float = number(300.0, above=0)  # for one request
-    retries: int = number(2, at_least=0)  # of a failed request
+    timeout_s: float = number(300.0, above=0)  # time limit for one request
+    retries: int = number(2, at_least=0)  # further tries for a failed request
 
     def __post_init__(self) -> None:
         if self.in_process and (self.url or not self.model):

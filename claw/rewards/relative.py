@@ -30,7 +30,9 @@ class Relative(JudgeScorer):
     objective_weight: float = number(0.5, at_least=0)  # weight of meeting the objective
     relevance_weight: float = number(0.3, at_least=0)  # weight of staying on topic
     diversity_weight: float = number(0.2, at_least=0)  # weight of differing from the other replies
-    cut_off_factor: float = number(0.5, at_least=0, at_most=1)  # on the score of a reply that reached its token limit
+    cut_off_factor: float = number(
+        0.5, at_least=0, at_most=1
+    )  # multiplies the score of a reply that reached its token limit
     remembered_replies: int = number(0, at_least=0)  # earlier replies that count against diversity
     prompts: GradePrompts = field(default_factory=GradePrompts)
 

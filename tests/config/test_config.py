@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,10 @@ def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, foun
     assert compose(["hardware=cpu"]).engine.name == compose(["engine=transformers"]).engine.name == "transformers"
 
 
-def test_every_key_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+def test_the_reference_is_current_and_has_every_key():
+    root = Path(__file__).parents[2]
+    manual = (root / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert manual == runpy.run_path(str(root / "scripts" / "dev" / "reference.py"))["page"](), "Run write-reference."
     options = [option for option in OPTIONS if option.startswith(("engine=", "env=", "reward="))]
     configs = (compose(["hardware=cpu", option, *REQUIRED.get(option, ())]) for option in options)
     keys = {key for config in configs for key, _ in flatten(to_plain(config))}

@@ -65,7 +65,7 @@ def assert_decodes(network, stock, batch):
     for now in range(max(row + len(one.ids) for row, (_, one) in enumerate(batch))):
         active = {row: now - row for row, (_, one) in enumerate(batch) if 0 <= now - row < len(one.ids)}
         for row, at in active.items():
-            cursors[row] = cache.add([batch[row][1].ids[at - 1]], cursors[row]) if at else cache.add(batch[row][0])
+            cursors[row] = cache.add([batch[row][1].ids[at - 1]], cursors[row]) if at else cache.add(batch[row][0].ids)
         for state, (row, at) in zip(cache.states([cursors[row] for row in active]), active.items(), strict=True):
             allowed = batch[row][1].allowed and batch[row][1].allowed[at]
             found = network.logprobs(state[None], batch[row][1].temperature, allowed)[0]

@@ -15,7 +15,9 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
 def output_of(module, *arguments):
-    environment = os.environ | {"PYTHONPATH": f"{SCRIPTS}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(SCRIPTS), str(SCRIPTS / "dev"), os.environ["PYTHONPATH"]])
+    }
     command = sys.executable, "-m", module, *arguments
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
 

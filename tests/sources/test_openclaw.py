@@ -27,7 +27,7 @@ SWITCHES = (
 
 @pytest.mark.slow
 def test_three_turns_with_a_tool_call_are_each_linked_to_their_feedback(chat, tmp_path, said):
-    script = Path(__file__).parents[2] / "scripts" / "openclaw-env"
+    script = Path(__file__).parents[2] / "scripts" / "dev" / "openclaw-env"
     programs = subprocess.run([script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
     model = tiny.make_model(tmp_path / "long", max_position_embeddings=131072)
     claw = chat(SCRIPTED, f"model.path={model}", "model.context_tokens=131072", "sampling.max_tokens=200")

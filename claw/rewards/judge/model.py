@@ -55,10 +55,10 @@ class JudgeScorer(Scorer):
     model: str | None = None  # null: SmolLM2-360M on a CPU, the policy's base on a GPU, or the first at `url`
     url: str | None = None  # an OpenAI-compatible server; its key is read from `CLAW_JUDGE_API_KEY`
     reading: Reading = Reading.auto  # how the model is read; `auto` is labels for a local model on a CPU
-    max_chars: int = number(4000, at_least=40)  # of each text; both ends are kept
-    max_tokens: int = number(1024, at_least=1)  # of an answer in words
-    timeout_s: float = number(120.0, above=0)  # for one answer
-    retries: int = number(2, at_least=0)  # of an answer that fails or cannot be read
+    max_chars: int = number(4000, at_least=40)  # longest text shown to the judge; both ends are kept
+    max_tokens: int = number(1024, at_least=1)  # longest answer in words
+    timeout_s: float = number(120.0, above=0)  # time limit for one answer
+    retries: int = number(2, at_least=0)  # further tries for an answer that fails or cannot be read
     parallel: int = number(8, at_least=1)  # questions asked at once
 
     def __post_init__(self) -> None:

@@ -26,7 +26,7 @@ Vote = tuple[int, str | None]  # a verdict and a hint
 @dataclass
 class VotePrompt:
     count: int = number(3, at_least=1)  # times that a judge in words is asked; the most frequent verdict wins
-    temperature: float = number(0.6, at_least=0)  # of each vote
+    temperature: float = number(0.6, at_least=0)  # sampling temperature of each vote
     instructions: str = ""  # the system prompt
     case: str = ""  # may hold `{request}`, `{reply}`, `{role}` and `{next_state}`
 
