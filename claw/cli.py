@@ -7,15 +7,8 @@ from importlib import metadata
 from pathlib import Path
 
 from claw.commands.exits import as_command
+from claw.config import commands
 from claw.config.checks import parse_arguments, typed
-from claw.config.commands import (
-    EvaluationConfig,
-    ExportConfig,
-    FittingConfig,
-    RemoteConfig,
-    RewardServerConfig,
-    ServerConfig,
-)
 from claw.errors import ClawError
 from claw.results.console import say, show_table
 
@@ -34,13 +27,13 @@ def serve_env(arguments: list[str]) -> None:
     Start the batch environment server alone."""
     from claw.envs.server import serve
 
-    serve(typed(ServerConfig, parse_arguments(arguments)))
+    serve(typed(commands.ServerConfig, parse_arguments(arguments)))
 
 
 def serve_rm(arguments: list[str]) -> None:
     """serve-rm model.path=MODEL [port=28080] [host=127.0.0.1] [device=cpu|cuda]
     Put a Hugging Face sequence classifier behind POST /score_batch."""
-    settings = typed(RewardServerConfig, parse_arguments(arguments))
+    settings = typed(commands.RewardServerConfig, parse_arguments(arguments))
     from claw.rm.server import serve
 
     serve(settings)
@@ -50,7 +43,7 @@ def train_rm(arguments: list[str]) -> None:
     """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4]
     Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/."""
     folders = [_folder(arguments), *(_folder([one]) for one in arguments[1:] if "=" not in one or Path(one).is_dir())]
-    settings = typed(FittingConfig, parse_arguments([one for one in arguments if not Path(one).is_dir()]))
+    settings = typed(commands.FittingConfig, parse_arguments([one for one in arguments if not Path(one).is_dir()]))
     from claw.rm.fitting import fit
 
     fit(folders, settings)
@@ -89,16 +82,17 @@ def evaluate(arguments: list[str]) -> None:
     new_reward = ("reward=", "+reward") if any(one.startswith("reward=") for one in arguments) else ()
     groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", *new_reward))]
     folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
-    own = typed(EvaluationConfig, {key: changes.pop(key) for key in vars(EvaluationConfig()) if key in changes})
+    own = {key: changes.pop(key) for key in vars(commands.EvaluationConfig()) if key in changes}
+    settings = typed(commands.EvaluationConfig, own)
     from claw.commands.evaluate import evaluate
 
-    evaluate(folder, own, groups, changes)
+    evaluate(folder, settings, groups, changes)
 
 
 def export(arguments: list[str]) -> None:
     """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER] [dtype=float32|bfloat16|float16]
     Merge a checkpoint into its base model, for transformers and vLLM to load."""
-    folder, settings = _folder(arguments), typed(ExportConfig, parse_arguments(arguments[1:]))
+    folder, settings = _folder(arguments), typed(commands.ExportConfig, parse_arguments(arguments[1:]))
     from claw.commands.export import export
 
     export(folder, settings)
@@ -111,7 +105,7 @@ def chat(arguments: list[str]) -> None:
 
     # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.
     settings = dict(argument.partition("=")[::2] for argument in arguments[1:])
-    say(command(arguments[0] if arguments else "", typed(RemoteConfig, settings)))
+    say(command(arguments[0] if arguments else "", typed(commands.RemoteConfig, settings)))
 
 
 def _folder(arguments: list[str]) -> Path:

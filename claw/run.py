@@ -71,7 +71,7 @@ def launch(composed: DictConfig) -> float | None:
 
 
 def _with_full_config_path(argument: str) -> str:
-    """Hydra would look for it inside the package."""
+    """Makes --config-path absolute, or Hydra would look for it inside the package."""
     option, _, folder = argument.partition("=")
     return f"{option}={Path(folder).resolve()}" if option == "--config-path" else argument
 

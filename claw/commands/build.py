@@ -51,6 +51,5 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
         folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(components.trainer, components.template, config.method, config.train)
         facts = {"split": split, "hardware": components.machine}
-        yield Loop(
-            config, source, learner, components.publisher, Tracker(folder, config, learner.template, facts, started)
-        )
+        tracker = Tracker(folder, config, learner.template, facts, started)
+        yield Loop(config, source, learner, components.publisher, tracker)

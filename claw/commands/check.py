@@ -1,4 +1,4 @@
-"""`claw check`: tries an environment with the base model for one step, and says what a run would meet."""
+"""`claw check`: tries an environment with the base model for one step, and reports any problems."""
 
 import tempfile
 import time
@@ -24,8 +24,8 @@ from claw.sources.play.source import EnvSource
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Tasks
 
-SAMPLED_TASKS = 256  # training tasks that are held against the evaluation's
-MOST_REFERENCES, REFERENCES_S = 2000, 20.0  # that are tried
+SAMPLED_TASKS = 256  # training tasks that are compared with the evaluation tasks
+MOST_REFERENCES, REFERENCES_S = 2000, 20.0  # limits on the check of reference answers
 SHOWN_CHARS = 4000  # of a prompt
 
 
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 
     name: str
     ok: bool
-    words: str
+    detail: str
 
 
 def check(config: Config) -> None:
@@ -53,14 +53,11 @@ def check(config: Config) -> None:
         loop.learner.update(loop.learner.prepare(groups, 0), 1)
         step_s = time.monotonic() - started - evaluation_s
         episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
-        repeats = (
-            [_repeats(source, list(episodes_of(groups))[: source.env.parallel])]
-            if isinstance(source, EnvSource)
-            else []
-        )
+        unstartable = source.tasks.unstartable
+        starts = f"some seeds fail. {unstartable.detail}" if unstartable else "every task that was tried"
         findings = [
-            _starts(source.tasks),
-            *repeats,
+            Finding("Starts", not unstartable, starts),
+            *([_repeats(source, groups)] if isinstance(source, EnvSource) else []),
             *_references(config),
             _overlap(source.tasks, config),
             _rewards(episodes),
@@ -70,7 +67,7 @@ def check(config: Config) -> None:
             _time(step_s, evaluation_s, config),
         ]
         _show_prompt(episodes, loop.learner.template)
-    rows = [[finding.name, "ok" if finding.ok else "PROBLEM", finding.words] for finding in findings]
+    rows = [[finding.name, "ok" if finding.ok else "PROBLEM", finding.detail] for finding in findings]
     show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
     if problems := [finding.name.lower() for finding in findings if not finding.ok]:
         raise ClawError(f"Fix these before training: {', '.join(problems)}.")
@@ -86,7 +83,7 @@ def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
 
 
 def _references(config: Config) -> list[Finding]:
-    """Each task is played with its own reference as the reply. A large file is tried at even spaces."""
+    """Checks that each task accepts its own reference answer. A large file is sampled evenly."""
     settings = config.env
     if not isinstance(settings, EnvConfig) or (settings.url and not settings.options.get("tasks")):
         return []
@@ -101,7 +98,7 @@ def _references(config: Config) -> list[Finding]:
             env.start(row.values)
             if (reply := env.reference_reply()) is not None:
                 tried += 1
-                if fault := _fault_of(env, reply):
+                if fault := _reference_fault(env, reply):
                     failed.append(f"{row.place}, whose reference {reply[:80]!r} {fault}")
     words = f"{tried - len(failed)} of {tried} pass their own check"
     words += f", of {len(rows)} tasks in all" * (tried < len(rows))
@@ -109,7 +106,7 @@ def _references(config: Config) -> list[Finding]:
     return [Finding("References", not failed, words)] if tried else []
 
 
-def _fault_of(env: FileEnvironment, reply: str) -> str | None:
+def _reference_fault(env: FileEnvironment, reply: str) -> str | None:
     try:
         step = env.step(reply)
     except Exception as error:  # the check may be the user's code
@@ -117,8 +114,9 @@ def _fault_of(env: FileEnvironment, reply: str) -> str | None:
     return None if step.success else f"gets {step.reward:g}"
 
 
-def _repeats(source: EnvSource, episodes: Sequence[Episode]) -> Finding:
-    """Starts were compared when they were played. Here the same actions are made again."""
+def _repeats(source: EnvSource, groups: Sequence[Group]) -> Finding:
+    """Replays the episodes' actions, to check that the environment is deterministic."""
+    episodes = list(episodes_of(groups))[: source.env.parallel]
     played = dict(enumerate(episode for episode in episodes if episode.failure is None))
     first, second = (_replay(source, played) for _ in range(2))  # a reward may have replaced the recorded rewards
     shown = {slot: [turn.next_state for turn in episode.turns] for slot, episode in played.items()}
@@ -145,12 +143,6 @@ def _replay(source: EnvSource, played: dict[int, Episode]) -> dict[int, tuple[li
     return seen
 
 
-def _starts(tasks: Tasks) -> Finding:
-    failure = tasks.unstartable
-    words = f"some seeds fail. {failure.detail}" if failure else "every task that was tried"
-    return Finding("Starts", not failure, words)
-
-
 def _overlap(tasks: Tasks, config: Config) -> Finding:
     if config.eval.split is Split.train:
         return Finding("Held-out tasks", True, "none, as configured: evaluation is on training tasks")
@@ -168,9 +160,7 @@ def _rewards(episodes: Sequence[Episode]) -> Finding:
     counts = Counter(failure.cause for failure in failures)
     if outcomes := [episode.outcome for episode in episodes if episode.outcome is not None and not failures]:
         return Finding("Rewards", True, f"all finite, from {min(outcomes):.3g} to {max(outcomes):.3g} an episode")
-    words = [
-        f"{count} of {len(episodes)} episodes failed with {cause}. {details[cause]}" for cause, count in counts.items()
-    ]
+    words = [f"{n} of {len(episodes)} episodes failed with {cause}. {details[cause]}" for cause, n in counts.items()]
     return Finding("Rewards", False, " ".join(words) or "no episode was scored")
 
 
@@ -178,9 +168,8 @@ def _lengths(episodes: Sequence[Episode], context: int) -> Finding:
     turns = [turn for episode in episodes for turn in episode.turns]
     over = sum(bool(episode.failure and episode.failure.cause == "context_overflow") for episode in episodes)
     cut = sum(turn.completion.stop_reason == "length" for turn in turns)
-    words = (
-        f"prompts of up to {max((len(turn.prompt.ids) for turn in turns), default=0)} tokens, in a context of {context}"
-    )
+    longest = max((len(turn.prompt.ids) for turn in turns), default=0)
+    words = f"prompts of up to {longest} tokens, in a context of {context}"
     words += f". {cut} of {len(turns)} replies were cut off: raise sampling.max_tokens if they need more" * bool(cut)
     words += f". {over} episodes did not fit: shorten them, or raise model.context_tokens" * bool(over)
     return Finding("Lengths", not over, words)

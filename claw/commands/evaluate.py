@@ -52,9 +52,7 @@ def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], chang
     with machine.torch_settings(config.hardware), ExitStack() as stack:
         components = Components(config, stack)
         if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
-            raise ClawError(
-                "best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL."
-            )
+            raise ClawError("best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=M.")
         source = open_source(components)
         if not {key for key, _ in flatten(changes) if key.startswith(("env.", "eval."))} - {"env.url"}:
             folder.refuse_other_tasks(source.split_digest())
@@ -103,10 +101,9 @@ def _show_failures(episodes: list[Episode]) -> None:
 
 def _refuse_untrusted(config: dict[str, Any], changes: dict[str, Any]) -> None:
     values, typed_in = dict(flatten(config)), dict(flatten(changes))
-    far = [
-        key for key, url in values.items() if key.endswith(".url") and url and not is_loopback(urlsplit(url).hostname)
-    ]
-    if named := [f"{key}={values[key]}" for key in [*untrusted_keys(config), *far] if key not in typed_in]:
+    urls = {key: url for key, url in values.items() if key.endswith(".url") and url}
+    remote = [key for key, url in urls.items() if not is_loopback(urlsplit(url).hostname)]
+    if named := [f"{key}={values[key]}" for key in [*untrusted_keys(config), *remote] if key not in typed_in]:
         what = "code to run, or a server that would get your key"
         raise ClawError(f"This run's config names {what}: {', '.join(named)}. If you trust it, add trust=true.")
 
@@ -116,9 +113,8 @@ def _refuse_trained_tasks(changed: Config, trained: Config) -> None:
     new_validation = now.split is Split.validation and then.split is not Split.validation
     no_test_set = now.split is Split.test and _test_set(trained) and not _test_set(changed)
     if new_validation or no_test_set or (now.split is not Split.train and now.held_out_share > then.held_out_share):
-        raise ClawError(
-            "The run trained on some of those tasks. Leave eval.split, eval.held_out_share and the test set unchanged."
-        )
+        remedy = "Leave eval.split, eval.held_out_share and the test set unchanged."
+        raise ClawError(f"The run trained on some of those tasks. {remedy}")
 
 
 def _test_set(config: Config) -> str | None:
@@ -133,7 +129,7 @@ def _current_env_keys(name: str) -> list[str]:
 
 
 def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
-    """A file that is named here is a test file, even as `env.tasks`. Where there can be none, nothing is held out."""
+    """Treats a task file on the command line as the test set. If the environment takes none, evaluates on all of it."""
     env, given = changes.get("env", {}), changes.get("eval", {})
     if "split" in given or not (file := env.get("test_tasks") or env.get("tasks")):
         return changes
@@ -144,7 +140,7 @@ def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
 
 
 def _evaluation_config(stored: dict[str, Any], choices: list[str], changes: dict[str, Any]) -> Config:
-    """The run's servers are long gone, and for one evaluation the embedded engine is the quickest to start."""
+    """Applies the changes to the stored config. By default it uses the embedded engine, and none of the run's URLs."""
     given = {"engine": "transformers"} | dict(choice.partition("=")[::2] for choice in choices)
     groups = given.keys() & {"engine", "hardware", "reward"}
     with explained():

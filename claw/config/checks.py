@@ -57,13 +57,13 @@ def parse_arguments(arguments: list[str]) -> dict[str, Any]:
 
 
 def quote_template(argument: str) -> str:
-    """The shell has taken the quotes off, and to Hydra braces are an object."""
+    """Quotes a prompt template again, since Hydra would read its braces as a dict."""
     found = TEMPLATE.fullmatch(argument)
     return f"{found[1]}={QuotedString(found[2], Quote.single).with_quotes()}" if found else argument
 
 
 def _quote_words(argument: str) -> str:
-    """To YAML these are true and false, and to `claw run` they are words."""
+    """Quotes templates and yes/no/on/off, which YAML would read as booleans and `claw run` reads as text."""
     if found := TEMPLATE.fullmatch(argument):
         return f"{found[1]}={json.dumps(found[2], ensure_ascii=False)}"
     key, _, value = argument.partition("=")
@@ -75,13 +75,12 @@ def locate(target: str) -> Any:
     try:
         return pkgutil.resolve_name(current_path(target))
     except (ImportError, AttributeError, ValueError) as error:
-        raise ClawError(
-            f"Cannot import '{target}' ({first_line(error)}). Give module.NAME, in a module that Python can find."
-        ) from error
+        remedy = "Give module.NAME, in a module that Python can find."
+        raise ClawError(f"Cannot import '{target}' ({first_line(error)}). {remedy}") from error
 
 
 def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
-    """A dataclass has its options checked against its fields' types and bounds."""
+    """Calls `kind` with these options. For a dataclass, checks them against its fields' types and bounds first."""
     try:
         checked = _known_arguments(cast(Any, kind), json.dumps(options), prefix) if is_dataclass(kind) else options
         return kind(**deepcopy(checked))
@@ -91,7 +90,7 @@ def construct(kind: Any, options: Mapping[str, Any], prefix: str) -> Any:
 
 @lru_cache(maxsize=16)
 def _known_arguments(kind: Any, options: str, prefix: str) -> dict[str, Any]:
-    """Checking takes milliseconds, and a server makes thousands of environments from one config."""
+    """Cached, since checking takes milliseconds, and a server makes thousands of environments from one config."""
     return _arguments(kind, json.loads(options), prefix)
 
 

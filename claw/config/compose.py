@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, make_dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import hydra
 from hydra.conf import HydraConf, RunDir, SweepDir
@@ -57,8 +57,8 @@ def register() -> None:
     for name, engine in ENGINES.items():
         store.store(name, engine, group=TYPES, package="engine")
     for name, source in SOURCES.items():
-        store.store(name, _defaults(source), group=TYPES, package="env")
-    playing = {name: value for name, value in _defaults(schema.EnvConfig).items() if name in PLAY_KEYS}
+        store.store(name, _plain(OmegaConf.structured(source)), group=TYPES, package="env")
+    playing = {key: one for key, one in _plain(OmegaConf.structured(schema.EnvConfig)).items() if key in PLAY_KEYS}
     store.store("env", playing, group=TYPES, package="env")
     for name, path in experiments().items():
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
@@ -70,8 +70,8 @@ def experiments() -> dict[str, Path]:
     return {f"{path.parent.name}_{path.stem}".removesuffix("_config"): path for path in EXPERIMENTS.glob("*/*.yaml")}
 
 
-def _defaults(kind: Any) -> Any:
-    return OmegaConf.to_container(OmegaConf.structured(kind), enum_to_str=True)
+def _plain(config: DictConfig, **options: Any) -> Any:
+    return OmegaConf.to_container(config, enum_to_str=True, **options)
 
 
 def _hydra_settings() -> HydraConf:
@@ -97,9 +97,7 @@ def compose(overrides: Sequence[str] = ()) -> schema.Config:
 def compose_plain(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """The same as plain values, of which some may still be missing."""
     with _private_hydra():
-        return cast(
-            Any, OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True, enum_to_str=True)
-        )
+        return _plain(hydra.compose("config", list(overrides)), resolve=True)
 
 
 @contextmanager
@@ -123,10 +121,8 @@ def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:
 
 
 def checked(composed: DictConfig) -> schema.Config:
-    """Also takes a run's own config.yaml, which has lost its types."""
-    return from_plain(
-        cast(Any, OmegaConf.to_container(composed, resolve=True, enum_to_str=True, throw_on_missing=True))
-    )
+    """Checks what Hydra composed, or a run's own untyped config.yaml, and returns it as a Config."""
+    return from_plain(_plain(composed, resolve=True, throw_on_missing=True))
 
 
 def from_plain(values: dict[str, Any]) -> schema.Config:
@@ -160,7 +156,7 @@ def _env_config(values: dict[str, Any]) -> schema.EnvConfig:
 
 def to_plain(config: schema.Config) -> dict[str, Any]:
     """The inverse of `from_plain`."""
-    values = cast(Any, OmegaConf.to_container(OmegaConf.structured(config), enum_to_str=True))
+    values = _plain(OmegaConf.structured(config))
     values["reward"] = {"_target_": config.reward._target_} | values["reward"]["options"]
     for key, value in values["env"].pop("options", {}).items():
         (values["env"].setdefault("options", {}) if key in {*PLAY_KEYS, "options"} else values["env"])[key] = value

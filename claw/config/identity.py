@@ -1,4 +1,4 @@
-"""Which settings make a run the run that it is. The others are marked `adjustable` where they are defined."""
+"""The settings that identify a run. The others are marked `adjustable` where they are defined."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass
@@ -11,7 +11,7 @@ from claw.config.schema import Config, EngineConfig, EnvConfig, RewardConfig
 
 
 def identity(config: dict[str, Any], resuming: bool = False) -> dict[str, Any]:
-    """By dotted key. Two runs with the same identity differ only in their length, speed or place."""
+    """Returns them by dotted key. Runs with the same identity differ only in their length, speed or location."""
     more = SOURCES.get(config["env"]["name"], EnvConfig).adjustable_on_resume if resuming else ()
     return without(config, [*marked_keys(config, "adjustable"), *more])
 

@@ -197,9 +197,7 @@ class VllmConfig(EngineConfig):
     executable: str = adjustable("vllm")  # the command that starts it
     replicas: int | None = adjustable(None, at_least=1)  # vLLM servers; null is as many as the learners leave GPUs for
     tensor_parallel: int = adjustable(1, at_least=1)  # GPUs of each server
-    gpu_memory_share: float | None = adjustable(
-        None, above=0, at_most=1
-    )  # vLLM's share of its card; null is worked out
+    gpu_memory_share: float | None = adjustable(None, above=0, at_most=1)  # of vLLM's card; null is automatic
     start_timeout_s: float = adjustable(900.0, above=0)  # time limit for the server's start
     timeout_s: float = adjustable(600.0, above=0)  # time limit for one request
     extra_args: list[str] = adjustable(list)  # more arguments for `vllm serve`
@@ -208,9 +206,7 @@ class VllmConfig(EngineConfig):
 @dataclass
 class ModelConfig:
     path: str = MISSING  # the hub name or folder of a model or an adapter
-    context_tokens: int = number(
-        8192, at_least=32
-    )  # longest prompt and reply, or the model's own limit if that is less
+    context_tokens: int = number(8192, at_least=32)  # longest prompt and reply, up to the model's own limit
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as `enable_thinking`
     tuning: Tuning = Tuning.lora  # train an adapter, or all weights
     lora_rank: int = number(16, at_least=1)  # LoRA's rank

@@ -39,7 +39,7 @@ class ChatConfig(SourceConfig):
     gate: GateConfig = adjustable(GateConfig)
 
     evaluates: ClassVar[bool] = False
-    # A chat is there to be kept running, not to be repeated.
+    # A chat need not be reproducible, so more of its settings may change.
     adjustable_on_resume: ClassVar[tuple[str, ...]] = (
         *("train.lr", "train.max_lag", "train.tasks_per_step", "env.candidates"),
         *("sampling.*", "reward.*", "method.*"),

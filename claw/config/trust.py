@@ -1,4 +1,4 @@
-"""A run folder may come from anyone, and its config can name code to import and programs to start."""
+"""Finds the keys of a stored config that name code to import or programs to start. It may come from anyone."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -17,11 +17,11 @@ def untrusted_keys(config: dict[str, Any]) -> Iterator[str]:
     for key, value in flatten(config):
         leaf = key.rpartition(".")[2]
         named_check = leaf == "check" and str(value).isidentifier()
-        if leaf in NAMES_CODE and value and not named_check and value not in _own():
+        if leaf in NAMES_CODE and value and not named_check and value not in _built_in_values():
             yield key
 
 
 @cache
-def _own() -> list[Any]:
+def _built_in_values() -> list[Any]:
     options = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in CONF.glob("*/*.yaml"))
     return ["vllm", *(value for option in options for key, value in flatten(option) if key.endswith("_target_"))]

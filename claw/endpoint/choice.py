@@ -13,9 +13,7 @@ from claw.records import Message, Tool
 class Choice:
     """One of a request's `n` replies, decoded incrementally."""
 
-    def __init__(
-        self, index: int, template: Template, opening: str, stops: Sequence[str], tools: Sequence[Tool]
-    ) -> None:
+    def __init__(self, index: int, template: Template, opening: str, stops: list[str], tools: Sequence[Tool]) -> None:
         """`opening` is the start of the reply that the prompt already contains."""
         self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
         self.tokens: list[Token] = []  # without the one that ends the turn

@@ -33,9 +33,6 @@ class ToolCall(BaseModel):
     id: str | None = None
     function: FunctionCall
 
-    def plain(self) -> dict[str, Any]:
-        return {"id": self.id, "type": "function", "function": plain_call(self.function.name, self.function.arguments)}
-
 
 class ContentPart(BaseModel):
     type: str
@@ -57,7 +54,10 @@ class ChatMessage(BaseModel):
         role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
         message: Message = {"role": role, "content": "\n".join(part.text or part.refusal or "" for part in parts)}
         if self.tool_calls:
-            message["tool_calls"] = [call.plain() for call in self.tool_calls]
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": plain_call(call.function.name, call.function.arguments)}
+                for call in self.tool_calls
+            ]
         return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
 
 

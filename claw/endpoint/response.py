@@ -34,9 +34,7 @@ class ChatResponse:
         self._refuse_unsupported()
         self._build_prompt()
         self.choices: list[Choice] = []
-        self.turns: list[
-            Turn
-        ] = []  # one for each choice. Those past `request.n` are candidates that the client never sees
+        self.turns: list[Turn] = []  # one for each choice; those past `request.n` are hidden candidates
         self.disconnected = False
 
     def generate(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
@@ -46,12 +44,9 @@ class ChatResponse:
                 progress(choice)
             return ended or self.disconnected
 
-        request, template = self.request, self._policy.template
-        count = max(request.n, candidates)
+        request, template, count = self.request, self._policy.template, max(self.request.n, candidates)
         choices = [Choice(index, template, self.prompt.opening, request.stops(), self._tools) for index in range(count)]
-        engine_requests = [
-            self._engine_request(choice.index, partial(add_token, choice), version) for choice in choices
-        ]
+        engine_requests = [self._engine_request(one.index, partial(add_token, one), version) for one in choices]
         for choice, completion in zip(choices, self._run_engine(engine_requests), strict=True):
             if completion is not None:
                 if choice.stopped and completion.stop_reason == "length":

@@ -1,4 +1,4 @@
-"""The OpenAI routes, and their shapes."""
+"""The OpenAI routes: chat completions, streamed or not, and the list of models."""
 
 import json
 import logging
@@ -34,8 +34,8 @@ class RequestHooks:
 
     fields: dict[str, Any]  # added to the reply, and to each chunk
     record: Callable[[ChatResponse], None]  # called before the client has the end of the reply
-    version: int | None = None  # that answers, where it is not the served one
-    release: Callable[[], None] = lambda: None  # called last, however it went
+    version: int | None = None  # the version that answers; None is the served one
+    release: Callable[[], None] = lambda: None  # called last, even after an error
     candidates: int = 1  # to generate, of which `record` puts the best first
 
 
@@ -46,9 +46,7 @@ class Endpoint:
     policy: Policy
     sampling: SamplingConfig
     limits: EndpointLimits
-    on_request: Callable[
-        [ChatRequest], RequestHooks
-    ]  # called in Flask's request context, even for one that is then refused
+    on_request: Callable[[ChatRequest], RequestHooks]  # called in Flask's context, even if then refused
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
 
     def create_app(self, name: str, own_key: Callable[[], bool] = lambda: False) -> Flask:
@@ -62,13 +60,8 @@ class Endpoint:
         return app
 
     def _model(self, name: str) -> dict[str, Any]:
-        return {
-            "id": name,
-            "object": "model",
-            "created": 0,
-            "owned_by": "claw",
-            "max_model_len": self.policy.context_tokens,
-        }
+        context = self.policy.context_tokens
+        return {"id": name, "object": "model", "created": 0, "owned_by": "claw", "max_model_len": context}
 
     def _complete(self) -> Response:
         with ExitStack() as on_refusal:
@@ -86,13 +79,11 @@ class Endpoint:
             response = Response(lines, mimetype="text/event-stream", headers={"Cache-Control": "no-cache"})
             response.call_on_close(lambda: setattr(reply, "disconnected", True))
             return response
-        self._generate(reply, hooks)
+        self._generate(reply, hooks, progress=lambda _: None)
         choices = [_part(reply, choice, choice.finish_reason(), message=choice.message()) for choice in reply.shown]
         return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": reply.usage()})
 
-    def _generate(
-        self, reply: ChatResponse, hooks: RequestHooks, progress: Callable[[Choice], None] = lambda _: None
-    ) -> None:
+    def _generate(self, reply: ChatResponse, hooks: RequestHooks, progress: Callable[[Choice], None]) -> None:
         try:
             reply.generate(progress, hooks.version, hooks.candidates)
             hooks.record(reply)
@@ -115,10 +106,8 @@ class Endpoint:
         try:
             self._generate(reply, hooks, progress)
             for choice in reply.shown:
-                last += (
-                    *new_chunks(choice, final=True),
-                    {"choices": [_part(reply, choice, choice.finish_reason(), delta={})]},
-                )
+                last += new_chunks(choice, final=True)
+                last.append({"choices": [_part(reply, choice, choice.finish_reason(), delta={})]})
             if reply.request.stream_options.get("include_usage"):
                 last.append({"choices": [], "usage": reply.usage()})
         except Exception as error:

@@ -51,9 +51,8 @@ class LossInputs:
 
         rows = [(p, s.advantage, bool(s.teacher_prompt), s.fresh) for s in batch.samples for p in s.completion.logprobs]
         self._sampler, self._advantage, self._hinted, self._fresh = torch.tensor(rows, device=base.network.device).T
-        teacher_states = teacher.read(
-            [(one.teacher_prompt, one.completion) for one in batch.samples if one.teacher_prompt]
-        )
+        hinted = [(one.teacher_prompt, one.completion) for one in batch.samples if one.teacher_prompt]
+        teacher_states = teacher.read(hinted)
         self._teacher_states = torch.cat(teacher_states) if teacher_states else None
         # A row without a hint points at a neighbour's state, and its term is multiplied by zero.
         self._teacher_rows = (self._hinted.long().cumsum(0) - 1).clamp(min=0)
@@ -89,7 +88,7 @@ class LossInputs:
         return self._teacher.logprobs(self._teacher_states[self._teacher_rows[targets.indices]], targets)
 
     def _teachers_reach(self) -> Tensor:
-        """Once a reply has left what the teacher would write, the teacher's advice on the rest of it is noise."""
+        """Computes `Signals.reach`, which discounts tokens after a reply has left what the teacher would write."""
         log_ratios = -self._sampler
         for targets in self._teacher.network.targets(self.replies):
             teacher = self._teachers_logprobs(targets)

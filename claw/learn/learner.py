@@ -63,14 +63,12 @@ class Learner:
                 chosen.append((turn, teacher_prompt))
             else:
                 turn.skipped = "no_signal"
-        # With nothing to train on, one turn is still read, so that the gap to the sampler stays in view.
+        # With nothing to train on, one turn is still read, so that train/logprob_gap is measured.
         read = chosen or [(turn, None) for turn in turns[:1]]
-        samples = [
-            Sample(
-                turn.prompt, turn.completion, turn.advantage or 0.0, hint, version in (None, turn.completion.version)
-            )
-            for turn, hint in read
-        ]
+        samples = []
+        for turn, teacher_prompt in read:
+            fresh = version in (None, turn.completion.version)
+            samples.append(Sample(turn.prompt, turn.completion, turn.advantage or 0.0, teacher_prompt, fresh))
         batch = Batch(samples, sum(len(turn.completion.ids) for turn in usable) or 1, learn=bool(chosen))
         metrics: Metrics = {f"signal/{case}": cases[case] for case in SIGNAL_CASES.values()}
         return PreparedBatch([turn for turn, _ in read], batch, self.trainer.prepare(batch), metrics)

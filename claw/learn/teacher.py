@@ -14,7 +14,7 @@ MAX_CACHED = 4096
 
 
 def with_hint(messages: list[Message], hint: str) -> list[Message]:
-    """The hint joins the last user message."""
+    """Returns the messages with the hint appended to the last user message."""
     last = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=-1)
     hinted = list(messages)
     hinted[last] = messages[last] | {"content": f"{messages[last]['content']}\n{hint}"}
@@ -22,7 +22,7 @@ def with_hint(messages: list[Message], hint: str) -> list[Message]:
 
 
 class Teacher:
-    """It never changes, so it caches its states for choices, which come up again and again."""
+    """A frozen network. It caches its hidden states for multiple-choice replies, which recur often."""
 
     def __init__(self, network: Network) -> None:
         self.network = network

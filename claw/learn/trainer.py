@@ -64,7 +64,7 @@ class LocalTrainer:
         self.weights, self._method, self._train = network, method, train
         # In full tuning the base is a second model in memory, so it is only loaded if it is read.
         self._base = Teacher(network.base if method.reads_base else network)
-        self._teacher = Teacher(teacher) if teacher else Teacher(self._base.network)
+        self._teacher = Teacher(teacher or self._base.network)
         self.teacher_context = self._teacher.network.context_tokens
         self._masters = masters(network.trainable())
         self._optimizer = make_optimizer(self._masters.parameters, train, network.hidden_matrices())
@@ -144,6 +144,6 @@ class LocalTrainer:
 
 
 def load_teacher(config: Config) -> Network | None:
-    """None where it is the policy's own base."""
+    """Returns None if the teacher is the policy's own base model."""
     path = config.method.other_teacher
     return load_network(replace(config.model, path=path), config.hardware, seed=None) if path else None

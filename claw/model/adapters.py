@@ -34,7 +34,7 @@ def with_adapter(model: Any, config: ModelConfig, given: Path | None, seed: int)
     except ValueError as error:
         remedy = _merge_first(given) if given else "Set model.lora_layers to other layers."
         raise ClawError(f"LoRA cannot be added: {first_line(error)} {remedy}") from error
-    return adapted.eval()  # dropout would part the learner from the sampler
+    return adapted.eval()  # dropout would make the learner disagree with the sampler
 
 
 def _new_settings(model: Any, config: ModelConfig) -> LoraConfig:

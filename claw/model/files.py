@@ -27,7 +27,7 @@ def model_class(architecture: Any) -> Any:
 
 
 def load_model(path: str, dtype: torch.dtype) -> Any:
-    """Without its adapter, if it has one."""
+    """Loads the model without any adapter that it has."""
     architecture, parts = load_architecture(path), find_parts(path)
     kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
@@ -49,7 +49,7 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
 
 
 def load_merged(path: str, dtype: torch.dtype) -> Any:
-    """With its adapter, if it has one, added into its weights."""
+    """Loads the model, and merges any adapter that it has into its weights."""
     model, adapter = load_model(path, dtype), find_parts(path).adapter
     return model if adapter is None else merged(model, adapter)
 

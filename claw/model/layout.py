@@ -13,9 +13,7 @@ log = logging.getLogger(__name__)
 def fit_to_hardware(config: Config, gpus: int) -> Config:
     counted = _with_counts(config, gpus)
     if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
-        log.warning(
-            "vLLM's routes that replace its weights have no key. Keep this cluster on a network that you trust."
-        )
+        log.warning("vLLM's routes that replace its weights have no key. Keep this cluster on a trusted network.")
     if (device_bytes := machine.memory_bytes(config.hardware)) is None:
         return counted if config.hardware.device == "cpu" else _with_whole_cards(counted)
     fitted = memory.fit(counted, device_bytes)
@@ -30,9 +28,7 @@ def _with_counts(config: Config, gpus: int) -> Config:
     wanted = learners
     if isinstance(engine, VllmConfig) and not engine.url:
         if on_gpu and hardware.dtype == Dtype.float32 and config.model.tuning is Tuning.lora:
-            raise ClawError(
-                "On a GPU, vLLM's adapters need 16 bits. Leave hardware.dtype out, or use engine=transformers."
-            )
+            raise ClawError("On a GPU, vLLM's adapters need 16 bits. Drop hardware.dtype, or use engine=transformers.")
         left = (gpus - learners) // engine.tensor_parallel if on_gpu and learners else 1
         engine = replace(engine, replicas=(replicas := engine.replicas or max(1, left)))
         wanted += replicas * engine.tensor_parallel

@@ -80,7 +80,7 @@ def context_tokens(architecture: Any, config: ModelConfig) -> int:
 
 
 def _fix_long_rope(model: Any, context: int) -> None:
-    """LongRoPE picks its factors by a batch's last position. Here the context picks them for good, as in vLLM."""
+    """LongRoPE picks its factors by a batch's last position. Here the context length fixes them, as in vLLM."""
 
     def forward(own: Any, states: Tensor, position_ids: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, ...]:
         with_last = torch.nn.functional.pad(position_ids, (0, 1), value=context - 1)

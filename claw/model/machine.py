@@ -38,7 +38,7 @@ def describe(hardware: HardwareConfig) -> dict[str, Any]:
 
 
 def memory_bytes(hardware: HardwareConfig) -> float | None:
-    """Of one device. Where that cannot be seen from here, it is what the user says, or unknown."""
+    """Returns one device's memory. For a remote device, that is hardware.memory_gb or None."""
     if hardware.on_this_machine:
         if hardware.device != "cpu":
             return torch.cuda.get_device_properties(hardware.device).total_memory
@@ -49,7 +49,7 @@ def memory_bytes(hardware: HardwareConfig) -> float | None:
 
 @contextmanager
 def torch_settings(hardware: HardwareConfig) -> Iterator[None]:
-    """These are global, so they are put back afterwards."""
+    """Sets torch's global threads and attention backend, and restores them afterwards."""
     threads, cudnn = torch.get_num_threads(), torch.backends.cuda.cudnn_sdp_enabled()
     torch.set_num_threads(hardware.threads or threads)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and a tree's blocks all differ
@@ -61,7 +61,7 @@ def torch_settings(hardware: HardwareConfig) -> Iterator[None]:
 
 
 def tune_process(hardware: HardwareConfig) -> None:
-    """Settings that last, so only claw's own commands may call this."""
+    """Quiets transformers and tunes malloc. This cannot be undone, so only claw's own commands may call it."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # glibc hands each large tensor back to the system, so that every step would fault its pages in again.

@@ -51,7 +51,8 @@ def _find_parts(path: str) -> Parts:
         folder = Path(found).parent
         for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
             cached_file(path, name, _raise_exceptions_for_missing_entries=False)
-    if Path(path, "config.json").is_file() and _has_weights(folder):
+    has_weights = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    if Path(path, "config.json").is_file() and has_weights:
         return Parts(_without_adapter(folder.resolve()), path, folder, folder.resolve())
     model = adapter_settings(folder).get("base_model_name_or_path")
     if not model or _is_missing_folder(model):
@@ -62,10 +63,6 @@ def _find_parts(path: str) -> Parts:
     linked_from = Path(model).resolve() if Path(model, ADAPTER_CONFIG).is_file() else None
     model = _without_adapter(linked_from) if linked_from else model
     return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder, linked_from)
-
-
-def _has_weights(folder: Path) -> bool:
-    return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
 
 
 @cache
@@ -91,7 +88,7 @@ def require_folder(path: str) -> None:
 
 
 def _is_missing_folder(path: str) -> bool:
-    """Where it cannot be a name on the hub."""
+    """Whether the path can only be a folder, not a name on the hub, and does not exist."""
     return (path.startswith(("/", ".", "~")) or path.count("/") > 1) and not Path(path).is_dir()
 
 

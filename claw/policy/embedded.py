@@ -35,7 +35,7 @@ class Version:
 
 @dataclass
 class Generation:
-    """A reply being generated. It has its own random stream, so its neighbours do not decide it."""
+    """A reply being generated. It has its own random stream, so the rest of the batch does not affect it."""
 
     request: Request
     version: Version
@@ -88,9 +88,7 @@ class EmbeddedEngine:
             for r in requests
         ]
         with self._changed:
-            self._waiting += sorted(
-                generations, key=lambda generation: generation.request.prompt.ids
-            )  # neighbours share prefixes
+            self._waiting += sorted(generations, key=lambda one: one.request.prompt.ids)  # groups shared prefixes
             self._changed.wait_for(lambda: _done(generations) or not self._driven)
             if driving := not _done(generations):
                 self._driven = True
@@ -99,10 +97,7 @@ class EmbeddedEngine:
         for generation in generations:
             if generation.error:
                 raise generation.error
-        return [
-            generation.request.completion(generation.ids, generation.logprobs, generation.version.number)
-            for generation in generations
-        ]
+        return [one.request.completion(one.ids, one.logprobs, one.version.number) for one in generations]
 
     @torch.inference_mode()
     def _drive(self, own: list[Generation]) -> None:
@@ -144,10 +139,8 @@ class EmbeddedEngine:
             alike[generation.request.temperature, generation.request.allowed].append(row)
         for (temperature, allowed), rows in alike.items():
             logprobs = version.network.logprobs(states[rows], temperature, allowed)
-            tokens = sample_tokens(
-                logprobs, [(generations[row].request, generations[row].stream.random()) for row in rows]
-            )
-            for row, token in zip(rows, tokens, strict=True):
+            draws = [(generations[row].request, generations[row].stream.random()) for row in rows]
+            for row, token in zip(rows, sample_tokens(logprobs, draws), strict=True):
                 generations[row].add_token(token)
         for generation in generations:
             if not generation.done:

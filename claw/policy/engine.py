@@ -33,7 +33,7 @@ class Request:
     prefix_key: int | None = None  # requests with one key share a prefix, and so a replica
     replica: int | None = None
 
-    # The learner does not follow these, so what they shape is not trained on.
+    # The learner cannot reproduce these, so replies that use them are not trained on.
     top_p: float = 1.0
     top_k: int = 0
     response_format: dict[str, Any] | None = None
@@ -45,7 +45,7 @@ class Request:
 
 
 def prefix_key_of(messages: Sequence[Message]) -> int:
-    """The same for all turns of a conversation, and of the others that began like it."""
+    """Hashes the messages before the first reply, so all turns of a conversation get the same key."""
     return derive_seed(list(takewhile(lambda message: message["role"] != "assistant", messages)))
 
 
@@ -64,6 +64,6 @@ class Engine(Protocol):
         """Makes a published version the default. The others go, once their replies have ended."""
 
     def clear_cache(self) -> None:
-        """Drops what earlier requests left behind, if it could change the last bits of later results."""
+        """Clears the prefix cache, if it could change the last bits of later results."""
 
     def close(self) -> None: ...

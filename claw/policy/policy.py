@@ -28,11 +28,13 @@ class Call:
     deadline: float | None = None  # on the monotonic clock. The reply is cut off there
 
 
+@dataclass(eq=False)
 class Policy:
     """An engine and a chat template: it takes messages, and returns turns."""
 
-    def __init__(self, engine: Engine, template: Template, context_tokens: int) -> None:
-        self.engine, self.template, self.context_tokens = engine, template, context_tokens
+    engine: Engine
+    template: Template
+    context_tokens: int
 
     def reply(
         self, calls: Sequence[Call], sampling: SamplingConfig, version: int | None = None

@@ -8,7 +8,7 @@ from torch import Tensor
 from claw.errors import ClawError
 from claw.model.network import Weights
 from claw.policy.engine import Engine, Request
-from claw.records import Completion, Ids, Prompt
+from claw.records import Ids, Prompt
 
 PROBE_TEMPERATURE = 0.7  # not 1, so that an engine whose log-probs ignore temperature is caught
 # The mean gap that rounding explains, and the mean change that it cannot hide.
@@ -17,13 +17,13 @@ VISIBLE_CHANGE = {torch.float32: 2e-4, torch.bfloat16: 0.05}
 
 
 class Publisher:
-    """A changed adapter often leaves the tokens alone, so the check is on log-probs."""
+    """Syncs weights to the engine, and compares log-probs on a probe, since an update may leave the tokens alone."""
 
     def __init__(self, engine: Engine, weights: Weights, probe_ids: Ids) -> None:
         self._engine, self._weights = engine, weights
         prompts = (Prompt(probe_ids[: end + 1]) for end in range(len(probe_ids)))
         self._probes = [Request(prompt, PROBE_TEMPERATURE, 1, seed) for seed, prompt in enumerate(prompts)]
-        self._last: dict[int, tuple[int, list[Completion], Tensor]] = {}  # each replica's last change
+        self._last: dict[int, tuple[int, object, Tensor]] = {}  # each replica's last change
 
     def publish(self, version: int) -> None:
         self._engine.publish(version)
@@ -40,7 +40,8 @@ class Publisher:
         prompts = (probe.prompt for probe in probes)
         expected = self._weights.sampled_logprobs(list(zip(prompts, completions, strict=True)))
         gap = (served - expected).abs().mean().item()
-        same = last is not None and _answers(last[1]) == _answers(completions)
+        answers = [(completion.ids, completion.logprobs) for completion in completions]
+        same = last is not None and last[1] == answers
         # In bf16 small updates hide inside the tolerance, but unchanged answers reveal a stale engine.
         moved = (expected - last[2]).abs().mean().item() if last and same else 0
         if not gap <= MAX_GAP[self._weights.dtype] or moved > VISIBLE_CHANGE[self._weights.dtype]:
@@ -50,8 +51,4 @@ class Publisher:
                 "A server of your own needs the same model and dtype, and --logprobs-mode processed_logprobs."
             )
         if not same:
-            self._last[replica] = version, completions, expected
-
-
-def _answers(completions: list[Completion]) -> list[object]:
-    return [(completion.ids, completion.logprobs) for completion in completions]
+            self._last[replica] = version, answers, expected

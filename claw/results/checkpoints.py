@@ -68,7 +68,7 @@ def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:
 
 
 def best_step(scores: dict[int, float]) -> int | None:
-    """The latest, of those that did equally well."""
+    """Returns the step with the highest score. Ties go to the latest."""
     return max(scores, key=lambda step: (scores[step], step), default=None)
 
 

@@ -75,14 +75,14 @@ class RunFolder:
         return step
 
     def write_config(self, config: dict[str, Any] | None = None) -> None:
-        """By default the one that the folder was claimed with, which holds nothing that the hardware decided."""
+        """Writes config.yaml: by default the config given to `claim`, without what the hardware filled in."""
         write_text(self.config_file, _as_yaml(config) if config else self._claimed)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
 
     def mark_failed(self, config: dict[str, Any], error: str) -> None:
-        """For a run that died without saying so."""
+        """Records the failure of a run that died before it could write its own summary."""
         if (summary := self.summary()).get("status") != "interrupted":
             self.write_summary(summary | {"status": "failed", "error": error})
         if not self.metrics_file.exists():
@@ -114,31 +114,23 @@ class RunFolder:
             )
 
     def _refuse_another_run(self, config: dict[str, Any]) -> None:
-        if (
-            not self.summary()
-            and not self.checkpoints.steps()
-            and (foreign := [path for name in WRITTEN for path in self.path.glob(name)])
-        ):
+        is_claws = self.summary() or self.checkpoints.steps()
+        if not is_claws and (foreign := [path for name in WRITTEN for path in self.path.glob(name)]):
             raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
         if not self.metrics_file.exists() and not self.checkpoints.steps():
             return  # nothing was measured, so nothing can be lost
         before, now = identity(self.config(), resuming=True), identity(config, resuming=True)
         if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
             now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run
-        changed = [
-            f"{key} ({before.get(key)} there, {now.get(key)} here)"
-            for key in before | now
-            if before.get(key) != now.get(key)
-        ]
-        if changed:
+        if keys := [key for key in before | now if before.get(key) != now.get(key)]:
+            changed = [f"{key} ({before.get(key)} there, {now.get(key)} here)" for key in keys]
             raise ClawError(
                 f"{self.path} holds a different run: {', '.join(changed)}. "
                 "Give the same settings to resume it, or another run_dir to start afresh."
             )
         if config["steps"] is not None and (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
-            raise ClawError(
-                f"{self.path} has reached step {reached}. Give steps={reached} or more, or another run_dir."
-            )
+            remedy = f"Give steps={reached} or more, or another run_dir."
+            raise ClawError(f"{self.path} has reached step {reached}. {remedy}")
 
 
 def _as_yaml(config: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Episodes as rows for the record, and as numbers for the curves."""
+"""Converts episodes to rows of episodes.jsonl, and to the metrics that are logged."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -53,10 +53,6 @@ def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
     return {"rollout/lag": fmean(lags), "rollout/max_lag": max(lags)} if lags else {}
 
 
-def evaluation_metrics(groups: Sequence[Group]) -> Metrics:
-    return _episode_metrics(groups, "eval")
-
-
 def rollout_metrics(groups: Sequence[Group]) -> Metrics:
     turns = list(turns_of(groups))
     fates = Counter(f"turns/skipped/{turn.skipped}" if turn.skipped else "turns/trained" for turn in turns)
@@ -67,12 +63,11 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
         "rollout/reply_tokens": [len(turn.completion.ids) for turn in turns],
         "rollout/truncated_share": [turn.completion.stop_reason == "length" for turn in turns],
     }
-    return (
-        _episode_metrics(groups, "rollout") | _means(means) | {"turns/received": len(turns), "turns/trained": 0} | fates
-    )
+    counts = {"turns/received": len(turns), "turns/trained": 0} | fates
+    return episode_metrics(groups, "rollout") | _means(means) | counts
 
 
-def _episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
+def episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
     """A failed episode stays in the denominator of success, and out of the mean outcome."""
     episodes = list(episodes_of(groups))
     means = {

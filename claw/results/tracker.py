@@ -92,13 +92,10 @@ class Tracker:
         row: dict[str, Any] = {"step": step} | learned
         phases = ("sample", "train", "publish") if step else ("eval",)
         self._timings["time/step"] = sum(self._timings[f"time/{phase}"] for phase in phases)
-        episodes = []
-        for kind, some, measure in (
-            ("train", groups, metrics.rollout_metrics),
-            ("eval", evaluated, metrics.evaluation_metrics),
-        ):
-            row |= measure(some) if some else {}
-            episodes += metrics.episode_rows(some, step, kind, self._template)
+        row |= metrics.rollout_metrics(groups) if groups else {}
+        row |= metrics.episode_metrics(evaluated, "eval") if evaluated else {}
+        episodes = metrics.episode_rows(groups, step, "train", self._template)
+        episodes += metrics.episode_rows(evaluated, step, "eval", self._template)
         if groups:  # unless a source says otherwise, nothing is sampled while the learner works
             row |= metrics.lag_metrics(groups, step) | {"time/learner_idle": self._timings["time/sample"]}
             row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
@@ -172,10 +169,8 @@ class Tracker:
             return
         first, last = min(scores), max(scores)
         if first != last:
-            evaluated = [
-                row for row in self.folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)
-            ]
-            self._display.compare(*([row for row in evaluated if row["step"] == step] for step in (first, last)))
+            rows = [row for row in self.folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)]
+            self._display.compare(*([row for row in rows if row["step"] == step] for step in (first, last)))
         took = duration(time.monotonic() - self._started)
         say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")
 

@@ -52,9 +52,8 @@ class WandbLogger:
             with self._guarded():
                 import wandb
 
-                self._run.log(
-                    {name: wandb.Table(*table) for name, table in tables.items()} | {"Curves": wandb.Image(figure)}
-                )
+                logged = {name: wandb.Table(*table) for name, table in tables.items()}
+                self._run.log(logged | {"Curves": wandb.Image(figure)})
 
     def close(self, summary: dict[str, Any]) -> None:
         if (run := self._run) is not None:
@@ -99,9 +98,8 @@ def logged_in() -> bool:
         return True
     host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
     try:
-        return (
-            host in netrc.netrc(os.environ.get("NETRC") or (Path.home() / "_netrc" if os.name == "nt" else None)).hosts
-        )
+        file = os.environ.get("NETRC") or (Path.home() / "_netrc" if os.name == "nt" else None)
+        return host in netrc.netrc(file).hosts
     except (OSError, netrc.NetrcParseError):
         return False
 

@@ -42,15 +42,11 @@ class AgentRm(Scorer):
         self._name = resources.config.env.name
         with ExitStack() as stack:
             backend = self._backend(resources.config, resources.placement)
-            client = RewardClient(
-                backend, max_length=self.max_length, batch_size=self.batch_size, parallel=self.parallel
-            )
-            self._client = stack.enter_context(client)
+            limits = {"max_length": self.max_length, "batch_size": self.batch_size, "parallel": self.parallel}
+            self._client = stack.enter_context(RewardClient(backend, **limits))
             if error := self._ask(["Is anybody there?"])[0].get("error"):
-                raise ClawError(
-                    f"{error}\nStart it with claw serve-rm, or set reward.url or reward.model. "
-                    f"Its key is read from {KEY_VARIABLE}."
-                )
+                remedy = "Start it with claw serve-rm, or set reward.url or reward.model."
+                raise ClawError(f"{error}\n{remedy} Its key is read from {KEY_VARIABLE}.")
             stack.pop_all()
 
     def score(self, groups: Sequence[Group]) -> None:
@@ -83,9 +79,8 @@ class AgentRm(Scorer):
         settings = {"model.path": self.model, "device": device, "host": HOST, "port": PORT}
         threads = {"OMP_NUM_THREADS": str(config.hardware.threads)} if config.hardware.threads else {}
         launch = Launch("reward-model", [*CLAW, "serve-rm", *map("=".join, settings.items())], threads)
-        return ManagedBackend(
-            Service("The reward model", ManagedServer(placement, launch, START_TIMEOUT_S), self.timeout_s, "reward")
-        )
+        server = ManagedServer(placement, launch, START_TIMEOUT_S)
+        return ManagedBackend(Service("The reward model", server, self.timeout_s, "reward"))
 
 
 class ManagedBackend:

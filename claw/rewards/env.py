@@ -25,9 +25,8 @@ class EnvScorer(Scorer):
             verdict = turn.feedback.verdict if self.verdicts else None
             hint = turn.feedback.hint if self.hints else None
             if verdict not in (-1, 0, 1, None) or not isinstance(hint, str | None):
-                return Failure(
-                    "bad_feedback", f"A verdict is -1, 0 or 1 and a hint is text, not {verdict!r}, {hint!r}."
-                )
+                given = f"{verdict!r}, {hint!r}"
+                return Failure("bad_feedback", f"A verdict is -1, 0 or 1 and a hint is text, not {given}.")
             turn.verdict, turn.hint = verdict, hint or None
         rewards = [math.nan if turn.reward is None else turn.reward for turn in episode.turns]
         if not math.isfinite(outcome := sum(rewards)):

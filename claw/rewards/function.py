@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import MISSING
 
 from claw.config.schema import number
-from claw.records import Episode, Failure, Group
+from claw.records import Failure, Group
 from claw.rewards.caller import Caller
 from claw.rewards.conventions import Score, convention_of
 from claw.rewards.scorer import Resources, Scorer, scorable
@@ -16,7 +16,7 @@ from claw.rewards.scorer import Resources, Scorer, scorable
 
 @dataclass
 class Function(Scorer):
-    """Its parameters tell how the function is called."""
+    """Scores episodes with a Python function, whose parameter names decide the calling convention."""
 
     function: str = MISSING  # `module.name` or `file.py:name`; a file alone means its `compute_score`
     arguments: dict[str, Any] = field(default_factory=dict)  # more keywords for it
@@ -46,17 +46,13 @@ class Function(Scorer):
         for episode, score in zip(episodes, scores, strict=True):
             if isinstance(score, Failure):
                 episode.fail(score)
-            else:
-                self._set_reward(episode, score)
+                continue
+            episode.set_reward(score.reward)
+            episode.measures |= score.measures
+            for turn in episode.turns:
+                turn.hint = score.hint or None
+            if not episode.turns[-1].feedback.checked:  # with no reference answer, the function decides success
+                episode.success = score.reward >= 1 if score.success is None else score.success
 
     def close(self) -> None:
         self._caller.close()
-
-    def _set_reward(self, episode: Episode, score: Score) -> None:
-        episode.set_reward(score.reward)
-        episode.measures |= score.measures
-        for turn in episode.turns:
-            turn.hint = score.hint or None
-        if not episode.turns[-1].feedback.checked:
-            # With no answer to check against, the function is the only judge.
-            episode.success = score.reward >= 1 if score.success is None else score.success

@@ -23,16 +23,13 @@ class Mix(Scorer):
 
     def __post_init__(self) -> None:
         if not self.parts or not all(isinstance(part, dict) and "_target_" in part for part in self.parts.values()):
-            raise ValueError(
-                "give each part as +reward@reward.parts.NAME=REWARD, such as +reward@reward.parts.game=env."
-            )
+            raise ValueError("give each part as +reward@reward.parts.NAME=REWARD, where REWARD is, say, env.")
         if unknown := self.weights.keys() - self.parts.keys():
             raise ValueError(f"'{min(unknown)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
         if not all(map(math.isfinite, self.weights.values())):
             raise ValueError("each weight must be a finite number.")
-        self._scorers = {
-            name: make_scorer(RewardConfig.of(part), f"reward.parts.{name}") for name, part in self.parts.items()
-        }
+        parts = {name: RewardConfig.of(part) for name, part in self.parts.items()}
+        self._scorers = {name: make_scorer(part, f"reward.parts.{name}") for name, part in parts.items()}
         self.reads = reduce(or_, (scorer.reads for scorer in self._scorers.values()))
 
     def open(self, resources: Resources) -> None:
@@ -43,7 +40,7 @@ class Mix(Scorer):
             self._stack = stack.pop_all()
 
     def score(self, groups: Sequence[Group]) -> None:
-        """Each part writes on a copy, so none sees what another made of it."""
+        """Each part scores its own copy of the episodes, so that none sees another's results."""
         copies = {name: [Group(list(map(_copy, group.episodes))) for group in groups] for name in self._scorers}
         for name, scorer in self._scorers.items():
             scorer.score(copies[name])
@@ -56,11 +53,9 @@ class Mix(Scorer):
         self._stack.close()
 
     def _add_up(self, episode: Episode, parts: dict[str, Episode]) -> None:
-        # As in TRL, a function that passes leaves the episode to the other parts.
-        scored_parts = {
-            name: part for name, part in parts.items() if not (part.failure and part.failure.cause == UNSCORED)
-        }
-        parts = scored_parts if any(self._scorers[name].has_outcome for name in scored_parts) else parts
+        # As in TRL, a function that returns None leaves the episode to the other parts.
+        answered = {name: one for name, one in parts.items() if not (one.failure and one.failure.cause == UNSCORED)}
+        parts = answered if any(self._scorers[name].has_outcome for name in answered) else parts
         if failure := next((part.failure for part in parts.values() if part.failure), None):
             return None if episode.failure else episode.fail(failure)  # a sum that lacks a part is no reward
         weights = [self.weights.get(name, 1.0) for name in parts]
@@ -72,9 +67,9 @@ class Mix(Scorer):
         functions = (part for name, part in parts.items() if isinstance(self._scorers[name], Function))
         episode.success = next(functions, episode).success  # where the task has no answer, the first one decides
         for name, part in parts.items():
-            episode.measures |= part.measures | (
-                {f"reward/{name}": part.outcome or 0.0} if self._scorers[name].has_outcome else {}
-            )
+            episode.measures |= part.measures
+            if self._scorers[name].has_outcome:
+                episode.measures[f"reward/{name}"] = part.outcome or 0.0
             if verdicts := [turn.verdict for turn in part.turns if turn.verdict is not None]:
                 episode.measures[f"verdict/{name}"] = sum(verdicts) / len(verdicts)
         for turn, *scored in zip(episode.turns, *(part.turns for part in parts.values()), strict=True):
@@ -83,9 +78,8 @@ class Mix(Scorer):
                 total = weighted([one.verdict for one in scored])
                 turn.verdict, turn.weighted_verdict = (total > 0) - (total < 0), total
                 turn.votes = next((one.votes for one in scored if one.votes), [])
-            turn.hint = next(
-                (one.hint for one, weight in zip(scored, weights, strict=True) if one.hint and weight), None
-            )
+            hints = (one.hint for one, weight in zip(scored, weights, strict=True) if one.hint and weight)
+            turn.hint = next(hints, None)
             turn.skipped = next((one.skipped for one in scored if one.skipped), None)
         return None
 

@@ -30,9 +30,7 @@ class Relative(JudgeScorer):
     objective_weight: float = number(0.5, at_least=0)  # weight of meeting the objective
     relevance_weight: float = number(0.3, at_least=0)  # weight of staying on topic
     diversity_weight: float = number(0.2, at_least=0)  # weight of differing from the other replies
-    cut_off_factor: float = number(
-        0.5, at_least=0, at_most=1
-    )  # multiplies the score of a reply that reached its token limit
+    cut_off_factor: float = number(0.5, at_least=0, at_most=1)  # multiplies the score of a truncated reply
     remembered_replies: int = number(0, at_least=0)  # earlier replies that count against diversity
     prompts: GradePrompts = field(default_factory=GradePrompts)
 
@@ -46,8 +44,8 @@ class Relative(JudgeScorer):
     def score(self, groups: Sequence[Group]) -> None:
         scored_groups = [episodes for group in groups if (episodes := scorable([group]))]
         reply_sets = [self._reply_set(episodes) for episodes in scored_groups]
-        grader, wanted = self._grader, self.objective
-        objective_grades = (grader.rank if self.mode is Mode.listwise else grader.grade)(reply_sets, wanted)
+        grader = self._grader
+        objective_grades = (grader.rank if self.mode is Mode.listwise else grader.grade)(reply_sets, self.objective)
         relevant = grader.grade(reply_sets, self.prompts.relevance) if self.relevance_weight else objective_grades
         for episodes, grades, relevances in zip(scored_groups, objective_grades, relevant, strict=True):
             earlier = list(self._remembered.copy())
@@ -59,15 +57,14 @@ class Relative(JudgeScorer):
                 others = [_reply(other) for other in episodes if other is not episode] + earlier
                 diversity = 1 - max((overlap(_reply(episode), other) for other in others), default=0.0)
                 parts: dict[str, Any] = {"objective": grade, "relevance": relevance, "diversity": diversity}
-                counted: dict[str, Any] = {**parts, "objective": relative}
-                self._set_reward(episode, parts, counted)
+                self._set_reward(episode, parts, parts | {"objective": relative})
             self._remembered.extend(map(_reply, episodes))
 
     def _reply_set(self, episodes: list[Episode]) -> ReplySet:
         replies = [shorten(_reply(episode), self.max_chars) for episode in episodes]
         return ReplySet(shorten(episodes[0].turns[0].request, self.max_chars), replies)
 
-    def _set_reward(self, episode: Episode, logged: dict[str, float], counted: dict[str, float]) -> None:
+    def _set_reward(self, episode: Episode, logged: dict[str, float], counted: dict[str, Any]) -> None:
         weights = {name: weight for name in counted if (weight := getattr(self, f"{name}_weight"))}
         quality = min(map(self._quality, episode.turns))
         episode.set_reward(quality * sum(weight * counted[name] for name, weight in weights.items()))
@@ -81,7 +78,7 @@ class Relative(JudgeScorer):
 
 
 def _rescaled(grades: list[Grade]) -> list[Grade]:
-    """From 0 to 1, as a ranking is. A judge's grades crowd together, and the other parts would drown them."""
+    """Stretches the grades to span 0 to 1. A judge's grades are close together, so other parts would dominate."""
     given = [grade for grade in grades if not isinstance(grade, CallError)]
     low, width = min(given, default=0), max(given, default=0) - min(given, default=0)
     return [one if isinstance(one, CallError) else (one - low) / width if width else 0.5 for one in grades]

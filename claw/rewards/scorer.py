@@ -47,7 +47,7 @@ class Resources(Protocol):
 
 class Scorer(ABC):
     reads = Reads.reply
-    has_outcome = True  # of its own. One without passes on the environment's
+    has_outcome = True  # False if it only passes on the environment's outcome
 
     def open(self, resources: Resources) -> None:  # noqa: B027 (optional)
         """Loads or connects to whatever scoring needs."""

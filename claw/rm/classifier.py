@@ -30,15 +30,12 @@ class Classifier:
     def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
+        dtype = torch.float32 if new_head or device == "cpu" else "auto"
         self.tokenizer = load_tokenizer(path)
         self._control = ControlTokens(self.tokenizer, str(self.tokenizer.chat_template), MARKS)
         with loading(path):
             self.model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
-                path,
-                dtype=torch.float32 if new_head or device == "cpu" else "auto",
-                trust_remote_code=False,
-                output_loading_info=True,
-                **options,
+                path, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
             )
         config = self.model.to(device).eval().config
         if found["missing_keys"] and not new_head:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Annotated, Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from claw.services.calls import LostError
 
 IDENTITY = ("task_name", "compile_type", "test_name")
+_identity = itemgetter(*IDENTITY)
 
 Row = dict[str, Any]
 
@@ -90,7 +92,3 @@ class RewardClient:
             if (named := _identity({**row, **(score.model_extra or {})})) != _identity(row):
                 raise ScoringError(f"The reward model scored {named} in the place of {_identity(row)}.")
         return scores
-
-
-def _identity(row: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(row[name] for name in IDENTITY)

@@ -63,7 +63,7 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
 
 
 def _examples(folder: RunFolder) -> Iterator[Example]:
-    """Never an episode that shows an evaluation task: a search there would be judged by a model that had seen it."""
+    """Yields the scored training episodes, except those that show an evaluation task, which must stay unseen."""
     holds_out = folder.config()["eval"]["split"] != "train"
     evaluated = (row["turns"] for row in folder.episodes() if row["kind"] == "eval" and row["turns"])
     test_tasks = {turns[0]["messages"][-1]["content"] for turns in evaluated}

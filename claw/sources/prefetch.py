@@ -14,7 +14,7 @@ from claw.records import Group
 from claw.sources.buffer import Buffer
 
 POLL_S = 0.1
-MOST_BATCHES_SEEN = 4  # then a step goes with what it has, so that a run with no signal can say so
+MOST_BATCHES_SEEN = 4  # after this many, a step trains on what it has, so that a lack of signal is reported
 
 Play = Callable[[], list[Group] | None]
 
@@ -54,7 +54,7 @@ class Prefetcher:
         self._in_training = 0
 
     def idle_s(self) -> float:
-        """For how long nothing was being played, since this was last asked."""
+        """Returns the seconds in which nothing was being played, since the last call."""
         self._count(0)
         with self._count_lock:
             idle_s, self._idle_s = self._idle_s, 0.0

@@ -69,7 +69,7 @@ class Tasks:
         return Split.validation if value >= self._first_validation else Split.train
 
     def held_out(self, observation: Observation) -> bool:
-        """For any observation of an episode. One that has no key and starts no known task, such as an error, is not."""
+        """Whether an observation shows a held-out task. One with no key that starts no known task does not."""
         is_task = observation.key is not None or observation.content in self._surveyed
         return is_task and self.split_of(observation) is not Split.train
 
@@ -99,7 +99,7 @@ class Tasks:
         return list(found.values())
 
     def _draw(self, stream: int, batch: int, allow_timeouts: bool = True) -> Iterator[Task]:
-        """Seeds that fail are passed over. Late ones may not be in the survey, or timing would decide the split."""
+        """Yields tasks, skipping seeds that fail. The survey allows no timeouts, or timing would decide the split."""
         rng = random.Random(stream)
         while True:
             seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
@@ -112,13 +112,10 @@ class Tasks:
             if failures and not self.unstartable:
                 self.unstartable = failures[0]
                 log.warning(
-                    "%d of %d tasks did not start, and such are passed over. %s",
-                    len(failures),
-                    batch,
-                    failures[0].detail,
+                    "%d of %d tasks did not start, and are skipped. %s", len(failures), batch, failures[0].detail
                 )
             yield from (
-                Task(seed, start) for seed, start in zip(seeds, starts, strict=True) if isinstance(start, Observation)
+                Task(seed, one) for seed, one in zip(seeds, starts, strict=True) if isinstance(one, Observation)
             )
 
 

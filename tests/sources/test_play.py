@@ -6,7 +6,7 @@ from claw.config.schema import Split
 from claw.errors import ClawError
 from claw.policy.engine import BASE
 from claw.records import Ending, episodes_of, turns_of
-from claw.results.metrics import evaluation_metrics
+from claw.results.metrics import episode_metrics
 
 
 def transcript(groups):
@@ -75,7 +75,7 @@ def test_overflows_stay_in_the_denominator(open_loop):
         "model.context_tokens=200",
     )
     groups = loop.evaluate(BASE)
-    metrics = evaluation_metrics(groups)
+    metrics = episode_metrics(groups, "eval")
     assert (metrics["eval/success"], metrics["eval/failed/context_overflow"]) == (0.4, 2)
     assert sum(episode.ending is Ending.OUT_OF_TOKENS for episode in episodes_of(groups)) == 2
 

@@ -43,7 +43,9 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         config.run_dir = str(folder.path)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
-        if _finished(folder, config):
+        with folder.claim(config):  # raises if the folder holds a different run
+            summary = folder.summary()
+        if summary.get("status") == "finished" and summary["step"] == config.steps:
             say(f"{name}: finished already")
         else:
             _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
@@ -53,12 +55,6 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         raise JobError(f"{name} failed.") from error
     sweep.note(name, None)
     return folder.summary()["evaluation"].get("final", {}).get("success", math.nan)
-
-
-def _finished(folder: RunFolder, config: Config) -> bool:
-    with folder.claim(config):  # raises if the folder holds a different run
-        summary = folder.summary()
-        return summary.get("status") == "finished" and summary["step"] == config.steps
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:

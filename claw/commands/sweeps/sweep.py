@@ -1,4 +1,4 @@
-"""A sweep's folder: how its jobs are named, and what became of each."""
+"""A sweep's folder, with the name and the outcome of each job, and the Hydra callback that opens it."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from claw.services.cluster import connected
 
 NAME_LIMIT = 120
 PLUGIN_DEFAULTS: dict[str, dict[str, Any]] = {
-    # Seeded, so that the same command meets its finished trials again.
+    # Seeded, so that the same command finds its finished trials again.
     "OptunaSweeper": {"direction": "maximize", "max_failure_rate": 1.0, "sampler.seed": 0},
     "LocalLauncher": {"timeout_min": 30 * 24 * 60},  # a job's wait for its turn counts too
 }
@@ -46,17 +46,17 @@ class Sweep:
         write_text(self._record, json.dumps(record, indent=2))
 
     def gpus(self) -> list[str]:
-        """Those that the user's process saw. A launcher may hide them from its jobs."""
+        """Returns the GPUs that the user's process saw. A launcher may hide them from its jobs."""
         return json.loads(self._record.read_text())["gpus"]
 
     def name_of(self, overrides: Sequence[str]) -> str:
-        """What sets a job apart: the settings that were not given to the whole sweep."""
+        """Names a job after the settings that differ between jobs."""
         wanted = ",".join(one.lstrip("+") for one in self._swept(overrides)) or "job"
         name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
         return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
 
     def earlier_name(self, overrides: Sequence[str], config: dict[str, Any]) -> str | None:
-        """Where a narrower or wider sweep, whose names differ, has put this same job."""
+        """Returns the folder name under which a narrower or wider sweep ran this same job, if one did."""
         swept = [f"{_key(one)}." for one in self._swept(overrides)]
 
         def marks(settings: dict[str, Any]) -> dict[str, Any]:  # a swept key counts, even one that a resume may change
@@ -112,10 +112,8 @@ class SweepCallback(Callback):
         say(f"Sweep folder: {sweep.path}")
         if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
             self.resources.enter_context(connected(config.hydra.launcher.ray.init.address or "local"))
-            with (
-                read_write(config.hydra),
-                open_dict(config.hydra),
-            ):  # a job may start in another folder, or on a full GPU
+            # A job may start in another folder, or on a full GPU.
+            with read_write(config.hydra), open_dict(config.hydra):
                 config.hydra.sweep.dir = str(sweep.path.absolute())
                 if config.hardware.device != "cpu" and config.hardware.learners == 0:
                     config.hydra.launcher.ray.remote.setdefault("num_gpus", 1)

@@ -1,6 +1,6 @@
 """FSDP2 shards the fp32 weights, their gradients and the optimiser's state.
 
-Each rank computes with a whole copy of the model, and meets the others only once its share of the batch is done. So a
+Each rank computes with a whole copy of the model, and communicates only once its share of the batch is done. So a
 rank may run any number of passes over its token tree, or none, and a step costs the same communication however many
 micro-batches it has.
 """
@@ -26,9 +26,8 @@ class Unit(nn.Module):
 
     def forward(self, gradients: list[Tensor]) -> Tensor:
         """A loss that has these gradients, for FSDP2 to reduce and scatter."""
-        return torch.stack(
-            [(one * gradient).sum() for one, gradient in zip(self.weights, gradients, strict=True)]
-        ).sum()
+        terms = [(one * gradient).sum() for one, gradient in zip(self.weights, gradients, strict=True)]
+        return torch.stack(terms).sum()
 
 
 class ShardedMasterWeights(MasterWeights):

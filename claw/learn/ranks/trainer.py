@@ -28,11 +28,11 @@ Arguments = tuple[Any, ...]
 
 
 class RankLostError(LostError):
-    """Its part of the optimiser went with it, so the run must go back to its last checkpoint."""
+    """A rank died with its shard of the optimiser, so the run must go back to its last checkpoint."""
 
 
 class RankTrainer:
-    """It is also its own `Weights` handle, which reads from the first rank."""
+    """A `Trainer` over FSDP2 ranks. It is also its own `Weights` handle, which reads from the first rank."""
 
     def __init__(self, config: Config, placement: Placement, local_network: Callable[[], Network]) -> None:
         self.weights, self.dtype = self, getattr(torch, config.hardware.dtype)

@@ -53,11 +53,8 @@ class VllmEngine:
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         probing = any(request.replica is not None for request in requests)  # a probe does not queue behind replies
-        return list(
-            (self._probes if probing else self._threads).map(
-                self._complete, requests, [self._router.assign(one) for one in requests]
-            )
-        )
+        threads = self._probes if probing else self._threads
+        return list(threads.map(self._complete, requests, [self._router.assign(one) for one in requests]))
 
     def publish(self, version: int) -> None:
         # vLLM keys its prefix cache by the adapter's name, so no name is ever used twice.
@@ -117,7 +114,7 @@ class VllmEngine:
 
     @contextmanager
     def _swap(self, version: int) -> Iterator[None]:
-        """Whole weights take the place of the old ones, so the replies under way end first and new ones wait."""
+        """In full tuning, new weights replace the old: waits for the replies under way, and holds back new ones."""
         with self._changed:
             self._swapping = not self.keeps_versions
             self._changed.wait_for(lambda: not (self._swapping and self._users))

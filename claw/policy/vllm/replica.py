@@ -80,9 +80,7 @@ class Replica:
             cleared = post("/reset_prefix_cache", {})
             post("/resume", {})
             if cleared.content and cleared.json().get("success") is False:
-                raise ClawError(
-                    "vLLM kept its prefix cache, which has the old weights in it. Let no other client use it."
-                )
+                raise ClawError("vLLM kept its prefix cache of the old weights. Let no other client use it.")
         self._held[folder] = path
 
     def _parts(self, request: Request, name: str | None) -> Generator[dict[str, Any], None, None]:
@@ -115,7 +113,7 @@ def _body(request: Request) -> dict[str, Any]:
         "logprobs": request.alternatives,
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
-        # A server's defaults for these would change the distribution behind the learner's back.
+        # A server's defaults for these would change the distribution without the learner knowing.
         "top_p": request.top_p,
         "top_k": request.top_k,
         "min_p": 0.0,

@@ -43,7 +43,7 @@ class GradePrompts:
 
 @dataclass
 class Grader:
-    """Asks in words, or reads a small judge's probability of Yes or of each letter."""
+    """Grades or ranks replies, from a judge's text or from its probability of Yes or of each letter."""
 
     judge: JudgeScorer
     prompts: GradePrompts
@@ -57,15 +57,11 @@ class Grader:
         if any(len(one.replies) > len(ascii_uppercase) for one in reply_sets):
             raise ClawError(f"A list holds {len(ascii_uppercase)} replies. Use reward.mode=pointwise.")
         places = [random.Random(derive_seed(c)).sample(range(len(c.replies)), len(c.replies)) for c in reply_sets]
-        lists = [
-            ReplySet(one.request, [one.replies[index] for index in shown])
-            for one, shown in zip(reply_sets, places, strict=True)
-        ]
+        shuffled = zip(reply_sets, places, strict=True)
+        lists = [ReplySet(one.request, [one.replies[index] for index in shown]) for one, shown in shuffled]
         orders = self._order(lists, criterion)
-        # Where a list fails, as by its length, each reply is graded alone and so costs only itself.
-        failed = [
-            reply_set for reply_set, order in zip(reply_sets, orders, strict=True) if isinstance(order, CallError)
-        ]
+        # If a list fails, as when it is too long, its replies are graded one by one.
+        failed = [one for one, order in zip(reply_sets, orders, strict=True) if isinstance(order, CallError)]
         alone = iter(self.grade(failed, criterion))
         return [
             next(alone) if isinstance(order, CallError) else _by_rank(order, shown)
@@ -119,9 +115,7 @@ def _probabilities(model: LocalModel, conversations: list[list[Message]], words:
 
 
 def _listing(prompt: str, reply_set: ReplySet, criterion: str) -> str:
-    replies = (
-        f"<{letter}>{reply}</{letter}>" for letter, reply in zip(ascii_uppercase, reply_set.replies, strict=False)
-    )
+    replies = (f"<{tag}>{reply}</{tag}>" for tag, reply in zip(ascii_uppercase, reply_set.replies, strict=False))
     return fill(prompt, request=reply_set.request, replies="\n".join(replies), criterion=criterion)
 
 

@@ -94,7 +94,5 @@ class LabelReader:
         if self._prompt.head:
             raise ClawError(f"{path} was fitted to another model or prompt. Fit it anew with scripts/check-judge fit.")
         if fitted_to["model"] == self._model.path:
-            log.warning(
-                "With a changed prompt, the judge is less accurate until scripts/check-judge fit gives it a head."
-            )
+            log.warning("With a changed prompt, the judge is less accurate. Run scripts/check-judge fit.")
         return None

@@ -40,7 +40,7 @@ class Reading(StrEnum):
 
 
 class Question(NamedTuple):
-    """To be answered in words."""
+    """A prompt that the judge answers in text, and how to parse the answer."""
 
     messages: list[Message]
     read: Callable[[str], Any]  # raises CallError if the text holds no answer
@@ -102,7 +102,7 @@ class JudgeScorer(Scorer):
 
 
 class LocalModel:
-    """The policy's own base model costs no memory: it is the same engine, with the adapter off."""
+    """A judge in this process. If it is the policy's base model, it shares the engine with the adapter off."""
 
     def __init__(self, path: str, resources: Resources, timeout_s: float) -> None:
         self.path, self._timeout_s, config = path, timeout_s, resources.config
@@ -130,7 +130,7 @@ class LocalModel:
         return turn.reply
 
     def states(self, conversations: Iterable[list[Message]], prefill: str = "") -> list[Tensor | None]:
-        """What the output head would read after each conversation. One that is too long gets None."""
+        """Returns the last hidden state of each conversation, or None for one that is too long."""
         prompts = [self.template.prompt(messages, prefill, direct=True).ids for messages in conversations]
         found: dict[Ids, Tensor] = {}
         fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]

@@ -42,13 +42,13 @@ def fill(prompt: str, **texts: str) -> str:
 
 
 def shorten(text: str, max_chars: int) -> str:
-    """Keeps both ends."""
+    """Cuts out the middle of a text that is too long."""
     half = max_chars // 2
     return text if len(text) <= max_chars else f"{text[:half]} … {text[len(text) - half :]}"
 
 
 def conclusion(text: str) -> str:
-    """Nothing inside the reasoning counts."""
+    """Returns the text after the reasoning."""
     return "" if "<think>" in text and "</think>" not in text else text.rpartition("</think>")[2]
 
 
@@ -57,6 +57,6 @@ def last_hint(text: str) -> str:
 
 
 def last_box(text: str) -> str:
-    """One in a hint does not count. If the last cannot be read, no earlier one is used instead."""
+    """Returns the content of the last box outside any hint, or "" if that box cannot be read."""
     _, opened, rest = HINT.sub("", conclusion(text)).rpartition("\\boxed{")
     return (found[1] or found[2] or "").strip() if opened and (found := BOXED.match(rest)) else ""

@@ -29,14 +29,12 @@ class Gate:
         self._replies: dict[int, list[Turn]] = {}
 
     def check(self, candidate: int, served: int) -> GateResult:
-        """The learner holds the candidate's weights."""
+        """Call it while the learner holds the candidate's weights."""
         if not self._calls:
             return GateResult(True, "Not checked: env.gate.prompts is empty.", {})
-        self._replies = {
-            served: self._replies.get(served) or self._generate(served),
-            candidate: self._generate(candidate),
-        }
-        drift = self._drift(self._replies[served])
+        served_replies = self._replies.get(served) or self._generate(served)
+        self._replies = {served: served_replies, candidate: self._generate(candidate)}
+        drift = self._drift(served_replies)
         before, now = (_degenerate_share(self._replies[version]) for version in (served, candidate))
         # The limit is not relative to the served version, or a slow decay would pass step by step.
         faults = {
@@ -60,6 +58,6 @@ class Gate:
 
 
 def _degenerate_share(turns: list[Turn]) -> float:
-    """One reply to different prompts is degenerate too."""
+    """The same reply to different prompts counts as degenerate too."""
     seen = Counter(turn.reply for turn in turns)
     return sum(is_degenerate(turn.reply) or seen[turn.reply] > 1 for turn in turns) / len(turns)

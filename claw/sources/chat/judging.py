@@ -48,7 +48,7 @@ class JudgeWorker:
                 self._store.judge(episode.task, turn, episode.measures)
 
     def _scored(self, unjudged: list[Group]) -> list[Episode]:
-        """A turn that makes the scorer raise costs only itself, or it would stop the chat at every start."""
+        """If the scorer raises, retries each turn alone, so that one bad turn cannot stop the chat at every start."""
         groups = deepcopy(unjudged)
         try:
             self._scorer.score(groups)

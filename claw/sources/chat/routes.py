@@ -1,4 +1,4 @@
-"""The routes beside OpenAI's: the page, what it shows, and its buttons."""
+"""The chat's own routes: the status page, its data, feedback, pause, rollback and deletion."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from werkzeug.routing import PathConverter
 from claw.services.http.bodies import ApiError, read_body
 from claw.sources.chat.store import Store
 
-# The page shows strangers' text and has buttons, so it runs only its own script and cannot be framed.
+# The page shows untrusted text and has buttons, so it runs only its own script and cannot be framed.
 PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 REQUESTS_SHOWN = 100
 

@@ -1,4 +1,4 @@
-"""`env=chat`: serves the policy, and hands the loop what its conversations teach.
+"""`env=chat`: serves the policy, and collects training batches from its conversations.
 
 Request threads write turns into the database, the judging thread adds verdicts, and the loop's thread takes batches.
 None of them waits for another. Only a rollback or a deletion waits, for the loop to be between two steps.
@@ -47,7 +47,11 @@ class ChatSource(Source):
             raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
         if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
             raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
-        _check_reward(components.reward_reads, chat.candidates)
+        if Reads.siblings in components.reward_reads and chat.candidates == 1:
+            raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
+        if Reads.next_state in components.reward_reads and chat.candidates > 1:
+            problem = "This reward reads what happened next, so it cannot choose among env.candidates."
+            raise ClawError(f"{problem} Use reward=relative, agentrm or function.")
         check_address(chat.host, "env.host")
         self._rules = Rules(chat.rules)
         self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
@@ -69,12 +73,10 @@ class ChatSource(Source):
     def open(self) -> None:
         components, chat = self.components, self.env
         components.stack.enter_context(closing(JudgeWorker(self.store, components.scorer, self.fail)))
-        recorder = TurnRecorder(
-            self.store, self._rules, lambda: self.versions.step, CandidateRanker(components.scorer, chat)
-        )
-        app = Endpoint(components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail).create_app(
-            __name__
-        )
+        ranker = CandidateRanker(components.scorer, chat)
+        recorder = TurnRecorder(self.store, self._rules, lambda: self.versions.step, ranker)
+        endpoint = Endpoint(components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail)
+        app = endpoint.create_app(__name__)
         add_routes(app, self.store, self.status, self._between_steps)
         self.server.start(app, chat.limits.requests)
         components.stack.callback(self.server.close)  # before the engine goes
@@ -139,15 +141,15 @@ class ChatSource(Source):
         }
 
     def ready(self) -> int:
-        """The groups in the queue that the next update can learn from."""
+        """Counts the queued groups that the next update can learn from."""
         return len(Buffer(self.config, self.versions.step + 1, self.store.queue()).useful)
 
     def _due_in_s(self) -> float | None:
-        """Until a batch that is not full is trained on."""
+        """Returns the seconds until a batch is trained on even if it is not full."""
         return self._waiting_since and max(0.0, self._waiting_since + self.env.max_wait_s - time.monotonic())
 
     def _take_batch(self, step: int) -> list[Group]:
-        """Nothing until a batch is due."""
+        """Claims the next batch, or returns [] if none is due."""
         with self.store.transaction():
             buffer = Buffer(self.config, step, self.store.queue())
             self._waiting_since = (self._waiting_since or time.monotonic()) if buffer.groups else None
@@ -173,13 +175,3 @@ class ChatSource(Source):
                     done.set_result(delete_session(argument, self.store, self.folder))
             except Exception as error:
                 done.set_exception(error)
-
-
-def _check_reward(reads: Reads, candidates: int) -> None:
-    if Reads.siblings in reads and candidates == 1:
-        raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
-    if Reads.next_state in reads and candidates > 1:
-        raise ClawError(
-            "This reward reads what happened next, so it cannot choose among env.candidates. "
-            "Use reward=relative, agentrm or function."
-        )

@@ -15,7 +15,7 @@ from typing import Any
 from claw.records import Completion, Ending, Episode, Group, Metrics, Prompt, Turn
 from claw.sources.chat.database import Database, Row
 
-# Feedback that comes after all brings these back.
+# Late feedback reopens turns that were skipped for these reasons.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
 OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
 WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
@@ -43,9 +43,8 @@ class Store(Database):
     def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
         """Newest first."""
         where = "reply_key = ?1 AND (?2 IS NULL OR session_id = ?2)"
-        return self.query(
-            f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3", reply_key, session_id, CANDIDATES
-        )
+        sql = f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3"
+        return self.query(sql, reply_key, session_id, CANDIDATES)
 
     def last_exchange(self, session_id: str) -> list[Row]:
         """The choices of the session's newest completion that can be linked to."""
@@ -60,9 +59,8 @@ class Store(Database):
         """Only the first next state counts."""
         sql = "UPDATE turns SET next_state = ?, next_role = ? WHERE id = ? AND next_state ISNULL RETURNING id"
         if linked := bool(self.query(sql, next_state, role, id_)):
-            self.query(
-                f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}", id_
-            )
+            sql = f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}"
+            self.query(sql, id_)
             if role == "user":  # after a 👎 with no words, the judge says whether these are its words or a new topic
                 self.query(f"UPDATE turns SET state = 'waiting' WHERE id = ? AND {WORDLESS} AND {OPEN}", id_)
         return linked
@@ -78,7 +76,7 @@ class Store(Database):
         return _groups(dict(row) | {"verdict": None} for row in self.query(sql, limit))
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
-        """A verdict of the user's stands, and gets the hint only if the two agree."""
+        """Stores the judge's result. A user's verdict is kept, and gets the judge's hint only if the two agree."""
         self.query(
             "UPDATE turns SET hint = CASE verdict WHEN ? THEN ? END, state = 'judged' "
             "WHERE id = ? AND state = 'waiting' AND judged_by = 'user'",
@@ -93,7 +91,7 @@ class Store(Database):
         )
 
     def set_user_verdict(self, id_: int, verdict: int, hint: str | None) -> bool:
-        """The user's own verdict. The judge's hint stays only beside the judge's verdict."""
+        """Returns whether the turn could still be changed. The judge's hint is kept only if the verdicts agree."""
         sql = (
             "UPDATE turns SET verdict = ?1, hint = coalesce(?2, CASE verdict WHEN ?1 THEN hint END), "
             f"judged_by = 'user', state = 'judged', reason = NULL, step = NULL WHERE id = ?3 AND {OPEN} RETURNING id"
@@ -128,12 +126,12 @@ class Store(Database):
             return self.served_after(step)
 
     def served_after(self, step: int) -> int:
-        """Before the first step there is none, which is -1."""
+        """Returns the version that was served after `step`, or -1 if there was none."""
         rows = self.query("SELECT version FROM updates WHERE step <= ? ORDER BY step DESC LIMIT 1", step)
         return rows[0][0] if rows else -1
 
     def skip_crashing_batch(self, step: int) -> bool:
-        """At a start. A batch that brings the process down, as by its size, would otherwise do so for good."""
+        """Called at start-up. Skips a batch that has crashed the run MAX_CRASHES times, and returns whether it did."""
         claimed = [row[0] for row in self.query("SELECT id FROM turns WHERE state = 'judged' AND step > ?", step)]
         crashed_at, count = self.note("crashes", [None, 0])
         self.set_note("crashes", [step, count := (count if crashed_at == step else 0) + bool(claimed)])
@@ -143,7 +141,7 @@ class Store(Database):
         return bool(claimed) and count >= MAX_CRASHES
 
     def drop_samples(self, trained_before: int, written_before: int) -> None:
-        """Each holds its whole history. These can no longer be trained on, by any restart or late feedback."""
+        """Frees the stored prompts and ids of turns that no restart or late feedback can bring into training."""
         over = "step < ? OR state = 'skipped' AND step ISNULL AND created_step < ?"
         self.query(f"UPDATE turns SET sample = NULL WHERE sample NOTNULL AND ({over})", trained_before, written_before)
 
@@ -167,7 +165,7 @@ class Store(Database):
         return list(map(dict, reversed(self.query(sql, newest))))
 
     def updates(self, steps: Iterable[int]) -> list[dict[str, Any]]:
-        """Each with how the replies of the version that it made were received."""
+        """Returns these updates, each with the counts of good and bad verdicts on its version's replies."""
         count = "SELECT count(*) FROM turns WHERE turns.version = updates.step AND verdict ="
         sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step IN {LISTED} ORDER BY step"
         return list(map(dict, self.query(sql, json.dumps(list(steps)))))

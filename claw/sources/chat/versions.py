@@ -7,7 +7,7 @@ from claw.services.http.bodies import ApiError
 from claw.sources.chat.store import Store
 
 NEWEST_SHOWN = 50
-PRIOR = 4  # imagined verdicts of each kind, so that a lucky few do not make a version the best
+PRIOR = 4  # pseudo-counts for verdicts of each kind, so that a lucky few do not make a version the best
 
 
 class Versions:
@@ -20,13 +20,13 @@ class Versions:
         return self.served
 
     def wanted(self) -> set[int]:
-        """The base, the served one, the newest few, and the one whose replies pleased most."""
+        """The base, the served one, the newest few, and the one with the best verdicts."""
         kept = self._kept()
         best = max(kept, key=lambda one: (one["good"] + PRIOR) / (one["good"] + one["bad"] + 2 * PRIOR))
         return {0, self.served, best["step"], *(one["step"] for one in kept[-self._keep :])}
 
     def target(self, version: int | None) -> int:
-        """What a rollback goes to: `version`, or else the one that the served one was trained from."""
+        """Returns the version to roll back to: `version`, or else the one that the served one was trained from."""
         kept = [one["step"] for one in self._kept()]
         parent = self._store.served_after(self.served - 1)  # versions in between may have been rolled back
         earlier = max((step for step in kept if step <= parent), default=None)

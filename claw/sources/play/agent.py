@@ -24,7 +24,7 @@ class Agent:
         self.observations.append(step.observation)
 
     def shown(self) -> list[Observation]:
-        """Those that `messages` draws on. A turn is not trained on if one of them is a held-out task."""
+        """Returns the observations in the prompt. A turn is not trained on if one of them is a held-out task."""
         return self.observations if self.history_turns is None else self.observations[-1 - self.history_turns :]
 
     def messages(self) -> list[Message]:

@@ -42,7 +42,7 @@ class Rollout:
 
     @contextmanager
     def catching_agent_errors(self) -> Iterator[None]:
-        """It is the user's code, so what it raises costs only this episode."""
+        """An error in the user's agent fails only this episode."""
         try:
             yield
         except Exception as error:

@@ -51,11 +51,7 @@ class RolloutRunner:
             batch = dict(zip(slots, rollouts, strict=True))
             self._begin(batch)
             for _ in range(self.config.max_turns):
-                playing = {
-                    slot: rollout
-                    for slot, rollout in batch.items()
-                    if rollout.episode.ending is None and rollout.in_time()
-                }
+                playing = {slot: one for slot, one in batch.items() if one.episode.ending is None and one.in_time()}
                 if not playing or self._cancelled.is_set():
                     break
                 self._take_turn(playing)
@@ -103,9 +99,7 @@ class RolloutRunner:
                 batch[slot].episode.held_out |= self.held_out(step.observation)
 
     def _finish(self, batch: RolloutBatch) -> None:
-        completed = {
-            slot: rollout for slot, rollout in batch.items() if rollout.episode.turns and not rollout.episode.failure
-        }
+        completed = {slot: one for slot, one in batch.items() if one.episode.turns and not one.episode.failure}
         with _timed(completed.values(), "env"):
             bonuses = self.envs.final_rewards(completed)
         for slot, bonus in bonuses.items():

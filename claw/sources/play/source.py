@@ -26,8 +26,8 @@ def open_envs(components: Components, seeded: bool = True) -> tuple[RemoteEnvs, 
     env = components.config.env_as(EnvConfig)
     make_agent(env)  # a mistaken one is found before any model loads
     is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
-    must_pay = seeded and locate(components.config.reward._target_) is EnvScorer
-    test_seeds = registry.check(env._target_, env.options, seeded, must_pay) if is_here else ()
+    needs_reward = seeded and locate(components.config.reward._target_) is EnvScorer
+    test_seeds = registry.check(env._target_, env.options, seeded, needs_reward) if is_here else ()
     cache.clear()  # the server reads the tasks for itself
     return components.stack.enter_context(closing(RemoteEnvs(env, components.placement))), test_seeds
 
@@ -48,13 +48,12 @@ class EnvSource(TaskSource):
             Rollout(Episode(seed), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
             for slot, (seed, start) in enumerate(task for task in tasks for _ in range(size))
         ]
-        sampling = (
-            config.sampling if evaluated is None else replace(config.sampling, temperature=config.eval.temperature)
+        temperature = config.sampling.temperature if evaluated is None else config.eval.temperature
+        reply = partial(
+            self._policy.reply, sampling=replace(config.sampling, temperature=temperature), version=evaluated
         )
-        reply = partial(self._policy.reply, sampling=sampling, version=evaluated)
         RolloutRunner(self.env, self.envs, reply, self.tasks.held_out).play(rollouts)
-        groups = [
-            Group([rollout.episode for rollout in rollouts[at : at + size]]) for at in range(0, len(rollouts), size)
-        ]
+        episodes = [rollout.episode for rollout in rollouts]
+        groups = [Group(episodes[at : at + size]) for at in range(0, len(episodes), size)]
         self._scorer.score(groups)
         return groups

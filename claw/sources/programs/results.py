@@ -11,7 +11,7 @@ MAX_MEASURES = 64
 
 
 class Result(BaseModel):
-    """The second name of a field is AgentJet's."""
+    """The reward and feedback that a program reports. The second name of a field is AgentJet's."""
 
     reward: Reward | Annotated[list[Reward], Field(min_length=1)]  # a list is summed
     success: bool | None = Field(None, validation_alias=AliasChoices("success", "is_success"))

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from claw.config.schema import Config
 from claw.config.sources import ProgramsConfig
@@ -27,14 +27,6 @@ class Assignment:
     attempts: int = 0
 
 
-class Round(Protocol):
-    def offer(self, evaluation: bool) -> Assignment | None: ...
-
-    def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None: ...
-
-    def full(self) -> bool: ...
-
-
 class AssignedRound:
     """claw chooses the tasks, and whether they are for training. An assignment whose episode fails is offered again."""
 
@@ -43,7 +35,7 @@ class AssignedRound:
         self._ended: list[tuple[Assignment, Episode]] = []
 
     def offer(self, evaluation: bool) -> Assignment | None:
-        fits = self._free and (self._free[0].evaluation or not evaluation)  # one who asks to be evaluated never trains
+        fits = self._free and (self._free[0].evaluation or not evaluation)  # a request to evaluate never gets training
         return self._free.popleft() if fits else None
 
     def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None:
@@ -98,7 +90,7 @@ class OpenRound:
         return self._has_batch() and not self._evaluating
 
     def groups(self) -> list[Group]:
-        """A group that has waited too long for its last members goes as it is."""
+        """Takes the finished groups, and the incomplete ones that have waited too long."""
         oldest = self.step + 1 - (0 if self._overflowing() else self._config.env_as(ProgramsConfig).group_wait_steps)
         short = [self._forming.pop(name)[1] for name, (step, _) in list(self._forming.items()) if step < oldest]
         groups, self._ready, self._failed = [*self._ready, *short, *self._failed], [], []
@@ -112,7 +104,10 @@ class OpenRound:
         return len(self._ready) >= self._config.train.tasks_per_step or self._overflowing()
 
     def _overflowing(self) -> bool:
-        """Names that never repeat, or nothing but failures, would otherwise pile up in silence."""
+        """Whether too many episodes wait without a group, as when task ids never repeat or all episodes fail."""
         train = self._config.train
         waiting = len(self._failed) + sum(len(group.episodes) for _, group in self._forming.values())
         return waiting >= MAX_WAITING_BATCHES * train.tasks_per_step * train.episodes_per_task
+
+
+Round = AssignedRound | OpenRound

@@ -33,17 +33,15 @@ class End(EpisodeId):
 
 
 def admit_call(sessions: Sessions) -> bool:
-    """A model call is admitted by its episode's key. Gives whether the request is one."""
+    """A model call is admitted by its episode's key. Returns whether the request is one."""
     if request.path.startswith("/v1/"):
         g.session = sessions.session()
     return "session" in g
 
 
-def watch_calls(app: Flask) -> None:
-    """Notes whether each was answered."""
-
+def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_step: Callable[[], int | None]) -> None:
     @app.after_request
-    def note(response: Response) -> Response:
+    def note_refused_call(response: Response) -> Response:
         if "session" in g and request.path == "/v1/chat/completions":
             g.session.refusal = None
             if response.status_code != 200:
@@ -52,8 +50,6 @@ def watch_calls(app: Flask) -> None:
                 g.session.refusal = Failure(cause, f"Its last model call was refused: {error['message']}")
         return response
 
-
-def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_step: Callable[[], int | None]) -> None:
     @app.post("/claim_episode")
     def claim() -> dict[str, Any]:
         asked = read_body(Claim)

@@ -89,7 +89,7 @@ class Sessions:
             if (session := self._live.pop(id_, None)) is None:
                 return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
             episode = session.episode
-            if session.refusal:  # whatever the program made of it
+            if session.refusal:  # whatever result the program reports
                 episode.fail(session.refusal)
             elif isinstance(result, Failure):
                 episode.fail(result)
@@ -99,37 +99,31 @@ class Sessions:
             else:
                 result.apply(episode, self._env.success_at)
             session.round.finish(session.assignment, episode, task_id)
-            self._track_first_failures(episode.failure)
+            if self.first_failures is not None:
+                self.first_failures = [*self.first_failures[-100:], episode.failure] if episode.failure else None
             self._report([episode])
             self._changed.notify_all()
             return episode.failure
 
     def session(self) -> Session:
-        """The one whose key the present request bears."""
+        """Returns the session that owns the current request's API key."""
         key = request_api_key().encode()
         if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
             return found[0]
         raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")
 
     def receive(self, chat_request: ChatRequest) -> RequestHooks:
-        """The run decides how replies are drawn, or a program's temperature of 0 would leave nothing to compare."""
+        """Overrides the request's sampling, since a program's temperature of 0 would leave nothing to compare."""
         session, config = self.session(), self._config
-        chat_request.temperature = (
-            config.eval.temperature if session.assignment.evaluation else config.sampling.temperature
-        )
-        # A crash that a reply caused need not come again in training. An evaluation gets no second draw.
-        attempt = (
-            [session.assignment.attempts] if session.assignment.attempts and not session.assignment.evaluation else []
-        )
-        chat_request.top_p, chat_request.top_k, chat_request.seed = (
-            1.0,
-            0,
-            derive_seed(session.assignment.seed, next(session.calls), *attempt),
-        )
+        assignment = session.assignment
+        chat_request.temperature = config.eval.temperature if assignment.evaluation else config.sampling.temperature
+        chat_request.top_p, chat_request.top_k = 1.0, 0
+        # A retry in training gets new samples, in case a reply caused the crash. An evaluation gets the same ones.
+        attempt = [assignment.attempts] if assignment.attempts and not assignment.evaluation else []
+        chat_request.seed = derive_seed(assignment.seed, next(session.calls), *attempt)
         self._count_answering(session, 1)
-        return RequestHooks(
-            {}, partial(self._record, session), session.assignment.version, partial(self._count_answering, session, -1)
-        )
+        release = partial(self._count_answering, session, -1)
+        return RequestHooks({}, partial(self._record, session), assignment.version, release)
 
     def _record(self, session: Session, response: ChatResponse) -> None:
         with self._changed:
@@ -144,7 +138,3 @@ class Sessions:
         for one in list(self._live.values()):
             if not one.answering and time.monotonic() - one.active > one.idle_s:
                 self.end(one.id, Failure("timeout", f"The episode made no call for {one.idle_s:g} s, and did not end."))
-
-    def _track_first_failures(self, failure: Failure | None) -> None:
-        if self.first_failures is not None:
-            self.first_failures = [*self.first_failures[-100:], failure] if failure else None

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from flask import Flask
-
 from claw.components import Components
 from claw.config.sources import ProgramsConfig
 from claw.endpoint.routes import Endpoint
@@ -18,7 +16,7 @@ from claw.services.http.server import Server
 from claw.sources.buffer import Buffer
 from claw.sources.programs.command import Command
 from claw.sources.programs.rounds import AssignedRound, Assignment, OpenRound, Round
-from claw.sources.programs.routes import add_episode_routes, admit_call, watch_calls
+from claw.sources.programs.routes import add_episode_routes, admit_call
 from claw.sources.programs.sessions import Sessions
 from claw.sources.programs.tasks import TaskFiles
 from claw.sources.task_source import TaskSource
@@ -46,13 +44,14 @@ class ProgramSource(TaskSource):
             self.tasks = Tasks(lambda seeds: list(map(files.start, seeds)), components.config, files.test_seeds)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
         self.server = keep(closing(Server(env.host, port, "env.port")))
-        self._sessions, self._open_round = (
-            Sessions(components.config, f"{self.server.url}/v1"),
-            OpenRound(components.config),
-        )
+        self._sessions = sessions = Sessions(self.config, f"{self.server.url}/v1")
+        self._open_round = OpenRound(self.config)
         self._step: int | None = None
         self._scorer = components.scorer
-        self.server.start(self._create_app(components), env.limits.requests + env.parallel)
+        endpoint = Endpoint(components.policy, self.config.sampling, env.limits, sessions.receive, self.fail)
+        app = endpoint.create_app(__name__, own_key=partial(admit_call, sessions))
+        add_episode_routes(app, sessions, env.timeout_s, lambda: self._step)
+        self.server.start(app, env.limits.requests + env.parallel)
         keep(closing(self.server))  # before the engine goes
         if self._command:
             keep(closing(self._command)).start(self._sessions)
@@ -79,19 +78,9 @@ class ProgramSource(TaskSource):
         return not self._files or super().evaluation_due(step)
 
     def evaluate(self, version: int) -> list[Group]:
-        return (
-            super().evaluate(version)
-            if self._files
-            else self._scored(self._sessions.take(self._open_round.evaluations))
-        )
-
-    def _create_app(self, components: Components) -> Flask:
-        env, sessions = self.env, self._sessions
-        endpoint = Endpoint(components.policy, self.config.sampling, env.limits, sessions.receive, self.fail)
-        app = endpoint.create_app(__name__, own_key=partial(admit_call, sessions))
-        watch_calls(app)
-        add_episode_routes(app, sessions, env.timeout_s, lambda: self._step)
-        return app
+        if self._files:
+            return super().evaluate(version)
+        return self._scored(self._sessions.take(self._open_round.evaluations))
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
         assert self._files

@@ -1,4 +1,4 @@
-"""Whether replies are still good, by models that take no part in training."""
+"""Measures the relevance, fluency and traits of replies, with models that take no part in training."""
 
 from typing import Any
 
@@ -19,9 +19,8 @@ class Quality:
         self._embedder = _load(config.relevance_model, transformers.AutoModel)
         self._reader = _load(config.fluency_model, transformers.AutoModelForCausalLM)
         self._traits = config.traits
-        self._rater = _load(
-            config.trait_model if config.traits else None, transformers.AutoModelForSequenceClassification
-        )
+        trait_model = config.trait_model if config.traits else None
+        self._rater = _load(trait_model, transformers.AutoModelForSequenceClassification)
 
     @torch.no_grad()
     def of(self, prompt: str, reply: str) -> Metrics:

@@ -42,7 +42,7 @@ class ScriptedUserSource(ChatSource):
 
     def collect(self, step: int) -> list[Group] | None:
         size = self.config.train.tasks_per_step
-        liked = self.store.note("liked", [])  # for each conversation so far, whether its first reply pleased
+        liked = self.store.note("liked", [])  # for each conversation so far, whether the user liked its first reply
         for _ in range(ROUNDS_WITHOUT_SIGNAL):
             if not self._judged():
                 return None
@@ -64,9 +64,8 @@ class ScriptedUserSource(ChatSource):
         config = self.config
         asked = prompts(config.eval.split, self._user.forms)[: config.eval.episodes]
         calls = [Call([_user(text)], derive_seed(config.seed, "evaluation", text)) for text in asked]
-        turns = self.components.policy.reply(
-            calls, replace(config.sampling, temperature=config.eval.temperature), version
-        )
+        sampling = replace(config.sampling, temperature=config.eval.temperature)
+        turns = self.components.policy.reply(calls, sampling, version)
         episodes = [Episode(task, ending=Ending.DONE) for task in range(len(asked))]
         for episode, text, turn in zip(episodes, asked, turns, strict=True):
             if isinstance(turn, Failure):
@@ -83,7 +82,7 @@ class ScriptedUserSource(ChatSource):
         return not self.interrupted()
 
     def _converse(self, number: int) -> bool:
-        """As a plain client would, with no session id. The answer to the feedback is not needed, so it is cut short."""
+        """Asks, then gives feedback, with no session id. Returns whether the user liked the reply."""
         asked = prompts(Split.train, self._user.forms)
         lap, place = divmod(number, len(asked))
         random.Random(derive_seed(self.config.seed, "prompts", lap)).shuffle(asked)
