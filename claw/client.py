@@ -44,7 +44,7 @@ class Episode:
         measures: Mapping[str, float] | None = None,
         task_id: str = "",
     ) -> bool:
-        """Gives whether it counts. If you chose the task, `task_id` says which episodes to compare."""
+        """Returns whether it counts. If you chose the task, `task_id` says which episodes to compare."""
         output: dict[str, Any] = {"reward": float(reward), "hint": hint}
         output["success"] = None if success is None else bool(success)
         output["measures"] = {name: float(value) for name, value in (measures or {}).items()}
@@ -77,7 +77,7 @@ class Client:
         self._start_s, self._has_answered = start_s, False
 
     def begin(self, evaluation: bool = False, idle_s: float | None = None) -> Episode | None:
-        """Waits for an episode. Gives None once the run has gone."""
+        """Waits for an episode. Returns None once the run has gone."""
         asked = {"episode_type": "eval" if evaluation else "train", "discard_episode_timeout": idle_s}
         deadline = time.monotonic() + self._start_s
         while True:

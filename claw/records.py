@@ -186,6 +186,10 @@ def state_of(conversation: list[Message], turns: int) -> list[Message]:
     return conversation[:-1] if turns == 1 and conversation[-1]["role"] != "assistant" else conversation
 
 
+def user_message(text: str) -> Message:
+    return {"role": "user", "content": text}
+
+
 def readable_text(message: Message) -> str:
     """A message as a person or a judge reads it: the content and the calls, without the reasoning."""
 

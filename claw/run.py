@@ -87,7 +87,7 @@ def main() -> None:
                 launch()
             except KeyboardInterrupt:
                 for sweep, _ in SweepCallback.opened:
-                    say(sweep.resuming())
+                    say(sweep.resume_hint())
                 raise
         for sweep, experiment in SweepCallback.opened:
             from claw.commands.sweeps.conclusion import conclude

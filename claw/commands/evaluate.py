@@ -1,6 +1,8 @@
 """`claw eval`: scores one of a run's checkpoints, or its base model."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import reduce
 from operator import getitem
@@ -26,7 +28,7 @@ from claw.records import Episode, Group, Message, episodes_of, readable_text
 from claw.results.console import SPLIT_NAMES, say, show_table
 from claw.results.folder import RunFolder
 from claw.results.metrics import mean_measures
-from claw.results.report import search, tables
+from claw.results.report import tables
 from claw.results.report.statistics import mean, share
 from claw.rewards.scorer import Reads
 from claw.services.http.access import is_loopback
@@ -52,7 +54,8 @@ def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], chang
     with machine.torch_settings(config.hardware), ExitStack() as stack:
         components = Components(config, stack)
         if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
-            raise ClawError("best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=M.")
+            remedy = "reward=agentrm reward.model=MODEL"
+            raise ClawError(f"best_of needs tasks to play, and a reward that chooses: {remedy}.")
         source = open_source(components)
         if not {key for key, _ in flatten(changes) if key.startswith(("env.", "eval."))} - {"env.url"}:
             folder.refuse_other_tasks(source.split_digest())
@@ -67,7 +70,7 @@ def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], chang
         config.eval.episodes_per_task, config.eval.temperature = best_of, config.sampling.temperature
         tried = source.evaluate(step or 0)
     _show_failures(list(episodes_of(groups_once + tried)))
-    table = search.compare(groups_once, tried, f"{who}, on {len(groups_once)} {tasks}")
+    table = _best_of_table(groups_once, tried, f"{who}, on {len(groups_once)} {tasks}")
     show_table(table.title, table.columns, table.rows)
     return tables.write_csv(table, run_dir / "search.csv")
 
@@ -155,3 +158,24 @@ def _evaluation_config(stored: dict[str, Any], choices: list[str], changes: dict
         *parents, leaf = key.split(".")
         reduce(getitem, parents, stored)[leaf] = value
     return from_plain(stored)
+
+
+def _best_of_table(single: Sequence[Group], tried: Sequence[Group], title: str) -> tables.Table:
+    """The reward picks the best try, and the environment decides success. A try without a score is never picked."""
+    count, usual = len(tried[0].episodes), [episode.success for episode in episodes_of(single)]
+    at_random = [fmean(episode.success for episode in group.scored or group.episodes) for group in tried]
+    best = [
+        max(group.episodes, key=lambda one: -math.inf if one.outcome is None else one.outcome).success
+        for group in tried
+    ]
+    ceiling = [any(episode.success for episode in group.episodes) for group in tried]
+    greedy = all(turn.completion.temperature == 0 for episode in episodes_of(single) for turn in episode.turns)
+    estimates = {
+        "greedy" if greedy else "one try": share(sum(usual), len(usual)),
+        f"a random pick of {count}": mean(at_random),
+        f"best of {count}": share(sum(best), len(best)),
+        f"any of {count} (the ceiling)": share(sum(ceiling), len(ceiling)),
+        "best less random, task by task": mean([one - other for one, other in zip(best, at_random, strict=True)]),
+    }
+    rows = [[name, *(round(value, 3) for value in vars(one).values())] for name, one in estimates.items()]
+    return tables.Table(f"{title}, with 95% intervals", ["choice", "success", "low", "high"], rows)

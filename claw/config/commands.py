@@ -7,8 +7,14 @@ from typing import Any
 
 from omegaconf import MISSING
 
-from claw.config.schema import number
-from claw.config.serving import ServingConfig
+from claw.config.schema import Limits, number
+
+
+@dataclass
+class ServingConfig:
+    host: str = "127.0.0.1"  # address to bind; any but loopback needs `CLAW_API_KEY`
+    port: int = number(0, at_least=0, at_most=65535)
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass

@@ -139,10 +139,8 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
     if not (method.rl_weight or method.opd_weight):
         raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
     if config.sampling.temperature == 0 and (method.rl_weight or config.train.episodes_per_task > 1):
-        raise ClawError(
-            "Greedy replies are all alike, so none can be preferred. "
-            "Set sampling.temperature above 0, or use method=opd train.episodes_per_task=1."
-        )
+        remedy = "Set sampling.temperature above 0, or use method=opd train.episodes_per_task=1."
+        raise ClawError(f"Greedy replies are all alike, so none can be preferred. {remedy}")
     return config
 
 

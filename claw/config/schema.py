@@ -143,6 +143,21 @@ class EnvConfig(SourceConfig):
 
 
 @dataclass
+class Limits:
+    """Limits on the requests to one of claw's servers."""
+
+    body_bytes: int = number(64 * 2**20, at_least=1)  # a larger request body gets 413
+    requests: int = number(64, at_least=1)  # requests under way at once; one more gets 429
+    requests_per_s: int = number(2000, at_least=1)  # one more in a second gets 429
+
+
+@dataclass
+class EndpointLimits(Limits):
+    body_bytes: int = number(8 * 2**20, at_least=1)  # a larger request body gets 413
+    keep_alive_s: float = number(5.0, above=0)  # a silent stream gets an empty chunk this often
+
+
+@dataclass
 class RewardConfig:
     """A scorer's class and its options. The class checks them, so reading a config imports none of its code."""
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import ClassVar
 
-from claw.config.schema import SourceConfig, adjustable, location, number
-from claw.config.serving import EndpointLimits
+from claw.config.schema import EndpointLimits, SourceConfig, adjustable, location, number
 
 
 @dataclass

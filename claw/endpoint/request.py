@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from claw.markup import well_formed
-from claw.records import Message, Tool
+from claw.records import Message
 from claw.services.http.bodies import ApiError
 
 Stop = Annotated[str, Field(max_length=1000)]
@@ -97,13 +97,6 @@ class ChatRequest(BaseModel):
 
     def plain_messages(self) -> list[Message]:
         return [message.plain() for message in self.messages]
-
-    def plain_tools(self) -> list[Tool]:
-        return [] if self.tool_choice == "none" else [tool.model_dump(exclude_none=True) for tool in self.tools]
-
-    def unsupported_fields(self) -> list[str]:
-        given = self.model_extra or {}
-        return [name for name, harmless in UNSUPPORTED.items() if given.get(name, harmless) != harmless]
 
     def stops(self) -> list[str]:
         return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]

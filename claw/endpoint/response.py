@@ -1,4 +1,4 @@
-"""Answers one request: its prompt, its choices, and the turns that they become."""
+"""Answers one chat request: builds its prompt, generates its choices, and records them as turns."""
 
 import time
 import uuid
@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from claw.config.schema import SamplingConfig
 from claw.endpoint.choice import Choice
-from claw.endpoint.request import ChatRequest, ToolSpec
+from claw.endpoint.request import UNSUPPORTED, ChatRequest, ToolSpec
 from claw.errors import first_line
 from claw.markup import COMMON
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
@@ -30,7 +30,9 @@ class ChatResponse:
     def __init__(self, request: ChatRequest, policy: Policy, sampling: SamplingConfig) -> None:
         self.request, self._policy, self._sampling = request, policy, sampling
         self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
-        self.messages, self._tools = request.plain_messages(), request.plain_tools()
+        self.messages, choice = request.plain_messages(), request.tool_choice
+        self._tools = [] if choice == "none" else [tool.model_dump(exclude_none=True) for tool in request.tools]
+        self._wanted_tool = choice.function.name if isinstance(choice, ToolSpec) else None
         self._refuse_unsupported()
         self._build_prompt()
         self.choices: list[Choice] = []
@@ -84,25 +86,22 @@ class ChatResponse:
         return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
     def _refuse_unsupported(self) -> None:
-        request = self.request
-        if names := request.unsupported_fields():
+        request, extra = self.request, self.request.model_extra or {}
+        if names := [name for name, harmless in UNSUPPORTED.items() if extra.get(name, harmless) != harmless]:
             raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
         if request.constraint() and not self._policy.engine.supports_response_format:
             problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
             raise ApiError(400, problem, "unsupported_parameter", "response_format")
-        if self._wanted_tool() and not self._policy.template.markup.call_name:
+        if self._wanted_tool and not self._policy.template.markup.call_name:
             problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
             raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
         names = [tool.function.name for tool in request.tools]
-        if (request.tool_choice == "required" and not names) or self._wanted_tool() not in (None, *names):
+        if (request.tool_choice == "required" and not names) or self._wanted_tool not in (None, *names):
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
-
-    def _wanted_tool(self) -> str | None:
-        return self.request.tool_choice.function.name if isinstance(self.request.tool_choice, ToolSpec) else None
 
     def _build_prompt(self) -> None:
         template, limit = self._policy.template, self._policy.context_tokens
-        self._prefill = "" if self.request.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool())
+        self._prefill = "" if self.request.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool)
         try:
             self.prompt = template.prompt(self.messages, self._prefill, tools=self._tools)
         except (TemplateError, TypeError, ValueError, RecursionError) as error:

@@ -12,8 +12,7 @@ from typing import Any
 from flask import Flask, Response, jsonify
 from werkzeug.exceptions import HTTPException
 
-from claw.config.schema import SamplingConfig
-from claw.config.serving import EndpointLimits
+from claw.config.schema import EndpointLimits, SamplingConfig
 from claw.endpoint.choice import Choice
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse

@@ -28,10 +28,8 @@ class Bandit(Environment):
     def reset(self, seed: int) -> Observation:
         rng = random.Random(seed)
         arms = tuple(rng.sample([self.safe_arm, self.risky_arm], 2))
-        self._rewards = {
-            self.safe_arm: self.safe_reward,
-            self.risky_arm: self.risky_reward * (rng.random() < self.risky_chance),
-        }
+        wins = rng.random() < self.risky_chance
+        self._rewards = {self.safe_arm: self.safe_reward, self.risky_arm: self.risky_reward * wins}
         text = f"The arms are {arms[0]} and {arms[1]}. Which do you pull?"
         # There are only two texts. The hidden draw is what makes one task differ from another.
         return Observation(text, arms * self.choices, "I pull " * self.choices, key=f"draw {seed}")

@@ -149,9 +149,7 @@ class RemoteEnvs:
         results = self._on_each_server(arguments, send)
         return {slot: results[slot] for slot in arguments}
 
-    def _on_each_server(
-        self, slots: Iterable[int], ask: Callable[[Service, dict[int, str]], dict[int, Any]]
-    ) -> dict[int, Any]:
+    def _on_each_server(self, slots: Iterable[int], ask: Callable[..., dict[int, Any]]) -> dict[int, Any]:
         by_server: dict[Service, dict[int, str]] = defaultdict(dict)
         for slot in slots:
             name = self._envs.setdefault(slot, RemoteEnv(uuid.uuid4().hex)).name

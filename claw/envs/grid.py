@@ -27,8 +27,7 @@ class GridGame(Environment):
     format_penalty: float
 
     @abstractmethod
-    def new_board(self, seed: int) -> None:
-        """Sets up the seed's board."""
+    def new_board(self, seed: int) -> None: ...
 
     @abstractmethod
     def move(self, move: str) -> float:

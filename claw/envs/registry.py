@@ -54,14 +54,14 @@ def find_class(target: str) -> type[Environment]:
     return found
 
 
-def check(target: str, options: Mapping[str, Any], seeded: bool = True, must_pay: bool = False) -> Sequence[int]:
+def check(target: str, options: Mapping[str, Any], seeded: bool = True, needs_reward: bool = False) -> Sequence[int]:
     """Starts one episode, so that bad options fail before any model loads. Returns the seeds of the test set."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
             start = env.reset(0) if seeded else Observation("")
         except ValueError as error:
             raise ClawError(f"{type(env).__name__} cannot start an episode: {error}") from error
-        if must_pay and (why := env.why_no_rewards()):
+        if needs_reward and (why := env.why_no_rewards()):
             raise ClawError(f"reward=env has nothing to score by. {why}, or use reward=function or a judge.")
         test_seeds = env.test_seeds()
     if not isinstance(start, Observation):

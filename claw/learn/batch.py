@@ -33,8 +33,10 @@ class Batch:
 
 @dataclass
 class LossStats:
+    """What a backward pass measured."""
+
     loss: float = 0.0
-    gap: float = 0.0  # between sampler and learner, summed over the fresh tokens
+    gap: float = 0.0  # in log-prob between sampler and learner, summed over the fresh tokens
     computed: int = 0  # tokens
     pulls: list[list[float] | None] = field(default_factory=list)  # `Turn.pull`, for each sample
 

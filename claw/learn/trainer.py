@@ -101,18 +101,6 @@ class LocalTrainer:
             stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True)
         except UnpicklingError as error:
             raise ClawError(f"{folder / 'learner.pt'} holds more than tensors, so it is not loaded.") from error
-        self.load_state_dict(stored)
-
-    def state_dict(self) -> dict[str, Any]:
-        moments = self._optimizer.state_dict()["state"]
-        return {
-            "optimizer": {index: {k: gather(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
-            "masters": self._masters.state_dict(),
-            "teacher": self._teacher.state_dict(),
-            "base": self._base.state_dict(),
-        }
-
-    def load_state_dict(self, stored: dict[str, Any]) -> None:
         masters = self._masters
         masters.load_state_dict(stored["masters"])
         moments = {
@@ -123,24 +111,28 @@ class LocalTrainer:
         self._teacher.load_state_dict(stored["teacher"])
         self._base.load_state_dict(stored["base"])
 
+    def state_dict(self) -> dict[str, Any]:
+        moments = self._optimizer.state_dict()["state"]
+        return {
+            "optimizer": {index: {k: gather(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
+            "masters": self._masters.state_dict(),
+            "teacher": self._teacher.state_dict(),
+            "base": self._base.state_dict(),
+        }
+
     def _within_memory(self, compute: Callable[[], Result]) -> Result:
         """After running out of memory, starts again with micro-batches of half the size, and keeps that size."""
         while True:
             with suppress(torch.OutOfMemoryError):  # its traceback holds the activations until this block is left
                 return compute()
-            self._halve_micro_batches()
-
-    def _halve_micro_batches(self) -> None:
-        if (halved := self.weights.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
-            raise ClawError(
-                "The learner is out of memory, even in the smallest micro-batches. "
-                "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
-            )
-        log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
-        for network in (self.weights, self._teacher.network, self._base.network):
-            network.runner.chunk_tokens = network.runner.chunk_tokens and halved
-        self._masters.drop_gradients()
-        torch.cuda.empty_cache()
+            if (halved := self.weights.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
+                remedy = "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
+                raise ClawError(f"The learner is out of memory, even in the smallest micro-batches. {remedy}")
+            log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
+            for network in (self.weights, self._teacher.network, self._base.network):
+                network.runner.chunk_tokens = network.runner.chunk_tokens and halved
+            self._masters.drop_gradients()
+            torch.cuda.empty_cache()
 
 
 def load_teacher(config: Config) -> Network | None:

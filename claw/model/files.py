@@ -39,10 +39,8 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
             model, report = kind.from_pretrained(parts.model, key_mapping={re.escape(COMPILED): ""}, **options)
             model._weight_conversions = None  # or saving would try to put the prefix back
     if odd := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
-        raise ClawError(
-            f"{len(odd)} weights of the model are missing in {path} or have another shape, such as {odd[0]}, so they "
-            "would be random. Save the whole language model with save_pretrained."
-        )
+        problem = f"{len(odd)} weights of the model are missing in {path} or have another shape, such as {odd[0]}"
+        raise ClawError(f"{problem}, so they would be random. Save the whole language model with save_pretrained.")
     if parts.linked_from:  # a saved adapter names its model
         model.name_or_path = model.config.name_or_path = str(parts.linked_from)
     return model

@@ -15,7 +15,9 @@ def fit_to_hardware(config: Config, gpus: int) -> Config:
     if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
         log.warning("vLLM's routes that replace its weights have no key. Keep this cluster on a trusted network.")
     if (device_bytes := machine.memory_bytes(config.hardware)) is None:
-        return counted if config.hardware.device == "cpu" else _with_whole_cards(counted)
+        if config.hardware.device != "cpu" and isinstance(engine := counted.engine, VllmConfig):  # a remote GPU
+            counted.engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MAX_SHARE)
+        return counted
     fitted = memory.fit(counted, device_bytes)
     if (chunk := fitted.hardware.micro_batch_tokens) < config.hardware.micro_batch_tokens:
         log.info("To fit the memory, hardware.micro_batch_tokens is %d.", chunk)
@@ -35,14 +37,7 @@ def _with_counts(config: Config, gpus: int) -> Config:
         if on_gpu and not learners and (wanted > 1 or hardware.cluster):
             raise ClawError("With hardware.learners=0, one replica shares the run's own GPU. Use hardware=multi_gpu.")
     if on_gpu and learners and wanted > gpus:
-        raise ClawError(
-            f"{learners} learner ranks and the replicas need {wanted} GPUs, and there are {gpus}. "
-            "Lower hardware.learners, engine.replicas or engine.tensor_parallel, or use hardware=gpu."
-        )
+        problem = f"{learners} learner ranks and the replicas need {wanted} GPUs, and there are {gpus}."
+        remedy = "Lower hardware.learners, engine.replicas or engine.tensor_parallel, or use hardware=gpu."
+        raise ClawError(f"{problem} {remedy}")
     return replace(config, hardware=replace(hardware, learners=learners), engine=engine)
-
-
-def _with_whole_cards(config: Config) -> Config:
-    if isinstance(engine := config.engine, VllmConfig):
-        engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MAX_SHARE)
-    return replace(config, engine=engine)

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
-from claw.model.adapters import with_adapter
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.full_tuning import FullyTunedNetwork, StateDict
+from claw.model.lora import copy_adapter, with_adapter
 from claw.model.network import Network
 from claw.model.paths import find_parts
 from claw.model.runner import ModelRunner
@@ -69,7 +69,8 @@ def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None
     (model, runner), given = load(False), find_parts(config.path).adapter
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
-        network.start_from(given)
+        network.load_weights(given)
+        network.base_adapter = copy_adapter(network.model)
         log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.lora_rank)
     return network
 
@@ -98,7 +99,6 @@ def _refuse_tokens_without_embeddings(template: Template, embeddings: int, path:
         written = f"{template.source} {tokenizer.bos_token} {tokenizer.eos_token}"
         unused = {id_ for id_, token in template.special_tokens.items() if token not in written}
         if set(range(embeddings, len(tokenizer))) - unused:
-            raise ClawError(
-                f"The tokenizer of {path} has {len(tokenizer)} tokens, and the model only {embeddings} embeddings. "
-                "Save the model with its own tokenizer, or call resize_token_embeddings before saving it."
-            )
+            sizes = f"has {len(tokenizer)} tokens, and the model only {embeddings} embeddings"
+            remedy = "Save the model with its own tokenizer, or call resize_token_embeddings before saving it."
+            raise ClawError(f"The tokenizer of {path} {sizes}. {remedy}")

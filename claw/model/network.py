@@ -20,6 +20,7 @@ HEAD_ROWS = 128  # positions that pass the output head at once
 NEGLIGIBLE = 1e-25  # as a gradient. Subnormal ones make the head's backward pass 30 times slower on Intel
 
 Reply = tuple[Prompt, Completion]  # a prompt, and what was sampled after it
+Position = tuple[Completion, int]  # a completion, and an index into its ids
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,7 @@ class Network:
     folder_name = "adapter"  # of its weights, in a checkpoint
 
     def __init__(self, model: Any, runner: ModelRunner, context_tokens: int) -> None:
-        self.model = model
-        self.runner = runner
-        self.context_tokens = context_tokens
+        self.model, self.runner, self.context_tokens = model, runner, context_tokens
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
         self.base_adapter: Adapter = {}  # the one that came with the model, if any
@@ -80,12 +79,8 @@ class Network:
     def local(self) -> "Network":
         return self
 
-    def start_from(self, folder: Path) -> None:
-        self.load_weights(folder)
-        self.base_adapter = copy_adapter(self.model)
-
     def snapshot(self) -> tuple["Network", Adapter]:
-        """The present weights, which training no longer changes: a network, and the adapter to use with it."""
+        """Returns a frozen copy of the current weights, as a network and the adapter to use with it."""
         return self, copy_adapter(self.model)
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
@@ -142,9 +137,7 @@ class Network:
         positions = _positions(replies)
         return (targets for _, targets in self._batches(list(range(len(positions))), positions))
 
-    def _batches(
-        self, indices: list[int], positions: list[tuple[Completion, int]]
-    ) -> Iterator[tuple[list[int], Targets]]:
+    def _batches(self, indices: list[int], positions: list[Position]) -> Iterator[tuple[list[int], Targets]]:
         alike = defaultdict(list)
         for row, index in enumerate(indices):
             completion, at = positions[index]
@@ -176,16 +169,14 @@ class Network:
         odd = [name for name in stored | expected if name not in stored or name not in expected]
         odd = odd or [name for name in stored if stored[name].shape != expected[name].shape]
         if odd:
-            raise ClawError(
-                f"The adapter in {folder} does not fit this model: {len(odd)} weights differ, such as {odd[0]}. "
-                "Use the model and the lora settings that it was trained with."
-            )
+            problem = f"The adapter in {folder} does not fit this model: {len(odd)} weights differ, such as {odd[0]}."
+            raise ClawError(f"{problem} Use the model and the lora settings that it was trained with.")
         if (alpha := adapter_size(folder)[1]) != self.model.peft_config["default"].lora_alpha:
             raise ClawError(f"The adapter in {folder} was trained with model.lora_alpha={alpha}. Use that.")
         set_peft_model_state_dict(self.model, stored)
 
 
-def _positions(replies: Sequence[Reply]) -> list[tuple[Completion, int]]:
+def _positions(replies: Sequence[Reply]) -> list[Position]:
     return [(completion, index) for _, completion in replies for index in range(len(completion.ids))]
 
 

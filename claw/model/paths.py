@@ -28,17 +28,12 @@ class Parts:
     model: str
     tokenizer: str
     adapter: Path | None = None
-    linked_from: Path | None = None  # the model's lasting folder, where `model` is one of links to it
+    linked_from: Path | None = None  # the model's real folder, if `model` is a temporary folder of links
 
 
 def find_parts(path: str) -> Parts:
     """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
-    return _find_parts(path) if Path(path).is_dir() else _find_on_hub(path)
-
-
-@cache
-def _find_on_hub(name: str) -> Parts:
-    return _find_parts(name)
+    return _find_parts(path) if Path(path).is_dir() else _find_parts_once(path)
 
 
 def _find_parts(path: str) -> Parts:
@@ -56,13 +51,14 @@ def _find_parts(path: str) -> Parts:
         return Parts(_without_adapter(folder.resolve()), path, folder, folder.resolve())
     model = adapter_settings(folder).get("base_model_name_or_path")
     if not model or _is_missing_folder(model):
-        raise ClawError(
-            f"The adapter in {path} is for the model '{model}', which is not here. "
-            f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the model's name or folder."
-        )
+        remedy = f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the model's name or folder."
+        raise ClawError(f"The adapter in {path} is for the model '{model}', which is not here. {remedy}")
     linked_from = Path(model).resolve() if Path(model, ADAPTER_CONFIG).is_file() else None
     model = _without_adapter(linked_from) if linked_from else model
     return Parts(model, path if (folder / "tokenizer_config.json").is_file() else model, folder, linked_from)
+
+
+_find_parts_once = cache(_find_parts)  # for a name on the hub, so that the hub is asked only once
 
 
 @cache
@@ -102,10 +98,8 @@ def loading(path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
-        raise ClawError(
-            f"Cannot load the model '{path}'. Give its name on the Hugging Face hub or its "
-            f"folder; a private or gated one needs `hf auth login`. ({first_line(error)[:160]})"
-        ) from error
+        remedy = "Give its name on the Hugging Face hub or its folder; a private or gated one needs `hf auth login`."
+        raise ClawError(f"Cannot load the model '{path}'. {remedy} ({first_line(error)[:160]})") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
         if had_bars:

@@ -41,10 +41,6 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def is_private(path: Path) -> bool:
-    return path.exists() and not path.stat().st_mode & 0o077
-
-
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

@@ -123,11 +123,9 @@ class RunFolder:
         if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
             now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run
         if keys := [key for key in before | now if before.get(key) != now.get(key)]:
-            changed = [f"{key} ({before.get(key)} there, {now.get(key)} here)" for key in keys]
-            raise ClawError(
-                f"{self.path} holds a different run: {', '.join(changed)}. "
-                "Give the same settings to resume it, or another run_dir to start afresh."
-            )
+            changed = ", ".join(f"{key} ({before.get(key)} there, {now.get(key)} here)" for key in keys)
+            remedy = "Give the same settings to resume it, or another run_dir to start afresh."
+            raise ClawError(f"{self.path} holds a different run: {changed}. {remedy}")
         if config["steps"] is not None and (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
             remedy = f"Give steps={reached} or more, or another run_dir."
             raise ClawError(f"{self.path} has reached step {reached}. {remedy}")

@@ -48,8 +48,7 @@ def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
 
 
 def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
-    """Of the turns that this step trained on."""
-    lags = [turn.lag(step) for turn in turns_of(groups) if turn.skipped is None]
+    lags = [turn.lag(step) for turn in turns_of(groups) if turn.skipped is None]  # of the turns that were trained on
     return {"rollout/lag": fmean(lags), "rollout/max_lag": max(lags)} if lags else {}
 
 

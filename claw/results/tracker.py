@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
 
+Facts = dict[str, Any]  # further entries for summary.json
+
 
 class Checkpointable(Protocol):
     def save(self, folder: Path) -> None: ...
@@ -36,10 +38,7 @@ class Checkpointable(Protocol):
 
 
 class Tracker:
-    def __init__(
-        self, folder: RunFolder, config: Config, template: Template, facts: dict[str, Any], started: float
-    ) -> None:
-        """`facts` go into the summary."""
+    def __init__(self, folder: RunFolder, config: Config, template: Template, facts: Facts, started: float) -> None:
         self.folder, self._config, self._template, self._facts = folder, config, template, facts
         self._started = started
         self._timings: Metrics = {}

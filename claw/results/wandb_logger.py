@@ -28,7 +28,10 @@ class WandbLogger:
             return
         with self._guarded():
             self._folder.mkdir(exist_ok=True)
-            self._id, self._sent = self._read_position()
+            self._id, self._sent = uuid.uuid4().hex[:12], -1
+            with suppress(OSError, ValueError):  # a resumed run continues its W&B run
+                run_id, sent = (self._folder / "claw-position").read_text().split()
+                self._id, self._sent = run_id, int(sent)
             if settings.mode == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
                 with self._guarded("W&B cannot be reached, so it logs offline"):
                     self._run = self._start("online", config, job_type)
@@ -60,12 +63,6 @@ class WandbLogger:
             with self._guarded():
                 run.summary.update({key: summary[key] for key in ("status", "evaluation") if key in summary})
                 run.finish(exit_code=int(summary["status"] == "failed"))
-
-    def _read_position(self) -> tuple[str, int]:
-        with suppress(OSError, ValueError):
-            run_id, sent = (self._folder / "claw-position").read_text().split()
-            return run_id, int(sent)
-        return uuid.uuid4().hex[:12], -1
 
     def _start(self, mode: Any, config: dict[str, Any], job_type: str) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

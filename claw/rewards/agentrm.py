@@ -13,7 +13,7 @@ from claw.model.paths import require_folder
 from claw.records import Failure, Group, state_of
 from claw.rewards.scorer import Resources, Scorer, scorable
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
-from claw.rm.http import KEY_VARIABLE
+from claw.rm.backends import KEY_VARIABLE
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import ManagedServer, Service
 

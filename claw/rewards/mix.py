@@ -1,4 +1,4 @@
-"""`reward=mix`: a weighted sum of other rewards."""
+"""`reward=mix`: a weighted sum of other scorers' outcomes and verdicts."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,13 @@ from claw.rewards.scorer import UNSCORED, Resources, Scorer, make_scorer, scorab
 
 @dataclass
 class Mix(Scorer):
-    """Several scorers, whose outcomes and verdicts add up."""
-
     parts: dict[str, Any] = field(default_factory=dict)  # rewards by name: `+reward@reward.parts.NAME=REWARD`
     weights: dict[str, float] = field(default_factory=dict)  # each part's weight; 1 where there is none
 
     def __post_init__(self) -> None:
         if not self.parts or not all(isinstance(part, dict) and "_target_" in part for part in self.parts.values()):
-            raise ValueError("give each part as +reward@reward.parts.NAME=REWARD, where REWARD is, say, env.")
+            example = "+reward@reward.parts.game=env"
+            raise ValueError(f"give each part as +reward@reward.parts.NAME=REWARD, such as {example}.")
         if unknown := self.weights.keys() - self.parts.keys():
             raise ValueError(f"'{min(unknown)}' has a weight, and is none of the parts: {', '.join(self.parts)}.")
         if not all(map(math.isfinite, self.weights.values())):

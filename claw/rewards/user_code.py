@@ -36,8 +36,6 @@ class Call:
 
 
 class CallResult(NamedTuple):
-    """What a call returned, and what it logged."""
-
     value: Any
     logged: dict[str, Any]
 

@@ -18,15 +18,11 @@ from claw.records import Message, readable_text
 
 
 class Tokenized(NamedTuple):
-    """A state's token ids, and whether it was cut to fit."""
-
     ids: list[int]
     truncated: bool
 
 
 class Classifier:
-    """A reward model and its tokenizer."""
-
     def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}

@@ -8,8 +8,8 @@ from flask import Flask, abort
 from pydantic import BaseModel, Field
 
 from claw.config.commands import RewardServerConfig
+from claw.rm.backends import ModelBackend
 from claw.rm.client import ScoringError
-from claw.rm.local import ModelBackend
 from claw.services.http.access import check_address
 from claw.services.http.apps import json_app
 from claw.services.http.bodies import read_body

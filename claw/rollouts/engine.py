@@ -20,8 +20,7 @@ from claw.records import Episode, Group
 from claw.rollouts.trajectory import Trajectory, trajectory_of
 from claw.seeds import derive_seed
 from claw.sources.play.agent import make_agent
-from claw.sources.play.rollout import Rollout
-from claw.sources.play.runner import RolloutRunner
+from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.play.source import open_envs
 
 
@@ -59,15 +58,10 @@ class RolloutEngine:
         """One for each task, in their order. A task is a seed, or a dict for an environment that has `start`."""
         if mode not in ("token", "step"):
             raise ClawError(f"mode is 'token' or 'step', not {mode!r}.")
-        config = self._config
+        config, starts = self._config, (task if isinstance(task, dict) else index(task) for task in tasks)
         rollouts = [
-            Rollout(
-                Episode(number),
-                task if isinstance(task, dict) else index(task),
-                derive_seed(config.seed, seed, number),
-                make_agent(self._env),
-            )
-            for number, task in enumerate(tasks)
+            Rollout(Episode(number), task, derive_seed(config.seed, seed, number), make_agent(self._env))
+            for number, task in enumerate(starts)
         ]
         sampling = replace(config.sampling, temperature=0) if greedy else config.sampling
         with self._busy, machine.torch_settings(config.hardware):

@@ -6,7 +6,7 @@ from typing import Any
 
 from claw.learn.advantages import discounted_returns
 from claw.records import Failure, Ids, Message, Turn
-from claw.sources.play.rollout import Rollout
+from claw.sources.play.runner import Rollout
 
 
 @dataclass
@@ -52,17 +52,9 @@ def trajectory_of(rollout: Rollout, merged: bool, discount: float) -> Trajectory
         Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, dict(turn.feedback.info))
         for turn, ahead in zip(episode.turns, returns, strict=True)
     ]
-    sequences = sequences_of(episode.turns, merged)
-    return Trajectory(
-        rollout.task,
-        str(episode.ending),
-        episode.success,
-        episode.outcome,
-        episode.failure,
-        rollout.seconds,
-        steps,
-        sequences,
-    )
+    ending, sequences = str(episode.ending), sequences_of(episode.turns, merged)
+    result = ending, episode.success, episode.outcome, episode.failure
+    return Trajectory(rollout.task, *result, rollout.seconds, steps, sequences)
 
 
 def sequences_of(turns: Sequence[Turn], merged: bool) -> list[Tokens]:

@@ -122,13 +122,8 @@ class Service:
     def replace_if_dead(self, failed: Process | None) -> bool:
         """Replaces the run's own server if it is dead. Returns whether `failed` has been replaced."""
         with self._lock:
-            if (
-                self._managed
-                and self.process
-                and self.process is failed
-                and not self._closed
-                and self._health_problem()
-            ):
+            is_current = self.process is failed and not self._closed
+            if self._managed and self.process and is_current and self._health_problem():
                 place, *lines = self.process.log_tail().splitlines()
                 log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
                 self._restart(self._managed)

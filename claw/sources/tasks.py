@@ -1,8 +1,8 @@
 """Which tasks are trained on, and which are held out. The split goes by content, so no seed can leak a task.
 
-A hash gives each observation a place on a line: the low end is for testing, the high end for validation.
+Each first observation is hashed: the lowest hashes are for testing, and the highest for validation.
 The cuts are set on a survey of the environment's tasks, so that a small environment gets its exact shares.
-A test set that the environment brings takes the place of the low end.
+A test set that the environment brings replaces the lowest hashes.
 """
 
 import logging
@@ -124,7 +124,5 @@ def _hash(observation: Observation) -> int:
 
 
 def _none_found(split: Split) -> ClawError:
-    return ClawError(
-        f"There are too few different tasks (first observations): none falls in the {split} split. "
-        "To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
-    )
+    problem = f"There are too few different tasks (first observations): none falls in the {split} split."
+    return ClawError(f"{problem} To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0.")

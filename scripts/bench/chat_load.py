@@ -17,8 +17,7 @@ import numpy as np
 import openai
 
 from claw.config.schema import Split
-from claw.sources.chat.scripted.prompts import ADVICE, prompts
-from claw.sources.chat.scripted.scripts import THANKS, USERS
+from claw.sources.chat.scripted.users import ADVICE, THANKS, USERS, prompts
 
 FEEDBACK = [text for user in USERS.values() for text in user.complaints[:2]] + list(THANKS)
 

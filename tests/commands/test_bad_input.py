@@ -24,7 +24,7 @@ from claw.envs.sokoban import Sokoban
 from claw.envs.sql import Sql
 from claw.envs.taskfiles import read_tasks
 from claw.envs.vagen import VagenFrozenLake
-from claw.envs.vagen.tagged import RenderMode
+from claw.envs.vagen.games import RenderMode
 from claw.errors import ClawError
 from claw.markup import MARKS, parse
 from claw.results.folder import RunFolder

@@ -5,7 +5,7 @@ import pytest
 
 import toys
 from claw.config.commands import ServerConfig
-from claw.config.serving import Limits
+from claw.config.schema import Limits
 from claw.envs.server import serve
 from claw.errors import ClawError
 

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 import toys
 from claw.envs.vagen import VagenFrozenLake, VagenSokoban, replies, states
-from claw.envs.vagen.tagged import RenderMode
+from claw.envs.vagen.games import RenderMode
 from claw.errors import ClawError
 
 PARTS = {"observation": "seen", "reasoning": "why", "prediction": "next"}

@@ -16,8 +16,8 @@ from claw.model import memory
 from claw.model.layout import fit_to_hardware
 from claw.model.tree import balance
 from claw.policy.engine import Request
-from claw.policy.vllm.launch import launch
-from claw.policy.vllm.router import Router
+from claw.policy.vllm.engine import Router
+from claw.policy.vllm.replica import launch
 from claw.records import Completion, Prompt
 from claw.services.placement import PYTHON, Launch, ThisMachine
 

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from chat_templates import FAMILIES, Reciter, family_template, family_tokenizer, real_template, say
-from claw.config.schema import SamplingConfig
-from claw.config.serving import EndpointLimits
+from claw.config.schema import EndpointLimits, SamplingConfig
 from claw.endpoint.routes import Endpoint, RequestHooks
 from claw.envs.qa.checks import CHECKS
 from claw.envs.sql import Sql

@@ -14,7 +14,7 @@ import tiny
 import toys
 from chatting import assistant, user
 from claw.config.commands import ModelPath, RewardServerConfig
-from claw.config.serving import Limits
+from claw.config.schema import Limits
 from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.results.folder import RunFolder

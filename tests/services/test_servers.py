@@ -7,7 +7,7 @@ from contextlib import closing
 import httpx
 
 from chatting import eventually
-from claw.config.serving import Limits
+from claw.config.schema import Limits
 from claw.services.http.apps import json_app
 from claw.services.http.server import SPARE_THREADS, Server
 from claw.services.placement import CLAW, HOST, PORT, Launch, ThisMachine

@@ -17,8 +17,7 @@ from claw.results.folder import RunFolder
 from claw.results.report.write import write_report
 from claw.rewards.text import is_degenerate
 from claw.sources.chat.remote import command
-from claw.sources.chat.scripted.prompts import TOPICS
-from claw.sources.chat.scripted.scripts import USERS
+from claw.sources.chat.scripted.users import TOPICS, USERS
 
 ALWAYS_BAD = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={no: -1}"
 

@@ -30,4 +30,4 @@ def conclude(sweep: Sweep, experiment: str | None) -> None:
         say(f"Report: {sweep.path / 'report.html'}")
     if failed:
         listed = "".join(f"\n  {name}: {error}" for name, error in failed.items())
-        raise ClawError(f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n{sweep.resuming()}")
+        raise ClawError(f"{len(failed)} of {len(outcomes)} jobs failed:{listed}\n{sweep.resume_hint()}")

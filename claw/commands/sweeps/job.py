@@ -39,7 +39,7 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         config = checked(composed)
         name = sweep.earlier_name(hydra.overrides.task, to_plain(config)) or name
         folder = RunFolder(sweep.path / name)
-        sweep.note(name, "It did not finish.")
+        sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
@@ -50,10 +50,10 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         else:
             _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
     except ClawError as error:
-        sweep.note(name, first_line(error))
+        sweep.record_outcome(name, first_line(error))
         say(f"{name}: FAILED. {error}", "red")
         raise JobError(f"{name} failed.") from error
-    sweep.note(name, None)
+    sweep.record_outcome(name, None)
     return folder.summary()["evaluation"].get("final", {}).get("success", math.nan)
 
 

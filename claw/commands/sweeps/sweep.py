@@ -74,10 +74,10 @@ class Sweep:
     def changed_keys(self) -> list[str]:
         return [_key(one) for one in json.loads(self._record.read_text())["arguments"]]
 
-    def resuming(self) -> str:
+    def resume_hint(self) -> str:
         return f"The same command with hydra.sweep.dir={self.path} runs only what is unfinished."
 
-    def note(self, name: str, error: str | None) -> None:
+    def record_outcome(self, name: str, error: str | None) -> None:
         write_text(self._outcomes / name, error or "")
 
     def outcomes(self) -> dict[str, str]:

@@ -19,8 +19,6 @@ _workers = Workers("reasoning_gym")
 
 
 class GymDataset:
-    """One reasoning-gym data set and its scorer."""
-
     def __init__(self, name: str, settings: str) -> None:
         try:
             import reasoning_gym
@@ -52,6 +50,4 @@ def _score(name: str, settings: str, answer: str, task: dict[str, Any]) -> float
     return float(open_gym(name, settings)._tasks.score_answer(answer, task))
 
 
-@lru_cache(maxsize=4)
-def open_gym(name: str, settings: str) -> GymDataset:
-    return GymDataset(name, settings)
+open_gym = lru_cache(maxsize=4)(GymDataset)

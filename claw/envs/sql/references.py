@@ -48,10 +48,19 @@ class Reference:
         return rows
 
     def matches_rows(self, found: Rows, wanted: Rows) -> bool:
-        return same_rows(found, wanted, is_ordered(self.query)) if self.query else rows_match_answer(found, self.answer)
+        if not self.query:
+            return rows_match_answer(found, self.answer)
+        if len(found) != len(wanted):
+            return False
+        these, those = ([tuple(map(_rounded, row)) for row in rows] for rows in (found, wanted))
+        return these == those if is_ordered(self.query) else Counter(these) == Counter(those)
 
     def matches_reply(self, reply: str, wanted: Rows) -> bool:
-        return reply_matches_rows(reply, wanted, is_ordered(self.query or ""))
+        """Compares a reply that states the result in words with the expected rows."""
+        if len(wanted) == 1 and len(wanted[0]) == 1 and automatic(reply, str(_rounded(wanted[0][0]))):
+            return True
+        answer = final_answer(reply, "\n".join("row" for _ in wanted)).rstrip(".")
+        return rows_match_answer(wanted, answer, is_ordered(self.query or ""))
 
 
 def reference_of(row: dict[str, Any], columns: Sequence[str]) -> Reference | None:
@@ -61,13 +70,6 @@ def reference_of(row: dict[str, Any], columns: Sequence[str]) -> Reference | Non
             holds_query = isinstance(value, str) and (name.casefold() in QUERY_COLUMNS or is_query(value))
             return Reference(query=value) if holds_query else Reference(answer=value)
     return None
-
-
-def same_rows(found: Rows, wanted: Rows, ordered: bool) -> bool:
-    if len(found) != len(wanted):
-        return False
-    these, those = ([tuple(map(_rounded, row)) for row in rows] for rows in (found, wanted))
-    return these == those if ordered else Counter(these) == Counter(those)
 
 
 def rows_match_answer(rows: Rows, answer: Any, ordered: bool = False) -> bool:
@@ -86,13 +88,6 @@ def rows_match_answer(rows: Rows, answer: Any, ordered: bool = False) -> bool:
         return _match_all(cells, [answer], _cell_matches, ordered)
     pieces = _pieces(str(answer))  # a value may hold a comma itself, so the cells are cut in the same way
     return len(cells) <= len(pieces) and _match_all(_pieces(",".join(map(str, cells))), pieces, _cell_matches, ordered)
-
-
-def reply_matches_rows(reply: str, rows: Rows, ordered: bool) -> bool:
-    """Compares a reply that states the result in words with the expected rows."""
-    if len(rows) == 1 and len(rows[0]) == 1 and automatic(reply, str(_rounded(rows[0][0]))):
-        return True
-    return rows_match_answer(rows, final_answer(reply, "\n".join("row" for _ in rows)).rstrip("."), ordered)
 
 
 def _match_all(found: Sequence[Any], expected: Sequence[Any], fits: Callable[[Any, Any], bool], ordered: bool) -> bool:

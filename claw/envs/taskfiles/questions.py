@@ -34,7 +34,9 @@ class QuestionColumns:
 
     @cached_property
     def shown(self) -> list[str]:
-        return [self.question] if self.prompt is None else _columns_in(self.prompt)
+        if self.prompt is None:
+            return [self.question]
+        return list(dict.fromkeys(found["column"] for found in PIECE.finditer(self.prompt) if found["column"]))
 
     def columns(self) -> Columns:
         shapes = [self.shown]
@@ -123,10 +125,6 @@ def _is_text(values: Sequence[Any]) -> bool:
     texts = [value for value in values if isinstance(value, str) and LETTER.search(value)]
     is_label = len(texts) == len(values) > 1 and len(set(texts)) == 1 and " " not in texts[0]
     return any(one and isinstance(one, list) for one in inner) or (bool(texts) and not is_label)
-
-
-def _columns_in(prompt: str) -> list[str]:
-    return list(dict.fromkeys(found["column"] for found in PIECE.finditer(prompt) if found["column"]))
 
 
 def _fill_prompt(prompt: str, values: Mapping[str, Any]) -> str:

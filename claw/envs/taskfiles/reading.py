@@ -54,19 +54,13 @@ def _read(file: str, columns: Columns, encoding: str | None, split: Split) -> It
     if start == b"PAR1" or path.suffix.lower() == ".parquet":
         split.expect_none(path)
         return arrow.read_parquet(path)
-    text, suffix = _read_text(path, start, encoding)
+    codec = CODECS.get(start[:3])
+    text = _decode(_unpack(path, codec) if codec else path.read_bytes(), encoding, path)
+    suffix = (Path(path.stem) if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()  # once unpacked
     if suffix in JSON_SUFFIXES or text[:1000].lstrip().startswith(('{"', "[{")):
         return read_json(text, path, columns, split, may_wrap=suffix == ".json")
     split.expect_none(path)
     return read_delimited(text, path, columns)
-
-
-def _read_text(path: Path, start: bytes, encoding: str | None) -> tuple[str, str]:
-    """Returns the text, and the suffix that the file has once it is unpacked."""
-    codec = CODECS.get(start[:3])
-    data = _unpack(path, codec) if codec else path.read_bytes()
-    inner = Path(path.stem) if path.suffix.lower() in PACKED_SUFFIXES else path
-    return _decode(data, encoding, path), inner.suffix.lower()
 
 
 def _unpack(path: Path, codec: str) -> bytes:

@@ -67,8 +67,10 @@ def read_table(records: Iterable[Record], header: Header, columns: Columns) -> I
     _refuse_duplicates(names, [*columns.shown, *columns.references] or names, header.place)
     plain, wide, rows = list(map(plain_name, names)), width(names), []
     for line, cells in records:
-        is_header = len(cells) == len(plain) and all(map(_is_named, cells, plain))  # joined files repeat it
-        if line <= header.line or is_header:
+        is_header = len(cells) == len(plain) and all(
+            plain_name(str(cells[at])) == name for at, name in enumerate(plain)
+        )
+        if line <= header.line or is_header:  # joined files repeat the header
             continue
         if width(cells[wide:]):
             remedy = f"Quote text that holds {header.delimiter!r}" if header.delimiter else "Name their column"
@@ -107,10 +109,6 @@ def _refuse_duplicates(names: Sequence[str], used: Sequence[str], place: str) ->
     counts = Counter(map(plain_name, names))
     if twice := [name for name in map(plain_name, used) if name and counts[name] > 1]:
         raise ClawError(f"{place} names the column '{twice[0]}' twice. Rename one.")
-
-
-def _is_named(cell: Any, name: str) -> bool:
-    return plain_name(str(cell)) == name
 
 
 def read_delimited(text: str, path: Path, columns: Columns) -> Iterator[Row]:

@@ -1,15 +1,140 @@
-"""Sokoban and FrozenLake with VAGEN's config keys."""
+"""Sokoban and FrozenLake, wrapped in VAGEN's options, prompts, pictures and rewards."""
 
+import io
 from dataclasses import dataclass, field
-from typing import ClassVar
+from enum import StrEnum
+from functools import cache
+from typing import Any, ClassVar
+
+from PIL import Image, ImageDraw
 
 from claw.config.schema import number
 from claw.envs import frozenlake
+from claw.envs.base import Environment, Observation, Transition
+from claw.envs.grid import MOVES, GridGame, spaced
 from claw.envs.sokoban import Sokoban, board
-from claw.envs.vagen.states import Legend
-from claw.envs.vagen.tagged import TileStyle, VagenGame
+from claw.envs.vagen import replies
+from claw.envs.vagen.states import Legend, state_score
 
+ACTIONS = {move.title(): move for move in MOVES}
+TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
+TileStyle = tuple[str, str, str]  # (background colour, shape drawn on it, the shape's colour)
 MOVES_PER_BOX = 5
+
+
+class RenderMode(StrEnum):
+    text = "text"
+    vision = "vision"
+
+
+@dataclass
+class VagenGame(Environment):
+    """Base class of the VAGEN games, in which a reply lists several moves between <answer> tags."""
+
+    env_name: str = ""  # ignored; accepted because VAGEN's configs have it
+    render_mode: RenderMode = RenderMode.vision  # show the board as text, or as a picture (vision)
+    prompt_format: str = "grounding_worldmodeling"  # the reply's form, such as no_think, free_think or grounding
+    max_actions_per_step: int = number(3, at_least=1, at_most=1000)  # the most moves in one reply
+    min_actions_to_succeed: int = number(5, at_least=1, at_most=1000)  # sokoban's longest solution, despite the name
+    action_sep: str = ","  # the text between two moves in a reply
+    special_token_list: list[str] | None = field(default_factory=TAGS.copy)  # tags removed from a reply's parts
+    image_placeholder: str = "<image>"  # the text that stands for the picture in an observation
+    format_reward: float = 0.5  # added for each well-formed reply with valid moves
+    use_state_reward: bool = False  # also reward correct descriptions of the board
+    grounding_reward_weight: float = 0.5  # the weight of the state reward for the board before the moves
+    worldmodeling_reward_weight: float = 0.5  # the weight of the state reward for the board after the moves
+
+    # VAGEN does not have these options. They reproduce RAGEN's rules.
+    format_penalty: float = 0.0  # subtracted for a reply that is malformed or has an invalid move
+    max_steps: int = number(100, at_least=1)  # the most moves in an episode
+    cell_format: str = " {} \t"  # how a cell is written in text, with {} for its symbol
+
+    tile_styles: ClassVar[dict[str, TileStyle]]
+    cell_pixels: ClassVar[int]
+    legend: ClassVar[Legend]
+
+    def set_up(self, game: GridGame, rules: str, thing: str, symbol: str) -> None:
+        """Validates the options and builds the system prompt. `thing` and its `symbol` appear in the example."""
+        if self.prompt_format not in replies.FORMATS:
+            raise ValueError(f"prompt_format is one of {', '.join(replies.FORMATS)}.")
+        if not self.action_sep or self.cell_format.count("{}") != 1 or len(self.cell_format) > 16:
+            raise ValueError("action_sep may not be empty, and cell_format is a few characters around one {}.")
+        if self.use_state_reward and not replies.FORMATS[self.prompt_format][0]:
+            raise ValueError("use_state_reward needs a prompt_format with grounding or worldmodeling.")
+        self._game, self._format = game, (self.prompt_format, self.action_sep, self.max_actions_per_step)
+        self._instructions = replies.instructions(*self._format)
+        example = f"For example:\n{replies.example(self.prompt_format, thing, symbol)}"
+        self.system_prompt = f"{rules}\nThe moves are {', '.join(ACTIONS)}.\n{self._instructions}\n{example}"
+
+    def reset(self, seed: int) -> Observation:
+        self._game.new_board(seed)
+        self._moves_left = self.max_steps
+        return self._observe("")
+
+    def step(self, reply: str) -> Transition:
+        game, text = self._game, reply.replace(self.image_placeholder, "")
+        info = replies.read(text, *self._format, self.special_token_list or ())
+        start, made, reward, valid = game.player(), [], 0.0, bool(info["actions"])
+        before = game.cells() if self.use_state_reward else []
+        for action in info["actions"]:
+            if self._over() or not (valid := action in ACTIONS):
+                break
+            reward += game.move(ACTIONS[action])
+            made.append(action)
+            self._moves_left -= 1
+        info["is_format_rewarded"] = well_formed = valid and info["format_correct"]
+        info["turn_metrics"] = {"action_is_valid": valid, "action_is_effective": game.player() != start}
+        reward += self.format_reward if well_formed else -self.format_penalty
+        if self.use_state_reward:
+            reward += self._reward_states(info, before)
+        observation = self._observe(f"Moves made: {', '.join(made) or 'none'}.\n")
+        return Transition(observation, reward, self._over(), game.won(), info)
+
+    def _reward_states(self, info: dict[str, Any], before: list[str]) -> float:
+        """Returns the state reward and records its parts in `info`. A malformed reply gets zero."""
+        (parts, style), metrics = replies.FORMATS[self.prompt_format], {}
+        for part, name, cells, weight in (
+            ("observation", "grounding_reward", before, self.grounding_reward_weight),
+            ("prediction", "worldmodeling_reward", self._game.cells(), self.worldmodeling_reward_weight),
+        ):
+            if part in (parts or ()):
+                described, info[f"{part}_state"] = info[f"{part}_content"], cells
+                metrics[name] = info["is_format_rewarded"] * weight * state_score(described, style, cells, self.legend)
+        info |= {"use_state_reward": True, "turn_metrics": info["turn_metrics"] | metrics}
+        return sum(metrics.values())
+
+    def _over(self) -> bool:
+        return self._game.won() or self._game.lost() or not self._moves_left
+
+    def _observe(self, prefix: str) -> Observation:
+        cells, (before, after) = self._game.cells(), self.cell_format.split("{}")
+        shown, images = "\n".join(before + (after + before).join(row) + after for row in cells), {}
+        if self.render_mode is RenderMode.vision:
+            shown = self.image_placeholder
+            images = {shown: [_render_png(cells, self.tile_styles, self.cell_pixels)]}
+        text, board = f"{prefix}The board:\n{shown}\nWhat are your next moves?\n{self._instructions}", spaced(cells)
+        return Observation(text, key=board, board=board, images=images)
+
+
+def _render_png(cells: list[str], tile_styles: dict[str, TileStyle], cell_pixels: int) -> bytes:
+    image = Image.new("RGB", (len(cells[0]) * cell_pixels, len(cells) * cell_pixels))
+    for row, symbols in enumerate(cells):
+        for column, symbol in enumerate(symbols):
+            image.paste(_tile(tile_styles[symbol], cell_pixels), (column * cell_pixels, row * cell_pixels))
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+@cache
+def _tile(style: TileStyle, pixels: int) -> Image.Image:
+    ground, shape, colour = style
+    tile, margin = Image.new("RGB", (pixels, pixels), ground), pixels // 6
+    pen = ImageDraw.Draw(tile)
+    pen.rectangle((0, 0, pixels, pixels), outline="gray")
+    if shape:
+        getattr(pen, shape)((margin, margin, pixels - margin, pixels - margin), fill=colour)
+    return tile
 
 
 @dataclass

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 
 from claw.config.compose import from_plain
-from claw.config.serving import Limits
+from claw.config.schema import Limits
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
 from claw.learn.ranks.shards import ShardedMasterWeights

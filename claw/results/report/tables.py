@@ -66,10 +66,9 @@ def health(arms: Sequence[Arm]) -> Table:
     rows: list[list[Any]] = []
     for run in (run for arm in arms for run in arm.runs):
         findings: dict[str, list[Any]] = {}
+        dtype, ignore_eos = run.config["hardware"]["dtype"], run.config["sampling"]["ignore_eos"]
         for index, row in enumerate(run.metrics):
-            for name, finding in diagnose(
-                run.metrics, index, run.config["hardware"]["dtype"], run.config["sampling"]["ignore_eos"]
-            ).items():
+            for name, finding in diagnose(run.metrics, index, dtype, ignore_eos).items():
                 findings.setdefault(name, [run.name, row["step"], 0, finding])[2] += 1
         rows += findings.values()
     return Table("Health", ["run", "first at step", "steps", "finding"], rows)

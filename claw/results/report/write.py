@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from claw.results.files import atomic_write, is_private
+from claw.results.files import atomic_write
 from claw.results.report import tables
 from claw.results.report.figure import draw
 from claw.results.report.runs import Arm, Run, find_runs, sort_into_arms
@@ -40,8 +40,10 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
         health=tables.health(arms),
         runs=sample_episodes(runs),
     )
+    files = (run.folder.episodes_file for run in runs)
+    private = any(file.exists() and not file.stat().st_mode & 0o077 for file in files)  # as a chat's episodes are
     with atomic_write(target / "report.html") as draft:
-        draft.touch(0o600 if any(map(is_private, (run.folder.episodes_file for run in runs))) else 0o666)
+        draft.touch(0o600 if private else 0o666)
         draft.write_text(page, encoding="utf-8")
     return arms
 

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from claw.errors import ClawError
-from claw.records import Message
+from claw.records import Message, user_message
 from claw.rewards.judge.model import JudgeScorer, LocalModel, Question
 from claw.rewards.judge.prompts import fill, last_box
 from claw.seeds import derive_seed
@@ -74,7 +74,7 @@ class Grader:
             return self.judge.ask(_question(prompt, GRADES.get) for prompt in prompts)
 
         def asking(request: str, reply: str, criterion: str) -> Message:
-            return _user(fill(self.prompts.yes_or_no, request=request, reply=reply, criterion=criterion))
+            return user_message(fill(self.prompts.yes_or_no, request=request, reply=reply, criterion=criterion))
 
         examples: list[Message] = []
         for *texts, answer in self.prompts.examples:
@@ -88,7 +88,8 @@ class Grader:
             listed = ((_listing(self.prompts.rank, one, criterion), len(one.replies)) for one in reply_sets)
             return self.judge.ask(_question(prompt, partial(_read_order, count)) for prompt, count in listed)
         letters = ascii_uppercase[: max((len(one.replies) for one in reply_sets), default=0)]
-        found = _probabilities(model, [[_user(_listing(self.prompts.pick, c, criterion))] for c in reply_sets], letters)
+        prompts = (_listing(self.prompts.pick, one, criterion) for one in reply_sets)
+        found = _probabilities(model, [[user_message(prompt)] for prompt in prompts], letters)
         return [
             sorted(range(len(one.replies)), key=shares.__getitem__, reverse=True) if shares else CallError(TOO_LONG)
             for one, shares in zip(reply_sets, found, strict=True)
@@ -101,7 +102,7 @@ def _question(prompt: str, read_box: Callable[[str], Any]) -> Question:
             raise CallError(f"Its answer ended with no box that could be read: {text[-80:]!r}")
         return answer
 
-    return Question([_user(prompt)], read, (prompt,), (0, 0.6))
+    return Question([user_message(prompt)], read, (prompt,), (0, 0.6))
 
 
 def _read_order(count: int, boxed: str) -> list[int] | None:
@@ -122,7 +123,3 @@ def _listing(prompt: str, reply_set: ReplySet, criterion: str) -> str:
 def _by_rank(order: list[int], shown: list[int]) -> list[Grade]:
     ranks = {shown[place]: rank for rank, place in enumerate(order)}
     return [1 - ranks[index] / (len(shown) - 1) if len(shown) > 1 else 0.5 for index in range(len(shown))]
-
-
-def _user(text: str) -> Message:
-    return {"role": "user", "content": text}

@@ -27,6 +27,8 @@ DEFAULT_HEAD = Path(__file__).with_name("label_head.safetensors")
 
 @dataclass
 class LabelPrompt:
+    """The `reward.labels` settings."""
+
     min_probability: float = number(0.5, at_least=0, at_most=1)  # a less likely verdict becomes 0
     context_chars: int = number(50, at_least=0)  # of the request and of the reply; more only distracts a small model
     instructions: str = ""  # the system prompt

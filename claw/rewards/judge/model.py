@@ -155,10 +155,8 @@ class RemoteModel:
             self._http = client_for(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
             self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
-            raise ClawError(
-                f"The judge at {url} lists no model ({first_line(error)}). "
-                f"Check reward.url and {KEY_VARIABLE}, or name the model with reward.model."
-            ) from error
+            remedy = f"Check reward.url and {KEY_VARIABLE}, or name the model with reward.model."
+            raise ClawError(f"The judge at {url} lists no model ({first_line(error)}). {remedy}") from error
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
         body = {"model": self._name, "messages": messages, "seed": seed, "temperature": sampling.temperature}

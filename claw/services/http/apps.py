@@ -8,7 +8,7 @@ from typing import Any
 from flask import Flask, g, request
 from werkzeug.exceptions import HTTPException, TooManyRequests
 
-from claw.config.serving import Limits
+from claw.config.schema import Limits
 from claw.services.http.access import OPEN_ROUTES, guard
 from claw.services.http.bodies import ApiError
 

@@ -32,8 +32,6 @@ def post(client: httpx.Client, route: str, body: Any, read: Callable[[Any], Resu
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             return read(response.json())
     problem = f"It answered {response.status_code}: {response.text.strip()[:200]}"
-    raise (
-        UnavailableError(problem, retry_after_s(response))
-        if response.status_code in TRANSIENT
-        else RefusedError(problem)
-    )
+    if response.status_code in TRANSIENT:
+        raise UnavailableError(problem, retry_after_s(response))
+    raise RefusedError(problem)

@@ -1,19 +1,18 @@
 """Compares a new version with the served one, on prompts that are never trained on."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from claw.config.schema import SamplingConfig
 from claw.config.sources import GateConfig
 from claw.errors import ClawError
 from claw.model.network import Weights
 from claw.policy.policy import Call, Policy
-from claw.records import Metrics, Turn
+from claw.records import Metrics, Turn, user_message
 from claw.rewards.text import is_degenerate
 
 
-@dataclass
-class GateResult:
+class GateResult(NamedTuple):
     passed: bool
     detail: str
     metrics: Metrics
@@ -25,7 +24,7 @@ class Gate:
     def __init__(self, config: GateConfig, policy: Policy, weights: Weights, temperature: float) -> None:
         self._config, self._policy, self._weights = config, policy, weights
         self._sampling = SamplingConfig(temperature, config.reply_tokens)
-        self._calls = [Call([{"role": "user", "content": text}], seed) for seed, text in enumerate(config.prompts)]
+        self._calls = [Call([user_message(text)], seed) for seed, text in enumerate(config.prompts)]
         self._replies: dict[int, list[Turn]] = {}
 
     def check(self, candidate: int, served: int) -> GateResult:

@@ -58,9 +58,9 @@ class Rules:
         following = "\n\n".join(message["content"] or "(no output)" for message in after)
         if last < 0:
             return History(*now, next_state=following, next_role=role)
-        reply = visible[last]
-        about_reply = message_hash(reply), len(_canonical(reply)), _key(before), _request(before)
-        return History(*now, *about_reply, following, role, bool(reply["side"]))
+        reply, earlier = visible[last], (_key(before), _request(before))
+        reply_key, length = message_hash(reply), len(_canonical(reply))
+        return History(*now, reply_key, length, *earlier, following, role, bool(reply["side"]))
 
     def _cleaned(self, message: Message) -> Message:
         text = message["content"]

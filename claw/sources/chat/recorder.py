@@ -11,9 +11,9 @@ from flask import request
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.endpoint.routes import RequestHooks
-from claw.sources.chat.candidates import CandidateRanker
 from claw.sources.chat.history import History, Rules, message_hash
 from claw.sources.chat.linking import Link, find_link
+from claw.sources.chat.scoring import CandidateRanker
 from claw.sources.chat.store import Store
 
 THUMB = re.compile("([👍👎])[\U0001f3fb-\U0001f3ff\ufe0f]*")  # with its skin tone

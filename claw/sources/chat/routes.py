@@ -15,7 +15,7 @@ PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 REQUESTS_SHOWN = 100
 
 
-class Feedback(BaseModel):
+class FeedbackRequest(BaseModel):
     verdict: Literal[-1, 0, 1]
     hint: str | None = None
     completion_id: str | None = None
@@ -24,11 +24,11 @@ class Feedback(BaseModel):
     choice: int = Field(0, ge=0)
 
 
-class Rollback(BaseModel):
+class RollbackRequest(BaseModel):
     version: int | None = None
 
 
-class AnyText(PathConverter):
+class AnyTextConverter(PathConverter):
     regex = "(?s:.+)"  # a session may be named after a folder, which starts with a slash
     part_isolating = False
 
@@ -52,9 +52,9 @@ def add_routes(
 
     @app.post("/feedback")
     def feedback() -> dict[str, Any]:
-        given = read_body(Feedback)
+        given = read_body(FeedbackRequest)
         with store.transaction():
-            row = _turn_meant(given, store)
+            row = _find_turn(given, store)
             if not store.set_user_verdict(row["id"], given.verdict, given.hint or None):
                 fate = f"was skipped ({row['reason']})" if row["state"] == "skipped" else "has been trained on"
                 raise ApiError(409, f"That turn {fate}, so feedback can no longer change it.")
@@ -67,16 +67,16 @@ def add_routes(
 
     @app.post("/rollback")
     def rollback() -> dict[str, Any]:
-        return {"policy_version": between_steps("rollback", read_body(Rollback).version)}
+        return {"policy_version": between_steps("rollback", read_body(RollbackRequest).version)}
 
-    app.url_map.converters["text"] = AnyText
+    app.url_map.converters["text"] = AnyTextConverter
 
     @app.delete("/sessions/<text:session_id>", merge_slashes=False)
     def delete(session_id: str) -> dict[str, Any]:
-        return {"deleted_turns": between_steps("erase", session_id)}
+        return {"deleted_turns": between_steps("delete", session_id)}
 
 
-def _turn_meant(given: Feedback, store: Store) -> Any:
+def _find_turn(given: FeedbackRequest, store: Store) -> Any:
     if not (given.completion_id or given.session_id):
         raise ApiError(400, "Name the turn with completion_id, or with session_id and perhaps turn.")
     newest = (

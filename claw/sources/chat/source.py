@@ -24,13 +24,12 @@ from claw.services.http.access import check_address
 from claw.services.http.server import Server
 from claw.sources.buffer import Buffer
 from claw.sources.chat import welcome
-from claw.sources.chat.candidates import CandidateRanker
 from claw.sources.chat.deletion import delete_session
 from claw.sources.chat.gate import Gate
 from claw.sources.chat.history import Rules
-from claw.sources.chat.judging import POLL_S, JudgeWorker
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.routes import add_routes
+from claw.sources.chat.scoring import POLL_S, CandidateRanker, JudgeWorker
 from claw.sources.chat.store import Store
 from claw.sources.chat.versions import Versions
 from claw.sources.source import Source

@@ -5,15 +5,22 @@ A restart goes back to the newest checkpoint and releases all later claims, so e
 """
 
 import json
+import sqlite3
+import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
+from claw.errors import ClawError, writing
 from claw.records import Completion, Ending, Episode, Group, Metrics, Prompt, Turn
-from claw.sources.chat.database import Database, Row
+
+FORMAT_VERSION = 1
+Row = sqlite3.Row
 
 # Late feedback reopens turns that were skipped for these reasons.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
@@ -30,7 +37,45 @@ MAX_CRASHES = 3
 CANDIDATES = 256  # the newest turns with one reply that a link may go to
 
 
-class Store(Database):
+class Store:
+    """chat.db: a versioned SQLite file that only its owner can read, and that threads use one at a time."""
+
+    def __init__(self, path: Path) -> None:
+        path.touch(0o600)  # SQLite gives its side files the same mode
+        self._path, self._lock = path, threading.RLock()
+        self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        self._connection.row_factory = Row
+        try:
+            if (found := self.query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
+                raise ClawError(f"{path} has format {found}, from a newer claw. Upgrade claw.")
+            self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;")
+            if not found:
+                schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+                self._connection.executescript(f"BEGIN; {schema} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
+        except sqlite3.DatabaseError as error:
+            raise ClawError(f"Cannot open {path}: {error}. Restore it, or choose another run_dir.") from error
+
+    def query(self, sql: str, *values: Any) -> list[Row]:
+        with self._lock, writing(self._path):
+            return self._connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, writing(self._path), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def note(self, name: str, default: Any) -> Any:
+        rows = self.query("SELECT value FROM notes WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set_note(self, name: str, value: Any) -> None:
+        self.query("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
     def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
@@ -41,7 +86,7 @@ class Store(Database):
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
 
     def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
-        """Newest first."""
+        """Returns the turns that have this reply, newest first."""
         where = "reply_key = ?1 AND (?2 IS NULL OR session_id = ?2)"
         sql = f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3"
         return self.query(sql, reply_key, session_id, CANDIDATES)

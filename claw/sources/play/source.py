@@ -15,8 +15,7 @@ from claw.records import Episode, Group
 from claw.rewards.env import EnvScorer
 from claw.seeds import derive_seed
 from claw.sources.play.agent import make_agent
-from claw.sources.play.rollout import Rollout
-from claw.sources.play.runner import RolloutRunner
+from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Task, Tasks
 

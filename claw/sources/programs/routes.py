@@ -17,7 +17,7 @@ NONE_FREE, TRAINING = "No available episodes to claim.", "Engine is syncing weig
 CLAIM_WAIT_S = 1.0
 
 
-class Claim(BaseModel):
+class ClaimRequest(BaseModel):
     client_uuid: str = ""
     episode_type: Literal["train", "eval"] = "train"
     discard_episode_timeout: float | None = Field(None, gt=0)
@@ -27,7 +27,7 @@ class EpisodeId(BaseModel):
     episode_uuid: str
 
 
-class End(EpisodeId):
+class EndRequest(EpisodeId):
     task_id: str | int = ""
     workflow_output: dict[str, Any]
 
@@ -52,7 +52,7 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_st
 
     @app.post("/claim_episode")
     def claim() -> dict[str, Any]:
-        asked = read_body(Claim)
+        asked = read_body(ClaimRequest)
         session = sessions.begin(asked.episode_type == "eval", asked.discard_episode_timeout or idle_s, CLAIM_WAIT_S)
         return {
             "success": session is not None,
@@ -67,7 +67,7 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_st
 
     @app.post("/end_episode")
     def end() -> dict[str, Any]:
-        ended = read_body(End)
+        ended = read_body(EndRequest)
         if ended.task_id == "" and isinstance(sessions.round_of(ended.episode_uuid), OpenRound):
             raise ApiError(400, "Give a task_id: episodes with the same one are compared.", "invalid_value", "task_id")
         failure = sessions.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))

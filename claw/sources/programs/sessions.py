@@ -42,13 +42,15 @@ class Session:
 
 
 class Sessions:
+    """Hands out the rounds' episodes to programs, and records each episode's model calls and result."""
+
     def __init__(self, config: Config, base_url: str) -> None:
         self._config, self._env, self.base_url = config, config.env_as(ProgramsConfig), base_url
         self._changed = threading.Condition()
         self._live: dict[str, Session] = {}
         self.rounds: list[Round] = []  # on offer, oldest first
         self.first_failures: list[Failure] | None = []  # None once an episode has gone well
-        self._report = FailureWarnings()
+        self._warn_of_failures = FailureWarnings()
 
     def run_round(self, round_: Round, should_continue: Callable[[], bool]) -> bool:
         """Offers the round's episodes. Returns whether it filled."""
@@ -101,7 +103,7 @@ class Sessions:
             session.round.finish(session.assignment, episode, task_id)
             if self.first_failures is not None:
                 self.first_failures = [*self.first_failures[-100:], episode.failure] if episode.failure else None
-            self._report([episode])
+            self._warn_of_failures([episode])
             self._changed.notify_all()
             return episode.failure
 

@@ -14,7 +14,7 @@ from claw.rewards.text import is_degenerate
 MAX_TOKENS = 256
 
 
-class Quality:
+class QualityMetrics:
     def __init__(self, config: ScriptedUserConfig) -> None:
         self._embedder = _load(config.relevance_model, transformers.AutoModel)
         self._reader = _load(config.fluency_model, transformers.AutoModelForCausalLM)

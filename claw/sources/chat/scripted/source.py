@@ -15,13 +15,12 @@ from claw.config.schema import Split
 from claw.config.sources import ScriptedUserConfig
 from claw.errors import ClawError
 from claw.policy.policy import Call
-from claw.records import Ending, Episode, Failure, Group, Message, Metrics
+from claw.records import Ending, Episode, Failure, Group, Metrics, user_message
 from claw.seeds import derive_seed
 from claw.services.http.access import credentials
-from claw.sources.chat.judging import POLL_S
-from claw.sources.chat.scripted.prompts import prompts
-from claw.sources.chat.scripted.quality import Quality
-from claw.sources.chat.scripted.scripts import USERS
+from claw.sources.chat.scoring import POLL_S
+from claw.sources.chat.scripted.quality import QualityMetrics
+from claw.sources.chat.scripted.users import USERS, prompts
 from claw.sources.chat.source import ChatSource
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class ScriptedUserSource(ChatSource):
     def __init__(self, components: Components) -> None:
         super().__init__(components)
         env = self.config.env_as(ScriptedUserConfig)
-        self._user, self._quality = USERS[env.preference], Quality(env)
+        self._user, self._quality = USERS[env.preference], QualityMetrics(env)
         client = httpx.Client(base_url=self.server.url, headers=credentials(), timeout=None, trust_env=False)
         self._http = components.stack.enter_context(client)
 
@@ -63,7 +62,7 @@ class ScriptedUserSource(ChatSource):
     def evaluate(self, version: int) -> list[Group]:
         config = self.config
         asked = prompts(config.eval.split, self._user.forms)[: config.eval.episodes]
-        calls = [Call([_user(text)], derive_seed(config.seed, "evaluation", text)) for text in asked]
+        calls = [Call([user_message(text)], derive_seed(config.seed, "evaluation", text)) for text in asked]
         sampling = replace(config.sampling, temperature=config.eval.temperature)
         turns = self.components.policy.reply(calls, sampling, version)
         episodes = [Episode(task, ending=Ending.DONE) for task in range(len(asked))]
@@ -86,10 +85,11 @@ class ScriptedUserSource(ChatSource):
         asked = prompts(Split.train, self._user.forms)
         lap, place = divmod(number, len(asked))
         random.Random(derive_seed(self.config.seed, "prompts", lap)).shuffle(asked)
-        seed, messages = derive_seed(self.config.seed, "conversation", number), [_user(asked[place])]
+        seed, messages = derive_seed(self.config.seed, "conversation", number), [user_message(asked[place])]
         reply = self._say(messages=messages, seed=seed)
         if self._user.complaints and self.env.candidates == 1:
-            messages += [{"role": "assistant", "content": reply}, _user(self._user.answer(reply, random.Random(seed)))]
+            feedback = self._user.answer(reply, random.Random(seed))
+            messages += [{"role": "assistant", "content": reply}, user_message(feedback)]
             self._say(messages=messages, max_tokens=1, session_done=True)
         return self._user.likes(reply)
 
@@ -98,7 +98,3 @@ class ScriptedUserSource(ChatSource):
         if "error" in answer:
             raise ClawError(f"The scripted user was refused: {answer['error']['message']}")
         return answer["choices"][0]["message"]["content"]
-
-
-def _user(text: str) -> Message:
-    return {"role": "user", "content": text}

@@ -1,0 +1,99 @@
+"""Scores a chat's replies: in the background once they have feedback, or as candidates while the client waits."""
+
+import math
+import threading
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+
+from claw.config.sources import ChatConfig
+from claw.endpoint.response import ChatResponse
+from claw.errors import ClawError, first_line
+from claw.records import Ending, Episode, Failure, Group, Metrics, episodes_of
+from claw.results.health import FailureWarnings
+from claw.rewards.scorer import Reads, Scorer
+from claw.services.deadline import run_with_deadline
+from claw.sources.chat.store import Store
+
+AT_ONCE = 16
+POLL_S = 0.1
+
+
+class JudgeWorker:
+    """A thread that scores turns as soon as they have a next state. The database is its queue."""
+
+    def __init__(self, store: Store, scorer: Scorer, on_failure: Callable[[Exception], None]) -> None:
+        self._store, self._scorer, self._on_failure = store, scorer, on_failure
+        self._closed, self._warn_of_failures = threading.Event(), FailureWarnings()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """A judge that hangs is not waited for. Its turns are judged after the next start."""
+        self._closed.set()
+        self._thread.join(timeout=10)
+
+    def _work(self) -> None:
+        try:
+            while not self._closed.wait(POLL_S):
+                if groups := self._store.unjudged(AT_ONCE):
+                    self._judge(groups)
+        except Exception as error:
+            self._on_failure(error)
+
+    def _judge(self, groups: list[Group]) -> None:
+        episodes = self._scored(groups)
+        if self._closed.is_set():  # the scorer may have been closed under it
+            return
+        self._warn_of_failures(episodes)
+        with self._store.transaction():
+            for episode in episodes:
+                (turn,) = episode.turns
+                if turn.reward and Reads.siblings not in self._scorer.reads:  # there is nothing to compare it with
+                    total = turn.reward + (turn.weighted_verdict or turn.verdict or 0)
+                    turn.verdict = (total > 0) - (total < 0)
+                self._store.judge(episode.task, turn, episode.measures)
+
+    def _scored(self, unjudged: list[Group]) -> list[Episode]:
+        """If the scorer raises, retries each turn alone, so that one bad turn cannot stop the chat at every start."""
+        groups = deepcopy(unjudged)
+        try:
+            self._scorer.score(groups)
+        except ClawError:
+            raise
+        except Exception as error:
+            if len(unjudged) > 1:
+                return [episode for group in unjudged for episode in self._scored([group])]
+            groups[0].episodes[0].fail(Failure("judge_failed", f"{type(error).__name__}: {first_line(error)}"))
+        return list(episodes_of(groups))
+
+
+class CandidateRanker:
+    def __init__(self, scorer: Scorer, config: ChatConfig) -> None:
+        self.candidates, self._timeout_s = config.candidates, config.max_scoring_s
+        self._scorer, self._warn_of_failures = scorer, FailureWarnings()
+
+    def rank(self, response: ChatResponse, request: str) -> list[Metrics]:
+        """Puts the best first, and returns their measures. One that could not be scored comes last, and is skipped."""
+        turns = [replace(turn, reward=0.0, skipped=None, user_text=request) for turn in response.turns]
+        episodes = [Episode(0, [turn], Ending.DONE) for turn in turns]
+        late = Failure("scoring_failed", f"Scoring took over {self._timeout_s:g} s. Raise env.max_scoring_s.")
+        if failure := run_with_deadline(self._score, {"": Group(episodes)}, 1, self._timeout_s).get("", late):
+            episodes = [Episode(0, [replace(turn)]) for turn in response.turns]  # a late scorer still has the others
+            for episode in episodes:
+                episode.fail(failure)
+        self._warn_of_failures(episodes)
+        for turn, episode in zip(response.turns, episodes, strict=True):
+            (scored,) = episode.turns
+            turn.reward, turn.verdict, turn.hint = episode.outcome, scored.verdict, scored.hint
+            turn.skipped = turn.skipped or scored.skipped
+        scores = [-math.inf if episode.outcome is None else episode.outcome for episode in episodes]
+        response.reorder(order := sorted(range(len(scores)), key=lambda place: -scores[place]))
+        return [episodes[place].measures for place in order]
+
+    def _score(self, _: str, group: Group) -> Failure | None:
+        try:
+            self._scorer.score([group])
+        except Exception as error:
+            return Failure("scoring_failed", first_line(error))
+        return None
