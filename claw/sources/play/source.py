@@ -48,9 +48,8 @@ class EnvSource(TaskSource):
             for slot, (seed, start) in enumerate(task for task in tasks for _ in range(size))
         ]
         temperature = config.sampling.temperature if evaluated is None else config.eval.temperature
-        reply = partial(
-            self._policy.reply, sampling=replace(config.sampling, temperature=temperature), version=evaluated
-        )
+        sampling = replace(config.sampling, temperature=temperature)
+        reply = partial(self._policy.reply, sampling=sampling, version=evaluated)
         RolloutRunner(self.env, self.envs, reply, self.tasks.held_out).play(rollouts)
         episodes = [rollout.episode for rollout in rollouts]
         groups = [Group(episodes[at : at + size]) for at in range(0, len(episodes), size)]
