@@ -39,7 +39,7 @@ class Completion:
             raise ValueError(f"A completion of {len(self.ids)} ids needs a log-prob and an allowed set for each.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Feedback:
     """What an environment or an agent program said about a turn. A scorer decides whether to use it."""
 
@@ -68,7 +68,7 @@ class Turn:
     next_state: str | None = None
     next_role: str = "environment"  # or user, or tool
     next_board: str = ""
-    feedback: Feedback = Feedback()
+    feedback: Feedback = field(default_factory=Feedback)
     reward: float | None = None
 
     verdict: int | None = None  # -1, 0 or +1
@@ -82,7 +82,7 @@ class Turn:
 
     # Users' own scorers and advantage functions read these two.
     prompt_ids = property(lambda self: self.prompt.ids)
-    info = property(lambda self: self.feedback.info)
+    info = property(lambda self: self.feedback.info, lambda self, info: setattr(self.feedback, "info", info))
 
     @property
     def request(self) -> str:

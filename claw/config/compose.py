@@ -114,6 +114,7 @@ def _private_hydra() -> Iterator[None]:
                 yield
         finally:
             store.repo, current.hydra, version.version_base, BaseContainer._resolvers = saved
+            GlobalHydra.set_instance(current)  # on leaving its block, Hydra puts a copy in its place
 
 
 def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:

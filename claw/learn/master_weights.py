@@ -24,39 +24,42 @@ def shard_like(parameter: Any, tensor: Tensor) -> Tensor:
 class MasterWeights:
     """fp32 copies of the trainable weights. A weight that is already in fp32, as an adapter's is, is not copied."""
 
-    def __init__(self, own: list[nn.Parameter]) -> None:
-        self._own, self._sums = own, dict[Tensor, Tensor]()
-        self._rounded = [index for index, parameter in enumerate(own) if parameter.dtype != torch.float32]
-        for index in self._rounded:
-            own[index].register_post_accumulate_grad_hook(self._add_up)
+    def __init__(self, trainable: list[nn.Parameter]) -> None:
+        self._trainable, self._sums = trainable, dict[Tensor, Tensor]()
+        self._low_precision = [index for index, parameter in enumerate(trainable) if parameter.dtype != torch.float32]
+        for index in self._low_precision:
+            trainable[index].register_post_accumulate_grad_hook(self._add_up)
         self.parameters = self._make()
 
     def collect_gradients(self) -> None:
-        for index in self._rounded:
-            self.parameters[index].grad = self._sums.pop(self._own[index], None)
+        for index in self._low_precision:
+            self.parameters[index].grad = self._sums.pop(self._trainable[index], None)
 
     def drop_gradients(self) -> None:
         self._sums.clear()
-        for parameter in self._own:
+        for parameter in self._trainable:
             parameter.grad = None
 
     @torch.no_grad()
     def copy_to_model(self) -> None:
-        for index in self._rounded:
-            self._own[index].copy_(self.parameters[index])
+        for index in self._low_precision:
+            self._trainable[index].copy_(self.parameters[index])
 
     def state_dict(self) -> dict[int, Tensor]:
         """Only those that the model has in a rounded form."""
-        return {index: gather(self.parameters[index].detach()).cpu() for index in self._rounded}
+        return {index: gather(self.parameters[index].detach()).cpu() for index in self._low_precision}
 
     @torch.no_grad()
     def load_state_dict(self, stored: dict[int, Tensor]) -> None:
         for index, parameter in enumerate(self.parameters):
-            parameter.copy_(shard_like(parameter, stored.get(index, self._own[index].detach()).float()))
+            parameter.copy_(shard_like(parameter, stored.get(index, self._trainable[index].detach()).float()))
         self.copy_to_model()
 
     def _make(self) -> list[nn.Parameter]:
-        return [own if own.dtype == torch.float32 else nn.Parameter(own.detach().float()) for own in self._own]
+        return [
+            trainable if trainable.dtype == torch.float32 else nn.Parameter(trainable.detach().float())
+            for trainable in self._trainable
+        ]
 
     def _add_up(self, parameter: Tensor) -> None:
         """Micro-batches are summed in fp32 too."""

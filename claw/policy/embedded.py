@@ -100,20 +100,22 @@ class EmbeddedEngine:
         return [one.request.completion(one.ids, one.logprobs, one.version.number) for one in generations]
 
     @torch.inference_mode()
-    def _drive(self, own: list[Generation]) -> None:
+    def _drive(self, own_generations: list[Generation]) -> None:
         while True:
             try:
                 self._admit()
                 for version in dict.fromkeys(generation.version for generation in self._active):
                     self._advance(version, [generation for generation in self._active if generation.version is version])
             except BaseException as error:
-                for generation in (generation for generation in [*self._active, *own] if not generation.done):
+                for generation in (
+                    generation for generation in [*self._active, *own_generations] if not generation.done
+                ):
                     generation.error, generation.done = error, True
                     generation.version.clear_cache()  # it may be half written
-            if any(generation.done for generation in [*self._active, *own]):
+            if any(generation.done for generation in [*self._active, *own_generations]):
                 with self._changed:
                     self._active = [generation for generation in self._active if not generation.done]
-                    self._driven = not _done(own)
+                    self._driven = not _done(own_generations)
                     self._changed.notify_all()
                     if not self._driven:
                         return

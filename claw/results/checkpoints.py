@@ -64,7 +64,8 @@ class Checkpoints:
 
 
 def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:
-    return {row["step"]: row["eval/success"] for row in metrics if "eval/success" in row}
+    """Each version's success. Agent programs' own evaluations are logged a step after the version that played."""
+    return {row.get("eval/version", row["step"]): row["eval/success"] for row in metrics if "eval/success" in row}
 
 
 def best_step(scores: dict[int, float]) -> int | None:

@@ -26,6 +26,7 @@ from claw.results.wandb_logger import WandbLogger
 log = logging.getLogger(__name__)
 
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
+SCORE_KEYS = ("step", "eval/success", "eval/version")
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
 
 Facts = dict[str, Any]  # further entries for summary.json
@@ -104,7 +105,7 @@ class Tracker:
         append_rows(self.folder.metrics_file, [row])
         self.history.append(row)
         if (old := len(self.history) - FULL_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
-            self.history[old] = {k: v for k, v in self.history[old].items() if k in ("step", "eval/success")}
+            self.history[old] = {k: v for k, v in self.history[old].items() if k in SCORE_KEYS}
         self._wandb.log(row, episodes, with_table=bool(evaluated) or not self._config.env.evaluates)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])

@@ -40,7 +40,7 @@ class Service:
     def __init__(
         self, name: str, where: str | ManagedServer, timeout_s: float, group: str, key: str | None = None
     ) -> None:
-        """`group` holds its settings. Several can be started before waiting for any of them to be `ready`."""
+        """`group` is the config section that errors name. Several can be started before waiting for any of them to be `ready`."""
         self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
         self._timeout_s = timeout_s
         self.process: Process | None = None

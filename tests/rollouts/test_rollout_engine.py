@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+import hydra
 import numpy as np
 import pytest
 import torch
@@ -179,13 +180,13 @@ def test_a_runs_adapter_brings_its_own_size_and_plays_greedily_as_in_its_evaluat
 
 def test_it_leaves_its_host_as_it_found_it(engine, monkeypatch):
     def state():
-        hydra = repr(ConfigStore.instance().repo), GlobalHydra.instance().hydra, OmegaConf.has_resolver("if_gpu")
+        store = repr(ConfigStore.instance().repo), GlobalHydra.instance().hydra, OmegaConf.has_resolver("if_gpu")
         settings = (
             torch.get_num_threads(),
             torch.backends.cuda.cudnn_sdp_enabled(),
             transformers.logging.get_verbosity(),
         )
-        return hydra, settings, torch.get_rng_state().tolist(), random.getstate(), dict(os.environ)
+        return store, settings, torch.get_rng_state().tolist(), random.getstate(), dict(os.environ)
 
     Plugins.instance()  # Hydra stores its own launchers at its first use
     monkeypatch.setattr(ConfigStore.instance(), "repo", {"hydra": dict(ConfigStore.instance().repo["hydra"])})
@@ -197,3 +198,10 @@ def test_it_leaves_its_host_as_it_found_it(engine, monkeypatch):
     assert state() == before
     assert rollouts.run([{"turns": 1}])[0].success
     assert state() == before
+
+
+def test_a_host_that_uses_hydra_can_go_on_composing(engine, tmp_path):
+    (tmp_path / "host.yaml").write_text("size: 1\n")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        engine()
+        assert hydra.compose("host", ["size=2"]) == {"size": 2}

@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import httpx
 import numpy as np
@@ -218,16 +219,19 @@ def test_an_episode_that_outlives_its_run_does_not_count_and_shows_no_key():
     assert (episode.end(np.float32(1), success=np.True_), "secret" in repr(episode)) == (False, False)
 
 
+def called(client, **options):
+    """An episode that has made one model call."""
+    episode = client.begin(**options)
+    model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key)
+    model.chat.completions.create(model="any", messages=[user("Hi")])
+    return episode
+
+
 def test_without_tasks_old_turns_are_skipped_and_each_evaluation_is_one_versions(start, claw):
     loop = start("env.port=0", "train.tasks_per_step=1", "env.group_wait_steps=0", "env.parallel=8", "steps=3")
     client = Client(loop.source.server.url)
 
-    def begin(**options):
-        episode = client.begin(**options)
-        model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key)
-        model.chat.completions.create(model="any", messages=[user("Hi")])
-        return episode
-
+    begin = partial(called, client)
     with ThreadPoolExecutor(1) as thread:
         finished = thread.submit(loop.run, lambda: False)
         straggler = begin()
@@ -240,5 +244,21 @@ def test_without_tasks_old_turns_are_skipped_and_each_evaluation_is_one_versions
     assert [(row["eval/episodes"], row["eval/success"]) for row in folder.metrics()[1:]] == [(1, 0), (1, 1), (1, 0)]
     assert [row["policy_version"] for row in folder.episodes() if row["kind"] == "eval"] == [0, 1, 2]
     assert [row.get("turns/skipped/too_old") for row in folder.metrics()[1:]] == [None, None, 1]
+    assert folder.summary()["evaluation"]["best"] == {"step": 1, "success": 1}
     with pytest.raises(SystemExit, match="chose their own tasks"):
         claw("eval", str(folder.path))
+
+
+def test_an_abandoned_evaluation_holds_training_up_only_for_a_while(start, monkeypatch):
+    monkeypatch.setattr("claw.sources.programs.rounds.EVALUATION_WAIT_S", 0.1)
+    loop = start("env.port=0", "train.tasks_per_step=1", "env.parallel=8", "steps=2")
+    client = Client(loop.source.server.url)
+    with ThreadPoolExecutor(1) as thread:
+        finished = thread.submit(loop.run, lambda: False)
+        late = called(client, evaluation=True)
+        for reward in (0, 1, 0):
+            called(client).end(reward, task_id="t")
+        late.end(1, task_id="e")
+        called(client).end(1, task_id="t")
+        finished.result(60)
+    assert ["eval/success" in row for row in loop.tracker.folder.metrics()] == [False] * 3

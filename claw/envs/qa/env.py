@@ -80,7 +80,7 @@ class QA(FileEnvironment):
         elif answers or self._gym:
             score = max(float(self._check(reply, answer)) for answer in answers or ["null"])
         else:
-            return Transition(Observation(""), 0.0, True, info={"checked": False})  # another reward scores it
+            return Transition(Observation(""), 0.0, True, info={"claw_unchecked": True})  # another reward scores it
         info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and answers else {}
         return Transition(Observation("Right." if score >= 1 else "Wrong."), score, True, score >= 1, info)
 

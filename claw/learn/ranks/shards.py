@@ -20,9 +20,9 @@ UNIT_ELEMENTS = 2**26  # gathered at once
 class Unit(nn.Module):
     """Some weights that FSDP2 gathers and shards together."""
 
-    def __init__(self, own: list[nn.Parameter]) -> None:
+    def __init__(self, trainable: list[nn.Parameter]) -> None:
         super().__init__()
-        self.weights = nn.ParameterList(nn.Parameter(one.detach().to(torch.float32, copy=True)) for one in own)
+        self.weights = nn.ParameterList(nn.Parameter(one.detach().to(torch.float32, copy=True)) for one in trainable)
 
     def forward(self, gradients: list[Tensor]) -> Tensor:
         """A loss that has these gradients, for FSDP2 to reduce and scatter."""
@@ -31,30 +31,32 @@ class Unit(nn.Module):
 
 
 class ShardedMasterWeights(MasterWeights):
-    def __init__(self, own: list[nn.Parameter], mesh: DeviceMesh) -> None:
+    def __init__(self, trainable: list[nn.Parameter], mesh: DeviceMesh) -> None:
         self._mesh = mesh
-        super().__init__(own)
+        super().__init__(trainable)
 
     def collect_gradients(self) -> None:
-        for unit, own in self._units:
-            gradients = [self._sums.pop(one, one.grad) for one in own]
-            gradients = [torch.zeros_like(one) if got is None else got for one, got in zip(own, gradients, strict=True)]
+        for unit, trainable in self._units:
+            gradients = [self._sums.pop(one, one.grad) for one in trainable]
+            gradients = [
+                torch.zeros_like(one) if got is None else got for one, got in zip(trainable, gradients, strict=True)
+            ]
             (unit(gradients) * self._mesh.size()).backward()  # FSDP2 averages, and the ranks' shares must add up
         self.drop_gradients()
 
     @torch.no_grad()
     def copy_to_model(self) -> None:
-        for unit, own in self._units:
+        for unit, trainable in self._units:
             unit.unshard()
-            for one, weight in zip(own, unit.weights, strict=True):
+            for one, weight in zip(trainable, unit.weights, strict=True):
                 one.copy_(weight)
             unit.reshard()
 
     def _make(self) -> list[nn.Parameter]:
         batches: list[list[nn.Parameter]] = [[]]
-        for one in self._own:
+        for one in self._trainable:
             if sum(map(Tensor.numel, batches[-1])) >= UNIT_ELEMENTS:
                 batches.append([])
             batches[-1].append(one)
-        self._units = [(cast(Any, fully_shard(Unit(own), mesh=self._mesh)), own) for own in batches]
+        self._units = [(cast(Any, fully_shard(Unit(trainable), mesh=self._mesh)), trainable) for trainable in batches]
         return [weight for unit, _ in self._units for weight in unit.weights]

@@ -43,8 +43,8 @@ class RankTrainer:
         with ExitStack() as stack:
             stack.callback(self._threads.shutdown, wait=False)
             for number in range(count):
-                own = ManagedServer(placement, _launch(config, number), START_TIMEOUT_S)
-                service = Service(f"Learner rank {number}", own, CALL_TIMEOUT_S, "hardware")
+                server = ManagedServer(placement, _launch(config, number), START_TIMEOUT_S)
+                service = Service(f"Learner rank {number}", server, CALL_TIMEOUT_S, "hardware")
                 self._ranks.append(stack.enter_context(closing(service)))
             for rank in self._ranks:
                 rank.ready()
@@ -100,7 +100,7 @@ class RankTrainer:
 
     def _call(self, method: str, arguments: Arguments | list[Arguments]) -> list[Any]:
         """A list has each rank's own arguments. The first failure is raised at once: the others may wait for ever."""
-        bodies = [pack(own) for own in arguments] if isinstance(arguments, list) else repeat(pack(arguments))
+        bodies = [pack(some) for some in arguments] if isinstance(arguments, list) else repeat(pack(arguments))
         calls = [
             self._threads.submit(lambda rank, body: unpack(rank.post_once(f"/{method}", body).content), *pair)
             for pair in zip(self._ranks, bodies, strict=False)

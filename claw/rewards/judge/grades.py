@@ -56,7 +56,7 @@ class Grader:
         """Judges favour a place in the list, so it is shuffled. The best gets 1 and the worst 0."""
         if any(len(one.replies) > len(ascii_uppercase) for one in reply_sets):
             raise ClawError(f"A list holds {len(ascii_uppercase)} replies. Use reward.mode=pointwise.")
-        places = [random.Random(derive_seed(c)).sample(range(len(c.replies)), len(c.replies)) for c in reply_sets]
+        places = [random.Random(derive_seed(*c)).sample(range(len(c.replies)), len(c.replies)) for c in reply_sets]
         shuffled = zip(reply_sets, places, strict=True)
         lists = [ReplySet(one.request, [one.replies[index] for index in shown]) for one, shown in shuffled]
         orders = self._order(lists, criterion)

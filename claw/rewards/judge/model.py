@@ -25,7 +25,7 @@ from claw.policy.policy import Call, Policy
 from claw.records import Failure, Ids, Message
 from claw.rewards.scorer import Resources, Scorer
 from claw.seeds import derive_seed
-from claw.services.calls import CallError, LostError, RefusedError, retry
+from claw.services.calls import CallError, RefusedError, retry
 from claw.services.http.client import client_for, post
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
@@ -95,8 +95,6 @@ class JudgeScorer(Scorer):
 
         try:
             return retry(attempt, self.retries)
-        except LostError:  # the run's own engine
-            raise
         except CallError as error:
             return error
 
@@ -124,7 +122,10 @@ class LocalModel:
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
         call = Call(messages, seed, deadline=time.monotonic() + self._timeout_s)
-        (turn,) = self._policy.reply([call], sampling, BASE)
+        try:
+            (turn,) = self._policy.reply([call], sampling, BASE)
+        except CallError as error:  # the run's own engine has been retried already, and its failure ends the run
+            raise ClawError(str(error)) from error
         if isinstance(turn, Failure):
             raise RefusedError(f"{turn.detail} Lower reward.max_chars.")
         return turn.reply

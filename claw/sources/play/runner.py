@@ -93,7 +93,7 @@ class Rollout:
 def _feedback(info: dict[str, Any]) -> Feedback:
     metrics = info.get("metrics", {}).get("turn_metrics", {})
     parts = {name: one for name, one in metrics.items() if name.endswith("_reward") and isinstance(one, int | float)}
-    return Feedback(info.get("verdict"), info.get("hint"), parts, info.get("checked") is not False, info)
+    return Feedback(info.get("verdict"), info.get("hint"), parts, not info.get("claw_unchecked"), info)
 
 
 RolloutBatch = dict[int, Rollout]  # by the environment's slot on its server

@@ -23,7 +23,7 @@ class Result(BaseModel):
         reward = sum(self.reward) if isinstance(self.reward, list) else self.reward
         episode.set_reward(reward)
         for number, turn in enumerate(episode.turns, 1):
-            turn.feedback = Feedback(hint=self.hint)
+            turn.feedback = Feedback(hint=self.hint, info={"hint": self.hint})
             _find_next_state(turn, episode.turns[number:])
         episode.ending = Ending.DONE
         episode.success = reward >= success_at if self.success is None else self.success

@@ -1,5 +1,7 @@
 """A round offers episodes, and is full when enough have ended. The lock in `Sessions` guards it."""
 
+import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from claw.records import Episode, Group
 from claw.seeds import derive_seed
 
 MAX_WAITING_BATCHES = 4
+EVALUATION_WAIT_S = 60
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Assignment:
     evaluation: bool
     version: int | None = None
     number: int = 0  # of the task, for the record
-    group: int = 0
+    group: int = 0  # or in an open round, the step at which it was offered
     attempts: int = 0
 
 
@@ -62,7 +65,7 @@ class OpenRound:
 
     def __init__(self, config: Config) -> None:
         self._config, self._numbers = config, count()
-        self.step = self._evaluating = 0
+        self.step, self._evaluating, self._wait_until = 0, 0, math.inf
         self._forming: dict[str, tuple[int, Group]] = {}  # each with the step at which it began
         self._ready: list[Group] = []
         self._failed: list[Group] = []
@@ -72,10 +75,14 @@ class OpenRound:
         if self._has_batch():
             return None
         self._evaluating += evaluation
-        return Assignment(None, derive_seed(self._config.seed, self.step, next(self._numbers)), evaluation)
+        return Assignment(
+            None, derive_seed(self._config.seed, self.step, next(self._numbers)), evaluation, group=self.step
+        )
 
     def finish(self, assignment: Assignment, episode: Episode, task_id: str) -> None:
         episode.task = derive_seed(task_id)
+        if assignment.evaluation and assignment.group != self.step:  # two versions may have played it
+            return
         self._evaluating -= assignment.evaluation
         if assignment.evaluation or episode.failure:
             (self._evaluated if assignment.evaluation else self._failed).append(Group([episode]))
@@ -86,8 +93,13 @@ class OpenRound:
             self._ready.append(self._forming.pop(task_id)[1])
 
     def full(self) -> bool:
-        """An evaluation under way is waited for, so that one version plays all of it."""
-        return self._has_batch() and not self._evaluating
+        """Evaluation episodes under way get some time to end, since one that spans two versions is left out."""
+        if self._has_batch():
+            self._wait_until = min(self._wait_until, time.monotonic() + EVALUATION_WAIT_S)
+        return self._has_batch() and (not self._evaluating or time.monotonic() > self._wait_until)
+
+    def begin(self, step: int) -> None:
+        self.step, self._evaluating, self._wait_until, self._evaluated = step, 0, math.inf, []
 
     def groups(self) -> list[Group]:
         """Takes the finished groups, and the incomplete ones that have waited too long."""
@@ -97,8 +109,7 @@ class OpenRound:
         return groups
 
     def evaluations(self) -> list[Group]:
-        groups, self._evaluated = self._evaluated, []
-        return groups
+        return list(self._evaluated)
 
     def _has_batch(self) -> bool:
         return len(self._ready) >= self._config.train.tasks_per_step or self._overflowing()

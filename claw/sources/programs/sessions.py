@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from typing import Any
 
 from claw.config.schema import Config
 from claw.config.sources import ProgramsConfig
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import ChatResponse
 from claw.endpoint.routes import RequestHooks
-from claw.records import Episode, Failure, Group
+from claw.records import Episode, Failure
 from claw.results.health import FailureWarnings
 from claw.seeds import derive_seed
 from claw.services.http.access import request_api_key
@@ -65,9 +66,9 @@ class Sessions:
                 self.rounds.remove(round_)
             return round_.full()
 
-    def take(self, from_round: Callable[[], list[Group]]) -> list[Group]:
+    def locked(self, call: Callable[[], Any]) -> Any:
         with self._changed:
-            return from_round()
+            return call()
 
     def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
         def offered() -> Session | None:

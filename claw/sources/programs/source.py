@@ -9,7 +9,7 @@ from claw.components import Components
 from claw.config.sources import ProgramsConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
-from claw.records import Group
+from claw.records import Group, Metrics
 from claw.seeds import derive_seed
 from claw.services.http.access import check_address
 from claw.services.http.server import Server
@@ -66,12 +66,15 @@ class ProgramSource(TaskSource):
         self._step = step - 1
         if self._files:
             return super().collect(step)
-        self._open_round.step = step
+        self._sessions.locked(partial(self._open_round.begin, step))
         if not self._run_round(self._open_round):
             return None
-        groups = self._scored(self._sessions.take(self._open_round.groups))
-        # By default there is time for an episode to span one update, and for its group to wait.
-        return Buffer(self.config, step, groups, self.config.train.max_lag or 1 + self.env.group_wait_steps).groups
+        groups = self._scored(self._sessions.locked(self._open_round.groups))
+        # An episode may always span one update, and then its group may wait.
+        return Buffer(self.config, step, groups, max(1, self.config.train.max_lag) + self.env.group_wait_steps).groups
+
+    def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
+        return super().choose_version(step, groups) if self._files else (step, {"eval/version": step - 1})
 
     def evaluation_due(self, step: int) -> bool:
         """The programs' own evaluations are reported at every step, so that each figure is one version's."""
@@ -80,7 +83,7 @@ class ProgramSource(TaskSource):
     def evaluate(self, version: int) -> list[Group]:
         if self._files:
             return super().evaluate(version)
-        return self._scored(self._sessions.take(self._open_round.evaluations))
+        return self._scored(self._sessions.locked(self._open_round.evaluations))
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
         assert self._files
