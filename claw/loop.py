@@ -13,6 +13,8 @@ from claw.sources.source import Source
 
 @dataclass
 class Loop:
+    """The objects of a run, and the steps between them."""
+
     config: Config
     source: Source
     learner: Learner

@@ -21,6 +21,8 @@ Tools = Sequence[Json] | None  # their schemas type the arguments. With None, ca
 
 @dataclass
 class Parsed:
+    """A reply, split into reasoning, content and tool calls."""
+
     reasoning: str = ""
     content: str = ""
     calls: list[dict[str, str]] = field(default_factory=list)  # each a name, and its arguments as JSON text

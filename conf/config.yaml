@@ -1,4 +1,4 @@
-# Types, defaults and bounds are in claw/config/schema.py; docs/configuration.md explains every key.
+# Types, defaults and bounds are in claw/config/schema.py; docs/reference.md explains every key.
 defaults:
   - schema
   - _self_

@@ -15,6 +15,8 @@ PREFILL = "I move "
 
 
 class View(StrEnum):
+    """How a board is shown to the policy."""
+
     relative = "relative"
     grid = "grid"
 

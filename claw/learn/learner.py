@@ -34,6 +34,8 @@ class PreparedBatch:
 
 
 class Learner:
+    """Makes one update in two calls: `prepare`, then `update`."""
+
     def __init__(self, trainer: Trainer, template: Template, method: MethodConfig, train: TrainConfig) -> None:
         self.trainer, self.template, self.method, self.train = trainer, template, method, train
         self._assign_advantages, _ = map(locate, (method.advantages, method.loss))

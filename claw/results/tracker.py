@@ -39,6 +39,8 @@ class Checkpointable(Protocol):
 
 
 class Tracker:
+    """Logs each step, and saves and resumes checkpoints."""
+
     def __init__(self, folder: RunFolder, config: Config, template: Template, facts: Facts, started: float) -> None:
         self.folder, self._config, self._template, self._facts = folder, config, template, facts
         self._started = started

@@ -18,15 +18,17 @@ from claw.rewards.text import is_degenerate, overlap, repeated_share
 from claw.services.calls import CallError
 
 
-class Mode(StrEnum):
+class GradingMode(StrEnum):
     pointwise = "pointwise"
     listwise = "listwise"
 
 
 @dataclass
 class Relative(JudgeScorer):
+    """Scores a group's replies against each other."""
+
     objective: str = MISSING  # one sentence, which is also each turn's hint
-    mode: Mode = Mode.pointwise  # grade each reply alone, or rank the group
+    mode: GradingMode = GradingMode.pointwise  # grade each reply alone, or rank the group
     objective_weight: float = number(0.5, at_least=0)  # weight of meeting the objective
     relevance_weight: float = number(0.3, at_least=0)  # weight of staying on topic
     diversity_weight: float = number(0.2, at_least=0)  # weight of differing from the other replies
@@ -45,7 +47,9 @@ class Relative(JudgeScorer):
         scored_groups = [episodes for group in groups if (episodes := scorable([group]))]
         reply_sets = [self._reply_set(episodes) for episodes in scored_groups]
         grader = self._grader
-        objective_grades = (grader.rank if self.mode is Mode.listwise else grader.grade)(reply_sets, self.objective)
+        objective_grades = (grader.rank if self.mode is GradingMode.listwise else grader.grade)(
+            reply_sets, self.objective
+        )
         relevant = grader.grade(reply_sets, self.prompts.relevance) if self.relevance_weight else objective_grades
         for episodes, grades, relevances in zip(scored_groups, objective_grades, relevant, strict=True):
             earlier = list(self._remembered.copy())

@@ -37,10 +37,12 @@ class ManagedServer:
 
 
 class Service:
+    """A server that the run calls: one that it starts and watches, or one at a URL."""
+
     def __init__(
         self, name: str, where: str | ManagedServer, timeout_s: float, group: str, key: str | None = None
     ) -> None:
-        """`group` is the config section that errors name. Several can be started before waiting for any of them to be `ready`."""
+        """`group` is the config section that errors name. This does not wait for the server to be `ready`."""
         self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
         self._timeout_s = timeout_s
         self.process: Process | None = None

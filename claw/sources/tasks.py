@@ -27,6 +27,8 @@ Starts = Callable[[Sequence[int]], list[Observation | Failure]]  # how the tasks
 
 
 class Task(NamedTuple):
+    """A seed, and the first observation that it gives."""
+
     seed: int
     start: Observation
 

@@ -1,4 +1,4 @@
-# A language model scores the replies of a group by one sentence. docs/rewards.md explains the keys.
+# A language model scores the replies of a group by one sentence. See docs/rewards.md.
 _target_: claw.rewards.relative.Relative
 objective: Be more outgoing, with energy and enthusiasm.
 mode: pointwise  # or listwise

@@ -36,7 +36,7 @@ class Sql(FileEnvironment):
 
     tasks: str | None = None  # a file of questions about the database; null uses the built-in shop's questions
     database: str | None = None  # a SQLite file; null uses the built-in shop
-    tool: bool = True  # offer the run_sql tool, with which the policy can try queries on your database
+    tool: bool = True  # offer the run_sql tool on your database; a run turns it off with `env.max_turns=1`
     system_prompt: str | None = None  # type: ignore[assignment]  # replaces the instructions before the schema
     hint: str | None = "Reply with exactly this: {answer}"  # the teacher's hint, with the reference query as {answer}
     prefill: str = ""  # text that every reply begins with, such as SELECT

@@ -34,6 +34,8 @@ IF_MISSING = (
 
 
 class Replica:
+    """One vLLM server."""
+
     def __init__(self, settings: VllmConfig, placement: Placement, command: Launch, full_tuning: bool) -> None:
         self._full_tuning = full_tuning
         self._held: dict[Path, str] = {}  # each version's folder, and the server's path to it

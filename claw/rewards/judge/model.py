@@ -34,6 +34,8 @@ CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Reading(StrEnum):
+    """How a judge's answer is read."""
+
     auto = "auto"  # labels for a local model on a CPU, else words
     labels = "labels"  # from its probabilities for a few tokens
     words = "words"  # from what it writes

@@ -28,6 +28,8 @@ class Case(NamedTuple):
 
 
 class Judgement(NamedTuple):
+    """A judge's result for one turn."""
+
     verdict: int
     votes: list[int | None]
     hint: str | None

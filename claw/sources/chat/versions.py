@@ -11,6 +11,8 @@ PRIOR = 4  # pseudo-counts for verdicts of each kind, so that a lucky few do not
 
 
 class Versions:
+    """A chat's served version, and those that it can roll back to."""
+
     def __init__(self, store: Store, checkpoints: Checkpoints, keep: int) -> None:
         self._store, self._checkpoints, self._keep = store, checkpoints, keep
         self.step = self.served = 0

@@ -19,5 +19,5 @@ template: |
   Choose with group=option
   $APP_CONFIG_GROUPS
 
-  Change with key=value (docs/configuration.md explains each; --hydra-help has Hydra's own flags)
+  Change with key=value (docs/reference.md explains each; --hydra-help has Hydra's own flags)
   $CONFIG

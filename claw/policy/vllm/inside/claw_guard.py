@@ -14,6 +14,8 @@ Channel = Callable[..., Awaitable[Any]]
 
 
 class Guard:
+    """Middleware that asks for the run's key on vLLM's routes."""
+
     def __init__(self, app: Channel) -> None:
         self._app, self._expected = app, f"Bearer {os.environ['VLLM_API_KEY']}".encode()
 
