@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from claw.config.schema import HardwareConfig, ModelConfig
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import load_network
+from claw.records import Completion, Prompt
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -102,6 +103,12 @@ def stock_model(path):
     sees = transformers.AutoConfig.from_pretrained(path).model_type == "mistral3"
     kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     return kind.from_pretrained(path, attn_implementation="eager")
+
+
+def reply(prompt_ids, sampled, temperature=1.0, allowed=None):
+    return Prompt(prompt_ids), Completion(
+        sampled, (0.0,) * len(sampled), temperature, 0, "stop", allowed and (allowed,) * len(sampled)
+    )
 
 
 def stock_logprobs(model, prompt, completion):

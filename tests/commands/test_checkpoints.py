@@ -10,7 +10,6 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from test_tree import reply
 
 import tiny
 from claw.components import Components
@@ -23,6 +22,7 @@ from claw.model.network import span_of
 from claw.policy.engine import BASE, Request
 from claw.records import Prompt
 from claw.results.folder import RunFolder
+from tiny import reply
 
 REPLY, IDS = reply((2, 3, 4, 5), (6, 7, 8)), torch.tensor([[5, 6, 7]])
 

@@ -48,7 +48,8 @@ def real(request, tmp_path_factory):
 
 
 def stored(running, completion_id):
-    return [_unpack(row) for row in running.store.query("SELECT * FROM turns WHERE completion_id = ?", completion_id)]
+    rows = running.store.query("SELECT * FROM turns WHERE completion_id = ?", completion_id)
+    return [_unpack(dict(row)) for row in rows]
 
 
 def test_a_seeded_forced_call_is_stored_alike_streamed_and_not(real):

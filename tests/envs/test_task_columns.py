@@ -93,7 +93,7 @@ def test_a_prompt_shows_other_columns_and_without_one_a_warning_names_them(tmp_p
         "question": "Which?",
         "options": ["x", "y"],
         "n": 3,
-        "ChatResponse": "x",
+        "Answer": "x",
     }
     file = save(tmp_path / "a.jsonl", [row, row | {"Passage": "Or not."}])
     assert [QA(file).reset(0).text for _ in range(2)] == ["Which?"] * 2

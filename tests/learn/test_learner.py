@@ -122,7 +122,8 @@ def test_the_forward_kl_teaches_nothing_after_a_token_that_the_teacher_would_not
 
 
 def test_the_four_cases_are_counted_and_a_turn_without_signal_is_skipped(make_learner, four_cases):
-    metrics = make_learner().update(four_cases, 1)
+    learner = make_learner()
+    metrics = update(learner, four_cases, 1)
     assert [metrics[f"signal/{case}"] for case in ("both", "rl_only", "hint_only", "neither")] == [1, 1, 1, 1]
     assert [turn.skipped for turn in four_cases] == [None, None, None, "no_signal"]
     assert [turn.pull and len(turn.pull) for turn in four_cases] == [2, None, 1, None]

@@ -4,12 +4,13 @@ import pytest
 import torch
 import transformers
 from peft import PeftModel
-from test_tree import assert_agrees, assert_decodes, reply
+from test_tree import assert_agrees, assert_decodes
 
 import tiny
 from claw.model.row_runner import RowRunner
 from claw.results.folder import RunFolder
 from families import FAMILIES, IN_ROWS, make_family
+from tiny import reply
 
 # Longer than every window, and than LongRoPE's short range.
 LONG = [

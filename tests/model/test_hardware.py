@@ -136,7 +136,7 @@ def test_the_estimate_of_activations_covers_what_autograd_keeps(tmp_path, archit
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         network.score(
-            [(tuple(range(200)), Completion((1,), (0.0,), 1.0, 0, "stop"))], lambda _, logprobs: logprobs.sum()
+            [(Prompt(tuple(range(200))), Completion((1,), (0.0,), 1.0, 0, "stop"))], lambda _, logprobs: logprobs.sum()
         )
     measured = sum(size for address, size in kept.items() if address not in weights) / 200
     assert 1 <= memory.MemoryNeeds.of(compose(["hardware=cpu", f"model.path={path}"])).per_token / measured <= 1.4

@@ -15,7 +15,7 @@ from claw.model.network import HEAD_ROWS
 from claw.model.row_runner import RowRunner
 from claw.model.tree import TokenTree
 from claw.model.tree_runner import TreeRunner
-from claw.records import Completion, Prompt
+from tiny import reply
 
 
 def ids(longest):
@@ -34,12 +34,6 @@ def replies(draw):
         )
         for _ in range(draw(st.integers(1, 8)))
     ]
-
-
-def reply(prompt_ids, sampled, temperature=1.0, allowed=None):
-    return Prompt(prompt_ids), Completion(
-        sampled, (0.0,) * len(sampled), temperature, 0, "stop", allowed and (allowed,) * len(sampled)
-    )
 
 
 def assert_agrees(network, stock, batch, tolerance=1e-4):
@@ -157,6 +151,7 @@ def test_a_long_prompt_and_a_large_vocabulary_need_logits_for_the_reply_alone(tm
 import tiny
 from claw.learn.teacher import Teacher
 from claw.records import Completion, Prompt
+from tiny import reply
 network = tiny.network_of({path!r}, context_tokens=32_768)
 replies = [((7,) * 20_000, Completion((3,) * 50, (0.0,) * 50, 1.0, 0, "stop"))]
 cache = network.trunk.new_cache()

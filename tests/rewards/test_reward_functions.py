@@ -26,6 +26,8 @@ def scored(scorer, *replies, row=None, settings=QA, **options):
         scorer = Function(scorer if "." in scorer else f"reward_functions.{scorer}", **options)
     asked, ids = [{"role": "user", "content": "Hi"}], Completion((1,), (-1.0,), 1.0, 0, "stop")
     episodes = [Episode(0, [Turn(asked, Prompt((1,)), ids, reply, next_state="Wrong.")], row=row) for reply in replies]
+    for episode in episodes:
+        episode.turns[0].feedback.checked = (row or {}).get("answer") is not None
     scorer.open(SimpleNamespace(config=compose(list(settings)), stop_requested=lambda: False))
     with closing(scorer):
         scorer.score([Group(episodes)])

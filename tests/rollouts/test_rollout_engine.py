@@ -88,7 +88,7 @@ class Shouting(Agent):
 
 
 def test_an_agent_decides_messages_and_actions_and_fails_alone(engine):
-    rollouts = engine("env.agent=test_library.Shouting", "+env.agent_args.word=ho")
+    rollouts = engine(f"env.agent={__name__}.Shouting", "+env.agent_args.word=ho")
     sound, broken = rollouts.run([{"turns": 2}, {"turns": 2, "padding": 1}])
     assert [step.messages[0]["content"] for step in sound.steps] == ["GO", "GOT HO"]
     assert (broken.reward, broken.failure) == (None, Failure("agent_error", "The agent raised ValueError: too sleepy"))
@@ -136,7 +136,7 @@ class Climber:
 
 @pytest.mark.slow
 def test_an_agent_and_an_environment_written_for_rllm(arguments):
-    classes = "env.env_class=test_library.Climb", "env.agent=test_library.Climber", "+env.env_args.scale=10"
+    classes = f"env.env_class={__name__}.Climb", f"env.agent={__name__}.Climber", "+env.env_args.scale=10"
     with RolloutEngine(*arguments, "env=rllm", *classes, "sampling.max_tokens=2") as rollouts:
         (climb,) = rollouts.run([{"top": 4}])
     assert [step.messages[-1]["content"] for step in climb.steps] == ["0 of 8", "2 of 8"]
@@ -159,7 +159,7 @@ class Diarist(Agent):
 
 
 def test_each_turn_keeps_the_messages_that_it_was_written_after(engine):
-    (trajectory,) = engine(*toys.playing("Counter"), "env.max_turns=3", "env.agent=test_library.Diarist").run([0])
+    (trajectory,) = engine(*toys.playing("Counter"), "env.max_turns=3", f"env.agent={__name__}.Diarist").run([0])
     assert [len(step.messages) for step in trajectory.steps] == [1, 3, 5]
 
 
