@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -24,6 +25,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, and the runs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("WANDB_API_KEY", None)
 os.environ.pop("WANDB_MODE", None)
 os.environ.pop("CLAW_API_KEY", None)

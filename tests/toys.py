@@ -178,6 +178,27 @@ KINDS = (Counter, Flaky, Constant, Exam, Copy, Lefty, Straggler, Chatty, Unseede
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 
+class Climb:
+    """An environment to rLLM's interface, with objects for observations and actions."""
+
+    @staticmethod
+    def from_dict(arguments):
+        env = Climb()
+        env.top, env.scale = arguments["task"]["top"], arguments["scale"]
+        return env
+
+    def reset(self):
+        self.height = 0
+        return {"height": 0}, {}
+
+    def step(self, action):
+        self.height += action["by"]
+        return {"height": self.height}, 0.25, self.height >= self.top, {"note": "up"}
+
+    def compute_final_reward(self):
+        return self.scale * self.height
+
+
 def toy_server(**settings):
     return create_app(Pool(ServerConfig(**{"envs": TOYS, "timeout_s": 30} | settings)))
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import MISSING, Field, fields, is_dataclass
 from enum import Enum
+from functools import cache
 from typing import Any
 
 import yaml
@@ -32,12 +33,13 @@ COMMANDS = {
     "train-rm": commands.FittingConfig,
 }
 LONGEST_VALUE = 45  # characters. A longer default is left to its file in conf/
+source_of = cache(inspect.getsource)  # each call parses a whole module
 
 
 def comment_on(kind: type, name: str) -> str:
     """The last comment on the field's line, in the nearest class that has one."""
     for base in filter(is_dataclass, kind.__mro__):
-        if found := re.search(rf"(?m)^    {name}: .*  # (?!type:)(.+)$", inspect.getsource(base)):
+        if found := re.search(rf"(?m)^    {name}: .*  # (?!type:)(.+)$", source_of(base)):
             return found[1].replace("|", "\\|")
     raise ValueError(f"The field {kind.__name__}.{name} needs a comment on its line.")
 

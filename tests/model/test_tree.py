@@ -150,12 +150,10 @@ def test_a_long_prompt_and_a_large_vocabulary_need_logits_for_the_reply_alone(tm
     program = f"""
 import tiny
 from claw.learn.teacher import Teacher
-from claw.records import Completion, Prompt
-from tiny import reply
 network = tiny.network_of({path!r}, context_tokens=32_768)
-replies = [((7,) * 20_000, Completion((3,) * 50, (0.0,) * 50, 1.0, 0, "stop"))]
-cache = network.trunk.new_cache()
-network.logprobs(cache.states([cache.add(replies[0][0])]), 1.0, None)
+replies = [tiny.reply((7,) * 20_000, (3,) * 50)]
+cache = network.runner.new_cache()
+network.logprobs(cache.states([cache.add(replies[0][0].ids)]), 1.0, None)
 Teacher(network).read(replies)
 network.score(replies, lambda targets, logprobs: targets.sampled(logprobs).sum())
 print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**20)

@@ -94,27 +94,6 @@ def test_an_agent_decides_messages_and_actions_and_fails_alone(engine):
     assert (broken.reward, broken.failure) == (None, Failure("agent_error", "The agent raised ValueError: too sleepy"))
 
 
-class Climb:
-    """An environment to rLLM's interface, with objects for observations and actions."""
-
-    @staticmethod
-    def from_dict(arguments):
-        env = Climb()
-        env.top, env.scale = arguments["task"]["top"], arguments["scale"]
-        return env
-
-    def reset(self):
-        self.height = 0
-        return {"height": 0}, {}
-
-    def step(self, action):
-        self.height += action["by"]
-        return {"height": self.height}, 0.25, self.height >= self.top, {"note": "up"}
-
-    def compute_final_reward(self):
-        return self.scale * self.height
-
-
 @dataclass
 class Climber:
     chat_completions: list = field(default_factory=list)
@@ -136,7 +115,7 @@ class Climber:
 
 @pytest.mark.slow
 def test_an_agent_and_an_environment_written_for_rllm(arguments):
-    classes = f"env.env_class={__name__}.Climb", f"env.agent={__name__}.Climber", "+env.env_args.scale=10"
+    classes = "env.env_class=toys.Climb", f"env.agent={__name__}.Climber", "+env.env_args.scale=10"
     with RolloutEngine(*arguments, "env=rllm", *classes, "sampling.max_tokens=2") as rollouts:
         (climb,) = rollouts.run([{"top": 4}])
     assert [step.messages[-1]["content"] for step in climb.steps] == ["0 of 8", "2 of 8"]

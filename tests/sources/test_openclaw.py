@@ -36,7 +36,7 @@ def test_three_turns_with_a_tool_call_are_each_linked_to_their_feedback(chat, tm
     for name in (".openclaw", "tmp", "workspace"):
         (home / name).mkdir(parents=True)
     (home / "workspace" / "notes.txt").write_text("The lake is 5 km away.")
-    claw.loop.source.greet()
+    claw.loop.source.announce()
     settings = json.loads(re.search(r'\{"agents".*', said())[0]) | OFFLINE
     settings["agents"]["defaults"]["workspace"] = str(home / "workspace")
     settings["models"]["catalogRefresh"] = {"enabled": False}
