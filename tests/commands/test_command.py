@@ -145,6 +145,7 @@ http.server.HTTPServer(("127.0.0.1", port), Hanging).serve_forever()
 """
 
 
+@pytest.mark.slow
 def test_an_engine_that_hangs_is_replaced_and_one_that_cannot_start_shows_its_last_lines(
     claw, arguments, env_url, tmp_path, monkeypatch
 ):

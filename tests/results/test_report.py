@@ -232,6 +232,7 @@ def test_eval_repeats_the_runs_own_scores(train, claw, said):
             claw("eval", str(folder.path), "hardware=cpu", mistake)
 
 
+@pytest.mark.slow
 def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(arguments, claw, said, tmp_path):
     def write(name, numbers):
         (tmp_path / name).write_text("question,answer\n" + "".join(f"Say {n},{n}\n" for n in numbers))

@@ -50,6 +50,7 @@ def test_a_function_that_misbehaves_costs_only_its_episode():
     assert group.episodes[0].turns[0].hint == "Go on."
 
 
+@pytest.mark.slow
 def test_a_mix_is_a_weighted_sum_and_logs_each_part(train):
     parts = "+reward@reward.parts.game=env", "+reward@reward.parts.own=function", "+reward.weights.own=0.5"
     folder = RunFolder(train("reward=mix", *parts, "reward.parts.own.function=toys.by_length", "env.move_reward=-1"))
@@ -67,6 +68,7 @@ def test_a_mix_with_a_failed_part_is_no_reward(open_loop):
     assert {(episode.outcome, episode.failure.cause) for episode in episodes_of(groups)} == {(None, "reward_error")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -137,6 +139,7 @@ def test_a_small_judge_grades_by_its_probability_of_yes(open_loop, model_path):
     assert sorted(*scorer._grader.rank([ReplySet("Hi", ["a", "b", "c"])], "Be kind.")) == [0, 0.5, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_best_candidate_is_the_answer_with_its_tool_call_intact(chat, stream):
     claw = chat(*BY_LENGTH, *CANDIDATES)

@@ -117,6 +117,7 @@ def test_batches_run_at_once_and_rows_keep_their_order():
             client.score(mistaken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", [[GOOD], [GOOD | {"score": float("nan")}] * 3, [GOOD | {"score": True}] * 3, 429, 500, "hang"]
 )

@@ -7,6 +7,7 @@ from chatting import SCRIPTED, ScriptedEngine
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 
+@pytest.mark.slow
 def test_the_page_chats_shows_what_was_learned_and_its_buttons_work(chat, monkeypatch):
     monkeypatch.setenv("CLAW_API_KEY", "key")
     claw = chat(SCRIPTED, "train.tasks_per_step=2", "sampling.max_tokens=99", key="key")

@@ -107,6 +107,7 @@ def test_without_retries_a_fault_fails_one_episode_alone(open_loop, flaky):
     assert not any(episode.failure for episode in episodes_of(source.collect(2)))
 
 
+@pytest.mark.slow
 def test_a_lost_answer_is_asked_for_again_without_a_second_move(open_loop, monkeypatch):
     source = open_loop().source
     undisturbed = transcript(source.collect(1))
