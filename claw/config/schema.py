@@ -181,6 +181,7 @@ class HardwareConfig:
     micro_batch_tokens: int = adjustable(640, at_least=1)  # tokens computed at once; it sets memory, not the gradient
     memory_gb: float | None = adjustable(None, above=0)  # budget on each device; null is all of it
     learners: int | None = adjustable(0, at_least=0)  # FSDP2 ranks; 0 is the run's own process, null half the GPUs
+    shard_layers: bool | None = adjustable(None)  # ranks gather one layer at a time; null: in full tuning, or to fit
     cluster: str | None = adjustable(None)  # a Ray cluster: `local`, `auto` or the head's address
 
     @property

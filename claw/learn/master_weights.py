@@ -1,9 +1,12 @@
 """The weights that the optimiser changes. They are in fp32, since a small update would round away in bf16."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+Result = TypeVar("Result")
 
 
 def gather(tensor: Tensor) -> Tensor:
@@ -24,12 +27,16 @@ def shard_like(parameter: Any, tensor: Tensor) -> Tensor:
 class MasterWeights:
     """fp32 copies of the trainable weights. A weight that is already in fp32, as an adapter's is, is not copied."""
 
+    sharded = False
+
     def __init__(self, trainable: list[nn.Parameter]) -> None:
         self._trainable, self._sums = trainable, dict[Tensor, Tensor]()
         self._low_precision = [index for index, parameter in enumerate(trainable) if parameter.dtype != torch.float32]
-        for index in self._low_precision:
-            trainable[index].register_post_accumulate_grad_hook(self._add_up)
         self.parameters = self._make()
+
+    def run(self, compute: Callable[[], Result]) -> Result:
+        """Calls a function that runs the models."""
+        return compute()
 
     def collect_gradients(self) -> None:
         for index in self._low_precision:
@@ -37,7 +44,7 @@ class MasterWeights:
 
     def drop_gradients(self) -> None:
         self._sums.clear()
-        for parameter in self._trainable:
+        for parameter in (*self._trainable, *self.parameters):
             parameter.grad = None
 
     @torch.no_grad()
@@ -45,9 +52,13 @@ class MasterWeights:
         for index in self._low_precision:
             self._trainable[index].copy_(self.parameters[index])
 
+    def to_store(self, tensor: Tensor) -> Tensor:
+        """A master weight, or the optimiser's state for one, as a checkpoint holds it."""
+        return tensor.cpu()
+
     def state_dict(self) -> dict[int, Tensor]:
         """Only those that the model has in a rounded form."""
-        return {index: gather(self.parameters[index].detach()).cpu() for index in self._low_precision}
+        return {index: self.to_store(self.parameters[index].detach()) for index in self._low_precision}
 
     @torch.no_grad()
     def load_state_dict(self, stored: dict[int, Tensor]) -> None:
@@ -56,6 +67,8 @@ class MasterWeights:
         self.copy_to_model()
 
     def _make(self) -> list[nn.Parameter]:
+        for index in self._low_precision:
+            self._trainable[index].register_post_accumulate_grad_hook(self._add_up)
         return [
             trainable if trainable.dtype == torch.float32 else nn.Parameter(trainable.detach().float())
             for trainable in self._trainable

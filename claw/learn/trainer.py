@@ -4,28 +4,27 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossInputs, LossStats
-from claw.learn.master_weights import MasterWeights, gather, shard_like
+from claw.learn.master_weights import MasterWeights, Result, gather, shard_like
 from claw.learn.optimizers import make_optimizer
 from claw.learn.teacher import Teacher
-from claw.model.loading import load_network
+from claw.model.loading import Place, load_network
 from claw.model.network import Network, Weights
 
 log = logging.getLogger(__name__)
 
 SMALLEST_CHUNK = 16  # tokens
-
-Result = TypeVar("Result")
 
 
 class Trainer(Protocol):
@@ -72,11 +71,11 @@ class LocalTrainer:
     def prepare(self, batch: Batch) -> LossInputs | None:
         """None for an empty batch, which a rank may get."""
         compute = partial(LossInputs, batch, self._method, self._teacher, self._base)
-        return self._within_memory(compute) if batch.samples else None
+        return self._within_memory(compute if batch.samples else lambda: None)
 
     def backward(self, prepared: LossInputs | None) -> LossStats:
         if prepared is None:
-            return LossStats()
+            return self._within_memory(LossStats)  # the other ranks need this one's shards
         with torch.set_grad_enabled(prepared.learn):
             return prepared.stats(self._within_memory(partial(self.weights.score, prepared.replies, prepared.loss)))
 
@@ -97,24 +96,24 @@ class LocalTrainer:
 
     def load(self, folder: Path) -> None:
         self.weights.load_weights(folder / self.weights.folder_name)
-        try:
-            stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True)
+        masters = self._masters
+        try:  # the ranks on a machine share one mapping of the file, and each copies only what it keeps
+            stored = torch.load(folder / "learner.pt", map_location="cpu", weights_only=True, mmap=masters.sharded)
         except UnpicklingError as error:
             raise ClawError(f"{folder / 'learner.pt'} holds more than tensors, so it is not loaded.") from error
-        masters = self._masters
         masters.load_state_dict(stored["masters"])
         moments = {
-            index: {name: shard_like(masters.parameters[index], v) if v.dim() else v for name, v in some.items()}
+            index: {k: shard_like(masters.parameters[index], v) if v.dim() else v.clone() for k, v in some.items()}
             for index, some in stored["optimizer"].items()
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
-        self._teacher.load_state_dict(stored["teacher"])
-        self._base.load_state_dict(stored["base"])
+        self._teacher.load_state_dict(deepcopy(stored["teacher"]))
+        self._base.load_state_dict(deepcopy(stored["base"]))
 
     def state_dict(self) -> dict[str, Any]:
-        moments = self._optimizer.state_dict()["state"]
+        moments, to_store = self._optimizer.state_dict()["state"], self._masters.to_store
         return {
-            "optimizer": {index: {k: gather(v).cpu() for k, v in moments[index].items()} for index in sorted(moments)},
+            "optimizer": {index: {k: to_store(v) for k, v in moments[index].items()} for index in sorted(moments)},
             "masters": self._masters.state_dict(),
             "teacher": self._teacher.state_dict(),
             "base": self._base.state_dict(),
@@ -124,7 +123,7 @@ class LocalTrainer:
         """After running out of memory, starts again with micro-batches of half the size, and keeps that size."""
         while True:
             with suppress(torch.OutOfMemoryError):  # its traceback holds the activations until this block is left
-                return compute()
+                return self._masters.run(compute)
             if (halved := self.weights.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
                 remedy = "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
                 raise ClawError(f"The learner is out of memory, even in the smallest micro-batches. {remedy}")
@@ -135,7 +134,7 @@ class LocalTrainer:
             torch.cuda.empty_cache()
 
 
-def load_teacher(config: Config) -> Network | None:
+def load_teacher(config: Config, place: Place | None = None) -> Network | None:
     """Returns None if the teacher is the policy's own base model."""
     path = config.method.other_teacher
-    return load_network(replace(config.model, path=path), config.hardware, seed=None) if path else None
+    return load_network(replace(config.model, path=path), config.hardware, None, place) if path else None

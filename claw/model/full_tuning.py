@@ -1,11 +1,10 @@
 """`model.tuning=full`: all weights are trained, so the base model and each published version are copies."""
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from torch import Tensor
 
 from claw.errors import ClawError, first_line
 from claw.model.files import load_model, make_readable
@@ -13,24 +12,28 @@ from claw.model.lora import Adapter
 from claw.model.network import Network
 from claw.model.runner import ModelRunner
 
-StateDict = Mapping[str, Tensor]
+Loaded = tuple[Any, ModelRunner]  # a model and its runner
 
 
 class FullyTunedNetwork(Network):
     folder_name = "model"
 
-    def __init__(
-        self, model: Any, runner: ModelRunner, context_tokens: int, frozen: Callable[[StateDict | None], Network]
-    ):
+    def __init__(self, model: Any, runner: ModelRunner, context_tokens: int, frozen: Callable[[bool], Loaded]) -> None:
+        """`frozen` loads the model again, and is told whether its weights will be overwritten."""
         super().__init__(model, runner, context_tokens)
-        self._frozen = frozen
+        self._frozen, self._spare = frozen, list[Loaded]()
 
     @cached_property
     def base(self) -> Network:
-        return self._frozen(None)
+        return Network(*self._frozen(False), self.context_tokens)
 
     def snapshot(self) -> tuple[Network, Adapter]:
-        return self._frozen(self.model.state_dict()), {}
+        """A copy that nothing refers to any more is overwritten, so a run loads only as many as it uses at once."""
+        model, runner = self._spare.pop() if self._spare else self._frozen(True)
+        model.load_state_dict(self.model.state_dict())
+        network = Network(model, runner, self.context_tokens)
+        weakref.finalize(network, self._spare.append, (model, runner))
+        return network, {}
 
     def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

@@ -1,6 +1,8 @@
 """From a model's settings to its template and its network."""
 
 import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -13,8 +15,8 @@ from torch import Tensor
 from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
-from claw.model.full_tuning import FullyTunedNetwork, StateDict
-from claw.model.lora import copy_adapter, with_adapter
+from claw.model.full_tuning import FullyTunedNetwork
+from claw.model.lora import copy_adapter, keep_unpacked, with_adapter
 from claw.model.network import Network
 from claw.model.paths import find_parts
 from claw.model.runner import ModelRunner
@@ -22,6 +24,9 @@ from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
 
 log = logging.getLogger(__name__)
+
+# Puts a model from main memory on its device. The model can be run inside the block.
+Place = Callable[[Any], AbstractContextManager[Any]]
 
 
 def load_template(config: ModelConfig) -> Template:
@@ -47,25 +52,30 @@ def save_tokenizer(template: Template, folder: Path) -> None:
 
 
 @torch.random.fork_rng(devices=[])  # initialising layers draws numbers, and the calling program's must not change
-def load_network(config: ModelConfig, hardware: HardwareConfig, seed: int | None) -> Network:
+def load_network(
+    config: ModelConfig, hardware: HardwareConfig, seed: int | None, place: Place | None = None
+) -> Network:
     """With a `seed` for its adapter, the model can be trained. Without, it is frozen."""
     if hardware.device != "cpu" and not torch.cuda.is_available():
         raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     context = context_tokens(load_architecture(config.path), config)
     adapted = seed is not None and config.tuning is Tuning.lora
 
-    def load(trainable: bool, weights: StateDict | None = None) -> tuple[Any, ModelRunner]:
+    def load(trainable: bool, changing: bool = False) -> tuple[Any, ModelRunner]:
         model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
-        if weights is not None:
-            model.load_state_dict(weights)
-        model.to(hardware.device).requires_grad_(trainable)
+        model.eval().requires_grad_(trainable)
+        for weight in model.parameters() if changing else ():
+            keep_unpacked(weight)
         _fix_long_rope(model, context)
-        return model, choose_runner(model.eval(), hardware.micro_batch_tokens)
+        if hasattr(model.base_model, "_rescale_layers"):  # RWKV would do it later, to weights that may be sharded
+            model.base_model._rescale_layers()
+        with place(model) if place else nullcontext(model.to(hardware.device)):
+            return model, choose_runner(model, hardware.micro_batch_tokens)
 
     if seed is None:
         return Network(*load(False), context)
     if not adapted:
-        return FullyTunedNetwork(*load(True), context, lambda weights: Network(*load(False, weights), context))
+        return FullyTunedNetwork(*load(True), context, partial(load, False))
     (model, runner), given = load(False), find_parts(config.path).adapter
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:

@@ -78,6 +78,11 @@ def _merge_first(folder: Path) -> str:
     return f"Merge {folder} into its model with PEFT's merge_and_unload, or use model.tuning=full."
 
 
+def keep_unpacked(weight: Any) -> None:
+    """Marks a frozen weight whose memory comes and goes, or is overwritten, so that no copy of it is kept."""
+    weight.unpacked = True
+
+
 class Projection:
     """A linear layer over a matrix of rows, with its weight prepacked in 16 bits where that is lossless.
 
@@ -87,7 +92,7 @@ class Projection:
 
     def __init__(self, layer: nn.Linear) -> None:
         self.weight, self.bias, self.packed = layer.weight, layer.bias, None
-        frozen = not self.weight.requires_grad
+        frozen = not (self.weight.requires_grad or hasattr(self.weight, "unpacked"))
         if frozen and self.weight.is_cpu and self.weight.dtype == torch.float32 and _fits_16_bits(self.weight):
             with suppress(AttributeError, RuntimeError):  # the kernels are for x86 only
                 self.packed = torch.ops.quantized.linear_prepack_fp16(self.weight, self.bias)

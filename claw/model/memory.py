@@ -85,6 +85,12 @@ class MemoryNeeds:
         return cls(learner, size * shape.activations, least, roomy)
 
 
+def shards_layers(config: Config) -> bool:
+    """Whether ranks gather one layer at a time. A frozen base is faster whole, so LoRA does it only on demand."""
+    chosen = config.hardware.shard_layers
+    return config.model.tuning is Tuning.full if chosen is None else chosen
+
+
 def fit(config: Config, device_bytes: float) -> Config:
     """Returns the config with vLLM's memory share and a micro-batch size that fit. Raises if nothing fits."""
     hardware, engine, needs = config.hardware, config.engine, MemoryNeeds.of(config)

@@ -57,7 +57,7 @@ def turns_for(template):
     "settings",
     [
         ["method=rl"],
-        ["method=opd", "train.optimizer=muon"],
+        ["method=opd", "train.optimizer=muon", "hardware.shard_layers=true"],
         ["method=combine", "model.tuning=full", "method.kl_weight=0.1"],
     ],
 )

@@ -5,8 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch.distributed as distributed
@@ -18,11 +16,13 @@ from claw.config.compose import from_plain
 from claw.config.schema import Limits
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
-from claw.learn.ranks.shards import ShardedMasterWeights
-from claw.learn.ranks.wire import Files, pack, unpack, write_files, written_by
+from claw.learn.ranks.masters import ShardedMasterWeights
+from claw.learn.ranks.shards import Shards
+from claw.learn.ranks.wire import Files, folder_of, pack, unpack, written_by
 from claw.learn.trainer import LocalTrainer, load_teacher
 from claw.model import machine
 from claw.model.loading import load_network
+from claw.model.memory import shards_layers
 from claw.model.network import Reply
 from claw.results.console import show_logs
 from claw.seeds import derive_seed
@@ -35,7 +35,7 @@ RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
 
 
 class Rank:
-    """Each public method is a route. The run calls all ranks at once, or only the first to read the weights."""
+    """Each public method is a route. After `open_store`, the run calls all ranks at once."""
 
     def __init__(self, host: str) -> None:
         self._host, self._store, self._stack = host, None, ExitStack()
@@ -57,9 +57,10 @@ class Rank:
         store = self._store or distributed.TCPStore(host, port, timeout=RENDEZVOUS_TIMEOUT)
         backend = "gloo" if device == "cpu" else "nccl"
         distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=RENDEZVOUS_TIMEOUT)
-        network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"))
-        shards = partial(ShardedMasterWeights, mesh=init_device_mesh(device, (ranks,)))
-        self._trainer = LocalTrainer(network, config.method, config.train, load_teacher(config), shards)
+        self._shards = shards = Shards(init_device_mesh(device, (ranks,)), shards_layers(config))
+        network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"), shards.place)
+        teacher, masters = load_teacher(config, shards.place), partial(ShardedMasterWeights, shards=shards)
+        self._trainer = LocalTrainer(network, config.method, config.train, teacher, masters)
         return network.context_tokens, self._trainer.teacher_context
 
     def prepare(self, batch: Batch) -> None:
@@ -72,28 +73,31 @@ class Rank:
     def step(self, rate: float) -> float:
         return self._trainer.step(rate)
 
-    def save(self) -> Files | None:
-        if self._first:
-            return written_by(self._trainer.save)
-        self._trainer.state_dict()  # all ranks take part in gathering it
-        return None
+    def save(self, folder: str | None) -> Files:
+        """The first rank writes into the run's `folder`. If that is on another machine, it returns the files."""
+        with self._shards.on_host(self._first):
+            if self._first:
+                return written_by(self._trainer.save, folder)
+            self._trainer.state_dict()  # all ranks take part in gathering it
+            return {}
 
-    def load(self, files: Files) -> None:
-        with TemporaryDirectory() as folder:
-            write_files(files, Path(folder))
-            self._trainer.load(Path(folder))
+    def load(self, source: str | Files) -> None:
+        with self._shards.on_host(True), folder_of(source) as folder:
+            self._trainer.load(folder)
 
-    def save_weights(self) -> Files:
-        return written_by(self._trainer.weights.save_weights)
+    def save_weights(self, folder: str | None) -> Files:
+        with self._shards.on_host(self._first):
+            return written_by(self._trainer.weights.save_weights, folder) if self._first else {}
 
-    def sampled_logprobs(self, replies: list[Reply]) -> Tensor:
-        return self._trainer.weights.sampled_logprobs(replies)
+    def sampled_logprobs(self, replies: list[Reply]) -> Tensor | None:
+        return self._shards.run(lambda: self._trainer.weights.sampled_logprobs(replies) if self._first else None)
 
     def trainable(self) -> list[Tensor]:
-        return [weight.detach() for weight in self._trainer.weights.trainable()]
+        with self._shards.on_host(self._first):
+            return [weight.detach() for weight in self._trainer.weights.trainable() if self._first]
 
     def lora_rank(self) -> int:
-        return self._trainer.weights.lora_rank
+        return self._shards.run(lambda: self._trainer.weights.lora_rank)
 
 
 def create_app(rank: Rank) -> Flask:

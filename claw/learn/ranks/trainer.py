@@ -1,12 +1,13 @@
 """The trainer whose model is in FSDP2 ranks. It splits each batch among them, and loads no model itself."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, repeat
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import torch
@@ -32,12 +33,13 @@ class RankLostError(LostError):
 
 
 class RankTrainer:
-    """A `Trainer` over FSDP2 ranks. It is also its own `Weights` handle, which reads from the first rank."""
+    """A `Trainer` over FSDP2 ranks. It is also its own `Weights` handle."""
 
     def __init__(self, config: Config, placement: Placement, local_network: Callable[[], Network]) -> None:
         self.weights, self.dtype = self, getattr(torch, config.hardware.dtype)
         self._local_network, count = local_network, config.hardware.learners or 1
         self._threads, self._ranks = ThreadPoolExecutor(count), list[Service]()
+        self._same_disk, self._calling = config.hardware.on_this_machine, Lock()
         threads = config.hardware.threads or max(1, torch.get_num_threads() // count)
         settings = to_plain(replace(config, hardware=replace(config.hardware, threads=threads)))
         with ExitStack() as stack:
@@ -48,7 +50,7 @@ class RankTrainer:
                 self._ranks.append(stack.enter_context(closing(service)))
             for rank in self._ranks:
                 rank.ready()
-            port = self._call_first("open_store")
+            port = self._call("open_store", [()])[0]
             host = self._ranks[0].process and self._ranks[0].process.host
             joined = self._call("join", [(settings, number, count, host, port) for number in range(count)])
             self.context_tokens, self.teacher_context = joined[0]
@@ -70,17 +72,17 @@ class RankTrainer:
         return self._call("step", (rate,))[0]
 
     def save(self, folder: Path) -> None:
-        write_files(self._call("save", ())[0], folder)
+        self._write("save", folder)
 
     def load(self, folder: Path) -> None:
-        self._call("load", (read_files(folder),))
+        self._call("load", (str(folder.resolve()) if self._same_disk else read_files(folder),))
 
     @property
     def lora_rank(self) -> int:
         return self._call_first("lora_rank")
 
     def save_weights(self, folder: Path) -> None:
-        write_files(self._call_first("save_weights"), folder)
+        self._write("save_weights", folder)
 
     def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
         return self._call_first("sampled_logprobs", list(replies))
@@ -96,11 +98,20 @@ class RankTrainer:
         self._stack.close()
 
     def _call_first(self, method: str, *arguments: Any) -> Any:
-        return self._call(method, [arguments])[0]
+        """The first rank answers, with the others' shards."""
+        return self._call(method, arguments)[0]
+
+    def _write(self, method: str, folder: Path) -> None:
+        write_files(self._call_first(method, str(folder.resolve()) if self._same_disk else None), folder)
 
     def _call(self, method: str, arguments: Arguments | list[Arguments]) -> list[Any]:
-        """A list has each rank's own arguments. The first failure is raised at once: the others may wait for ever."""
+        """A list has each rank's own arguments."""
         bodies = [pack(some) for some in arguments] if isinstance(arguments, list) else repeat(pack(arguments))
+        with self._calling:  # all ranks must get the calls in one order
+            return self._post(method, bodies)
+
+    def _post(self, method: str, bodies: Iterable[bytes]) -> list[Any]:
+        """The first failure is raised at once, since the other ranks may wait for ever."""
         calls = [
             self._threads.submit(lambda rank, body: unpack(rank.post_once(f"/{method}", body).content), *pair)
             for pair in zip(self._ranks, bodies, strict=False)

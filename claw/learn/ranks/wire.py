@@ -1,7 +1,8 @@
 """Calls between the run and its ranks: tensors and plain values, which are read without running any code."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy
 import torch
 
+from claw.errors import ClawError, first_line, writing
 from claw.learn.batch import Batch, LossStats, Sample
 from claw.records import Completion, Prompt
 
@@ -33,10 +35,27 @@ def read_files(folder: Path) -> Files:
     return {path.relative_to(folder).as_posix(): torch.from_numpy(numpy.fromfile(path, "uint8")) for path in paths}
 
 
-def written_by(write: Callable[[Path], None]) -> Files:
+def written_by(write: Callable[[Path], None], folder: str | None) -> Files:
+    """Writes into `folder`, or without one returns the files."""
+    with TemporaryDirectory() as temporary:
+        path = Path(folder or temporary)
+        try:
+            with writing(path):
+                write(path)
+        except OSError as error:  # or the run would take the rank for lost
+            raise ClawError(f"Cannot write {path} ({first_line(error)}). If the disk is full, make room.") from error
+        return read_files(Path(temporary))
+
+
+@contextmanager
+def folder_of(source: str | Files) -> Iterator[Path]:
+    """That folder, or a temporary one with those files."""
+    if isinstance(source, str):
+        yield Path(source)
+        return
     with TemporaryDirectory() as folder:
-        write(Path(folder))
-        return read_files(Path(folder))
+        write_files(source, Path(folder))
+        yield Path(folder)
 
 
 def write_files(files: Files, folder: Path) -> None:
