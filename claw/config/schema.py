@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from omegaconf import MISSING
 
 DEFAULT_EVAL_EPISODES = 64
+PARALLEL_REPLIES, LEAST_CACHE_TOKENS = 64, 16384  # the embedded engine's limits, until the memory is known
 
 Env = TypeVar("Env", bound="SourceConfig")
 
@@ -198,16 +199,18 @@ class HardwareConfig:
 class EngineConfig:
     _target_: str = MISSING
     name: str = MISSING
-    max_parallel_replies: int = adjustable(64, at_least=1)  # replies being generated at once
+    max_parallel_replies: int | None = adjustable(PARALLEL_REPLIES, at_least=1)  # replies being generated at once
 
 
 @dataclass
 class EmbeddedConfig(EngineConfig):
-    cache_tokens: int = adjustable(16384, at_least=1)  # size of the prefix cache
+    max_parallel_replies: int | None = adjustable(None, at_least=1)  # null is 64, or more on a large GPU
+    cache_tokens: int | None = adjustable(None, at_least=1)  # size of the prefix cache; null follows the memory
 
 
 @dataclass
 class VllmConfig(EngineConfig):
+    max_parallel_replies: int = adjustable(PARALLEL_REPLIES, at_least=1)  # replies being generated at once
     url: str | None = location(None)  # a running server to use
     port: int = location(0, at_least=0, at_most=65535)  # the port of the run's own server; 0 is any free one
     executable: str = adjustable("vllm")  # the command that starts it

@@ -15,7 +15,8 @@ import torch
 
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.batch import Batch, LossInputs, LossStats
+from claw.learn.batch import Batch, LossStats
+from claw.learn.loss_inputs import BatchInputs
 from claw.learn.master_weights import MasterWeights, Result, gather, shard_like
 from claw.learn.optimizers import make_optimizer
 from claw.learn.teacher import Teacher
@@ -68,16 +69,15 @@ class LocalTrainer:
         self._masters = masters(network.trainable())
         self._optimizer = make_optimizer(self._masters.parameters, train, network.hidden_matrices())
 
-    def prepare(self, batch: Batch) -> LossInputs | None:
+    def prepare(self, batch: Batch) -> BatchInputs | None:
         """None for an empty batch, which a rank may get."""
-        compute = partial(LossInputs, batch, self._method, self._teacher, self._base)
+        compute = partial(BatchInputs, batch, self._method, self._teacher, self._base)
         return self._within_memory(compute if batch.samples else lambda: None)
 
-    def backward(self, prepared: LossInputs | None) -> LossStats:
+    def backward(self, prepared: BatchInputs | None) -> LossStats:
         if prepared is None:
             return self._within_memory(LossStats)  # the other ranks need this one's shards
-        with torch.set_grad_enabled(prepared.learn):
-            return prepared.stats(self._within_memory(partial(self.weights.score, prepared.replies, prepared.loss)))
+        return self._within_memory(partial(prepared.backward, self.weights))
 
     def step(self, rate: float) -> float:
         self._masters.collect_gradients()

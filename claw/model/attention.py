@@ -2,11 +2,13 @@
 
 The nodes to compute are cut into blocks, and a block reads only the keys of its own ancestors.
 That skips the tree's empty blocks with plain `scaled_dot_product_attention`, on any device.
+On a GPU, many nodes at once are one block with a sparse mask instead.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -14,13 +16,18 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from claw.model.transfer import on_device
 from claw.model.tree import ROOT
+
+if TYPE_CHECKING:
+    from claw.model.flex import SparseMask
 
 IMPLEMENTATION = "claw_tree"
 
 # What one more attention call costs, and what gathering one key costs, in masked query-key pairs.
 CALL_COST = {"cpu": 8_192, "cuda": 2_000_000}
 GATHER_COST = 16
+SPARSE_FROM = {"cuda": 128}  # nodes in a pass
 
 # (layer, the new nodes' keys, their values) -> the keys and values of all nodes; each [1, kv_heads, nodes, head_dim]
 KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -35,20 +42,31 @@ class AttentionOptions:
     cap: float | None  # soft cap on the scores, as in Gemma 2
     sinks: Tensor | None  # [heads] attention sinks, which take weight but add no value, as in gpt-oss
 
+    @property
+    def plain(self) -> bool:
+        return self.cap is None and self.sinks is None
+
+
+# (layer, the new nodes' queries, keys and values, options) -> [1, nodes, heads, head_dim]
+Attention = Callable[[int, Tensor, Tensor, Tensor, AttentionOptions], Tensor]
+
 
 @dataclass
 class Block:
     """The keys that a run of queries reads, and the mask over them."""
 
+    rows: int  # of queries
     keys: slice | Tensor
-    mask: Tensor  # [queries, keys], 0 or -inf
+    mask: "Tensor | SparseMask"  # a dense one is [rows, keys], 0 or -inf
 
     def select(self, stored: Tensor) -> Tensor:
         return stored[:, :, self.keys] if isinstance(self.keys, slice) else stored.index_select(2, self.keys)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionOptions) -> Tensor:
+        if not isinstance(self.mask, Tensor):
+            return self.mask.attend(queries, self.select(keys), self.select(values), settings.scale)
         inputs = queries, self.select(keys), self.select(values), self.mask
-        if settings.cap is None and settings.sinks is None:
+        if settings.plain:
             return scaled_dot_product_attention(*inputs, scale=settings.scale)
         # Checkpointed, or every layer would keep its score matrix for the backward pass.
         return checkpoint(_eager_attention, *inputs, settings, use_reentrant=False)
@@ -61,18 +79,20 @@ class TreeAttention:
         self._tree = parents, depths
         self._nodes = nodes
         self._kv_store = kv_store
-        self._plans: dict[tuple[int, int | None], list[Block]] = {}
+        self._plans: dict[tuple[int, int | None, bool], list[Block]] = {}
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions) -> Tensor:
         _, heads, count, _ = query.shape
         kv_heads = key.shape[1]
         sharing = heads // kv_heads
-        if (kind := (sharing, settings.window)) not in self._plans:
-            self._plans[kind] = list(self._plan(sharing, settings.window, query))
+        sparse = settings.plain and _suits_sparse_mask(key, value)
+        if (kind := (sharing, settings.window, sparse)) not in self._plans:
+            plan = self._plan_sparse if sparse else self._plan
+            self._plans[kind] = list(plan(sharing, settings.window, query))
         blocks, (keys, values) = self._plans[kind], self._kv_store(layer, key, value)
         # Heads that share a key head become extra query rows, so keys are never repeated.
         rows = query.unflatten(1, (kv_heads, sharing)).transpose(2, 3).flatten(2, 3)
-        split = rows.split([len(block.mask) for block in blocks], 2)
+        split = rows.split([block.rows for block in blocks], 2)
         parts = [block.attend(part, keys, values, settings) for block, part in zip(blocks, split, strict=True)]
         attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return attended.unflatten(2, (count, sharing)).transpose(1, 2).reshape(1, count, heads, -1)
@@ -87,22 +107,48 @@ class TreeAttention:
                 visible &= key_depths[-len(queries) :, None] - key_depths < window
                 visible, index = visible[:, (seen := visible.any(0))], index[seen]
             first, span = int(index[0]), keys[-1] + 1 - int(index[0])
-            selection: slice | Tensor = index.to(like.device)
+            selection: slice | Tensor = on_device(index, like.device)
             if (span - len(index)) * len(queries) <= GATHER_COST * len(index):
                 selection = slice(first, first + span)
                 visible = visible.new_zeros(len(queries), span).index_copy_(1, index - first, visible)
-            mask = like.new_zeros(visible.shape).masked_fill_(~visible.to(like.device), -torch.inf)
-            yield Block(selection, _aligned(mask.repeat_interleave(sharing, 0)))
+            mask = like.new_zeros(visible.shape).masked_fill_(on_device(~visible, like.device), -torch.inf)
+            yield Block(len(queries) * sharing, selection, _aligned(mask.repeat_interleave(sharing, 0)))
+
+    def _plan_sparse(self, sharing: int, window: int | None, like: Tensor) -> Iterator[Block]:
+        from claw.model.flex import SparseMask
+
+        parents, depths = self._tree
+        ((queries, keys),) = cut_blocks(parents, depths, self._nodes, call_cost=sys.maxsize)
+        described = torch.stack([*subtrees(parents, keys), torch.tensor([depths[key] for key in keys])], 1)
+        mask = SparseMask(described[-len(queries) :].repeat_interleave(sharing, 0), described, window, like.device)
+        yield Block(len(queries) * sharing, on_device(keys, like.device), mask)
+
+
+def _suits_sparse_mask(key: Tensor, value: Tensor) -> bool:
+    _, kv_heads, count, head_dim = key.shape
+    if count < SPARSE_FROM.get(key.device.type, sys.maxsize) or key.shape != value.shape:
+        return False
+    from claw.model import flex  # it imports the compiler, which a CPU does not need
+
+    return flex.works(key.device, key.dtype, kv_heads, head_dim)
 
 
 def _eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, settings: AttentionOptions) -> Tensor:
-    """Plain attention, for soft caps and sinks. The queries are [1, kv_heads, nodes * sharing, head_dim]."""
-    scores = queries @ keys.mT * (settings.scale or queries.shape[-1] ** -0.5)
-    scores = (scores if settings.cap is None else (scores / settings.cap).tanh() * settings.cap) + mask
-    if settings.sinks is not None:
-        sinks = settings.sinks.view(1, keys.shape[1], -1, 1)
-        scores = torch.cat([scores, sinks.repeat(1, 1, len(mask) // sinks.shape[2], 1)], -1)
-    return scores.float().softmax(-1)[..., : keys.shape[2]].to(values.dtype) @ values
+    """Plain attention, for soft caps and sinks."""
+    return attention_weights(queries[0] @ keys[0].mT, mask, queries.shape[-1], settings) @ values
+
+
+def attention_weights(products: Tensor, mask: Tensor, head_dim: int, settings: AttentionOptions) -> Tensor:
+    """From the products of queries and keys, which are [kv_heads, nodes * sharing, keys]."""
+    scale = settings.scale or head_dim**-0.5
+    if settings.cap is not None:
+        products, scale = (products * (scale / settings.cap)).tanh(), settings.cap
+    scores = mask.add(products, alpha=scale)
+    if settings.sinks is None:
+        return scores.softmax(-1)
+    sinks = settings.sinks.view(len(scores), -1, 1)
+    scores = torch.cat([scores, sinks.repeat(1, len(mask) // sinks.shape[1], 1)], -1)
+    return scores.softmax(-1)[..., :-1].to(products.dtype)
 
 
 def _aligned(mask: Tensor) -> Tensor:
@@ -131,22 +177,27 @@ def cut_blocks(
 
 def ancestry(parents: Sequence[int], queries: range, keys: list[int]) -> Tensor:
     """[queries, keys]: is the key the query or an ancestor of it? The sorted keys end with the queries."""
+    starts, ends = subtrees(parents, keys)
+    asking = starts[-len(queries) :, None]
+    return (starts <= asking) & (asking < ends)
+
+
+def subtrees(parents: Sequence[int], keys: list[int]) -> tuple[Tensor, Tensor]:
+    """Numbered depth first, a subtree is an interval. Returns where each key's starts, at the key itself, and ends."""
     sizes = dict.fromkeys([*keys, ROOT], 1)
     for key in reversed(keys):
         sizes[parents[key]] += sizes[key]
-    # Numbered depth first, a subtree is an interval.
     numbers, free = [], {ROOT: 0}
     for key in keys:
         numbers.append(free[parents[key]])
         free[parents[key]] += sizes[key]
         free[key] = numbers[-1] + 1
-    first = torch.tensor(numbers)
-    asking = first[-len(queries) :, None]
-    return (first <= asking) & (asking < first + torch.tensor([sizes[key] for key in keys]))
+    starts = torch.tensor(numbers)
+    return starts, starts + torch.tensor([sizes[key] for key in keys])
 
 
 def _tree_attention_forward(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, window: int | None, *, tree: TreeAttention, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, window: int | None, *, tree: Attention, **options: Any
 ) -> tuple[Tensor, None]:
     settings = AttentionOptions(options.get("scaling"), window, options.get("softcap"), options.get("s_aux"))
     return tree(module.layer_idx, query, key, value, settings), None

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import linear
 
-from claw.model.lora import Projection
+from claw.model.linear import Linear
+from claw.model.transfer import on_device
 from claw.records import Ids
 
 
@@ -34,7 +35,7 @@ class Head:
 
     def __init__(self, model: Any) -> None:
         self._model, layer = model, model.get_output_embeddings()
-        self._projection = Projection(layer)
+        self._layer, layer.linear = layer, Linear([layer])
         self._placeholder = layer.weight.new_zeros(1, 1).long()
         layer.forward = self._project
         for decoder in {model.base_model, model.get_decoder()} - {model, layer}:  # some models call the inner one
@@ -49,10 +50,10 @@ class Head:
             _PRECOMPUTED.reset(token)
 
     def _project(self, states: Tensor) -> Tensor:
-        precomputed, weight, bias = _PRECOMPUTED.get(), self._projection.weight, self._projection.bias
+        precomputed, weight, bias = _PRECOMPUTED.get(), self._layer.weight, self._layer.bias
         if precomputed is None or precomputed.allowed is None:
-            return self._projection(states.flatten(0, -2)).unflatten(0, states.shape[:-1])
-        rows = list(precomputed.allowed)
+            return self._layer.linear(states.flatten(0, -2)).unflatten(0, states.shape[:-1])
+        rows = on_device(precomputed.allowed, weight.device)
         return linear(states, weight[rows], None if bias is None else bias[rows])
 
 

@@ -16,7 +16,8 @@ from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.full_tuning import FullyTunedNetwork
-from claw.model.lora import copy_adapter, keep_unpacked, with_adapter
+from claw.model.linear import keep_unpacked
+from claw.model.lora import with_adapter
 from claw.model.network import Network
 from claw.model.paths import find_parts
 from claw.model.runner import ModelRunner
@@ -80,7 +81,7 @@ def load_network(
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
         network.load_weights(given)
-        network.base_adapter = copy_adapter(network.model)
+        network.base_adapter = network.snapshot()[1]
         log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.lora_rank)
     return network
 

@@ -1,9 +1,8 @@
 """LoRA: adds an adapter to a model, with a forward pass that is faster than PEFT's and can differ by thread."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
+from claw.model.linear import Linear
 from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
@@ -25,9 +25,8 @@ NOT_PLAIN = (
     *("use_dora", "lora_bias", "modules_to_save", "trainable_token_indices", "target_parameters"),
     *("layer_replication", "alora_invocation_tokens"),
 )
-HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
 
-Adapter = Mapping[nn.Module, tuple[Tensor, Tensor]]  # each layer's two matrices; an empty one is the base model
+Adapter = Mapping["Projection", tuple[Tensor, Tensor]]  # each projection's two matrices; an empty one is the base model
 _ACTIVE: ContextVar[Adapter | None] = ContextVar("active_adapter", default=None)
 
 
@@ -37,7 +36,8 @@ def with_adapter(model: Any, config: ModelConfig, given: Path | None, seed: int)
     torch.default_generator.manual_seed(seed)  # PEFT initialises on the CPU
     try:
         adapted = get_peft_model(model, settings)
-        patch_lora_layers(adapted)
+        if odd := [layer for layer in lora_layers(adapted) if type(layer) is not lora.Linear]:
+            raise ValueError(f"{type(odd[0].base_layer).__name__} is not a linear layer.")
         if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
             raise ValueError("The output head cannot take an adapter.")
     except ValueError as error:
@@ -78,48 +78,37 @@ def _merge_first(folder: Path) -> str:
     return f"Merge {folder} into its model with PEFT's merge_and_unload, or use model.tuning=full."
 
 
-def keep_unpacked(weight: Any) -> None:
-    """Marks a frozen weight whose memory comes and goes, or is overwritten, so that no copy of it is kept."""
-    weight.unpacked = True
-
-
 class Projection:
-    """A linear layer over a matrix of rows, with its weight prepacked in 16 bits where that is lossless.
+    """Linear layers that read the same rows, with the adapter of each. Their outputs lie side by side."""
 
-    CPU decoding is limited by memory bandwidth, and BLAS repacks the weight on each call. Packing once in 16 bits
-    halves the bytes read. The arithmetic stays in 32 bits.
-    """
-
-    def __init__(self, layer: nn.Linear) -> None:
-        self.weight, self.bias, self.packed = layer.weight, layer.bias, None
-        frozen = not (self.weight.requires_grad or hasattr(self.weight, "unpacked"))
-        if frozen and self.weight.is_cpu and self.weight.dtype == torch.float32 and _fits_16_bits(self.weight):
-            with suppress(AttributeError, RuntimeError):  # the kernels are for x86 only
-                self.packed = torch.ops.quantized.linear_prepack_fp16(self.weight, self.bias)
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self.layers = layers
+        self.adapted = any(type(layer) is lora.Linear for layer in layers)
+        bases = [getattr(layer, "base_layer", layer) for layer in layers]
+        self.base: Callable[[Tensor], Tensor] = Linear(bases) if type(bases[0]) is nn.Linear else bases[0]
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if self.packed is None:
-            return nn.functional.linear(rows, self.weight, self.bias)
-        if rows.requires_grad:
-            return _PackedProduct.apply(rows, self)
-        return torch.ops.quantized.linear_dynamic_fp16.default(rows, self.packed)
+        outputs, active = self.base(rows), _ACTIVE.get()
+        if not self.adapted or (active is not None and self not in active):
+            return outputs
+        down, up = self.matrices() if active is None else active[self]
+        return outputs.addmm_(rows.mm(down), up)
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        """For inputs of any shape, in place of a single layer's own `forward`."""
+        return self(inputs.flatten(0, -2)).view(*inputs.shape[:-1], -1)
 
-class _PackedProduct(torch.autograd.Function):
-    """Adds a backward pass to the packed matrix product, which its kernel lacks."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, projection: Projection) -> Tensor:
-        context.weight = projection.weight
-        return projection(rows.detach())
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ context.weight, None
-
-
-def _fits_16_bits(weight: Tensor) -> bool:
-    return all((rows.half() - rows).abs().max() <= HALF_ROUNDING for rows in weight.split(4096))
+    def matrices(self) -> tuple[Tensor, Tensor]:
+        """The layers' adapters as one pair, scaled: [inputs, ranks] and [ranks, outputs]."""
+        downs, ups = [], []
+        for layer in self.layers:
+            if type(layer) is lora.Linear:
+                downs.append(layer.lora_A["default"].weight)
+                ups.append(layer.lora_B["default"].weight * layer.scaling["default"])
+            else:
+                ups.append(layer.weight.new_zeros(layer.out_features, 0))
+        dtype = self.layers[0].weight.dtype
+        return torch.cat(downs).to(dtype).T, (ups[0] if len(ups) == 1 else torch.block_diag(*ups)).to(dtype).T
 
 
 @contextmanager
@@ -132,29 +121,10 @@ def use_adapter(adapter: Adapter) -> Iterator[None]:
         _ACTIVE.reset(token)
 
 
-def copy_adapter(model: Any) -> Adapter:
-    return {layer: (down.detach().clone(), up.detach().clone()) for layer, down, up in _lora_layers(model)}
+@torch.no_grad()
+def copy_adapter(projections: Iterable[Projection]) -> Adapter:
+    return {projection: projection.matrices() for projection in projections}
 
 
-def patch_lora_layers(model: Any) -> None:
-    for layer, down, up in _lora_layers(model):
-        frozen = Projection(layer.base_layer) if type(layer.base_layer) is nn.Linear else layer.base_layer
-        layer.forward = partial(_lora_forward, layer, frozen, (down, up))
-
-
-def _lora_layers(model: Any) -> Iterator[tuple[Any, Tensor, Tensor]]:
-    for layer in model.modules():
-        if type(layer) is lora.Linear:
-            yield layer, layer.lora_A["default"].weight, layer.lora_B["default"].weight
-        elif isinstance(layer, lora.LoraLayer):
-            raise ValueError(f"{type(layer.base_layer).__name__} is not a linear layer.")
-
-
-def _lora_forward(layer: Any, frozen: Callable[[Tensor], Tensor], own: tuple[Tensor, Tensor], inputs: Tensor) -> Tensor:
-    rows, active = inputs.flatten(0, -2), _ACTIVE.get()
-    outputs = frozen(rows)
-    if active is None or layer in active:
-        down, up = own if active is None else active[layer]
-        narrow = nn.functional.linear(rows, down.to(rows.dtype))
-        outputs.addmm_(narrow, up.to(rows.dtype).T, alpha=layer.scaling["default"])
-    return outputs.view(*inputs.shape[:-1], -1)
+def lora_layers(model: Any) -> list[Any]:
+    return [layer for layer in model.modules() if isinstance(layer, lora.LoraLayer)]

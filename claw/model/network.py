@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -12,8 +13,10 @@ from torch import Tensor
 
 from claw.errors import ClawError
 from claw.model.files import adapter_size, load_adapter_weights, make_readable
-from claw.model.lora import Adapter, copy_adapter
+from claw.model.lora import Adapter, copy_adapter, lora_layers
+from claw.model.projections import install_projections
 from claw.model.runner import ModelRunner, Span
+from claw.model.transfer import on_device, take
 from claw.records import Completion, Ids, Prompt
 
 HEAD_ROWS = 128  # positions that pass the output head at once
@@ -31,6 +34,11 @@ class Targets:
     columns: Tensor  # where each sampled id stands among the allowed tokens
     temperature: float
     allowed: Ids | None
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The indices, on the model's device."""
+        return on_device(self.indices, self.columns.device)
 
     def sampled(self, logprobs: Tensor) -> Tensor:
         return logprobs.gather(1, self.columns[:, None])[:, 0]
@@ -64,6 +72,7 @@ class Network:
         self.model, self.runner, self.context_tokens = model, runner, context_tokens
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
+        self._adapted = install_projections(model)
         self.base_adapter: Adapter = {}  # the one that came with the model, if any
 
     @property
@@ -74,14 +83,14 @@ class Network:
     @property
     def lora_rank(self) -> int:
         """The largest among the adapter's layers."""
-        return max(len(down) for down, _ in copy_adapter(self.model).values())
+        return max(layer.r["default"] for layer in lora_layers(self.model))
 
     def local(self) -> "Network":
         return self
 
     def snapshot(self) -> tuple["Network", Adapter]:
         """Returns a frozen copy of the current weights, as a network and the adapter to use with it."""
-        return self, copy_adapter(self.model)
+        return self, copy_adapter(self._adapted)
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
@@ -101,7 +110,11 @@ class Network:
             parts.append(states)
 
         self.runner.run(spans, keep)
-        return list(torch.cat(parts)[torch.tensor(order).argsort()].split([span.wanted for span in spans]))
+        return list(
+            take(torch.cat(parts), sorted(range(len(order)), key=order.__getitem__)).split(
+                [span.wanted for span in spans]
+            )
+        )
 
     def score(self, replies: Sequence[Reply], loss: Callable[[Targets, Tensor], Tensor | None]) -> int:
         """Calls `loss` with the log-probs of the sampled positions, a few at a time, and backpropagates its result.
@@ -113,24 +126,24 @@ class Network:
         def visit(indices: list[int], states: Tensor) -> Tensor | None:
             gradient = torch.zeros_like(states) if torch.is_grad_enabled() else None
             for rows, targets in self._batches(indices, positions):
-                some = states[rows].requires_grad_()
+                some = states[places := on_device(rows, self.device)].requires_grad_()
                 value = loss(targets, self.logprobs(some, targets.temperature, targets.allowed))
                 if gradient is not None and value is not None:
                     value.backward()  # into the head too, where that is trained
-                    gradient[rows] = cast(Tensor, some.grad)
+                    gradient[places] = cast(Tensor, some.grad)
             return gradient
 
         return self.runner.run([span_of(reply) for reply in replies], visit)
 
     @torch.no_grad()
     def sampled_logprobs(self, replies: Sequence[Reply]) -> Tensor:
-        scores = torch.empty(sum(len(completion.ids) for _, completion in replies))
+        scores = torch.empty(sum(len(completion.ids) for _, completion in replies), device=self.device)
 
         def keep(targets: Targets, logprobs: Tensor) -> None:
-            scores[targets.indices] = targets.sampled(logprobs).cpu()
+            scores[targets.rows] = targets.sampled(logprobs)
 
         self.score(replies, keep)
-        return scores
+        return scores.cpu()
 
     def targets(self, replies: Sequence[Reply]) -> Iterator[Targets]:
         """Every sampled position of the replies, a few at a time."""
@@ -147,7 +160,7 @@ class Network:
         for (temperature, allowed), members in alike.items():
             for start in range(0, len(members), HEAD_ROWS):
                 rows, some, columns = map(list, zip(*members[start : start + HEAD_ROWS], strict=True))
-                yield rows, Targets(some, torch.tensor(columns, device=self.device), temperature, allowed)
+                yield rows, Targets(some, on_device(columns, self.device), temperature, allowed)
 
     def trainable(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]

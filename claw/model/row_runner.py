@@ -194,6 +194,12 @@ class RowCache:
         self._unread += len(ids)
         return row
 
+    def held(self, ids: Sequence[int]) -> int:
+        return 0
+
+    def shrink(self, tokens: int) -> None:
+        self._batch, self._past, self._unread = [], None, 0
+
     @torch.no_grad()
     def states(self, cursors: Sequence[Row]) -> Tensor:
         asked, found, pasts = dict.fromkeys(cursors), dict[Row, Tensor](), []

@@ -28,6 +28,12 @@ class Cache(Protocol):
     def add(self, ids: Sequence[int], after: Any = None) -> Any:
         """Appends `ids` after the cursor `after`, and returns a cursor at their end."""
 
+    def held(self, ids: Sequence[int]) -> int:
+        """Returns how many of the first ids need not be computed again."""
+
+    def shrink(self, tokens: int) -> None:
+        """Keeps at most this many tokens, of the sequences that were used last. All cursors become invalid."""
+
     def states(self, cursors: Sequence[Any]) -> Tensor:
         """Returns the hidden states at the cursors, as [cursors, hidden]."""
 

@@ -12,6 +12,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from claw.errors import ClawError
 from claw.model import attention
+from claw.model.fused import FusedLayer, fusable_layers
 from claw.model.head import Head
 from claw.model.row_runner import RowRunner
 from claw.model.runner import ModelRunner
@@ -43,7 +44,14 @@ def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
     kinds = set(getattr(config, "layer_types", None) or [])
     if kinds <= {"full_attention", "sliding_attention"} and model.is_backend_compatible():
         model.set_attn_implementation(attention.IMPLEMENTATION)
-        if agrees(tree := TreeRunner(model, head, chunk_tokens)):
+        tree, fusable = TreeRunner(model, head, chunk_tokens), fusable_layers(model)
+        for layer in fusable:
+            layer.forward = FusedLayer(layer)
+        if fusable and agrees(tree):
+            return tree
+        for layer in fusable:
+            del layer.forward
+        if agrees(tree):
             return tree
         model.set_attn_implementation(own_attention)
     kind = config.model_type

@@ -34,6 +34,14 @@ class TokenTree:
             after = node
         return nodes
 
+    def known(self, ids: Sequence[int]) -> int:
+        """Returns how many of the first ids are in the tree already."""
+        node = ROOT
+        for count, token in enumerate(ids):
+            if (node := self._children.get((node, token), ROOT)) == ROOT:
+                return count
+        return len(ids)
+
     def ancestors(self, node: int) -> list[int]:
         """Returns the path from the first token down to the node's parent."""
         path = []

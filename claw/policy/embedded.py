@@ -4,6 +4,7 @@ It has no thread of its own. One of the callers drives the batch for all of them
 another takes over. The rest wait for their replies or for their turn.
 """
 
+import logging
 import random
 import threading
 from collections import defaultdict, deque
@@ -14,12 +15,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from claw.config.schema import Config, EmbeddedConfig
+from claw.config.schema import LEAST_CACHE_TOKENS, PARALLEL_REPLIES, Config, EmbeddedConfig
 from claw.model.lora import Adapter, use_adapter
 from claw.model.network import Network, Weights
+from claw.model.transfer import on_device, take
 from claw.policy.engine import BASE, Request, Token
 from claw.records import Completion
 from claw.services.placement import Placement
+
+log = logging.getLogger(__name__)
+
+KEPT_SHARE = 3 / 4  # of a full cache, when it makes room
 
 
 class Version:
@@ -58,7 +64,10 @@ class EmbeddedEngine:
 
     def __init__(self, config: Config, weights: Weights, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
-        self._limits, self._weights, network = config.engine, weights, weights.local()
+        self._weights, network = weights, weights.local()
+        self._parallel = config.engine.max_parallel_replies or PARALLEL_REPLIES
+        self._cache_tokens = config.engine.cache_tokens or LEAST_CACHE_TOKENS
+        self.kept_tokens, self._warned = int(KEPT_SHARE * self._cache_tokens), False
         self._served = Version(BASE, network.base, network.base_adapter)
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
@@ -121,17 +130,30 @@ class EmbeddedEngine:
                         return
 
     def _admit(self) -> None:
-        """A finished reply frees its place at once. A full cache is emptied when its last reply ends."""
-        while self._waiting and len(self._active) < self._limits.max_parallel_replies:
+        """A finished reply frees its place at once. A full cache makes room when its last reply ends."""
+        while self._waiting and len(self._active) < self._parallel:
             version = self._waiting[0].version
             promised = sum(d.request.max_tokens - len(d.ids) for d in self._active if d.version is version)
-            if len(version.cache) + promised >= self._limits.cache_tokens:
+            if len(version.cache) + promised >= self._cache_tokens:
                 if promised:
                     return
-                version.clear_cache()
+                self._make_room(version)
             if not (generation := self._waiting.popleft()).done:
                 self._active.append(generation)
                 generation.cursor = version.cache.add(generation.request.prompt.ids)
+
+    def _make_room(self, version: Version) -> None:
+        prompts = {one.request.prompt.ids for one in list(self._waiting) if one.version is version}
+        held = sum(map(version.cache.held, prompts))
+        version.cache.shrink(self.kept_tokens)
+        lost = held - sum(map(version.cache.held, prompts))
+        if lost > self._cache_tokens - self.kept_tokens and not self._warned:
+            self._warned = True
+            log.warning(
+                "The conversations under way do not fit the prefix cache of %d tokens, so some are read again. "
+                "Raise engine.cache_tokens, or lower env.parallel.",
+                self._cache_tokens,
+            )
 
     def _advance(self, version: Version, generations: list[Generation]) -> None:
         with use_adapter(version.adapter):
@@ -140,7 +162,7 @@ class EmbeddedEngine:
         for row, generation in enumerate(generations):
             alike[generation.request.temperature, generation.request.allowed].append(row)
         for (temperature, allowed), rows in alike.items():
-            logprobs = version.network.logprobs(states[rows], temperature, allowed)
+            logprobs = version.network.logprobs(take(states, rows), temperature, allowed)
             draws = [(generations[row].request, generations[row].stream.random()) for row in rows]
             for row, token in zip(rows, _sample_tokens(logprobs, draws), strict=True):
                 generations[row].add_token(token)
@@ -161,8 +183,9 @@ def _sample_tokens(logprobs: Tensor, rows: Sequence[tuple[Request, float]]) -> l
         columns = logprobs.argmax(1, keepdim=True)
     else:
         chances = logprobs.exp()
-        for row, request in zip(chances, requests, strict=True):
-            _truncate(row, request)
+        for row, request in enumerate(requests):
+            if request.top_k or request.top_p < 1:
+                _truncate(chances[row], request)
         columns = _invert(chances, uniforms)
     drawn = zip(columns[:, 0].tolist(), logprobs.gather(1, columns)[:, 0].tolist(), strict=True)
     return [
@@ -172,16 +195,14 @@ def _sample_tokens(logprobs: Tensor, rows: Sequence[tuple[Request, float]]) -> l
 
 
 def _truncate(chances: Tensor, request: Request) -> None:
-    if request.top_k or request.top_p < 1:
-        top, columns = chances.topk(min(request.top_k or len(chances), len(chances)))
-        kept = top.cumsum(0) - top <= request.top_p * top.sum()
-        chances.zero_()[columns[kept]] = top[kept]
+    top, columns = chances.topk(min(request.top_k or len(chances), len(chances)))
+    chances.zero_()[columns] = top * (top.cumsum(0) - top <= request.top_p * top.sum())
 
 
 def _invert(chances: Tensor, uniforms: Sequence[float]) -> Tensor:
     """[rows, 1] columns, by inverting each row's cumulative distribution. In fp32 the sum would lose rare tokens."""
     cumulative = chances.cumsum(1, dtype=torch.float64)
-    points = cumulative.new_tensor(uniforms)[:, None] * cumulative[:, -1:]
+    points = on_device(torch.tensor(uniforms, dtype=torch.float64), chances.device)[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, points, right=True).clamp(max=chances.shape[1] - 1)
 
 

@@ -54,6 +54,10 @@ class Engine(Protocol):
     keeps_versions: bool  # whether it holds the base and several versions at once. If not, to publish is to serve
     replicas: int
 
+    @property
+    def kept_tokens(self) -> int | None:
+        """How many tokens of recent conversations its prefix cache is sure to keep. None if that is not known."""
+
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         """Returns the completions in request order."""
 

@@ -21,6 +21,7 @@ from claw.rollouts.trajectory import Trajectory, trajectory_of
 from claw.seeds import derive_seed
 from claw.sources.play.agent import make_agent
 from claw.sources.play.runner import Rollout, RolloutRunner
+from claw.sources.play.schedule import CacheSize
 from claw.sources.play.source import open_envs
 
 
@@ -66,7 +67,8 @@ class RolloutEngine:
         sampling = replace(config.sampling, temperature=0) if greedy else config.sampling
         with self._busy, machine.torch_settings(config.hardware):
             self._policy.engine.clear_cache()
-            RolloutRunner(self._env, self._envs, partial(self._policy.reply, sampling=sampling)).play(rollouts)
+            reply = partial(self._policy.reply, sampling=sampling)
+            RolloutRunner(self._env, self._envs, reply, cache=CacheSize.of(self._policy)).play(rollouts)
             self._scorer.score([Group([rollout.episode]) for rollout in rollouts])
         return [trajectory_of(rollout, mode == "token", config.method.discount) for rollout in rollouts]
 

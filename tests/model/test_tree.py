@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import tiny
 from claw.model import attention
-from claw.model.lora import Projection
 from claw.model.network import HEAD_ROWS
 from claw.model.row_runner import RowRunner
 from claw.model.tree import TokenTree
@@ -128,20 +127,6 @@ def test_the_head_sees_only_reply_positions_and_the_model_one_chunk(model_path):
     assert sum(head_rows) == 200
     assert max(head_rows) <= HEAD_ROWS
     assert max(model_rows) <= 512
-
-
-@pytest.mark.parametrize(("published", "fits"), [(torch.bfloat16, True), (torch.float32, False)])
-def test_a_weight_is_packed_only_where_that_loses_nothing(published, fits):
-    torch.manual_seed(0)
-    layer, rows = torch.nn.Linear(300, 200).requires_grad_(False), torch.randn(5, 300)
-    layer.weight.copy_((layer.weight * torch.logspace(-4, 0, 300)).to(published))
-    projection = Projection(layer)
-    assert (projection.packed is not None) == (fits and "fbgemm" in torch.backends.quantized.supported_engines)
-    found, expected = projection(rows.requires_grad_()), layer(rows)
-    assert torch.allclose(found, expected, rtol=0, atol=1e-6)
-    assert torch.allclose(
-        *(torch.autograd.grad(output.square().sum(), rows)[0] for output in (found, expected)), atol=1e-6
-    )
 
 
 @pytest.mark.slow

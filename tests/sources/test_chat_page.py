@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from chatting import SCRIPTED, ScriptedEngine

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import repeat
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -59,14 +59,11 @@ class RankTrainer:
     def prepare(self, batch: Batch) -> list[list[int]]:
         """The ranks keep the targets. The handle says which samples each of them has."""
         shares = balance([one.prompt.ids + one.completion.ids for one in batch.samples], len(self._ranks))
-        self._call("prepare", [(replace(batch, samples=[batch.samples[i] for i in share]),) for share in shares])
+        self._call("prepare", [(batch.part(share),) for share in shares])
         return shares
 
     def backward(self, prepared: list[list[int]]) -> LossStats:
-        parts: list[LossStats] = self._call("backward", ())
-        pulls = dict(zip(chain(*prepared), chain(*(part.pulls for part in parts)), strict=True))
-        loss, gap, computed = (sum(getattr(part, name) for part in parts) for name in ("loss", "gap", "computed"))
-        return LossStats(loss, gap, computed, [pulls[index] for index in sorted(pulls)])
+        return LossStats.joined(self._call("backward", ()), prepared)
 
     def step(self, rate: float) -> float:
         return self._call("step", (rate,))[0]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-from claw.model.lora import keep_unpacked
+from claw.model.linear import keep_unpacked
 
 
 class _Holder(nn.Module):

@@ -21,6 +21,7 @@ from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Feedback, Turn
 from claw.seeds import derive_seed
 from claw.sources.play.agent import Agent
+from claw.sources.play.schedule import CacheSize, count_fitting
 
 Result = TypeVar("Result")
 
@@ -105,6 +106,7 @@ class RolloutRunner:
     envs: RemoteEnvs
     reply: Callable[[Sequence[Call]], list[Turn | Failure]]
     held_out: Callable[[Observation], bool] = lambda _: False
+    cache: CacheSize | None = None  # the engine's
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
     def play(self, rollouts: Sequence[Rollout]) -> None:
@@ -127,14 +129,18 @@ class RolloutRunner:
         with self.envs.slots(len(rollouts)) as slots:
             batch = dict(zip(slots, rollouts, strict=True))
             self._begin(batch)
-            for _ in range(self.config.max_turns):
-                playing = {slot: one for slot, one in batch.items() if one.episode.ending is None and one.in_time()}
-                if not playing or self._cancelled.is_set():
-                    break
-                self._take_turn(playing)
+            while not self._cancelled.is_set() and (unfinished := self._unfinished(batch)):
+                count = count_fitting([batch[slot].episode for slot in unfinished], self.config, self.cache)
+                with _clocks_stopped(batch[slot] for slot in unfinished[count:]):
+                    self._take_turn({slot: batch[slot] for slot in unfinished[:count]})
             self._finish(batch)
         for rollout in rollouts:
             rollout.seconds["total"] = time.monotonic() - started
+
+    def _unfinished(self, batch: RolloutBatch) -> list[int]:
+        limit = self.config.max_turns
+        going_on = (slot for slot, one in batch.items() if not one.episode.ending and len(one.episode.turns) < limit)
+        return [slot for slot in going_on if batch[slot].in_time()]
 
     def _begin(self, batch: RolloutBatch) -> None:
         with _timed(batch.values(), "env"):
@@ -183,6 +189,15 @@ class RolloutRunner:
                 episode = batch[slot].episode
                 episode.ending = episode.ending or Ending.OUT_OF_TURNS
                 episode.turns[-1].reward = (episode.turns[-1].reward or 0.0) + bonus
+
+
+@contextmanager
+def _clocks_stopped(rollouts: Iterable[Rollout]) -> Iterator[None]:
+    """An episode that is held back keeps the time that it has left."""
+    started = time.monotonic()
+    yield
+    for rollout in rollouts:
+        rollout.deadline = rollout.deadline and rollout.deadline + time.monotonic() - started
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Groups of episodes on an environment's tasks."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from claw.rewards.env import EnvScorer
 from claw.seeds import derive_seed
 from claw.sources.play.agent import make_agent
 from claw.sources.play.runner import Rollout, RolloutRunner
+from claw.sources.play.schedule import CacheSize
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Task, Tasks
 
@@ -41,8 +42,6 @@ class EnvSource(TaskSource):
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:
         config = self.config
-        if not config.train.max_lag:
-            self._policy.engine.clear_cache()  # or a resumed run, whose cache is cold, would differ in its last bits
         rollouts = [
             Rollout(Episode(seed), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
             for slot, (seed, start) in enumerate(task for task in tasks for _ in range(size))
@@ -50,8 +49,17 @@ class EnvSource(TaskSource):
         temperature = config.sampling.temperature if evaluated is None else config.eval.temperature
         sampling = replace(config.sampling, temperature=temperature)
         reply = partial(self._policy.reply, sampling=sampling, version=evaluated)
-        RolloutRunner(self.env, self.envs, reply, self.tasks.held_out).play(rollouts)
+        with self._own_cache():
+            RolloutRunner(self.env, self.envs, reply, self.tasks.held_out, CacheSize.of(self._policy)).play(rollouts)
         episodes = [rollout.episode for rollout in rollouts]
         groups = [Group(episodes[at : at + size]) for at in range(0, len(episodes), size)]
         self._scorer.score(groups)
         return groups
+
+    @contextmanager
+    def _own_cache(self) -> Iterator[None]:
+        """Without a lag, a batch starts with an empty cache, as it would after a resume, and then frees its memory."""
+        clear = (lambda: None) if self.config.train.max_lag else self._policy.engine.clear_cache
+        clear()
+        yield
+        clear()
