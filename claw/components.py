@@ -60,7 +60,7 @@ class Components:
     @cached_property
     def hardware(self) -> HardwareConfig:
         """Completes the config with what the hardware decides: ranks, replicas and their memory."""
-        fitted = fit_to_hardware(self.config, self.placement.gpus)
+        fitted = fit_to_hardware(self.config, self.placement.gpus, self._scorer.local_models(self.config))
         self.config.hardware, self.config.engine = fitted.hardware, fitted.engine
         return fitted.hardware
 

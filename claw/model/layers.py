@@ -5,8 +5,6 @@ from collections import Counter
 from torch import nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-UNIT_ELEMENTS = 2**26  # more than these are gathered and reduced in several parts
-
 
 def weights_by_layer(model: nn.Module) -> tuple[dict[nn.Module, list[nn.Parameter]], list[nn.Parameter]]:
     """A weight that several layers share counts among the rest. Scalars cannot be sharded, and are left out."""

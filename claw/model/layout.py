@@ -1,6 +1,7 @@
 """Fills in what the hardware decides: the numbers of ranks and replicas, and the memory of each."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from claw.config.schema import Config, Dtype, Tuning, VllmConfig
@@ -10,7 +11,7 @@ from claw.model import machine, memory
 log = logging.getLogger(__name__)
 
 
-def fit_to_hardware(config: Config, gpus: int) -> Config:
+def fit_to_hardware(config: Config, gpus: int, reward_models: Sequence[memory.RewardModel] = ()) -> Config:
     counted = _with_counts(config, gpus)
     if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
         log.warning("vLLM's routes that replace its weights have no key. Keep this cluster on a trusted network.")
@@ -18,7 +19,9 @@ def fit_to_hardware(config: Config, gpus: int) -> Config:
         if config.hardware.device != "cpu" and isinstance(engine := counted.engine, VllmConfig):  # a remote GPU
             counted.engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MAX_SHARE)
         return counted
-    fitted = memory.fit(counted, device_bytes)
+    fitted = memory.fit(counted, device_bytes, reward_models)
+    if fitted.hardware.shard_layers != config.hardware.shard_layers:
+        log.info("To fit the memory, the ranks shard the base model too.")
     if (chunk := fitted.hardware.micro_batch_tokens) < config.hardware.micro_batch_tokens:
         log.info("To fit the memory, hardware.micro_batch_tokens is %d.", chunk)
     return fitted

@@ -18,7 +18,7 @@ from claw.model.files import load_architecture, load_merged, load_model, load_to
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.lora import copy_adapter, keep_unpacked, with_adapter
 from claw.model.network import Network
-from claw.model.paths import find_parts
+from claw.model.paths import adapter_settings, find_parts
 from claw.model.runner import ModelRunner
 from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
@@ -77,6 +77,10 @@ def load_network(
     if not adapted:
         return FullyTunedNetwork(*load(True), context, partial(load, False))
     (model, runner), given = load(False), find_parts(config.path).adapter
+    start = adapter_settings(given).get("init_lora_weights", True) if given else True
+    if place and hardware.shard_layers and start not in (True, False, "gaussian"):  # PEFT would rewrite the base
+        remedy = "Merge it into its model, or set hardware.shard_layers=false."
+        raise ClawError(f"The adapter in {config.path} began as '{start}', which needs a whole base model. {remedy}")
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
         network.load_weights(given)

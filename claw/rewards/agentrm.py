@@ -9,6 +9,7 @@ import httpx
 
 from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
+from claw.model.memory import RewardModel
 from claw.model.paths import require_folder
 from claw.records import Failure, Group, state_of
 from claw.rewards.scorer import Resources, Scorer, scorable
@@ -37,6 +38,12 @@ class AgentRm(Scorer):
             raise ValueError("in_process needs reward.model, and no reward.url.")
         if self.model and not self.url:
             require_folder(self.model)
+
+    def local_models(self, config: Config) -> list[RewardModel]:
+        if self.url or not self.model:
+            return []
+        device = self.device or config.hardware.spare_device
+        return [RewardModel(self.model, device, self.max_length, classifier=True, own_process=not self.in_process)]
 
     def open(self, resources: Resources) -> None:
         self._name = resources.config.env.name

@@ -8,7 +8,8 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from claw.config.schema import RewardConfig
+from claw.config.schema import Config, RewardConfig
+from claw.model.memory import RewardModel
 from claw.records import Episode, Group, episodes_of
 from claw.rewards.function import Function
 from claw.rewards.scorer import UNSCORED, Resources, Scorer, make_scorer, scorable
@@ -30,6 +31,9 @@ class Mix(Scorer):
         parts = {name: RewardConfig.of(part) for name, part in self.parts.items()}
         self._scorers = {name: make_scorer(part, f"reward.parts.{name}") for name, part in parts.items()}
         self.reads = reduce(or_, (scorer.reads for scorer in self._scorers.values()))
+
+    def local_models(self, config: Config) -> list[RewardModel]:
+        return [model for scorer in self._scorers.values() for model in scorer.local_models(config)]
 
     def open(self, resources: Resources) -> None:
         with ExitStack() as stack:

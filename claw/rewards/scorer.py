@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from claw.config.checks import construct, locate
 from claw.config.renamed import renamed_attribute
 from claw.config.schema import Config, RewardConfig
+from claw.model.memory import RewardModel
 from claw.model.network import Weights
 from claw.policy.policy import Policy
 from claw.records import Episode, Group, episodes_of
@@ -48,6 +49,10 @@ class Resources(Protocol):
 class Scorer(ABC):
     reads = Reads.reply
     has_outcome = True  # False if it only passes on the environment's outcome
+
+    def local_models(self, config: Config) -> list[RewardModel]:
+        """The models that `open` will load, so that the run leaves memory for them."""
+        return []
 
     def open(self, resources: Resources) -> None:  # noqa: B027 (optional)
         """Loads or connects to whatever scoring needs."""

@@ -15,6 +15,7 @@ import tiny
 import toys
 from chatting import eventually, user
 from claw.config.compose import compose
+from claw.errors import ClawError
 from claw.learn.learner import Learner
 from claw.learn.ranks.trainer import RankTrainer
 from claw.learn.trainer import LocalTrainer
@@ -65,12 +66,13 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
     unclipped = "train.max_grad_norm=1e9", "train.beta1=0", "train.optimizer=adamw", "hardware.micro_batch_tokens=16"
     config = compose([*arguments, *unclipped, "hardware.learners=2", "train.lr=1e-3", *settings])
     template, method, train = load_template(config.model), config.method, config.train
-    networks = [load_network(config.model, config.hardware, derive_seed(config.seed, "adapter")) for _ in range(2)]
+    networks = [load_network(config.model, config.hardware, derive_seed(config.seed, "adapter")) for _ in range(3)]
     tiny.disturb(networks[0])
     alone = Learner(LocalTrainer(networks[0], method, train), template, method, train)
     with closing(RankTrainer(config, ThisMachine(tmp_path), lambda: networks[1])) as ranks:
         together = Learner(ranks, template, method, train)
         for step, turns in enumerate(turns_for(template), 1):
+            ranks._same_disk = step == 1  # from another machine, the files travel with the calls
             alone.save(tmp_path / str(step))
             together.load(tmp_path / str(step))
             before, copies = flat(networks[0].trainable()), deepcopy(turns)
@@ -81,8 +83,8 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
                 assert found[key] == pytest.approx(expected[key], rel=1e-4)
             assert [turn.pull or [] for turn in copies] == [pytest.approx(turn.pull or [], abs=1e-4) for turn in turns]
             # With no momentum, the optimiser's average is the gradient itself.
-            together.save(tmp_path / "ranks")
-            stored = torch.load(tmp_path / "ranks" / "learner.pt"), alone.trainer.state_dict()
+            together.save(saved := tmp_path / f"ranks-{step}")
+            stored = torch.load(saved / "learner.pt"), alone.trainer.state_dict()
             states = [one["optimizer"].values() for one in stored]
             replies = [(turn.prompt, turn.completion) for turn in turns]
             assert torch.allclose(ranks.sampled_logprobs(replies), ranks.local().sampled_logprobs(replies), atol=1e-5)
@@ -90,6 +92,13 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
                 *(flat(one.get("exp_avg", one.get("average")) for one in some) for some in states)
             )
             tiny.assert_same_gradient(*(flat(one.trainable()) - before for one in reversed(networks)), tolerance=1e-2)
+            ranks.save_weights(published := tmp_path / f"published-{step}")
+            for folder in (published, saved / networks[0].folder_name):
+                networks[2].load_weights(folder)
+                assert torch.equal(flat(networks[2].trainable()), flat(networks[1].trainable()))
+        ranks._same_disk = True
+        with pytest.raises(ClawError, match="Cannot write"):
+            ranks.save(saved / "learner.pt" / "below a file")
 
 
 @pytest.mark.vllm

@@ -4,12 +4,10 @@ from itertools import combinations
 from types import SimpleNamespace
 
 import pytest
-import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tiny
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.model import memory
@@ -18,7 +16,7 @@ from claw.model.tree import balance
 from claw.policy.engine import Request
 from claw.policy.vllm.engine import Router
 from claw.policy.vllm.replica import launch
-from claw.records import Completion, Prompt
+from claw.records import Prompt
 from claw.services.placement import PYTHON, Launch, ThisMachine
 
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "head_dim": 128}
@@ -72,15 +70,15 @@ def test_a_group_stays_on_one_rank_and_on_one_replica():
 
 
 def test_four_billion_weights_and_vllm_share_24_gb(cards):
-    config = cards(1, 22.5, "hardware=gpu", "model.context_tokens=2048")
+    config = cards(1, 23.6, "hardware=gpu", "model.context_tokens=2048")
     needs, share = memory.MemoryNeeds.of(config), config.engine.gpu_memory_share
-    assert memory.Shape.of(config, config.model.path).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
-    assert needs.engine <= share * 22.5 * memory.GB
-    assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 22.5 * memory.GB
+    assert memory.Shape.of(config.model).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
+    assert needs.engine <= share * 23.6 * memory.GB
+    assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 23.6 * memory.GB
     assert 128 <= config.hardware.micro_batch_tokens < 2048
     assert cards(
-        1, 80, "hardware=gpu", "hardware.memory_gb=22.5", "model.context_tokens=2048"
-    ).engine.gpu_memory_share == pytest.approx(share * 22.5 / 80, abs=2e-3)
+        1, 80, "hardware=gpu", "hardware.memory_gb=23.6", "model.context_tokens=2048"
+    ).engine.gpu_memory_share == pytest.approx(share * 23.6 / 80, abs=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -115,28 +113,3 @@ def test_eight_gpus_are_divided_and_each_server_gets_its_own(cards, tmp_path, mo
     for name, gpus in (("a", 2), ("b", 1), ("a", 2)):
         machine.start(Launch(name, [PYTHON, "-c", show], gpus=gpus))._child.process.wait()
     assert [(tmp_path / "logs" / f"{name}.log").read_text().split() for name in "ab"] == [["4,5", "4,5"], ["6"]]
-
-
-@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
-def test_the_estimate_of_activations_covers_what_autograd_keeps(tmp_path, architecture):
-    shape = {
-        "hidden_size": 256,
-        "intermediate_size": 896,
-        "num_attention_heads": 8,
-        "head_dim": 32,
-        "num_hidden_layers": 4,
-    }
-    path, kept = tiny.make_model(tmp_path, architecture, **shape), {}
-    network = tiny.network_of(path, lora_rank=16)
-    weights = {one.untyped_storage().data_ptr() for one in network.model.parameters()}
-
-    def note(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        network.score(
-            [(Prompt(tuple(range(200))), Completion((1,), (0.0,), 1.0, 0, "stop"))], lambda _, logprobs: logprobs.sum()
-        )
-    measured = sum(size for address, size in kept.items() if address not in weights) / 200
-    assert 1 <= memory.MemoryNeeds.of(compose(["hardware=cpu", f"model.path={path}"])).per_token / measured <= 1.4

@@ -20,8 +20,9 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from claw.errors import ClawError
 from claw.learn.ranks.unit import Unit
-from claw.model.layers import UNIT_ELEMENTS, weights_by_layer
+from claw.model.layers import weights_by_layer
 
+UNIT_ELEMENTS = 2**26  # more than these are gathered and reduced in several parts
 SLOWEST_RANK = timedelta(hours=6)  # how long a rank that has finished waits for the others
 # What a rank asks for, as a number: a layer's index in a forward pass, this minus the index in a backward pass.
 BACKWARD = 2**20

@@ -13,11 +13,12 @@ import httpx
 import torch
 from torch import Tensor
 
-from claw.config.schema import EmbeddedConfig, ModelConfig, SamplingConfig, number
+from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, Tuning, VllmConfig, number
 from claw.errors import ClawError, first_line
 from claw.markup import well_formed
 from claw.model.loading import load_network, load_template
 from claw.model.lora import use_adapter
+from claw.model.memory import RewardModel
 from claw.model.network import Network
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import BASE
@@ -67,6 +68,12 @@ class JudgeScorer(Scorer):
         if self.url and self.reading is Reading.labels:
             raise ValueError("reading=labels needs a local model. Leave reward.url or reward.reading out.")
 
+    def local_models(self, config: Config) -> list[RewardModel]:
+        keeps_base = config.model.tuning is Tuning.lora or not isinstance(config.engine, VllmConfig)
+        if self.url or (self._path(config) == config.model.path and keeps_base):
+            return []
+        return [RewardModel(self._path(config), config.hardware.spare_device, 2 * CACHE_TOKENS)]  # a cache doubles
+
     def open(self, resources: Resources) -> None:
         self._model: LocalModel | RemoteModel
         self.label_model: LocalModel | None = None  # None where the judge answers in words
@@ -74,8 +81,7 @@ class JudgeScorer(Scorer):
             self._model = RemoteModel(self.url, self.model, self.timeout_s)
             return
         on_cpu = resources.config.hardware.device == "cpu"
-        default = CPU_MODEL if on_cpu else resources.config.model.path
-        self._model = LocalModel(self.model or default, resources, self.timeout_s)
+        self._model = LocalModel(self._path(resources.config), resources, self.timeout_s)
         if self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu):
             self.label_model = self._model.open_for_labels()
 
@@ -87,6 +93,9 @@ class JudgeScorer(Scorer):
     def close(self) -> None:
         if isinstance(self._model, RemoteModel):
             self._model.close()
+
+    def _path(self, config: Config) -> str:
+        return self.model or (CPU_MODEL if config.hardware.device == "cpu" else config.model.path)
 
     def _ask(self, question: Question) -> Any:
         numbers = count()

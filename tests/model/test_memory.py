@@ -1,0 +1,163 @@
+"""The estimate of memory: against a count of a real step's tensors, and what it makes of real models and cards."""
+
+import random
+import weakref
+from contextlib import ExitStack
+
+import pytest
+import torch
+import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import tiny
+from claw.components import Components
+from claw.config.compose import compose
+from claw.errors import ClawError
+from claw.learn.batch import Batch, Sample
+from claw.learn.trainer import LocalTrainer
+from claw.model import memory
+from claw.model.layout import fit_to_hardware
+from claw.model.loading import load_network
+from claw.model.memory import GB, MemoryNeeds
+from claw.records import Completion, Prompt
+from claw.rewards.scorer import make_scorer
+
+H100 = 79.6  # GiB
+QWEN3 = {  # hidden size, intermediate size, layers, heads, tied embeddings
+    "1.7B": (2048, 6144, 28, 16, True),
+    "8B": (4096, 12288, 36, 32, False),
+    "32B": (5120, 25600, 64, 64, False),
+}
+
+
+class PeakBytes(TorchDispatchMode):
+    """Counts every tensor that an operation reads or returns, for as long as it lives."""
+
+    def __init__(self):
+        super().__init__()
+        self.peak, self._now, self._live = 0, 0, {}
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **(options or {}))
+        for tensor in tree_leaves((arguments, result)):
+            if isinstance(tensor, torch.Tensor) and id(storage := tensor.untyped_storage()) not in self._live:
+                self._live[id(storage)] = storage.nbytes()
+                self._now += storage.nbytes()
+                weakref.finalize(storage, self._forget, id(storage))
+        self.peak = max(self.peak, self._now)
+        return result
+
+    def _forget(self, key):
+        self._now -= self._live.pop(key)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["hardware.dtype=bfloat16", "hardware.micro_batch_tokens=128"],
+        ["hardware.dtype=bfloat16", "hardware.micro_batch_tokens=512"],
+        ["hardware.dtype=bfloat16", "hardware.micro_batch_tokens=128", "model.tuning=full", "train.optimizer=adamw"],
+        ["hardware.dtype=float32", "hardware.micro_batch_tokens=128"],
+    ],
+)
+def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, settings):
+    """Qwen3-1.7B's proportions, with long prompts that fill the prefix cache and branch into many replies."""
+    shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 6, "vocab_size": 512}
+    path = tiny.make_model(tmp_path, "qwen3", **shape, num_attention_heads=2, num_key_value_heads=1, head_dim=64)
+    model = f"model.path={path}", "model.context_tokens=512", "model.lora_rank=2"
+    config, draw = compose(["hardware=cpu", "method=combine", *model, *settings]), random.Random(0)
+
+    def ids(count):
+        return tuple(draw.choices(range(512), k=count))
+
+    def sample(prompt):
+        return Sample(Prompt(prompt), Completion(ids(24), (-6.0,) * 24, 0.7, 0, "stop"), 1, Prompt(prompt[-8:]), True)
+
+    samples = [sample(prompt) for prompt in [ids(488) for _ in range(4)] for _ in range(8)]
+    trainer = LocalTrainer(load_network(config.model, config.hardware, 0), config.method, config.train)
+    with PeakBytes() as counted:
+        for some in (samples[:1], samples):  # the first makes the optimiser's state
+            trainer.backward(trainer.prepare(Batch(some, 768, learn=True)))
+            trainer.step(1e-4)
+    needs = MemoryNeeds.of(config)
+    estimate = needs.learner - memory.PROCESS_BYTES + config.hardware.micro_batch_tokens * needs.per_token
+    assert 1.05 <= estimate / counted.peak <= 1.6
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qwen")
+    for name, (hidden, inner, layers, heads, tied) in QWEN3.items():
+        sizes = {"hidden_size": hidden, "intermediate_size": inner, "num_hidden_layers": layers, "head_dim": 128}
+        sizes |= {"num_attention_heads": heads, "num_key_value_heads": 8, "vocab_size": 151936}
+        transformers.Qwen3Config(**sizes, tie_word_embeddings=tied, dtype="bfloat16").save_pretrained(folder / name)
+    return folder
+
+
+@pytest.fixture
+def on_h100s(monkeypatch, qwen):
+    monkeypatch.setattr("claw.model.machine.memory_bytes", lambda _: H100 * GB)
+
+    def laid_out(count, size, *settings):
+        hardware = "hardware=gpu" if count == 1 else "hardware=multi_gpu"
+        config = compose([hardware, f"model.path={qwen / size}", *(one.format(qwen=qwen) for one in settings)])
+        return fit_to_hardware(config, count, make_scorer(config.reward).local_models(config))
+
+    return laid_out
+
+
+def left_by_vllm(config):
+    return (1 - config.engine.gpu_memory_share) * H100
+
+
+def test_vllm_leaves_the_learner_more_than_it_needs(on_h100s):
+    config = on_h100s(1, "1.7B")
+    needs = MemoryNeeds.of(config)
+    assert config.hardware.micro_batch_tokens == 2048
+    assert 20 < (needs.learner + 2048 * needs.per_token) / GB < left_by_vllm(config) - 3 < 30
+
+
+JUDGE = "reward=judge", "reward.model={qwen}/8B"
+MIX = "reward=mix", "+reward@reward.parts.a=judge", "reward.parts.a.model={qwen}/8B", "+reward@reward.parts.b=agentrm"
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        (JUDGE, 8.19e9),  # by the model cards
+        (["reward=agentrm", "reward.model={qwen}/1.7B"], 1.72e9),
+        ([*MIX, "reward.parts.b.model={qwen}/1.7B"], 8.19e9 + 1.72e9),
+        (["reward=judge"], 0),  # it is the policy's base
+        ([*JUDGE, "reward.url=http://127.0.0.1:1"], 0),
+        (["reward=agentrm", "reward.model={qwen}/1.7B", "reward.device=cpu"], 0),
+    ],
+)
+def test_room_is_left_for_judges_and_reward_models(on_h100s, settings, weights):
+    more = left_by_vllm(on_h100s(1, "1.7B", *settings)) - left_by_vllm(on_h100s(1, "1.7B"))
+    assert 2 * weights / GB <= more <= 2 * weights / GB + (5 if weights else 0)
+
+
+def test_in_full_tuning_on_vllm_the_default_judge_is_another_copy(on_h100s):
+    alone, judged = (on_h100s(1, "1.7B", "model.tuning=full", *more) for more in ([], ["reward=judge"]))
+    assert left_by_vllm(judged) - left_by_vllm(alone) > 2 * 1.72e9 / GB
+
+
+def test_a_run_whose_judge_does_not_fit_is_refused_before_it_loads(arguments, qwen):
+    config = compose([*arguments, "reward=judge", f"reward.model={qwen / '8B'}", "hardware.memory_gb=4"])
+    with ExitStack() as stack, pytest.raises(ClawError, match=r"the reward's models 3\d\.\d GB.*set reward\.url"):
+        _ = Components(config, stack).hardware
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_eight_billion_weights_are_tuned_whole_on_eight_cards(on_h100s, optimizer):
+    settings = "model.tuning=full", f"train.optimizer={optimizer}", "method=combine"
+    hardware = on_h100s(8, "8B", *settings).hardware
+    assert (hardware.learners, hardware.micro_batch_tokens >= 1024) == (4, True)
+    with pytest.raises(ClawError, match=r"[Ll]eave hardware\.shard_layers out"):
+        on_h100s(8, "8B", *settings, "hardware.shard_layers=false")
+
+
+def test_with_lora_the_base_is_sharded_only_if_it_does_not_fit(on_h100s):
+    assert [memory.shards_layers(on_h100s(8, size)) for size in ("8B", "32B")] == [False, True]
