@@ -18,7 +18,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 from claw.config import schema, sources
-from claw.config.checks import quote_template, typed
+from claw.config.checks import flatten, quote_template, typed
 from claw.config.gpus import has_fast_bf16, has_gpu
 from claw.config.renamed import current_path
 from claw.errors import ClawError
@@ -35,6 +35,7 @@ SOURCES: dict[str, type[schema.SourceConfig]] = {
     "agent": sources.ProgramsConfig,
 }
 PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
+VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
 _HYDRA_LOCK = threading.Lock()
 
 
@@ -123,7 +124,22 @@ def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:
 
 def checked(composed: DictConfig) -> schema.Config:
     """Checks what Hydra composed, or a run's own untyped config.yaml, and returns it as a Config."""
-    return from_plain(_plain(composed, resolve=True, throw_on_missing=True))
+    return runnable(from_plain(_plain(composed, resolve=True, throw_on_missing=True)))
+
+
+def runnable(config: schema.Config) -> schema.Config:
+    """Refuses what the engine cannot do. This is not in `from_plain`, since any stored run must stay readable."""
+    if isinstance(config.engine, schema.VllmConfig):
+        lowest, highest = VLLM_TEMPERATURES
+        judges = {
+            key: one for key, one in flatten(config.reward.options, "reward") if key.endswith(".votes.temperature")
+        }
+        own = {"sampling.temperature": config.sampling.temperature, "eval.temperature": config.eval.temperature}
+        for key, value in (own | judges).items():
+            if isinstance(value, int | float) and value != 0 and not lowest <= value <= highest:
+                remedy = f"Give 0, or {lowest} to {highest}, or use engine=transformers."
+                raise ClawError(f"vLLM cannot sample at {key}={value}. {remedy}")
+    return config
 
 
 def from_plain(values: dict[str, Any]) -> schema.Config:

@@ -17,7 +17,8 @@ from torch import Tensor
 from claw.config.schema import Config, EmbeddedConfig
 from claw.model.lora import Adapter, use_adapter
 from claw.model.network import Network, Weights
-from claw.policy.engine import BASE, Request, Token
+from claw.policy.engine import BASE, TRIAL, Request, Token
+from claw.policy.trial import scramble_snapshot
 from claw.records import Completion
 from claw.services.placement import Placement
 
@@ -67,7 +68,11 @@ class EmbeddedEngine:
         self._active: list[Generation] = []
 
     def publish(self, version: int) -> None:
-        self._versions[version] = Version(version, *self._weights.local().snapshot())
+        self._versions.pop(TRIAL, None)  # it may be a whole model
+        snapshot = self._weights.local().snapshot()
+        if version == TRIAL:
+            scramble_snapshot(*snapshot)
+        self._versions[version] = Version(version, *snapshot)
 
     def serve(self, version: int) -> None:
         self._served = self._versions[version]

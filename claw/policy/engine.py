@@ -9,6 +9,7 @@ from claw.records import Completion, Ids, Message, Prompt
 from claw.seeds import derive_seed
 
 BASE = -1  # the version that is the model without its adapter
+TRIAL = -2  # a version with scrambled weights, which only probes may reach. It is never served
 
 
 class Token(NamedTuple):
@@ -58,7 +59,7 @@ class Engine(Protocol):
         """Returns the completions in request order."""
 
     def publish(self, version: int) -> None:
-        """Takes a copy of the learner's present weights, for requests that name this version."""
+        """Takes a copy of the learner's present weights, for requests that name this version. Scrambles `TRIAL`."""
 
     def serve(self, version: int) -> None:
         """Makes a published version the default. The others go, once their replies have ended."""

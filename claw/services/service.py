@@ -73,6 +73,12 @@ class Service:
             time.sleep(0.05)
         return self
 
+    def refuses_key(self) -> bool:
+        """A server's health needs no key, so this asks another route. Other faults are left to the next request."""
+        with suppress(httpx.HTTPError):
+            return self._http.get(self.url + "/v1/models", timeout=HEALTH_TIMEOUT_S).status_code == 401
+        return False
+
     def post(self, route: str, body: Any, headers: Mapping[str, str] | None = None) -> httpx.Response:
         """It may be sent several times, so it must be safe to repeat."""
         return self.retry(lambda: self.post_once(route, body, headers))
@@ -149,7 +155,7 @@ class Service:
     def _health_problem(self) -> str | None:
         try:
             self._http.get(self.url + "/health", timeout=HEALTH_TIMEOUT_S).raise_for_status()
-            if self._managed and self._http.get(self.url + "/v1/models", timeout=HEALTH_TIMEOUT_S).status_code == 401:
+            if self._managed and self.refuses_key():
                 return "another run's server has its port"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             return first_line(error)

@@ -6,7 +6,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import count
 
 import httpx
 import psutil
@@ -21,7 +20,7 @@ from claw.config.compose import compose
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.loading import load_template
-from claw.policy.engine import BASE, Request
+from claw.policy.engine import BASE, TRIAL, Request
 from claw.policy.policy import Call, Policy
 from claw.policy.publisher import Publisher
 from claw.records import Prompt
@@ -154,6 +153,19 @@ def test_only_the_run_can_command_its_vllm(rig):
     assert [httpx.get(service.url + route).status_code for route in ("/health", "/metrics")] == [200, 200]
 
 
+def test_a_server_that_is_attached_by_url_gets_its_key(rig, monkeypatch, tmp_path):
+    if not hasattr(rig.engine, "_replicas"):
+        pytest.skip("the embedded engine has no server")
+    service = rig.engine._replicas[0].service
+    config = compose([*rig.settings, f"engine.url={service.url}"])
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    with pytest.raises(ClawError, match="Set VLLM_API_KEY"):
+        type(rig.engine)(config, rig.network, ThisMachine(tmp_path))
+    monkeypatch.setenv("VLLM_API_KEY", service.headers["Authorization"].split()[1])
+    with closing(type(rig.engine)(config, rig.network, ThisMachine(tmp_path))) as attached:
+        assert len(attached.generate([Request(Prompt((5, 6)), 1.0, 3, 0)])[0].ids) == 3
+
+
 def test_choices_that_share_tokens_or_contain_each_other(rig):
     choices = ("left", "left or right", "left or up", "down")
     turns = rig.policy.reply(
@@ -189,18 +201,30 @@ def test_an_engine_that_keeps_its_old_weights_stops_the_run(rig, monkeypatch):
         publisher.publish(8)
 
 
-def test_old_weights_are_noticed_even_within_the_tolerance(rig, monkeypatch):
-    monkeypatch.setattr("claw.policy.publisher.MAX_GAP", {torch.float32: 10.0})
-    publisher = Publisher(rig.engine, rig.network, PROBE)
-    answers = rig.engine.generate(publisher._probes)
-    monkeypatch.setattr(rig.engine, "generate", lambda requests: answers)
-    publisher.publish(1)
-    publisher.publish(2)  # unchanged weights may give unchanged answers
-    scores, drift = rig.network.sampled_logprobs, count(1.5e-4, 1.5e-4)  # no one step is visible
-    monkeypatch.setattr(rig.network, "sampled_logprobs", lambda replies: scores(replies) + next(drift))
-    publisher.publish(3)
-    with pytest.raises(ClawError, match=r"version 4.*version 1"):
-        publisher.publish(4)
+def test_an_engine_that_ignores_new_weights_fails_its_trial(rig, monkeypatch):
+    generate = rig.engine.generate
+    if rig.engine.keeps_versions:
+        monkeypatch.setattr(rig.engine, "generate", lambda asked: generate([replace(r, version=1) for r in asked]))
+    else:
+        skipping(monkeypatch, rig, "/collective_rpc")
+    with pytest.raises(ClawError, match="ignores new weights"):
+        Publisher(rig.engine, rig.network, PROBE).publish(2)
+
+
+def test_no_reply_comes_from_a_trial(rig):
+    rig.engine.publish(TRIAL)
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(rig.engine.generate, [Request(Prompt((5, 6)), 1.0, 4, 0)])
+        rig.engine.generate([Request(Prompt((5, 6)), 1.0, 40, 0, version=TRIAL, replica=0)])
+        rig.engine.publish(2)
+    rig.assert_ratio_is_one(((5, 6), reply.result()[0]))
+
+
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_more_allowed_ids_than_vllm_takes_at_once(rig, monkeypatch, temperature):
+    monkeypatch.setattr("claw.policy.vllm.allowed.MAX_ALLOWED", 10)
+    requests = [Request(Prompt((5, 6)), temperature, 1, seed, allowed=tuple(range(200))) for seed in range(2)]
+    rig.assert_ratio_is_one(*(((5, 6), completion) for completion in rig.engine.generate(requests)))
 
 
 def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):

@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from claw.config.schema import Config, Tuning, VllmConfig
 from claw.errors import ClawError, writing
 from claw.model.network import Weights
 from claw.model.paths import find_parts
-from claw.policy.engine import BASE, Request
+from claw.policy.engine import BASE, TRIAL, Request
+from claw.policy.trial import scramble_folder
+from claw.policy.vllm.allowed import complete_in_parts
 from claw.policy.vllm.replica import Replica, launch
 from claw.records import Completion
 from claw.services.placement import Placement
@@ -60,7 +63,7 @@ class VllmEngine:
         self.replicas = 1 if self._attached else settings.replicas or 1
         self._published = placement.folder.resolve() / "published"
         self._folders: dict[int, Path | None] = {BASE: None}  # of each version's weights
-        self._served, self._swapping = BASE, False
+        self._served, self._swapping, self._closed = BASE, False, False
         self._loaded: set[Path] = set()
         self._users: Counter[Path | None] = Counter()
         self._changed, self._router = threading.Condition(), Router(self.replicas)
@@ -74,7 +77,7 @@ class VllmEngine:
                 self._replicas.append(Replica(settings, placement, command, full_tuning=not self.keeps_versions))
                 stack.enter_context(closing(self._replicas[-1].service))
             for replica in self._replicas:
-                replica.service.ready()
+                replica.ready()
             if self.keeps_versions and find_parts(config.model.path).adapter:  # no training has changed it yet
                 self.publish(BASE)
             self._stack = stack.pop_all()
@@ -89,6 +92,8 @@ class VllmEngine:
         folder = self._published / f"claw-{version}-{uuid.uuid4().hex[:8]}"
         with writing(folder):
             self._weights.save_weights(folder)
+            if version == TRIAL:
+                scramble_folder(folder)
         with self._swap(version), ThreadPoolExecutor(self.replicas) as threads:
             list(threads.map(lambda replica: replica.load(folder), self._replicas))
             self._loaded.add(folder)
@@ -108,6 +113,9 @@ class VllmEngine:
         """vLLM batches by timing, so its last bits never repeat anyway."""
 
     def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
         for threads in (self._threads, self._probes):
             threads.shutdown(wait=False, cancel_futures=True)
         if self._attached:
@@ -120,7 +128,7 @@ class VllmEngine:
         try:
             with self._using_version(request.version) as (version, folder):
                 name = folder.name if folder and self.keeps_versions else None
-                tokens = self._replicas[replica].complete(request, name)
+                tokens = complete_in_parts(request, partial(self._replicas[replica].complete, name=name))
         finally:
             self._router.release(request, replica)
         return request.completion([token.id for token in tokens], [token.logprob for token in tokens], version)
@@ -128,7 +136,10 @@ class VllmEngine:
     @contextmanager
     def _using_version(self, version: int | None) -> Iterator[tuple[int, Path | None]]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._swapping)
+            # In full tuning a trial takes the place of the served weights, so replies wait for the next publish.
+            self._changed.wait_for(lambda: self._closed or not (self._swapping or self._served == TRIAL != version))
+            if self._closed:
+                raise ClawError("The run has ended.")
             version = self._served if version is None else version
             assert self.keeps_versions or version == self._served
             folder = self._folders[version]

@@ -1,6 +1,7 @@
 """One vLLM server: its replies, the weights that it has been given, and the command that starts it."""
 
 import json
+import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -15,12 +16,14 @@ from claw.config.schema import Config, Tuning, VllmConfig
 from claw.errors import ClawError
 from claw.model.network import Weights
 from claw.model.paths import find_parts
+from claw.model.revisions import pinned_revision
 from claw.policy.engine import Request, Token
 from claw.seeds import derive_seed
 from claw.services.calls import LostError, RefusedError
 from claw.services.placement import HOST, PORT, Launch, Placement
 from claw.services.service import ManagedServer, Service
 
+KEY_VARIABLE = "VLLM_API_KEY"  # vLLM's own. It is not a setting, since settings are stored and sent to W&B
 FOR_ADAPTERS = "A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir."
 FOR_FULL_TUNING = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve
@@ -39,8 +42,17 @@ class Replica:
     def __init__(self, settings: VllmConfig, placement: Placement, command: Launch, full_tuning: bool) -> None:
         self._full_tuning = full_tuning
         self._held: dict[Path, str] = {}  # each version's folder, and the server's path to it
-        own = ManagedServer(placement, command, settings.start_timeout_s, "VLLM_API_KEY", restore=self._restore)
-        self.service = Service("vLLM", settings.url or own, settings.timeout_s, "engine")
+        own = ManagedServer(placement, command, settings.start_timeout_s, KEY_VARIABLE, restore=self._restore)
+        key = _key_from_environment() if settings.url else None
+        self.service = Service("vLLM", settings.url or own, settings.timeout_s, "engine", key)
+
+    def ready(self) -> None:
+        self.service.ready()
+        if not self.service.process and self.service.refuses_key():
+            remedy = f"Set {KEY_VARIABLE} to the key that the server was started with."
+            raise ClawError(
+                f"vLLM at {self.service.url} wants {'another' if self.service.headers else 'a'} key. {remedy}"
+            )
 
     def complete(self, request: Request, name: str | None) -> list[Token]:
         """If the server is lost in mid-reply, the rest follows on from the tokens received."""
@@ -109,6 +121,13 @@ class Replica:
                 yield _checked(part)
 
 
+def _key_from_environment() -> str:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):  # httpx's own error would show the key
+        raise ClawError(f"{KEY_VARIABLE} holds a character that HTTP cannot send. Use printable ASCII.")
+    return key
+
+
 def _checked(part: dict[str, Any]) -> dict[str, Any]:
     """A server that is shutting down answers with what it has so far."""
     if "error" in part or any(choice["finish_reason"] in ("abort", "error") for choice in part["choices"]):
@@ -160,6 +179,8 @@ def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) 
         "logprobs-mode": "processed_logprobs",
         "middleware": "claw_guard.Guard",
     }
+    revisions = {"revision": pinned_revision(parts.model), "tokenizer-revision": pinned_revision(parts.tokenizer)}
+    options |= {name: revision for name, revision in revisions.items() if revision}
     flags = ["--enable-prefix-caching"]
     environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
     environment |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
