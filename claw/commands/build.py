@@ -14,6 +14,8 @@ from claw.learn.learner import Learner
 from claw.loop import Loop
 from claw.model import machine
 from claw.model.files import load_tokenizer
+from claw.model.paths import hub_revisions
+from claw.model.revisions import pinned
 from claw.results.folder import RunFolder
 from claw.results.tracker import Tracker
 from claw.sources.play.source import EnvSource
@@ -33,10 +35,14 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
     started = started or time.monotonic()
     folder, teacher = RunFolder(Path(config.run_dir)), config.method.other_teacher
 
+    revisions: dict[str, str] = {}
+
     def open_folder() -> Path:
         if teacher and load_tokenizer(teacher).get_vocab() != components.template.tokenizer.get_vocab():
             raise ClawError(f"The teacher {teacher} has another tokenizer. Choose one from the policy's own family.")
         stack.enter_context(folder.claim(config))
+        revisions.update(hub_revisions(config.model.path, teacher))
+        stack.enter_context(pinned(revisions))  # other nodes then load the same files
         choices = " ".join(f"{name}={getattr(config, name).name}" for name in ("method", "env", "hardware", "engine"))
         if announce:
             log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
@@ -45,11 +51,11 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
         return folder.path
 
     machine.tune_process(config.hardware)
-    with machine.torch_settings(config.hardware), ExitStack() as stack:
+    with machine.torch_settings(config.hardware), pinned(folder.revisions()), ExitStack() as stack:
         components = Components(config, stack, open_folder)
         config, source = components.config, open_source(components)
         folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(components.trainer, components.template, config.method, config.train)
-        facts = {"split": split, "hardware": components.machine}
+        facts = {"split": split, "revisions": revisions, "hardware": components.machine}
         tracker = Tracker(folder, config, learner.template, facts, started)
         yield Loop(config, source, learner, components.publisher, tracker)

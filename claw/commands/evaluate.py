@@ -15,7 +15,7 @@ from claw.commands.build import open_source
 from claw.components import Components
 from claw.config.checks import flatten, unknown_key
 from claw.config.commands import EvaluationConfig
-from claw.config.compose import CONF, compose_plain, from_plain, to_plain
+from claw.config.compose import CONF, compose_plain, from_plain, runnable, to_plain
 from claw.config.errors import explained
 from claw.config.schema import Config, Split
 from claw.config.sources import ChatConfig, ProgramsConfig
@@ -24,6 +24,7 @@ from claw.envs.qa import gym
 from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
 from claw.model import machine
+from claw.model.revisions import pinned
 from claw.records import Episode, Group, Message, episodes_of, readable_text
 from claw.results.console import SPLIT_NAMES, say, show_table
 from claw.results.folder import RunFolder
@@ -51,7 +52,7 @@ def evaluate(run_dir: Path, settings: EvaluationConfig, groups: list[str], chang
     if file := test_file or (not config.eval.held_out_share and changes.get("env", {}).get("tasks")):
         tasks = f"tasks of {file}"
     machine.tune_process(config.hardware)
-    with machine.torch_settings(config.hardware), ExitStack() as stack:
+    with machine.torch_settings(config.hardware), pinned(folder.revisions()), ExitStack() as stack:
         components = Components(config, stack)
         if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
             remedy = "reward=agentrm reward.model=MODEL"
@@ -157,7 +158,7 @@ def _evaluation_config(stored: dict[str, Any], choices: list[str], changes: dict
             raise unknown_key(key, known)
         *parents, leaf = key.split(".")
         reduce(getitem, parents, stored)[leaf] = value
-    return from_plain(stored)
+    return runnable(from_plain(stored))
 
 
 def _best_of_table(single: Sequence[Group], tried: Sequence[Group], title: str) -> tables.Table:

@@ -11,6 +11,7 @@ from claw.config.schema import Tuning
 from claw.model import machine
 from claw.model.files import load_model, make_readable, merged
 from claw.model.loading import load_template, save_tokenizer
+from claw.model.revisions import pinned
 from claw.results.console import say
 from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import RunFolder
@@ -21,11 +22,12 @@ def export(run_dir: Path, settings: ExportConfig) -> None:
     config, step = from_plain(folder.config()), folder.find_checkpoint(settings.checkpoint)
     machine.tune_process(config.hardware)
     target = fresh_folder(settings.to or run_dir / f"model-step-{step}")
-    template, weights = load_template(config.model), folder.checkpoints.weights(step)
-    if config.model.tuning is Tuning.full:
-        model = load_model(str(weights), torch.float32)
-    else:
-        model = merged(load_model(config.model.path, torch.float32), weights)
+    with pinned(folder.revisions()):
+        template, weights = load_template(config.model), folder.checkpoints.weights(step)
+        if config.model.tuning is Tuning.full:
+            model = load_model(str(weights), torch.float32)
+        else:
+            model = merged(load_model(config.model.path, torch.float32), weights)
     with atomic_write(target) as draft:
         model.to(getattr(torch, settings.dtype)).save_pretrained(draft)
         save_tokenizer(template, draft)

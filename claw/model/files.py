@@ -13,6 +13,7 @@ from peft import PeftModel, load_peft_weights
 
 from claw.errors import ClawError, first_line
 from claw.model.paths import ADAPTER_WEIGHTS, adapter_settings, find_parts, loading
+from claw.model.revisions import pinned_revision
 
 CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
 UNPACKING = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}  # their kernels have no backward pass
@@ -31,6 +32,7 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
     architecture, parts = load_architecture(path), find_parts(path)
     kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options["revision"] = pinned_revision(parts.model)
     if unpacking := UNPACKING.get(method.get("quant_method", "")):
         options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
     with loading(path):
@@ -63,7 +65,10 @@ def merged(model: Any, adapter: Path) -> Any:
 
 def load_architecture(path: str) -> Any:
     with loading(path):
-        return transformers.AutoConfig.from_pretrained(find_parts(path).model, trust_remote_code=False)
+        source = find_parts(path).model
+        return transformers.AutoConfig.from_pretrained(
+            source, revision=pinned_revision(source), trust_remote_code=False
+        )
 
 
 def load_tokenizer(path: str) -> Any:
@@ -71,7 +76,9 @@ def load_tokenizer(path: str) -> Any:
     problem = f"{path} has no tokenizer that can be read. Save the model's own there, with save_pretrained."
     with loading(path):
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source, revision=pinned_revision(source), trust_remote_code=False
+            )
         except (ValueError, TypeError, ImportError, KeyError) as error:
             raise ClawError(f"{problem} ({first_line(error)[:160]})") from error
     if not set(tokenizer.encode("a 1", add_special_tokens=False)) - set(tokenizer.all_special_ids):

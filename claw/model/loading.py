@@ -17,6 +17,7 @@ from claw.model.full_tuning import FullyTunedNetwork, StateDict
 from claw.model.lora import copy_adapter, with_adapter
 from claw.model.network import Network
 from claw.model.paths import find_parts
+from claw.model.revisions import pinned_revision
 from claw.model.runner import ModelRunner
 from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 def load_template(config: ModelConfig) -> Template:
     architecture, tokenizer = load_architecture(config.path), load_tokenizer(config.path)
     try:
-        generation = transformers.GenerationConfig.from_pretrained(find_parts(config.path).model)
+        source = find_parts(config.path).model
+        generation = transformers.GenerationConfig.from_pretrained(source, revision=pinned_revision(source))
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(architecture)
     ends = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]

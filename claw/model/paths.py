@@ -17,6 +17,7 @@ from safetensors import SafetensorError
 from transformers.utils import cached_file, find_adapter_config_file
 
 from claw.errors import ClawError, first_line
+from claw.model.revisions import cached_revision, pinned_revision
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
@@ -33,19 +34,19 @@ class Parts:
 
 def find_parts(path: str) -> Parts:
     """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
-    return _find_parts(path) if Path(path).is_dir() else _find_parts_once(path)
+    return _find_parts(path, None) if Path(path).is_dir() else _find_parts_once(path, pinned_revision(path))
 
 
-def _find_parts(path: str) -> Parts:
+def _find_parts(path: str, revision: str | None) -> Parts:
     is_run = Path(path, "metrics.jsonl").is_file() and not any(Path(path).glob("*config.json"))
     if is_run and (inner := next(Path(path).glob("*/*config.json"), None)):
         raise ClawError(f"{path} is a run's folder. Its trained weights are in {inner.parent}: give that.")
     with loading(path):
-        if (found := find_adapter_config_file(path)) is None:
+        if (found := find_adapter_config_file(path, revision=revision)) is None:
             return Parts(path, path)
         folder = Path(found).parent
         for name in (*ADAPTER_WEIGHTS, "tokenizer_config.json"):  # from the hub, they then lie in that folder
-            cached_file(path, name, _raise_exceptions_for_missing_entries=False)
+            cached_file(path, name, revision=revision, _raise_exceptions_for_missing_entries=False)
     has_weights = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
     if Path(path, "config.json").is_file() and has_weights:
         return Parts(_without_adapter(folder.resolve()), path, folder, folder.resolve())
@@ -59,6 +60,12 @@ def _find_parts(path: str) -> Parts:
 
 
 _find_parts_once = cache(_find_parts)  # for a name on the hub, so that the hub is asked only once
+
+
+def hub_revisions(*paths: str | None) -> dict[str, str]:
+    """The commit of each model or adapter from the hub that these paths have loaded."""
+    names = (name for path in paths if path for name in (path, find_parts(path).model))
+    return {name: commit for name in names if (commit := pinned_revision(name) or cached_revision(name))}
 
 
 @cache
@@ -99,6 +106,8 @@ def loading(path: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
         remedy = "Give its name on the Hugging Face hub or its folder; a private or gated one needs `hf auth login`."
+        if revision := pinned_revision(path):
+            remedy = f"The run uses revision {revision}, which must be on the hub or in its cache. {remedy}"
         raise ClawError(f"Cannot load the model '{path}'. {remedy} ({first_line(error)[:160]})") from error
     finally:
         transformers.logging.set_verbosity(verbosity)

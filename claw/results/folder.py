@@ -53,6 +53,10 @@ class RunFolder:
             raise ClawError(f"{self.path} has format {summary['format_version']}, from a newer claw. Upgrade claw.")
         return summary
 
+    def revisions(self) -> dict[str, str]:
+        """The commit of each model from the hub that the checkpoints were trained with."""
+        return self.summary().get("revisions", {}) if self.checkpoints.steps() else {}
+
     def metrics(self) -> list[dict[str, Any]]:
         return list(read_rows(self.metrics_file))
 

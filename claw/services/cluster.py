@@ -14,7 +14,7 @@ from claw.services.calls import LostError
 from claw.services.placement import Launch, LocalProcess, Process
 
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
-FORWARDED_VARIABLES = ("HF_TOKEN", "HF_HOME", "PYTHONPATH")
+FORWARDED_PREFIXES = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "PYTHONPATH", "CLAW_REVISIONS")
 PIECE_BYTES = 2**26
 ACTOR_BYTES = 2**20  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
 PLACEMENT_TIMEOUT_S = 600
@@ -115,7 +115,7 @@ class RemoteProcess:
 
     def __init__(self, ray: Any, actor: Any, launch: Launch) -> None:
         self._ray, self._actor = ray, actor
-        variables = {name: os.environ[name] for name in FORWARDED_VARIABLES if name in os.environ}
+        variables = {name: value for name, value in os.environ.items() if name.startswith(FORWARDED_PREFIXES)}
         started = actor.start.remote(launch, os.getcwd(), variables)
         if not ray.wait([started], timeout=PLACEMENT_TIMEOUT_S)[0]:
             ray.kill(actor)

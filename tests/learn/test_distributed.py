@@ -169,15 +169,20 @@ def test_a_server_on_a_cluster_does_not_outlive_a_killed_run(arguments, tmp_path
         assert_gone([server])
 
 
-def test_a_local_cluster_is_started_and_a_server_gets_its_own_copy_of_a_folder(tmp_path):
+def test_a_local_cluster_is_started_and_a_server_gets_the_hubs_variables_and_a_copy_of_a_folder(tmp_path):
     (tmp_path / "weights").write_bytes(b"0123456789")
     program = f"""
+import os
 from pathlib import Path
 from claw.services import cluster, placement
 cluster.PIECE_BYTES = 4
 with cluster.connected("local") as ray:
-    idle = placement.Launch("idle", [placement.PYTHON, "-c", "import time; time.sleep(99)"])
-    process = cluster.Cluster(Path(), ray).start(idle)
+    os.environ["HF_HUB_OFFLINE"] = "yes"  # the cluster has started without it, as another machine would
+    script = "import os, time; print(os.environ.get('HF_HUB_OFFLINE')); time.sleep(99)"
+    process = cluster.Cluster(Path(), ray).start(placement.Launch("idle", [placement.PYTHON, "-c", script]))
+    while process.log_tail().endswith(":\\n"):
+        pass
+    print(process.log_tail())
     copy = Path(process.receive(Path({str(tmp_path)!r})))
     print(process.host, copy != Path({str(tmp_path)!r}), (copy / "weights").read_text())
     process.discard(str(copy))
@@ -185,7 +190,7 @@ with cluster.connected("local") as ray:
     process.stop()
 """
     shown = subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.PIPE, text=True).stdout
-    assert shown.split()[-5:] == ["127.0.0.1", "True", "0123456789", "False", "True"]
+    assert shown.split()[-6:] == ["yes", "127.0.0.1", "True", "0123456789", "False", "True"]
 
 
 def test_a_sweep_runs_on_ray(arguments, env_url, tmp_path):
