@@ -47,6 +47,12 @@ def choose_kernels(dtype: torch.dtype, fits_16_bits: bool) -> tuple[Kernel | Non
     return (onednn, onednn) if slow_blas and torch.backends.mkldnn.is_available() else (None, None)
 
 
+def packed_bytes(dtype: torch.dtype, published: torch.dtype) -> int:
+    """What the packed copies take on this CPU, for each weight."""
+    kernels = choose_kernels(dtype, fits_16_bits=published.itemsize <= 2)
+    return sum(2 if kernel is fbgemm else dtype.itemsize for kernel in kernels if kernel)
+
+
 def keep_unpacked(weight: Any) -> None:
     """Marks a frozen weight whose memory comes and goes, or is overwritten, so that no copy of it is kept."""
     weight.unpacked = True
