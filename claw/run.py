@@ -1,12 +1,14 @@
 """The Hydra entry point: `python -m claw.run method=combine env=sokoban`."""
 
+import gc
 import os
 import shlex
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +32,27 @@ from claw.services.service import RESUMING
 MAX_RESTARTS = 2  # from one checkpoint
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Hides the libraries' million objects from the garbage collector, which would go through them again and again."""
+    if "claw.commands.build" in sys.modules:  # an earlier run's objects must stay collectable
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def train(config: Config) -> None:
     # These take seconds to import, so a mistake in the config is reported first.
     started = time.monotonic()
-    from claw.commands.build import build
-    from claw.learn.ranks.trainer import RankLostError
-    from claw.results.report.write import write_report
+    with _importing():
+        from claw.commands.build import build
+        from claw.learn.ranks.trainer import RankLostError
+        from claw.results.report.write import write_report
 
     restarts: Counter[int | None] = Counter()  # ranks lost since each checkpoint
     while True:

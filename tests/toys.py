@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import uuid
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -174,7 +175,21 @@ class Queue(Environment):
         return Transition(Observation(f"got {reply}"), float(done), done, done)
 
 
-KINDS = (Counter, Flaky, Constant, Exam, Copy, Lefty, Straggler, Chatty, Unseeded, Dice, Queue)
+class Rambling(Environment):
+    """Never ends, and says something new at each turn."""
+
+    system_prompt = "Listen."
+
+    def reset(self, seed):
+        self.said = seed
+        return Observation(f"task {seed}")
+
+    def step(self, reply):
+        self.said = zlib.crc32(f"{self.said} {reply}".encode())
+        return Transition(Observation(f"{self.said:010d}"), 0.0, False)
+
+
+KINDS = (Counter, Flaky, Constant, Exam, Copy, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 

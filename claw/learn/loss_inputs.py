@@ -30,7 +30,8 @@ class BatchInputs:
             return LossStats.joined([self._backward(network, part) for part in self._parts], self._parts)
 
     def _backward(self, network: Network, part: list[int]) -> LossStats:
-        inputs, self._ahead = self._ahead or self._inputs_of(self._batch.part(part)), None
+        inputs = self._ahead or self._inputs_of(self._batch.part(part))
+        self._ahead = inputs if len(self._parts) == 1 else None  # a batch of one part keeps them for further updates
         return inputs.stats(network.score(inputs.replies, inputs.loss))
 
 

@@ -6,7 +6,17 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from claw.config.schema import LEAST_CACHE_TOKENS, PARALLEL_REPLIES, Config, EmbeddedConfig, HardwareConfig, ModelConfig, Optimizer, Tuning, VllmConfig
+from claw.config.schema import (
+    LEAST_CACHE_TOKENS,
+    PARALLEL_REPLIES,
+    Config,
+    EmbeddedConfig,
+    HardwareConfig,
+    ModelConfig,
+    Optimizer,
+    Tuning,
+    VllmConfig,
+)
 from claw.errors import ClawError
 from claw.model.linear import packed_bytes
 from claw.model.network import HEAD_ROWS
@@ -102,7 +112,9 @@ def _weights_bytes(config: Config, shape: Shape) -> float:
     def frozen(one: Shape) -> float:
         if ranks and by_layer:
             return size * (one.weights / ranks + one.outer)
-        packed = packed_bytes(getattr(torch, config.hardware.dtype), one.dtype) if config.hardware.device == "cpu" else 0
+        packed = (
+            packed_bytes(getattr(torch, config.hardware.dtype), one.dtype) if config.hardware.device == "cpu" else 0
+        )
         return (size + packed) * one.weights
 
     trained = shape.weights if full else config.model.lora_rank * shape.sides

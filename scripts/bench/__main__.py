@@ -2,14 +2,22 @@
 
 import argparse
 import json
+from collections.abc import Iterable
+from functools import cache, partial
+from itertools import product
 from statistics import median
 from typing import Any
 
 from bench.arithmetic import matmul_rate, step_flops
 from bench.worker import measure
 from bench.workloads import WORKLOADS
+from claw.config.gpus import has_fast_bf16, has_gpu
 
-TRL_MICRO_BATCH = {"group": 2, "multi_turn": 2, "unshared": 16}  # the fastest on two cores; --tune-trl searches anew
+TRAINING_ROWS = 640
+# The fastest on two cores; --tune-trl searches anew.
+TRL_MICRO_BATCH = {"group": 2, "multi_turn": 2, "unshared": 16, "long_replies": 2, "many_turns": 1}
+
+Measured = dict[str, Any]
 
 
 def timed(seconds: list[float]) -> float:
@@ -17,30 +25,84 @@ def timed(seconds: list[float]) -> float:
     return median(seconds[1:])
 
 
-def compare(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    workload, rate = WORKLOADS[name], matmul_rate()
-    claw = measure("claw_side.measure", name=name, steps=options.steps + 1)
+def fastest(runs: Iterable[Measured]) -> Measured:
+    return min(runs, key=lambda run: timed(run["seconds"]))
+
+
+def compare(name: str, options: argparse.Namespace) -> Measured:
+    """The main figures are in fp32 on a CPU, and in bf16 on a GPU. `best` lets each side choose its precision."""
+    dtypes = ["bfloat16"] if has_gpu() else ["float32", "bfloat16"] if has_fast_bf16() else ["float32"]
+    claws = [measure("claw_side.measure", name=name, steps=options.steps + 1, dtype=dtype) for dtype in dtypes]
+    claw, best_claw = claws[0], fastest(claws)
     result = {
         "claw_s": timed(claw["seconds"]),
         "claw_peak_gb": claw["peak_gb"],
         "phases_s": {phase: timed(seconds) for phase, seconds in claw["phases"].items()},
-        "matmul_gflops": rate / 1e9,
-        "matmul_share": step_flops(workload) / timed(claw["seconds"]) / rate,
+        **against_limit(name, claw),
         "claw_steps_s": claw["seconds"],
     } | {key: claw[key] for key in ("tokens", "tokens_computed", "logprob_gap")}
-    if options.no_trl:
-        return result
-    sizes = [2**power for power in range(5) if 2**power <= workload.tasks * workload.group_size]
-    tried = {
-        size: measure("trl_side.measure", name=name, steps=options.steps + 1, micro_batch=size)
-        for size in (sizes if options.tune_trl else [TRL_MICRO_BATCH[name]])
+    best = {
+        "claw_s": timed(best_claw["seconds"]),
+        "claw_dtype": best_claw["dtype"],
+        "claw_peak_gb": best_claw["peak_gb"],
     }
-    size, trl = min(tried.items(), key=lambda item: timed(item[1]["seconds"]))
-    if trl["tokens"] != claw["tokens"]:
-        raise SystemExit(f"{name}: claw's episodes hold {claw['tokens']} tokens and TRL's {trl['tokens']}.")
-    trl_s = timed(trl["seconds"])
-    extra = {"trl_peak_gb": trl["peak_gb"], "trl_micro_batch": size, "trl_steps_s": trl["seconds"]}
+    best |= {} if best_claw is claw else against_limit(name, best_claw)
+    if options.no_trl:
+        return result | {"best": best}
+
+    trls = try_trl(name, dtypes, options)
+    if odd := [trl["tokens"] for trl in trls if trl["tokens"] != claw["tokens"]]:
+        raise SystemExit(f"{name}: claw's episodes hold {claw['tokens']} tokens and TRL's {odd[0]}.")
+    trl = fastest(one for one in trls if one["dtype"] == dtypes[0] and not one["continuous_batching"])
+    trl_s, best_trl = timed(trl["seconds"]), fastest(trls)
+    best |= {"trl_s": timed(best_trl["seconds"]), "ratio": timed(best_trl["seconds"]) / best["claw_s"]}
+    best |= {f"trl_{key}": best_trl[key] for key in ("dtype", "continuous_batching", "peak_gb")}
+    extra = {"trl_peak_gb": trl["peak_gb"], "trl_micro_batch": trl["micro_batch"], "trl_steps_s": trl["seconds"]}
+    extra |= {"best": best, "trl_tried_s": {described(one): timed(one["seconds"]) for one in trls}}
     return {"claw_s": result["claw_s"], "trl_s": trl_s, "ratio": trl_s / result["claw_s"]} | extra | result
+
+
+def try_trl(name: str, dtypes: list[str], options: argparse.Namespace) -> list[Measured]:
+    episodes = WORKLOADS[name].tasks * WORKLOADS[name].group_size
+    sizes = [size for size in (1, 2, 4, 8, 16) if size <= episodes] if options.tune_trl else [TRL_MICRO_BATCH[name]]
+    run = partial(measure, "trl_side.measure", name=name, steps=options.steps + 1)
+    return [
+        run(dtype=dtype, continuous_batching=batching, micro_batch=size)
+        for dtype, batching, size in product(dtypes, (False, True), sizes)
+    ]
+
+
+def described(trl: Measured) -> str:
+    return f"{trl['dtype']}/{'continuous' if trl['continuous_batching'] else 'generate'}/{trl['micro_batch']}"
+
+
+def against_limit(name: str, claw: Measured) -> Measured:
+    """The limit is the best kernel's rate in training. Decoding has fewer rows, and no kernel reaches it there."""
+    workload = WORKLOADS[name]
+    rates, decoding = (rates_on(rows, claw["dtype"]) for rows in (TRAINING_ROWS, workload.tasks * workload.group_size))
+    return {
+        "matmul_gflops": max(rates.values()) / 1e9,
+        "matmul_share": step_flops(workload) / timed(claw["seconds"]) / max(rates.values()),
+        "kernel_gflops": {kernel: rate / 1e9 for kernel, rate in rates.items()},
+        "decoding_gflops": max(decoding.values()) / 1e9,
+    }
+
+
+@cache
+def rates_on(rows: int, dtype: str) -> dict[str, float]:
+    return matmul_rate(rows, dtype)
+
+
+def long_episodes(options: argparse.Namespace) -> Measured:
+    """The tokens that the sampler computes for 5 turns and for 50, and for 50 in a cache that cannot hold them."""
+    sizes = (5, None), (50, None), (50, 16384)
+    few, many, cramped = (measure("claw_side.count_sampler_tokens", turns=n, cache_tokens=size) for n, size in sizes)
+    counts = {"few_tokens": few["computed"], "many_tokens": many["computed"], "distinct_tokens": many["distinct"]}
+    small = {"small_cache_tokens": cramped["computed"], "small_cache_s": cramped["seconds"]}
+    peaks = {"claw_peak_gb": many["peak_gb"], "small_cache_peak_gb": cramped["peak_gb"]}
+    return (
+        {"claw_s": many["seconds"], "trl_s": None, "ratio": many["computed"] / few["computed"]} | counts | small | peaks
+    )
 
 
 def long_prefix(options: argparse.Namespace) -> dict[str, Any]:
@@ -73,18 +135,18 @@ def shown(value: Any) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    own = {"long_prefix": long_prefix, "scaling": scaling}
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*WORKLOADS, *own])}; all by default")
+    own = {"long_prefix": long_prefix, "scaling": scaling, "long_episodes": long_episodes}
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*TRL_MICRO_BATCH, *own])}; all by default")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up (default 3)")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     parser.add_argument("--no-trl", action="store_true", help="time claw alone")
     parser.add_argument("--tune-trl", action="store_true", help="try each micro-batch size for TRL (needs much memory)")
     options = parser.parse_args()
-    if options.steps < 1 or set(options.workloads) - {*WORKLOADS, *own}:
-        parser.error(f"give --steps of at least 1, and workloads from {', '.join([*WORKLOADS, *own])}")
+    if options.steps < 1 or set(options.workloads) - {*TRL_MICRO_BATCH, *own}:
+        parser.error(f"give --steps of at least 1, and workloads from {', '.join([*TRL_MICRO_BATCH, *own])}")
 
     results = {}
-    for name in options.workloads or [*WORKLOADS, *own]:
+    for name in options.workloads or [*TRL_MICRO_BATCH, *own]:
         results[name] = own[name](options) if name in own else compare(name, options)
         if not options.json:
             print(name, *(f"  {key:18}{shown(v)}" for key, v in results[name].items() if v is not None), sep="\n")

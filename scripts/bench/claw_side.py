@@ -11,7 +11,8 @@ from claw.commands.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
 from claw.envs import Observation
-from claw.records import Completion, Prompt, Turn
+from claw.model.tree import TokenTree
+from claw.records import Completion, Prompt, Turn, turns_of
 from claw.sources.play.source import EnvSource
 from claw.sources.tasks import Task, Tasks
 
@@ -31,7 +32,7 @@ class NumberedTasks(Tasks):
         return list(map(Task, seeds, cast(list[Observation], self._starts(seeds))))
 
 
-def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = MODEL) -> Config:
+def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = MODEL, *more: str) -> Config:
     workload = WORKLOADS[name]
     return compose(
         [
@@ -41,12 +42,14 @@ def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = M
             *(f"model.lora_rank={LORA_RANK}", f"model.lora_alpha={LORA_ALPHA}", f"train.lr={LEARNING_RATE}"),
             *(f"train.tasks_per_step={workload.tasks * scale}", f"train.episodes_per_task={workload.group_size}"),
             *(f"sampling.max_tokens={workload.reply_tokens}", "sampling.ignore_eos=true", "wandb.mode=disabled"),
+            *more,
         ]
     )
 
 
-def measure(name: str, steps: int, scale: int = 1, model: str = MODEL) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale, model)) as loop:
+def measure(name: str, steps: int, scale: int = 1, model: str = MODEL, dtype: str | None = None) -> dict[str, Any]:
+    more = [f"hardware.dtype={dtype}"] if dtype else []
+    with tempfile.TemporaryDirectory() as folder, build(configure(name, steps, folder, scale, model, *more)) as loop:
         source = cast(EnvSource, loop.source)
         source.tasks = NumberedTasks(source.envs.starts, loop.config)
         loop.run(stop_requested=lambda: False)
@@ -61,6 +64,23 @@ def measure(name: str, steps: int, scale: int = 1, model: str = MODEL) -> dict[s
         "tokens_computed": rows[-1]["train/tokens_computed"],
         "logprob_gap": max(row["train/logprob_gap"] for row in rows),
     }
+
+
+def count_sampler_tokens(turns: int, cache_tokens: int | None) -> dict[str, Any]:
+    """The tokens that the sampler computes for 16 episodes, against the distinct ones."""
+    settings = f"env.max_turns={turns}", "train.episodes_per_task=16", f"engine.cache_tokens={cache_tokens or 'null'}"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        build(configure("long_turns", 0, folder, 1, MODEL, *settings)) as loop,
+    ):
+        source, computed, distinct = cast(EnvSource, loop.source), list[int](), TokenTree()
+        source.tasks = NumberedTasks(source.envs.starts, loop.config)
+        embeddings = loop.learner.trainer.weights.local().model.get_input_embeddings()
+        embeddings.register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].numel()))
+        started = time.perf_counter()
+        for turn in turns_of(source.collect(1) or []):
+            distinct.add(turn.prompt.ids + turn.completion.ids[:-1])
+    return {"computed": sum(computed), "distinct": len(distinct), "seconds": time.perf_counter() - started}
 
 
 def measure_long_prefix(steps: int, turns: int, prefix_tokens: int = 6000, turn_tokens: int = 100) -> dict[str, Any]:

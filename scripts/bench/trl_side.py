@@ -12,6 +12,10 @@ from trl import GRPOConfig, GRPOTrainer
 
 from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOADS, Workload, reward
 
+NO_TOKEN = 10**6  # as the end token, so that every reply has its full length
+# Left to itself, continuous batching would take most of the machine's memory. Prefixes are shared in whole blocks.
+CPU_BATCHING = {"block_size": 32, "num_blocks": 512, "max_batch_tokens": 512}
+
 
 class Stopwatch(TrainerCallback):
     def __init__(self) -> None:
@@ -44,7 +48,7 @@ def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str
     return {"prompt_ids": starts, "completion_ids": merged, "logprobs": None, "env_mask": written}
 
 
-def measure(name: str, steps: int, micro_batch: int) -> dict[str, Any]:
+def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batching: bool) -> dict[str, Any]:
     workload, tokens = WORKLOADS[name], list[int]()
 
     def rewards(prompts: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -69,9 +73,11 @@ def measure(name: str, steps: int, micro_batch: int) -> dict[str, Any]:
             gradient_accumulation_steps=workload.tasks * workload.group_size // micro_batch,
             num_generations=workload.group_size,
             max_completion_length=workload.reply_tokens,
-            generation_kwargs={"min_new_tokens": workload.reply_tokens},
-            model_init_kwargs={"dtype": torch.bfloat16 if on_gpu else torch.float32},
-            bf16=on_gpu,
+            generation_kwargs={"eos_token_id": NO_TOKEN},
+            model_init_kwargs={"dtype": getattr(torch, dtype)},
+            bf16=dtype == "bfloat16",
+            use_transformers_continuous_batching=continuous_batching,
+            transformers_continuous_batching_config=None if on_gpu else CPU_BATCHING,
             use_cpu=not on_gpu,
             beta=0.0,
             gradient_checkpointing=False,

@@ -18,7 +18,7 @@ def measure(function: str, **arguments: Any) -> dict[str, Any]:
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if done.returncode:
             sys.exit(f"{function} failed with status {done.returncode}:\n{done.stdout[-3000:]}")
-        return json.loads(result.read_text())
+        return arguments | json.loads(result.read_text())
 
 
 def peak_gb() -> float:

@@ -38,6 +38,9 @@ WORKLOADS = {
     "group": Workload(128, (128, 128), reply_tokens=32, group_size=8),
     "multi_turn": Workload(1024, (32,), reply_tokens=16, group_size=8, turns=4),
     "unshared": Workload(16, (16, 30, 43, 57, 71, 85, 98, 112), reply_tokens=32, group_size=2, shared_system=False),
+    "long_replies": Workload(16, (84, 84), reply_tokens=256, group_size=8),
+    "many_turns": Workload(32, (12,), reply_tokens=4, group_size=4, turns=50),
+    "long_turns": Workload(64, (60,), reply_tokens=8, group_size=16, turns=50),  # only sampled, and only by claw
 }
 
 

@@ -10,8 +10,10 @@ import transformers
 import tiny
 from claw.config.schema import Distillation, MethodConfig, ModelConfig, Optimizer, TrainConfig, Tuning
 from claw.errors import ClawError
+from claw.learn import loss_inputs
 from claw.learn.learner import Learner
 from claw.learn.optimizers import learning_rate, make_optimizer
+from claw.learn.teacher import Teacher
 from claw.learn.trainer import LocalTrainer
 from claw.model.loading import load_template
 from claw.model.tree_runner import Chunk
@@ -287,3 +289,16 @@ def test_a_prepared_batch_serves_several_updates_without_asking_the_teacher_agai
     monkeypatch.delattr("claw.learn.teacher.Teacher.read")
     first, second = (learner.update(prepared, step) for step in (1, 2))
     assert second["train/loss"] < first["train/loss"]
+
+
+@pytest.mark.parametrize("method", ["forward_kl", "everything"])
+def test_the_teachers_states_are_held_for_one_part_at_a_time(make_learner, make_turn, monkeypatch, method):
+    turns = [make_turn((first, 6, 7), first - 9.0, "go left" if first % 3 else None) for first in range(20, 4, -1)]
+    whole = gradient(make_learner(**METHODS[method]), copies := list(map(replace, turns)))
+    pulls, read, own = [turn.pull for turn in copies], [], Teacher.read
+    monkeypatch.setattr(loss_inputs, "PART_TOKENS", 6)
+    monkeypatch.setattr(loss_inputs, "PART_PROMPTS", 0)
+    monkeypatch.setattr(Teacher, "read", lambda self, replies: read.append(len(replies)) or own(self, replies))
+    tiny.assert_same_gradient(gradient(make_learner(**METHODS[method]), turns), whole)
+    assert max(read) == 2
+    assert [turn.pull for turn in turns] == [pull and pytest.approx(pull, abs=1e-4) for pull in pulls]
