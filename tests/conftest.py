@@ -34,8 +34,11 @@ os.environ |= {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),  # child processes import the toys
 }
+# Child processes import the toys.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [*map(str, Path(__file__).parents[:2]), os.getenv("PYTHONPATH")])
+)
 
 
 @pytest.fixture(scope="session")

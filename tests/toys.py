@@ -175,10 +175,9 @@ class Queue(Environment):
         return Transition(Observation(f"got {reply}"), float(done), done, done)
 
 
-class Rambling(Environment):
+@dataclass
+class Rambling(Sokoban):
     """Never ends, and says something new at each turn."""
-
-    system_prompt = "Listen."
 
     def reset(self, seed):
         self.said = seed

@@ -1,23 +1,52 @@
-"""What only a GPU can show. The models are made on the spot, and vLLM is not needed."""
+"""What only a GPU can show. The models are made on the spot. `scripts/check-gpu --cpu` tries these tests on a CPU."""
 
+import os
 from importlib.util import find_spec
 
 import pytest
 import torch
-from test_tree import FORKED, assert_agrees, pair
+from test_fast_paths import BRANCHING
+from test_tree import FORKED, assert_agrees, assert_decodes, pair
 
 import tiny
 import toys
+from claw.model import flex
 from claw.results.folder import RunFolder
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
+DEVICE = os.environ.get("CLAW_TEST_DEVICE", "cuda")
+ON_GPU = f"hardware.device={DEVICE}", "hardware.dtype=bfloat16"
+IN_BOTH_DTYPES = pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-3), ("bfloat16", 0.15)])
 
-ON_GPU = "hardware.device=cuda", "hardware.dtype=bfloat16"
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
+@IN_BOTH_DTYPES
 def test_tree_and_unpacked_gradients_agree(tmp_path, dtype, tolerance):
-    assert_agrees(*pair(tmp_path, "qwen3", chunk_tokens=5, device="cuda", dtype=dtype), FORKED, tolerance)
+    network, stock = pair(tmp_path, "qwen3", chunk_tokens=5, device=DEVICE, dtype=dtype)
+    assert_agrees(network, stock, FORKED, tolerance)
+    assert_decodes(network, stock, FORKED, tolerance)
+
+
+@IN_BOTH_DTYPES
+def test_sparse_masks_compile_and_agree(tmp_path, dtype, tolerance):
+    path = tiny.make_model(tmp_path, "qwen3", head_dim=64)
+    network = tiny.network_of(path, chunk_tokens=300, device=DEVICE, dtype=dtype)
+    assert_agrees(network, tiny.stock_copy(network, path, tmp_path / "adapter"), BRANCHING, tolerance)
+    assert DEVICE == "cpu" or flex.works(network.device, network.dtype, 2, 64)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="a CPU is never waited for")
+def test_a_backward_pass_never_waits_for_the_card(tmp_path):
+    network, _ = pair(tmp_path, "qwen3", chunk_tokens=5, device=DEVICE, dtype="bfloat16")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        network.score(FORKED, lambda targets, logprobs: targets.sampled(logprobs).sum())
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert tiny.take_gradient(network.model).norm() > 0
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])

@@ -51,7 +51,7 @@ def assert_agrees(network, stock, batch, tolerance=1e-4):
     tiny.assert_same_gradient(tiny.take_gradient(network.model), tiny.take_gradient(stock), tolerance)
 
 
-def assert_decodes(network, stock, batch):
+def assert_decodes(network, stock, batch, tolerance=1e-4):
     """Each reply joins one pass after the one before it, and leaves when it ends."""
     cache, cursors = network.runner.new_cache(), {}
     expected = [tiny.stock_logprobs(stock, *one) for one in batch]
@@ -62,7 +62,7 @@ def assert_decodes(network, stock, batch):
         for state, (row, at) in zip(cache.states([cursors[row] for row in active]), active.items(), strict=True):
             allowed = batch[row][1].allowed and batch[row][1].allowed[at]
             found = network.logprobs(state[None], batch[row][1].temperature, allowed)[0]
-            assert torch.allclose(found, expected[row][at][list(allowed or range(len(found)))], atol=1e-4)
+            assert torch.allclose(found.cpu(), expected[row][at][list(allowed or range(len(found)))], atol=tolerance)
 
 
 def pair(folder, architecture, **options):

@@ -28,6 +28,12 @@ def test_the_benchmark_computes_shared_tokens_once(tmp_path):
     assert group["tokens"] == 16 * (256 + 32) > 5 * group["tokens_computed"]
 
 
+def test_the_gpu_check_runs_on_a_cpu():
+    command, environment = [SCRIPTS / "check-gpu", "--cpu"], os.environ | {"PYTHON": sys.executable}
+    figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout)
+    assert (figures["tests_passed"], figures["logprob_gap"] < 1e-4) == (True, True)
+
+
 def test_the_chat_benchmark_loses_no_turn(model_path):
     settings = f"model.path={model_path}", "hardware=cpu", "hardware.threads=1", "env.gate.prompts=[]", *BY_LENGTH
     results = json.loads(output_of("bench.chat_load", "--clients=2", "--updates=1", *settings))

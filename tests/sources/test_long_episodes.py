@@ -15,9 +15,9 @@ def play(open_loop, monkeypatch, tmp_path):
 
     def played(turns, *more):
         folder = f"run_dir={tmp_path / str(len(list(tmp_path.iterdir())))}"
-        with open_loop(*toys.playing("Rambling"), *EPISODES, f"env.max_turns={turns}", folder, *more) as loop:
-            computed.clear()
-            episodes = [group.episodes[0] for group in loop.source.collect(1)]
+        loop = open_loop(*toys.playing("Rambling"), *EPISODES, f"env.max_turns={turns}", folder, *more)
+        computed.clear()
+        episodes = [group.episodes[0] for group in loop.source.collect(1)]
         assert [len(episode.turns) for episode in episodes] == [turns] * 8
         return sum(computed), [[turn.completion.ids for turn in episode.turns] for episode in episodes]
 
