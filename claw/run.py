@@ -18,6 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from claw.commands.exits import INTERRUPTED, as_command, graceful_interrupts
+from claw.commands.resume import keep_as_begun
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
@@ -83,7 +84,10 @@ def launch(composed: DictConfig) -> float | None:
     if settings.mode is RunMode.MULTIRUN:
         return run_job(composed, settings)
     with as_command(), explained():  # here, or Hydra adds a line of its own
-        train(checked(composed))
+        config = checked(composed)
+        if settings.job.config_name == "config":  # any other file states every setting
+            keep_as_begun(config, settings.overrides.task)
+        train(config)
     return None
 
 

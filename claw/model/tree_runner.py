@@ -47,7 +47,7 @@ class TreeRunner:
             gradient = visit([index for _, index in wanted], states.detach()) if wanted else None
             if torch.is_grad_enabled():
                 chunk.backward(states, gradient, later)
-            later = chunk
+                later = chunk
         return len(tree)
 
     def _forward(self, tree: TokenTree, nodes: range, attention: Attention) -> Tensor:
@@ -96,6 +96,7 @@ class Chunk:
         torch.autograd.backward([output for output, _ in roots], [grad for _, grad in roots])
         self.path_grads: list[Tensor | None] = [tensor.grad for tensor in self._path_kv]
         self._path_kv, self._all_kv = [], []
+        del self._paths  # the next chunk keeps this one, and may have replaced the cache
 
 
 def build_tree(spans: Sequence[Span]) -> tuple[TokenTree, list[tuple[int, int]]]:

@@ -7,6 +7,7 @@ defaults:
 experiment:
   claim: The default Sokoban run still solves at least 0.80 of its held-out layouts when samples may be two updates old.
 
+steps: 70
 train:
   max_lag: 2
 

@@ -1,0 +1,19 @@
+"""Keeps a run's length and precision when it resumes, since their defaults can differ by release and by machine."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from claw.config.schema import Config, Dtype
+from claw.results.folder import RunFolder
+
+
+def keep_as_begun(config: Config, overrides: Iterable[str]) -> None:
+    """Changes only what the command line leaves to a default."""
+    folder = RunFolder(Path(config.run_dir))
+    if not folder.checkpoints.steps():
+        return
+    stored, given = folder.config(), {override.partition("=")[0].lstrip("+") for override in overrides}
+    if "steps" not in given and config.steps is not None:
+        config.steps = max(config.steps, stored["steps"] or 0)
+    if "hardware.dtype" not in given and stored["hardware"]["device"] == config.hardware.device:
+        config.hardware.dtype = Dtype(stored["hardware"]["dtype"])
