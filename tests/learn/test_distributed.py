@@ -91,7 +91,7 @@ def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):
             tiny.assert_same_gradient(
                 *(flat(one.get("exp_avg", one.get("average")) for one in some) for some in states)
             )
-            tiny.assert_same_gradient(*(flat(one.trainable()) - before for one in reversed(networks)), tolerance=1e-2)
+            tiny.assert_same_gradient(*(flat(one.trainable()) - before for one in networks[1::-1]), tolerance=1e-2)
             ranks.save_weights(published := tmp_path / f"published-{step}")
             for folder in (published, saved / networks[0].folder_name):
                 networks[2].load_weights(folder)
