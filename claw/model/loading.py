@@ -16,9 +16,11 @@ from claw.config.schema import HardwareConfig, ModelConfig, Tuning
 from claw.errors import ClawError
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.full_tuning import FullyTunedNetwork
-from claw.model.lora import copy_adapter, keep_unpacked, with_adapter
+from claw.model.linear import keep_unpacked
+from claw.model.lora import with_adapter
 from claw.model.network import Network
 from claw.model.paths import adapter_settings, find_parts
+from claw.model.revisions import pinned_revision
 from claw.model.runner import ModelRunner
 from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
@@ -32,7 +34,8 @@ Place = Callable[[Any], AbstractContextManager[Any]]
 def load_template(config: ModelConfig) -> Template:
     architecture, tokenizer = load_architecture(config.path), load_tokenizer(config.path)
     try:
-        generation = transformers.GenerationConfig.from_pretrained(find_parts(config.path).model)
+        source = find_parts(config.path).model
+        generation = transformers.GenerationConfig.from_pretrained(source, revision=pinned_revision(source))
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(architecture)
     ends = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
@@ -84,7 +87,7 @@ def load_network(
     network = Network(with_adapter(model, config, given, seed), runner, context)
     if given:
         network.load_weights(given)
-        network.base_adapter = copy_adapter(network.model)
+        network.base_adapter = network.snapshot()[1]
         log.info("The adapter in %s is loaded, with its own rank (%d) and layers.", config.path, network.lora_rank)
     return network
 

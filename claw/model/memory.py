@@ -6,8 +6,19 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from claw.config.schema import Config, EmbeddedConfig, HardwareConfig, ModelConfig, Optimizer, Tuning, VllmConfig
+from claw.config.schema import (
+    LEAST_CACHE_TOKENS,
+    PARALLEL_REPLIES,
+    Config,
+    EmbeddedConfig,
+    HardwareConfig,
+    ModelConfig,
+    Optimizer,
+    Tuning,
+    VllmConfig,
+)
 from claw.errors import ClawError
+from claw.model.linear import packed_bytes
 from claw.model.network import HEAD_ROWS
 from claw.model.shape import Shape
 
@@ -22,6 +33,9 @@ SLACK = 1.1  # what the allocator holds for each byte of the tensors that come a
 PATH_COPIES = 7
 CACHE_COPIES = 8  # for each token of a micro-batch: the prefix cache keeps four micro-batches, and doubles as it grows
 BLOCK_TOKENS = 1024  # of a micro-batch that attend at once. Each such block may keep its own copy of the prefix
+SAMPLER_COPIES = 2.5  # of a token in the embedded engine's cache: its store has room to grow, and decoding gathers it
+CPU_CACHE_SHARE = 0.5  # of the memory that is left. The machine has other work
+REPLY_TOKENS, MOST_REPLIES = 512, 512  # on a GPU, each reply under way gets this much of the cache
 HEAD_COPIES = 12  # of the fp32 log-probs: the student's, the teacher's, the loss's terms and their gradients
 
 
@@ -59,6 +73,7 @@ class MemoryNeeds:
     engine: float  # with room for one full context
     roomy_engine: float  # with room for four
     rewards: float
+    per_cached_token: float  # in the embedded engine
 
     @classmethod
     def of(cls, config: Config, reward_models: Sequence[RewardModel] = ()) -> "MemoryNeeds":
@@ -76,13 +91,16 @@ class MemoryNeeds:
             learner, per_token = ranks * learner, ranks * per_token
         least = roomy = 0.0
         if not isinstance(engine, VllmConfig):
-            cached = size * shape.cached * (engine.cache_tokens if isinstance(engine, EmbeddedConfig) else 0)
+            tokens = engine.cache_tokens or LEAST_CACHE_TOKENS if isinstance(engine, EmbeddedConfig) else 0
+            cached = size * shape.cached * tokens
             versions = 3 * model if full else 8 * config.model.lora_rank * shape.sides
             least = roomy = cached + versions + (model if ranks else 0)
         elif not engine.url:
             least, roomy = (VLLM_WORKING_BYTES + (model + count * context) / engine.tensor_parallel for count in (1, 4))
             learner += 0 if ranks else PROCESS_BYTES  # vLLM's own, which is outside its share
-        return cls(learner, per_token, least, roomy, sum(one.bytes_beside(hardware) for one in reward_models))
+        rewards = sum(one.bytes_beside(hardware) for one in reward_models)
+        caches = 2 if config.train.max_lag else 1  # replies of the last version may still be under way
+        return cls(learner, per_token, least, roomy, rewards, caches * SAMPLER_COPIES * size * shape.cached)
 
 
 def _weights_bytes(config: Config, shape: Shape) -> float:
@@ -92,7 +110,12 @@ def _weights_bytes(config: Config, shape: Shape) -> float:
     by_layer = ranks and shards_layers(config)
 
     def frozen(one: Shape) -> float:
-        return size * (one.weights / ranks + one.outer if ranks and by_layer else one.weights)
+        if ranks and by_layer:
+            return size * (one.weights / ranks + one.outer)
+        packed = (
+            packed_bytes(getattr(torch, config.hardware.dtype), one.dtype) if config.hardware.device == "cpu" else 0
+        )
+        return (size + packed) * one.weights
 
     trained = shape.weights if full else config.model.lora_rank * shape.sides
     muon = config.train.optimizer is Optimizer.muon
@@ -145,7 +168,18 @@ def _fit(config: Config, device_bytes: float, reward_models: Sequence[RewardMode
     if on_gpu and hardware.learners:
         room = max(least, room - SPARE_SHARE * budget)
     chunk = min(hardware.micro_batch_tokens, max(SMALLEST_CHUNK, int((room - fixed) / needs.per_token)))
+    if isinstance(engine, EmbeddedConfig):
+        left = room - fixed - chunk * needs.per_token
+        left = left - SPARE_SHARE * budget if on_gpu else CPU_CACHE_SHARE * left
+        engine = _sized(engine, int(left / needs.per_cached_token), on_gpu)
     return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
+
+
+def _sized(engine: EmbeddedConfig, room_tokens: int, on_gpu: bool) -> EmbeddedConfig:
+    """The cache only takes memory as it fills. On a CPU, more replies at once would be no faster."""
+    tokens = engine.cache_tokens or max(LEAST_CACHE_TOKENS, room_tokens)
+    replies = max(PARALLEL_REPLIES, min(MOST_REPLIES, tokens // REPLY_TOKENS) if on_gpu else 0)
+    return replace(engine, cache_tokens=tokens, max_parallel_replies=engine.max_parallel_replies or replies)
 
 
 def _advice(config: Config, engine_short: bool, local_rewards: bool) -> str:
