@@ -1,10 +1,11 @@
 """What two real gloo ranks hold and compute. One pair of processes runs all the cases, since they are slow to start."""
 
 import gc
+import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
@@ -16,6 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import tiny
 from claw.config.compose import compose
+from claw.errors import ClawError
 from claw.learn.batch import Batch, Sample
 from claw.learn.master_weights import gather
 from claw.learn.ranks.masters import ShardedMasterWeights
@@ -206,3 +208,12 @@ def test_a_teachers_pass_may_come_between_a_forward_and_its_backward_pass(on_bot
 
 def test_when_one_rank_runs_out_of_memory_all_start_again(on_both, tmp_path):
     assert on_both(disturb_one_rank, tiny.make_model(tmp_path, num_hidden_layers=4), True) == [16, 16]
+
+
+def test_an_adapter_whose_start_rewrites_the_base_is_refused_on_a_sharded_one(model_path, tmp_path):
+    tiny.network_of(model_path).save_weights(tmp_path)
+    file = tmp_path / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"init_lora_weights": "pissa"}))
+    config = compose(["hardware=cpu", f"model.path={tmp_path}", "hardware.shard_layers=true"])
+    with pytest.raises(ClawError, match=r"began as 'pissa'.*shard_layers=false"):
+        load_network(config.model, config.hardware, 0, nullcontext)
