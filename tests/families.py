@@ -16,6 +16,7 @@ GRANITE |= {"logits_scaling": 4, "embedding_multiplier": 12, "residual_multiplie
 GRANITE |= {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 16, "tie_word_embeddings": True}
 DELTA_NET = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2}
 DELTA_NET |= {"linear_num_value_heads": 4, "layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+CONVOLUTIONS = {"layer_types": ["conv", "full_attention"], "conv_dim": 32, "block_dim": 32}
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 3, "long_factor": [1.0, 4.0, 16.0]}
 LONG_ROPE |= {"partial_rotary_factor": 0.75, "rope_theta": 100.0}
 
@@ -50,18 +51,18 @@ FAMILIES = {
         | {"original_max_position_embeddings": 8, "max_position_embeddings": 4096, "sliding_window": 262_144},
         None,
     ),
-    "lfm2": ("lfm2", "lfm2", DENSE | {"layer_types": ["conv", "full_attention"]}, None),
+    "lfm2": ("lfm2", "lfm2", DENSE | CONVOLUTIONS, None),
     "gpt_oss": ("gpt_oss", "gpt_oss", DENSE | WINDOWS | EXPERTS | {"num_local_experts": 4}, None),
 }
 IN_ROWS = ("qwen3_5", "granite4_hybrid", "lfm2")
 
 
-def make_family(folder, name):
+def make_family(folder, name, **changes):
     template, model_type, settings, tower = FAMILIES[name]
     tokenizer = family_tokenizer(template)
     tokenizer.save_pretrained(folder)
     special = {"eos_token_id": end_ids(template, tokenizer), "bos_token_id": None, "pad_token_id": None}
-    text = {"vocab_size": len(tokenizer), "initializer_range": 0.15} | special | settings
+    text = {"vocab_size": len(tokenizer), "initializer_range": 0.15} | special | settings | changes
     whole = {"text_config": text, "vision_config": tower, "initializer_range": 0.15} if tower else text
     config = transformers.AutoConfig.for_model(model_type, **whole)
     torch.manual_seed(0)

@@ -91,6 +91,13 @@ def disturb(network, scale=0.05, seed=1):
         parameter += scale * torch.randn(parameter.shape, generator=generator).to(parameter.device)
 
 
+def train_a_step(network):
+    """Unlike `disturb`, it changes only the layers that text reaches."""
+    network.score([reply((2, 3, 4), (5, 6, 7))], lambda targets, logprobs: targets.sampled(logprobs).sum())
+    torch.optim.Adam(network.trainable(), lr=0.02).step()
+    network.model.zero_grad()
+
+
 def stock_copy(network, path, folder):
     """The same weights in unmodified transformers and PEFT."""
     network.save_weights(folder)

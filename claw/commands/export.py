@@ -33,4 +33,5 @@ def export(run_dir: Path, settings: ExportConfig) -> None:
         save_tokenizer(template, draft)
         make_readable(draft)
     say(f"Step {step} is merged into {target}")
-    say(f"To serve it: vllm serve {shlex.quote(str(target))} --dtype {settings.dtype}")
+    text_only = " --language-model-only" * hasattr(model.config, "vision_config")  # the export has no image processor
+    say(f"To serve it: vllm serve {shlex.quote(str(target))} --dtype {settings.dtype}{text_only}")

@@ -11,7 +11,8 @@ from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor
 
 from claw.errors import ClawError
-from claw.model.files import adapter_size, load_adapter_weights, make_readable
+from claw.model.adapter_files import read_adapter, write_adapter
+from claw.model.files import adapter_size
 from claw.model.lora import Adapter, copy_adapter
 from claw.model.runner import ModelRunner, Span
 from claw.records import Completion, Ids, Prompt
@@ -159,12 +160,10 @@ class Network:
         return [weight.dim() > 1 and weight not in outer for weight in self.trainable()]
 
     def save_weights(self, folder: Path) -> None:
-        self.model.save_pretrained(folder, save_embedding_layers=False)
-        (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
-        make_readable(folder)
+        write_adapter(self.model, folder)
 
     def load_weights(self, folder: Path) -> None:
-        stored = load_adapter_weights(folder)
+        stored = read_adapter(self.model, folder)
         expected = get_peft_model_state_dict(self.model, save_embedding_layers=False)
         odd = [name for name in stored | expected if name not in stored or name not in expected]
         odd = odd or [name for name in stored if stored[name].shape != expected[name].shape]

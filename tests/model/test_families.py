@@ -33,7 +33,7 @@ def test_log_probs_and_gradients_are_those_of_transformers(tmp_path, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
-def test_it_trains_resumes_and_exports_with_the_defaults(tmp_path, train, claw, name):
+def test_it_trains_resumes_and_exports_with_the_defaults(tmp_path, train, claw, said, name):
     path = make_family(tmp_path / "model", name)
     settings = f"model.path={path}", "env.choices=false", "sampling.max_tokens=12"
     train(*settings, "steps=1")
@@ -42,6 +42,7 @@ def test_it_trains_resumes_and_exports_with_the_defaults(tmp_path, train, claw, 
     assert [(row["train/grad_norm"] > 0, row["train/logprob_gap"] < 1e-4) for row in steps] == [(True, True)] * 2
 
     claw("export", str(folder.path), "to=merged")
+    assert ("--language-model-only" in said()) == (name in ("gemma3", "mistral3"))
     ids = torch.tensor([range(5, 25)])
     found, base = (tiny.stock_model(where)(input_ids=ids).logits for where in ("merged", path))
     expected = PeftModel.from_pretrained(tiny.stock_model(path), folder.adapter)(input_ids=ids).logits

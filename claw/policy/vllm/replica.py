@@ -181,7 +181,7 @@ def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) 
     }
     revisions = {"revision": pinned_revision(parts.model), "tokenizer-revision": pinned_revision(parts.tokenizer)}
     options |= {name: revision for name, revision in revisions.items() if revision}
-    flags = ["--enable-prefix-caching"]
+    flags = ["--enable-prefix-caching", "--language-model-only"]  # a vision tower would only take memory
     environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
     environment |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     if config.model.tuning is Tuning.full:
