@@ -32,7 +32,7 @@ PROBE = (5, 6, 7, 8, 9, 10)
 
 class Rig:
     def __init__(self, folder, engine, tuning="lora"):
-        self.folder = folder
+        self.folder, self.tuning = folder, tuning
         self.path = tiny.make_model(
             folder / "model", head_dim=64
         )  # the head size that vLLM's CPU kernels are built for
@@ -157,7 +157,7 @@ def test_a_server_that_is_attached_by_url_gets_its_key(rig, monkeypatch, tmp_pat
     if not hasattr(rig.engine, "_replicas"):
         pytest.skip("the embedded engine has no server")
     service = rig.engine._replicas[0].service
-    config = compose([*rig.settings, f"engine.url={service.url}"])
+    config = compose([*rig.settings, f"engine.url={service.url}", f"model.tuning={rig.tuning}"])
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
     with pytest.raises(ClawError, match="Set VLLM_API_KEY"):
         type(rig.engine)(config, rig.network, ThisMachine(tmp_path))
