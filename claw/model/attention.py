@@ -65,7 +65,7 @@ class Block:
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionOptions) -> Tensor:
         if not isinstance(self.mask, Tensor):
             return self.mask.attend(queries, self.select(keys), self.select(values), settings.scale)
-        inputs = queries, self.select(keys), self.select(values), self.mask
+        inputs = queries, self.select(keys).to(queries), self.select(values).to(queries), self.mask
         if settings.plain:
             return scaled_dot_product_attention(*inputs, scale=settings.scale)
         # Checkpointed, or every layer would keep its score matrix for the backward pass.
@@ -82,9 +82,10 @@ class TreeAttention:
         self._plans: dict[tuple[int, int | None, bool], list[Block]] = {}
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions) -> Tensor:
-        _, heads, count, _ = query.shape
-        kv_heads = key.shape[1]
+        (_, heads, count, _), kv_heads, dtype = query.shape, key.shape[1], query.dtype
         sharing = heads // kv_heads
+        if query.is_cpu:  # whose attention is twice as slow in bf16
+            query = query.float()
         sparse = settings.plain and _suits_sparse_mask(key, value)
         if (kind := (sharing, settings.window, sparse)) not in self._plans:
             plan = self._plan_sparse if sparse else self._plan
@@ -94,7 +95,7 @@ class TreeAttention:
         rows = query.unflatten(1, (kv_heads, sharing)).transpose(2, 3).flatten(2, 3)
         split = rows.split([block.rows for block in blocks], 2)
         parts = [block.attend(part, keys, values, settings) for block, part in zip(blocks, split, strict=True)]
-        attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+        attended = (parts[0] if len(parts) == 1 else torch.cat(parts, 2)).to(dtype)
         return attended.unflatten(2, (count, sharing)).transpose(1, 2).reshape(1, count, heads, -1)
 
     def _plan(self, sharing: int, window: int | None, like: Tensor) -> Iterator[Block]:

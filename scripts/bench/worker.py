@@ -1,5 +1,6 @@
 """Runs one measurement in a process of its own, so that memory and threads are its alone."""
 
+import gc
 import json
 import pkgutil
 import resource
@@ -31,5 +32,7 @@ def peak_gb() -> float:
 
 if __name__ == "__main__":
     function, arguments, result = sys.argv[1:]
-    measured = pkgutil.resolve_name(f"bench.{function}")(**json.loads(arguments))
+    run = pkgutil.resolve_name(f"bench.{function}")
+    gc.freeze()  # as claw's own entry point does after its imports
+    measured = run(**json.loads(arguments))
     Path(result).write_text(json.dumps(measured | {"peak_gb": peak_gb()}))
