@@ -85,8 +85,8 @@ def launch(composed: DictConfig) -> float | None:
         return run_job(composed, settings)
     with as_command(), explained():  # here, or Hydra adds a line of its own
         config = checked(composed)
-        if settings.job.config_name == "config":  # any other file states every setting
-            keep_as_begun(config, settings.overrides.task)
+        if any(one.provider == "main" and Path(one.path) == CONF for one in settings.runtime.config_sources):
+            keep_as_begun(config, settings.overrides.task)  # not for a user's own file, which has no defaults
         train(config)
     return None
 

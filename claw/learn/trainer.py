@@ -25,7 +25,7 @@ from claw.model.network import Network, Weights
 
 log = logging.getLogger(__name__)
 
-SMALLEST_CHUNK = 16  # tokens
+LAST_RESORT_CHUNK = 16  # tokens
 
 
 class Trainer(Protocol):
@@ -124,7 +124,7 @@ class LocalTrainer:
         while True:
             with suppress(torch.OutOfMemoryError):  # its traceback holds the activations until this block is left
                 return self._masters.run(compute)
-            if (halved := self.weights.runner.chunk_tokens // 2) < SMALLEST_CHUNK:
+            if (halved := self.weights.runner.chunk_tokens // 2) < LAST_RESORT_CHUNK:
                 remedy = "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
                 raise ClawError(f"The learner is out of memory, even in the smallest micro-batches. {remedy}")
             log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)

@@ -2,7 +2,7 @@
 
 The nodes to compute are cut into blocks, and a block reads only the keys of its own ancestors.
 That skips the tree's empty blocks with plain `scaled_dot_product_attention`, on any device.
-On a GPU, many nodes at once are one block with a sparse mask instead.
+On a GPU, many nodes at once get far larger blocks, with sparse masks.
 """
 
 import sys
@@ -28,6 +28,7 @@ IMPLEMENTATION = "claw_tree"
 CALL_COST = {"cpu": 8_192, "cuda": 2_000_000}
 GATHER_COST = 16
 SPARSE_FROM = {"cuda": 128}  # nodes in a pass
+SPARSE_PAIRS = 2**25  # masked ones in a block, at most. Finding its empty tiles takes memory for every pair
 
 # (layer, the new nodes' keys, their values) -> the keys and values of all nodes; each [1, kv_heads, nodes, head_dim]
 KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -119,10 +120,10 @@ class TreeAttention:
         from claw.model.flex import SparseMask
 
         parents, depths = self._tree
-        ((queries, keys),) = cut_blocks(parents, depths, self._nodes, call_cost=sys.maxsize)
-        described = torch.stack([*subtrees(parents, keys), torch.tensor([depths[key] for key in keys])], 1)
-        mask = SparseMask(described[-len(queries) :].repeat_interleave(sharing, 0), described, window, like.device)
-        yield Block(len(queries) * sharing, on_device(keys, like.device), mask)
+        for queries, keys in cut_blocks(parents, depths, self._nodes, SPARSE_PAIRS // sharing):
+            described = torch.stack([*subtrees(parents, keys), torch.tensor([depths[key] for key in keys])], 1)
+            mask = SparseMask(described[-len(queries) :].repeat_interleave(sharing, 0), described, window, like.device)
+            yield Block(len(queries) * sharing, on_device(keys, like.device), mask)
 
 
 def _suits_sparse_mask(key: Tensor, value: Tensor) -> bool:

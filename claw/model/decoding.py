@@ -7,6 +7,7 @@ They are gathered once for many passes: the widely shared ones into one block, a
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -29,7 +30,7 @@ class Gathered:
 
 
 class DecodeAttention:
-    """Attention for the new `nodes`, and after each `advance`, for one child of each."""
+    """Attention for the new `nodes`, and after each `advance`, for a child of each sequence that goes on."""
 
     def __init__(self, tree: TokenTree, nodes: range) -> None:
         self._nodes, self._passes = nodes, 1
@@ -47,12 +48,15 @@ class DecodeAttention:
             distances[[places[node] for node in path]] = torch.arange(len(path) + len(row), len(row), -1.0)
             distances[len(places) + length - len(row) :] = torch.arange(len(row), -PASSES, -1.0)
         self._masks: dict[tuple[int, int | None], Tensor] = {}
-        self._layers: dict[int, list[Gathered]] = {}
+        self._layers: dict[int, tuple[Gathered, Gathered]] = {}
 
     def advance(self, tree: TokenTree, nodes: range) -> bool:
-        """Returns False if these nodes do not continue the same sequences, or the rows are full."""
-        if self._passes == PASSES or tree.parents[nodes.start : nodes.stop] != list(self._nodes):
+        """Returns False if the rows are full, or these nodes do not each continue another of the sequences."""
+        parents = tree.parents[nodes.start : nodes.stop]
+        if self._passes == PASSES or len(set(parents).intersection(self._nodes)) < len(nodes):
             return False
+        if parents != list(self._nodes):
+            self._keep(on_device([parent - self._nodes.start for parent in parents], self._distances.device))
         self._nodes, self._passes, self._masks = nodes, self._passes + 1, {}
         return True
 
@@ -61,26 +65,33 @@ class DecodeAttention:
     ) -> Tensor:
         stores = kv_store(layer, key, value)
         if layer not in self._layers:
-            self._layers[layer] = [self._gather(store[0]) for store in stores]
+            # Scores need fp32: Qwen2's reach 65,000, where bf16 counts in steps of 512.
+            self._layers[layer] = self._gather(stores[0][0], torch.float32), self._gather(stores[1][0], value.dtype)
         keys, values = self._layers[layer]
         (_, heads, count, width), kv_heads, end = query.shape, key.shape[1], self._length + self._passes
         sharing = heads // kv_heads
         keys.own[:, end - 1] = key.reshape(kv_heads * count, -1)
         values.own[:, end - 1] = value.reshape(kv_heads * count, -1)
 
-        rows = query.reshape(kv_heads, sharing, count, width).transpose(1, 2).reshape(kv_heads, -1, width)
+        rows = query.float().reshape(kv_heads, sharing, count, width).transpose(1, 2).reshape(kv_heads, -1, width)
         own_scores = rows.reshape(-1, sharing, width).bmm(keys.own[:, :end].mT)
         scores = torch.cat([rows.bmm(keys.shared.mT), own_scores.view(kv_heads, -1, end)], 2)
-        weights = attention_weights(scores, self._mask(sharing, settings.window, query), width, settings)
+        weights = attention_weights(scores, self._mask(sharing, settings.window, rows), width, settings).to(value)
         shared, own = weights.split_with_sizes([len(self._shared), end], 2)
         attended = own.reshape(-1, sharing, end).bmm(values.own[:, :end]).view(kv_heads, count * sharing, -1)
         attended.baddbmm_(shared, values.shared)
         return attended.view(kv_heads, count, -1).transpose(0, 1).reshape(1, count, heads, -1)
 
-    def _gather(self, store: Tensor) -> Gathered:
+    def _keep(self, rows: Tensor) -> None:
+        """Drops the sequences that have ended."""
+        self._distances = self._distances[rows]
+        for gathered in chain(*self._layers.values()):
+            gathered.own = gathered.own.unflatten(0, (-1, len(self._nodes))).index_select(1, rows).flatten(0, 1)
+
+    def _gather(self, store: Tensor, dtype: torch.dtype) -> Gathered:
         self._shared, self._own = (on_device(index, store.device) for index in (self._shared, self._own))
         own = store.index_select(1, self._own.flatten()).view(-1, self._own.shape[1], store.shape[2])
-        return Gathered(store.index_select(1, self._shared), own)
+        return Gathered(store.index_select(1, self._shared).to(dtype), own.to(dtype))
 
     def _mask(self, sharing: int, window: int | None, like: Tensor) -> Tensor:
         if (sharing, window) not in self._masks:

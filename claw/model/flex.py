@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 TILE = 128  # FlexAttention skips each square of this many queries and keys in which nothing is seen
 NO_WINDOW = 2**30
+VARIANTS = 64  # by model, gradient mode and size. Past torch's own limit of 8, attention would run unfused
 
 
 class SparseMask:
@@ -39,7 +40,8 @@ class SparseMask:
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
         padded = (pad(one, (0, 0, 0, -one.shape[2] % TILE)).contiguous() for one in (queries, keys, values))
-        return kernel()(*padded, block_mask=self.tiles, scale=scale)[:, :, : queries.shape[2]]
+        with torch._dynamo.config.patch(recompile_limit=VARIANTS):
+            return kernel()(*padded, block_mask=self.tiles, scale=scale)[:, :, : queries.shape[2]]
 
 
 @cache

@@ -1,11 +1,13 @@
 """Checks the hardware, and tunes torch and the process for it."""
 
 import ctypes
+import math
 import os
 import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from claw.config.schema import Dtype, HardwareConfig
 from claw.errors import ClawError
 
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glibc's malloc.h
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def describe(hardware: HardwareConfig) -> dict[str, Any]:
@@ -43,8 +46,13 @@ def memory_bytes(hardware: HardwareConfig) -> float | None:
         if hardware.device != "cpu":
             return torch.cuda.get_device_properties(hardware.device).total_memory
         with suppress(AttributeError, ValueError, OSError):
-            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+            return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), _container_bytes())
     return hardware.memory_gb and hardware.memory_gb * 2**30
+
+
+def _container_bytes() -> float:
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return math.inf if limit == "max" else int(limit)
 
 
 @contextmanager

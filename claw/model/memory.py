@@ -33,7 +33,10 @@ SLACK = 1.1  # what the allocator holds for each byte of the tensors that come a
 PATH_COPIES = 7
 CACHE_COPIES = 8  # for each token of a micro-batch: the prefix cache keeps four micro-batches, and doubles as it grows
 BLOCK_TOKENS = 1024  # of a micro-batch that attend at once. Each such block may keep its own copy of the prefix
-SAMPLER_COPIES = 2.5  # of a token in the embedded engine's cache: its store has room to grow, and decoding gathers it
+STORE_COPIES = 1.5  # of a token in the embedded engine's cache, whose store has room to grow
+GATHERED_BYTES = 6  # for each of its numbers, in decoding's padded rows. Their keys are in fp32
+CPU_CONTEXT = 2048  # tokens of a prompt that are counted on a CPU, where longer ones are rare and memory can be swapped
+MOST_CPU_CACHE_BYTES = 16 * GB  # several runs may share a large machine
 CPU_CACHE_SHARE = 0.5  # of the memory that is left. The machine has other work
 REPLY_TOKENS, MOST_REPLIES = 512, 512  # on a GPU, each reply under way gets this much of the cache
 HEAD_COPIES = 12  # of the fp32 log-probs: the student's, the teacher's, the loss's terms and their gradients
@@ -79,7 +82,8 @@ class MemoryNeeds:
     def of(cls, config: Config, reward_models: Sequence[RewardModel] = ()) -> "MemoryNeeds":
         shape, hardware, engine = Shape.of(config.model), config.hardware, config.engine
         size, full = getattr(torch, hardware.dtype).itemsize, config.model.tuning is Tuning.full
-        ranks, model, context = hardware.learners, size * shape.weights, size * shape.cached * shape.context
+        longest = min(shape.context, CPU_CONTEXT) if hardware.device == "cpu" else shape.context
+        ranks, model, context = hardware.learners, size * shape.weights, size * shape.cached * longest
         working = PATH_COPIES * context + 4 * HEAD_COPIES * HEAD_ROWS * shape.vocabulary
         working += (size + 4) * shape.largest * full  # the head's gradient, before it is added to the sum
         learner = PROCESS_BYTES + _weights_bytes(config, shape) + SLACK * working
@@ -100,7 +104,9 @@ class MemoryNeeds:
             learner += 0 if ranks else PROCESS_BYTES  # vLLM's own, which is outside its share
         rewards = sum(one.bytes_beside(hardware) for one in reward_models)
         caches = 2 if config.train.max_lag else 1  # replies of the last version may still be under way
-        return cls(learner, per_token, least, roomy, rewards, caches * SAMPLER_COPIES * size * shape.cached)
+        return cls(
+            learner, per_token, least, roomy, rewards, caches * (STORE_COPIES * size + GATHERED_BYTES) * shape.cached
+        )
 
 
 def _weights_bytes(config: Config, shape: Shape) -> float:
@@ -170,7 +176,7 @@ def _fit(config: Config, device_bytes: float, reward_models: Sequence[RewardMode
     chunk = min(hardware.micro_batch_tokens, max(SMALLEST_CHUNK, int((room - fixed) / needs.per_token)))
     if isinstance(engine, EmbeddedConfig):
         left = room - fixed - chunk * needs.per_token
-        left = left - SPARE_SHARE * budget if on_gpu else CPU_CACHE_SHARE * left
+        left = left - SPARE_SHARE * budget if on_gpu else min(CPU_CACHE_SHARE * left, MOST_CPU_CACHE_BYTES)
         engine = _sized(engine, int(left / needs.per_cached_token), on_gpu)
     return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
 

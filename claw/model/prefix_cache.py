@@ -18,6 +18,8 @@ Forward = Callable[[TokenTree, range, Attention], Tensor]
 class PrefixCache:
     """A `Cache` whose cursor is a node. Nodes are computed when they are first needed."""
 
+    keeps_prefixes = True
+
     def __init__(self, forward: Forward, chunk_tokens: int) -> None:
         self.tree = TokenTree()
         self._forward = forward

@@ -179,6 +179,8 @@ class Row:
 class RowCache:
     """The sampler's cache for a `RowRunner`. The rows last asked for form a batch that decodes in one pass."""
 
+    keeps_prefixes = False
+
     def __init__(self, runner: RowRunner) -> None:
         self._runner = runner
         self._batch: list[Row] = []

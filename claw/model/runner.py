@@ -22,6 +22,8 @@ Visitor = Callable[[list[int], Tensor], Tensor | None]
 class Cache(Protocol):
     """Computes hidden states of growing sequences, without gradients. It is valid for one version of the weights."""
 
+    keeps_prefixes: bool  # whether a later turn can start from what an earlier one computed
+
     def __len__(self) -> int:
         """Returns the number of tokens held."""
 

@@ -68,13 +68,17 @@ class EmbeddedEngine:
         self._weights, network = weights, weights.local()
         self._parallel = config.engine.max_parallel_replies or PARALLEL_REPLIES
         self._cache_tokens = config.engine.cache_tokens or LEAST_CACHE_TOKENS
-        self.kept_tokens, self._warned = int(KEPT_SHARE * self._cache_tokens), False
+        self._kept_tokens, self._warned = int(KEPT_SHARE * self._cache_tokens), False
         self._served = Version(BASE, network.base, network.base_adapter)
         self._versions = {BASE: self._served}
         self._changed = threading.Condition()
         self._driven = False
         self._waiting: deque[Generation] = deque()
         self._active: list[Generation] = []
+
+    @property
+    def kept_tokens(self) -> int | None:
+        return self._kept_tokens if self._served.cache.keeps_prefixes else None
 
     def publish(self, version: int) -> None:
         self._versions.pop(TRIAL, None)  # it may be a whole model
@@ -148,11 +152,15 @@ class EmbeddedEngine:
                 generation.cursor = version.cache.add(generation.request.prompt.ids)
 
     def _make_room(self, version: Version) -> None:
-        prompts = {one.request.prompt.ids for one in list(self._waiting) if one.version is version}
+        """Keeps less than usual if a full batch needs the room, and the waiting prompts have little use for it."""
+        requests = [one.request for one in list(self._waiting) if one.version is version]
+        prompts = {request.prompt.ids for request in requests}
         held = sum(map(version.cache.held, prompts))
-        version.cache.shrink(self.kept_tokens)
+        batch = requests[: self._parallel]
+        needed = sum(one.max_tokens for one in batch) + sum(map(len, {one.prompt.ids for one in batch}))
+        version.cache.shrink(min(self._kept_tokens, max(held, self._cache_tokens - needed)))
         lost = held - sum(map(version.cache.held, prompts))
-        if lost > self._cache_tokens - self.kept_tokens and not self._warned:
+        if lost > self._cache_tokens - self._kept_tokens and not self._warned:
             self._warned = True
             log.warning(
                 "The conversations under way do not fit the prefix cache of %d tokens, so some are read again. "

@@ -49,6 +49,27 @@ def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, arc
     assert_decodes(network, stock, long)
 
 
+def test_decoding_in_bf16_keeps_small_differences_between_large_scores():
+    """Qwen2's keys have a bias in the hundreds."""
+    tree, generator = TokenTree(), torch.Generator().manual_seed(0)
+    tree.add(range(20))
+    query, keys, values = (torch.randn(1, 1, count, 8, generator=generator).bfloat16() for count in (1, 20, 20))
+    query[..., 0] = keys[..., 0] = 250
+    options, last = attention.AttentionOptions(None, None, None, None), (keys[:, :, -1:], values[:, :, -1:])
+    found = decoding.DecodeAttention(tree, range(19, 20)).attend(lambda *_: (keys, values), 0, query, *last, options)
+    expected = torch.nn.functional.scaled_dot_product_attention(query.double(), keys.double(), values.double())
+    assert torch.allclose(found.double(), expected, atol=0.02)
+
+
+@torch.no_grad()
+def test_replies_that_end_do_not_make_the_others_gather_again(tmp_path, monkeypatch):
+    network, stock = pair(tmp_path, "llama")
+    made, make = [], decoding.DecodeAttention.__init__
+    monkeypatch.setattr(decoding.DecodeAttention, "__init__", lambda *given: made.append(1) or make(*given))
+    assert_decodes(network, stock, [reply((5, 6, 7), tuple(range(n, 2 * n))) for n in (4, 9, 3, 6)])
+    assert len(made) == 4  # once as each joins
+
+
 @torch.no_grad()
 def test_a_shrunken_cache_keeps_the_latest_sequences_and_goes_on_from_them(tmp_path):
     network, _ = pair(tmp_path, "llama")

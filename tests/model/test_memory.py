@@ -16,7 +16,7 @@ from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.learn.batch import Batch, Sample
 from claw.learn.trainer import LocalTrainer
-from claw.model import memory
+from claw.model import machine, memory
 from claw.model.layout import fit_to_hardware
 from claw.model.loading import load_network
 from claw.model.memory import GB, MemoryNeeds
@@ -161,3 +161,24 @@ def test_eight_billion_weights_are_tuned_whole_on_eight_cards(on_h100s, optimize
 
 def test_with_lora_the_base_is_sharded_only_if_it_does_not_fit(on_h100s):
     assert [memory.shards_layers(on_h100s(8, size)) for size in ("8B", "32B")] == [False, True]
+
+
+def test_the_embedded_engine_is_sized_from_the_card(on_h100s):
+    small, large = (on_h100s(1, size, "engine=transformers") for size in ("1.7B", "8B"))
+    assert small.engine.cache_tokens > large.engine.cache_tokens > 16384
+    assert small.engine.max_parallel_replies > 64
+    needs = MemoryNeeds.of(small)
+    total = needs.learner + 2048 * needs.per_token + small.engine.cache_tokens * needs.per_cached_token
+    assert 0.8 * H100 < total / GB < 0.95 * H100
+    asked = on_h100s(1, "1.7B", "engine=transformers", "engine.cache_tokens=999", "engine.max_parallel_replies=3")
+    assert (asked.engine.cache_tokens, asked.engine.max_parallel_replies) == (999, 3)
+
+
+def test_a_container_has_only_its_own_memory(tmp_path, monkeypatch):
+    hardware = compose(["hardware=cpu"]).hardware
+    monkeypatch.setattr(machine, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    whole = machine.memory_bytes(hardware)
+    limit.write_text("max\n")
+    assert machine.memory_bytes(hardware) == whole
+    limit.write_text(f"{GB}\n")
+    assert machine.memory_bytes(hardware) == GB

@@ -241,6 +241,17 @@ def test_limits_on_the_embedded_engine_change_no_reply(tmp_path):
     rig.assert_ratio_is_one(*((r.prompt.ids, c) for r, c in zip(requests, cramped, strict=True)))
 
 
+def test_a_cache_full_of_old_replies_does_not_narrow_the_batch(tmp_path, monkeypatch):
+    rig = Rig(tmp_path, "transformers")
+    config = compose(rig.settings)
+    config.engine = replace(config.engine, cache_tokens=80)
+    engine, widths = type(rig.engine)(config, rig.network), []
+    advance = engine._advance
+    monkeypatch.setattr(engine, "_advance", lambda version, some: widths.append(len(some)) or advance(version, some))
+    engine.generate([Request(Prompt((seed,)), 1.0, 9, seed) for seed in range(5, 29)])
+    assert widths == [8] * 27
+
+
 def test_callers_in_many_threads_get_the_replies_that_they_would_get_alone(rig):
     requests = [Request(Prompt((5, 6, seed)), 1.0, 2 + seed, seed) for seed in range(16)]
     with ThreadPoolExecutor(16) as threads:

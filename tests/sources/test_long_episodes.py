@@ -1,9 +1,12 @@
 """The sampler's work grows with what was said, whether or not its cache holds every episode."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import toys
 from claw.model.tree_runner import TreeRunner
+from claw.sources.play import runner
 
 EPISODES = "train.tasks_per_step=8", "train.episodes_per_task=1", "sampling.max_tokens=1", "env.history_turns=null"
 
@@ -35,3 +38,17 @@ def test_a_cache_that_is_too_small_is_named(play, monkeypatch, said):
     monkeypatch.setattr("claw.sources.play.runner.count_fitting", lambda episodes, *_: len(episodes))
     play(8, "engine.cache_tokens=600")
     assert said().count("Raise engine.cache_tokens") == 1
+
+
+def test_an_episode_that_waits_for_room_does_not_run_out_of_time(play, monkeypatch):
+    clock, take_turn = [0.0], runner.RolloutRunner._take_turn
+
+    def slow_turn(*given):
+        clock[0] += 10
+        take_turn(*given)
+
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock[0], perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(runner.RolloutRunner, "_take_turn", slow_turn)
+    monkeypatch.setattr(runner, "count_fitting", lambda *_: 1)
+    play(3, "env.max_seconds=40")
+    assert clock[0] == 8 * 3 * 10
