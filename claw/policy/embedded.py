@@ -143,10 +143,10 @@ class EmbeddedEngine:
         while self._waiting and len(self._active) < self._parallel:
             version = self._waiting[0].version
             promised = sum(d.request.max_tokens - len(d.ids) for d in self._active if d.version is version)
-            if len(version.cache) + promised >= self._cache_tokens:
-                if promised:
-                    return
+            if not promised:
                 self._make_room(version)
+            elif len(version.cache) + promised >= self._cache_tokens:
+                return
             if not (generation := self._waiting.popleft()).done:
                 self._active.append(generation)
                 generation.cursor = version.cache.add(generation.request.prompt.ids)
@@ -154,10 +154,11 @@ class EmbeddedEngine:
     def _make_room(self, version: Version) -> None:
         """Keeps less than usual if a full batch needs the room, and the waiting prompts have little use for it."""
         requests = [one.request for one in list(self._waiting) if one.version is version]
-        prompts = {request.prompt.ids for request in requests}
-        held = sum(map(version.cache.held, prompts))
         batch = requests[: self._parallel]
-        needed = sum(one.max_tokens for one in batch) + sum(map(len, {one.prompt.ids for one in batch}))
+        if len(version.cache) + (written := sum(one.max_tokens for one in batch)) < self._cache_tokens:
+            return
+        prompts = {request.prompt.ids for request in requests}
+        held, needed = sum(map(version.cache.held, prompts)), written + sum(map(len, {one.prompt.ids for one in batch}))
         version.cache.shrink(min(self._kept_tokens, max(held, self._cache_tokens - needed)))
         lost = held - sum(map(version.cache.held, prompts))
         if lost > self._cache_tokens - self._kept_tokens and not self._warned:
