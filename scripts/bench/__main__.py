@@ -21,8 +21,8 @@ Measured = dict[str, Any]
 
 
 def timed(seconds: list[float]) -> float:
-    """The first step is the warm-up."""
-    return median(seconds[1:])
+    """The first step is the warm-up, unless it is the only one."""
+    return median(seconds[1:] or seconds)
 
 
 def fastest(runs: Iterable[Measured]) -> Measured:
@@ -137,13 +137,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     own = {"long_prefix": long_prefix, "scaling": scaling, "long_episodes": long_episodes}
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*TRL_MICRO_BATCH, *own])}; all by default")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up (default 3)")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps after the warm-up (default 3); 0 times that")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     parser.add_argument("--no-trl", action="store_true", help="time claw alone")
     parser.add_argument("--tune-trl", action="store_true", help="try each micro-batch size for TRL (needs much memory)")
     options = parser.parse_args()
-    if options.steps < 1 or set(options.workloads) - {*TRL_MICRO_BATCH, *own}:
-        parser.error(f"give --steps of at least 1, and workloads from {', '.join([*TRL_MICRO_BATCH, *own])}")
+    if options.steps < 0 or set(options.workloads) - {*TRL_MICRO_BATCH, *own}:
+        parser.error(f"give --steps of at least 0, and workloads from {', '.join([*TRL_MICRO_BATCH, *own])}")
 
     results = {}
     for name in options.workloads or [*TRL_MICRO_BATCH, *own]:

@@ -87,7 +87,7 @@ def measure_long_prefix(steps: int, turns: int, prefix_tokens: int = 6000, turn_
     """The learner alone. Every token behind the prefix is trained on. The warm-up has a tenth of the prefix."""
     with tempfile.TemporaryDirectory() as folder, build(configure("group", 0, folder)) as loop:
         encode, seconds = loop.learner.template.encode, []
-        for step in range(1, steps + 2):
+        for step in range(1, max(steps, 1) + 2):
             prefix = encode(words(prefix_tokens if step > 1 else prefix_tokens // 10, f"prefix {step}"))
             replies = [encode(words(turn_tokens + 1, f"{step} {turn}"))[1:] for turn in range(turns)]
             completions = [Completion(ids, (-10.0,) * len(ids), 1.0, 0, "length") for ids in replies]
