@@ -22,7 +22,7 @@ env:
   end_when_stuck: true  # once the board can no longer be solved
 
 # The recipe, chosen on validation layouts with SmolLM2-135M.
-steps: 70
+steps: 40
 train:
   optimizer: muon
   lr: 2e-3
