@@ -63,13 +63,13 @@ def compare(name: str, options: argparse.Namespace) -> Measured:
 
 
 def try_trl(name: str, dtypes: list[str], options: argparse.Namespace) -> list[Measured]:
+    """Each precision with `generate`, and then the fastest with continuous batching."""
     episodes = WORKLOADS[name].tasks * WORKLOADS[name].group_size
     sizes = [size for size in (1, 2, 4, 8, 16) if size <= episodes] if options.tune_trl else [TRL_MICRO_BATCH[name]]
     run = partial(measure, "trl_side.measure", name=name, steps=options.steps + 1)
-    return [
-        run(dtype=dtype, continuous_batching=batching, micro_batch=size)
-        for dtype, batching, size in product(dtypes, (False, True), sizes)
-    ]
+    tried = [run(dtype=dtype, continuous_batching=False, micro_batch=size) for dtype, size in product(dtypes, sizes)]
+    best = fastest(tried)
+    return [*tried, run(dtype=best["dtype"], continuous_batching=True, micro_batch=best["micro_batch"])]
 
 
 def described(trl: Measured) -> str:
