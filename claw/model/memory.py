@@ -90,6 +90,7 @@ class MemoryNeeds:
         # A little more than what the linear layers read and write. Norms keep their inputs in fp32, and in full
         # tuning their outputs too.
         activations = shape.sides * (1.05 * size + 0.2 * (4 + size * full))
+        activations += 0.15 * shape.sides * (4 - size) * (hardware.device == "cpu")  # whose attention is in fp32
         per_token = SLACK * (activations + size * shape.cached * CACHE_COPIES + context / BLOCK_TOKENS)
         if ranks and hardware.device == "cpu" and hardware.on_this_machine:  # they share its memory
             learner, per_token = ranks * learner, ranks * per_token

@@ -130,7 +130,8 @@ def live_bytes():
     """Of every tensor in the process, whoever holds it."""
     gc.collect()
     tensors = (one for one in gc.get_objects() if type(one) in (torch.Tensor, torch.nn.Parameter))
-    return sum({(storage := one.untyped_storage()).data_ptr(): storage.nbytes() for one in tensors}.values())
+    storages = (one.untyped_storage() for one in tensors if not one.is_mkldnn)  # a packed copy has none
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
 def measure_memory(settings):

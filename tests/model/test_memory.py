@@ -62,8 +62,9 @@ class PeakBytes(TorchDispatchMode):
         ["hardware.dtype=float32", "hardware.micro_batch_tokens=128"],
     ],
 )
-def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, settings):
+def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, settings):
     """Qwen3-1.7B's proportions, with long prompts that fill the prefix cache and branch into many replies."""
+    monkeypatch.setattr("claw.model.linear.processor", dict)  # a GPU packs no weights, and they cannot be counted
     shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 6, "vocab_size": 512}
     path = tiny.make_model(tmp_path, "qwen3", **shape, num_attention_heads=2, num_key_value_heads=1, head_dim=64)
     model = f"model.path={path}", "model.context_tokens=512", "model.lora_rank=2"
