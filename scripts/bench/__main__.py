@@ -32,6 +32,7 @@ def fastest(runs: Iterable[Measured]) -> Measured:
 def compare(name: str, options: argparse.Namespace) -> Measured:
     """The main figures are in fp32 on a CPU, and in bf16 on a GPU. `best` lets each side choose its precision."""
     dtypes = ["bfloat16"] if has_gpu() else ["float32", "bfloat16"] if has_fast_bf16() else ["float32"]
+    dtypes = dtypes[:1] if options.no_best else dtypes
     claws = [measure("claw_side.measure", name=name, steps=options.steps + 1, dtype=dtype) for dtype in dtypes]
     claw, best_claw = claws[0], fastest(claws)
     result = {
@@ -48,7 +49,7 @@ def compare(name: str, options: argparse.Namespace) -> Measured:
     }
     best |= {} if best_claw is claw else against_limit(name, best_claw)
     if options.no_trl:
-        return result | {"best": best}
+        return result | ({} if options.no_best else {"best": best})
 
     trls = try_trl(name, dtypes, options)
     if odd := [trl["tokens"] for trl in trls if trl["tokens"] != claw["tokens"]]:
@@ -58,7 +59,8 @@ def compare(name: str, options: argparse.Namespace) -> Measured:
     best |= {"trl_s": timed(best_trl["seconds"]), "ratio": timed(best_trl["seconds"]) / best["claw_s"]}
     best |= {f"trl_{key}": best_trl[key] for key in ("dtype", "continuous_batching", "peak_gb")}
     extra = {"trl_peak_gb": trl["peak_gb"], "trl_micro_batch": trl["micro_batch"], "trl_steps_s": trl["seconds"]}
-    extra |= {"best": best, "trl_tried_s": {described(one): timed(one["seconds"]) for one in trls}}
+    if not options.no_best:
+        extra |= {"best": best, "trl_tried_s": {described(one): timed(one["seconds"]) for one in trls}}
     return {"claw_s": result["claw_s"], "trl_s": trl_s, "ratio": trl_s / result["claw_s"]} | extra | result
 
 
@@ -68,6 +70,8 @@ def try_trl(name: str, dtypes: list[str], options: argparse.Namespace) -> list[M
     sizes = [size for size in (1, 2, 4, 8, 16) if size <= episodes] if options.tune_trl else [TRL_MICRO_BATCH[name]]
     run = partial(measure, "trl_side.measure", name=name, steps=options.steps + 1)
     tried = [run(dtype=dtype, continuous_batching=False, micro_batch=size) for dtype, size in product(dtypes, sizes)]
+    if options.no_best:
+        return tried
     best = fastest(tried)
     return [*tried, run(dtype=best["dtype"], continuous_batching=True, micro_batch=best["micro_batch"])]
 
@@ -140,6 +144,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="timed steps after the warm-up (default 3); 0 times that")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     parser.add_argument("--no-trl", action="store_true", help="time claw alone")
+    parser.add_argument("--no-best", action="store_true", help="skip other precisions and continuous batching")
     parser.add_argument("--tune-trl", action="store_true", help="try each micro-batch size for TRL (needs much memory)")
     options = parser.parse_args()
     if options.steps < 0 or set(options.workloads) - {*TRL_MICRO_BATCH, *own}:

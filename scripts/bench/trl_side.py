@@ -96,5 +96,6 @@ def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batc
             rollout_func=(lambda *given: play_turns(workload, *given)) if workload.turns > 1 else None,
             callbacks=[stopwatch],
         )
+        trainer.eos_token_ids = [NO_TOKEN]  # or it cuts a reply at the tokenizer's own, after generating it
         trainer.train()
     return {"seconds": stopwatch.seconds, "tokens": tokens[-1]}

@@ -19,6 +19,7 @@ def measure(function: str, **arguments: Any) -> dict[str, Any]:
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if done.returncode:
             sys.exit(f"{function} failed with status {done.returncode}:\n{done.stdout[-3000:]}")
+        print(f"  {result.read_text()}", file=sys.stderr)  # so that a later failure loses nothing
         return arguments | json.loads(result.read_text())
 
 
