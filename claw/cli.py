@@ -42,8 +42,8 @@ def serve_rm(arguments: list[str]) -> None:
 def train_rm(arguments: list[str]) -> None:
     """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4]
     Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/."""
-    folders = [_folder(arguments), *(_folder([one]) for one in arguments[1:] if "=" not in one or Path(one).is_dir())]
-    settings = typed(commands.FittingConfig, parse_arguments([one for one in arguments if not Path(one).is_dir()]))
+    folders, rest = _folders(arguments)
+    folders, settings = folders or [_folder([])], typed(commands.FittingConfig, parse_arguments(rest))
     from claw.rm.fitting import fit
 
     fit(folders, settings)
@@ -76,17 +76,19 @@ def report(arguments: list[str]) -> None:
 
 
 def evaluate(arguments: list[str]) -> None:
-    """eval RUN_DIR [checkpoint=final|best|base|STEP] [best_of=N reward=agentrm reward.model=MODEL] [KEY=VALUE...]
-    Score a checkpoint, or the base model. Any key of the run can be changed, such as eval.episodes.
+    """eval [RUN_DIR [RUN_DIR]] [checkpoint=final|best|base|STEP[,OTHER]] [k=1,8] [to=FOLDER] [KEY=VALUE...]
+    Score a checkpoint, or compare two task by task. Any key of the run can be changed, such as eval.episodes.
+    With no run, score a plain model: claw eval model.path=MODEL env=qa env.tasks=FILE
+    best_of=N reward=agentrm reward.model=MODEL lets a reward choose among tries.
     A run with an environment, reward or program of its own needs trust=true."""
-    new_reward = ("reward=", "+reward") if any(one.startswith("reward=") for one in arguments) else ()
-    groups = [argument for argument in arguments[1:] if argument.startswith(("engine=", "hardware=", *new_reward))]
-    folder, changes = _folder(arguments), parse_arguments([one for one in arguments[1:] if one not in groups])
-    own = {key: changes.pop(key) for key in vars(commands.EvaluationConfig()) if key in changes}
-    settings = typed(commands.EvaluationConfig, own)
-    from claw.commands.evaluate import evaluate
+    paths, rest = _folders(arguments) if arguments else ([_folder(arguments)], [])
+    own = [one for one in rest if one.partition("=")[0] in vars(commands.EvaluationConfig())]
+    # Not read as YAML, to which 10,20 may be one number. A list may have brackets.
+    given = {key: value.strip("[]") for key, _, value in (one.partition("=") for one in own)}
+    settings = typed(commands.EvaluationConfig, given)
+    from claw.commands.evaluation.evaluate import evaluate
 
-    evaluate(folder, settings, groups, changes)
+    evaluate(paths, settings, [one for one in rest if one not in own])
 
 
 def export(arguments: list[str]) -> None:
@@ -106,6 +108,12 @@ def chat(arguments: list[str]) -> None:
     # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.
     settings = dict(argument.partition("=")[::2] for argument in arguments[1:])
     say(command(arguments[0] if arguments else "", typed(commands.RemoteConfig, settings)))
+
+
+def _folders(arguments: list[str]) -> tuple[list[Path], list[str]]:
+    """Parts folders from settings. A sweep's jobs have = in their folders' names."""
+    named = [one for one in arguments if "=" not in one or Path(one).is_dir()]
+    return [_folder([one]) for one in named], [one for one in arguments if one not in named]
 
 
 def _folder(arguments: list[str]) -> Path:

@@ -63,6 +63,7 @@ class Turn:
     board: str = ""  # the state as a person would draw it; the policy never sees this
     user_text: str = ""  # in a chat, the user's last words without the client's additions
     served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version
+    demonstrated: bool = False  # the reply was given, and not sampled, so its log-probs mean nothing
 
     action: str = ""  # the reply as the environment got it
     next_state: str | None = None
@@ -126,6 +127,7 @@ class Episode:
     measures: Metrics = field(default_factory=dict)  # logged by name, and not trained on
     row: dict[str, Any] | None = None  # the task as its file has it
     held_out: bool = False  # whether it reached a held-out task, even after its last turn
+    env: str = ""  # in a mix, the name of its part
 
     def fail(self, failure: Failure) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""

@@ -2,11 +2,8 @@
 
 import gc
 import os
-import shlex
-import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,20 +14,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from claw.commands.exits import INTERRUPTED, as_command, graceful_interrupts
-from claw.commands.resume import keep_as_begun
+from claw.commands.exits import INTERRUPTED, as_command
+from claw.commands.resume import has_defaults, keep_as_begun
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
 from claw.config.compose import CONF, checked, register
 from claw.config.errors import explained
 from claw.config.schema import Config
-from claw.errors import ClawError, first_line
 from claw.results.console import say
-from claw.results.folder import RunFolder
-from claw.services.service import RESUMING
-
-MAX_RESTARTS = 2  # from one checkpoint
 
 
 @contextmanager
@@ -51,31 +43,12 @@ def train(config: Config) -> None:
     # These take seconds to import, so a mistake in the config is reported first.
     started = time.monotonic()
     with _importing():
-        from claw.commands.build import build
-        from claw.learn.ranks.trainer import RankLostError
-        from claw.results.report.write import write_report
+        from claw.commands import training
+        from claw.model import machine
 
-    restarts: Counter[int | None] = Counter()  # ranks lost since each checkpoint
-    while True:
-        try:
-            with build(config, started=started) as loop, graceful_interrupts() as stop_requested:
-                loop.run(stop_requested)
-            break
-        except RankLostError as error:
-            restarts[saved := max(RunFolder(Path(config.run_dir)).checkpoints.steps(), default=None)] += 1
-            if saved is None or restarts[saved] > MAX_RESTARTS:
-                raise
-            say(f"Warning: {first_line(error).partition(RESUMING)[0]}\nThe run goes back to step {saved}.", "yellow")
-            started = time.monotonic()
-    write_report([Path(config.run_dir)])
-    say(f"Report: {Path(config.run_dir, 'report.html')}")
-    if stop_requested():
+    machine.tune_process(config.hardware)
+    if not training.train(config, started):
         sys.exit(INTERRUPTED)
-    for command in config.experiment.then:
-        words = [word.replace("{run_dir}", config.run_dir) for word in shlex.split(command)]
-        say(f"\nclaw {shlex.join(words)}", "bold")
-        if subprocess.run([sys.executable, "-m", "claw", *words]).returncode:
-            raise ClawError(f"The run is finished, but `claw {shlex.join(words)}` failed.")
 
 
 @hydra.main(str(CONF), "config", version_base="1.3")
@@ -85,8 +58,8 @@ def launch(composed: DictConfig) -> float | None:
         return run_job(composed, settings)
     with as_command(), explained():  # here, or Hydra adds a line of its own
         config = checked(composed)
-        if any(one.provider == "main" and Path(one.path) == CONF for one in settings.runtime.config_sources):
-            keep_as_begun(config, settings.overrides.task)  # not for a user's own file, which has no defaults
+        if has_defaults(settings):
+            keep_as_begun(config, settings.overrides.task)
         train(config)
     return None
 

@@ -4,8 +4,10 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from claw.commands.stages import after_first_stage
 from claw.components import Components
 from claw.config.checks import locate
 from claw.config.schema import Config, EnvConfig
@@ -18,6 +20,7 @@ from claw.model.paths import hub_revisions
 from claw.model.revisions import pinned
 from claw.results.folder import RunFolder
 from claw.results.tracker import Tracker
+from claw.sources.demonstrations.source import DemonstrationSource
 from claw.sources.play.source import EnvSource
 from claw.sources.source import Source
 
@@ -25,13 +28,20 @@ log = logging.getLogger(__name__)
 
 
 def open_source(components: Components) -> Source:
+    if components.config.method.sft_weight:
+        return DemonstrationSource(components, open_env)
+    return open_env(components)
+
+
+def open_env(components: Components) -> Source:
     """`env._target_` names an environment to play, or a source of another kind."""
     env = components.config.env
-    return EnvSource(components) if isinstance(env, EnvConfig) else locate(env._target_)(components)
+    return EnvSource(components).load() if isinstance(env, EnvConfig) else locate(env._target_)(components)
 
 
 @contextmanager
 def build(config: Config, started: float | None = None, announce: bool = True) -> Iterator[Loop]:
+    """After a first stage, the model's weights are that stage's. The config is stored as it was given."""
     started = started or time.monotonic()
     folder, teacher = RunFolder(Path(config.run_dir)), config.method.other_teacher
 
@@ -50,12 +60,14 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
                 log.info("The claim under test: %s", config.experiment.claim)
         return folder.path
 
-    machine.tune_process(config.hardware)
     with machine.torch_settings(config.hardware), pinned(folder.revisions()), ExitStack() as stack:
-        components = Components(config, stack, open_folder)
-        config, source = components.config, open_source(components)
+        components = Components(after_first_stage(config), stack, open_folder)
+        source = open_source(components)
+        config = replace(components.config, model=config.model)
         folder.refuse_other_tasks(split := source.split_digest())
-        learner = Learner(components.trainer, components.template, config.method, config.train)
+        learner = Learner(
+            components.trainer, components.template, config.method, config.train, config.sampling.max_tokens
+        )
         facts = {"split": split, "revisions": revisions, "hardware": components.machine}
         tracker = Tracker(folder, config, learner.template, facts, started)
         yield Loop(config, source, learner, components.publisher, tracker)

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from claw.commands.build import build
 from claw.config.checks import construct, locate
+from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, Split
+from claw.config.sources import MixConfig
 from claw.envs import Transition
 from claw.envs.from_file import FileEnvironment
 from claw.errors import ClawError
 from claw.learn.advantages import teaches
+from claw.model import machine
 from claw.model.template import Template
 from claw.records import Episode, Group, episodes_of, turns_of
 from claw.results.console import duration, say, show_table
@@ -38,11 +41,19 @@ class Finding(NamedTuple):
 
 
 def check(config: Config) -> None:
-    if not (isinstance(config.env, EnvConfig) or config.env.option("command")):
+    if not (isinstance(config.env, EnvConfig | MixConfig) or config.env.option("command")):
         raise ClawError("There is nothing here that claw plays by itself. Check an environment, or set env.command.")
+    if config.method.sft_weight:
+        raise ClawError("claw check plays episodes, and SFT plays none. Leave out method=sft to check its tasks.")
+    machine.tune_process(config.hardware)
+    for env in env_parts(config).values():
+        _check(replace(config, env=env, first_stage={}))
+
+
+def _check(config: Config) -> None:
     with tempfile.TemporaryDirectory() as folder, build(replace(config, run_dir=folder), announce=False) as loop:
         source = loop.source
-        assert isinstance(source, TaskSource)
+        assert isinstance(source, TaskSource) and isinstance(source.tasks, Tasks)
         loop.publisher.publish(0)
         loop.publisher.serve(0)
         started = time.monotonic()

@@ -39,7 +39,8 @@ def graceful_interrupts() -> Iterator[Callable[[], bool]]:
         asked.set()
         threading.Thread(target=say, args=[STOPPING]).start()  # this thread may be in the middle of a write
 
-    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield asked.is_set
     finally:

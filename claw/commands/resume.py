@@ -3,8 +3,16 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from omegaconf import DictConfig
+
+from claw.config.compose import CONF
 from claw.config.schema import Config, Dtype
 from claw.results.folder import RunFolder
+
+
+def has_defaults(hydra: DictConfig) -> bool:
+    """A user's own config file has none."""
+    return any(one.provider == "main" and Path(one.path) == CONF for one in hydra.runtime.config_sources)
 
 
 def keep_as_begun(config: Config, overrides: Iterable[str]) -> None:

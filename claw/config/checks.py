@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from claw.config.lent import LENT
 from claw.config.renamed import current_path
 from claw.errors import ClawError, first_line
 
@@ -72,6 +73,8 @@ def _quote_words(argument: str) -> str:
 
 
 def locate(target: str) -> Any:
+    if target in LENT:
+        return LENT[target]
     try:
         return pkgutil.resolve_name(current_path(target))
     except (ImportError, AttributeError, ValueError) as error:

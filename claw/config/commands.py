@@ -65,7 +65,9 @@ class FittingConfig:
 class EvaluationConfig:
     """`claw eval`"""
 
-    checkpoint: str = "final"  # or `best`, `base` or a step
+    checkpoint: str = "final"  # or `best`, `base` or a step. Two with a comma between them are compared
+    k: str = ""  # such as `1,8`: report pass@k for these, from at least that many sampled tries at each task
+    to: Path | None = None  # the folder for replies and scores; null is evaluations/DATE_TIME/ in the run folder
     best_of: int = number(1, at_least=1)  # tries at each task, among which the reward chooses
     trust: bool = False  # run the code that the run's config names
 

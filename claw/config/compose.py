@@ -16,9 +16,11 @@ from hydra.core.plugins import Plugins
 from hydra.version import VersionBase
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
+from omegaconf.errors import MissingMandatoryValue
 
 from claw.config import schema, sources
-from claw.config.checks import flatten, quote_template, typed
+from claw.config.checks import quote_template, typed
+from claw.config.conflicts import runnable
 from claw.config.gpus import has_fast_bf16, has_gpu
 from claw.config.renamed import current_path
 from claw.errors import ClawError
@@ -33,9 +35,10 @@ SOURCES: dict[str, type[schema.SourceConfig]] = {
     "chat": sources.ChatConfig,
     "scripted_user": sources.ScriptedUserConfig,
     "agent": sources.ProgramsConfig,
+    "mix": sources.MixConfig,
+    "none": sources.NoEnvConfig,
 }
 PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
-VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
 _HYDRA_LOCK = threading.Lock()
 
 
@@ -64,6 +67,8 @@ def register() -> None:
     for name, path in experiments().items():
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
         store.store(name, overlay, group="experiment", package="_global_")
+    for path in EXPERIMENTS.glob("*/recipes/*.yaml"):  # for arms that differ in many settings
+        store.store(path.stem, OmegaConf.load(path), group="recipe", package="_global_")
 
 
 def experiments() -> dict[str, Path]:
@@ -92,13 +97,24 @@ def _hydra_settings() -> HydraConf:
 def compose(overrides: Sequence[str] = ()) -> schema.Config:
     """The config for these command-line arguments."""
     with _private_hydra():
-        return checked(hydra.compose("config", list(map(quote_template, overrides))))
+        values = _resolved(hydra.compose("config", list(map(quote_template, overrides))))
+    return checked_plain(values)
 
 
 def compose_plain(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """The same as plain values, of which some may still be missing."""
     with _private_hydra():
         return _plain(hydra.compose("config", list(overrides)), resolve=True)
+
+
+def compose_section(group: str, given: str | dict[str, Any]) -> dict[str, Any]:
+    """One section, such as `env`, from its name and any changes. Other sections' settings in its file are left out."""
+    settings = {"name": given} if isinstance(given, str) else given
+    choices = {"env": "custom", group: settings.get("name", "custom")}
+    with _private_hydra():
+        composed = hydra.compose("config", [f"{key}={name}" for key, name in choices.items()])
+        OmegaConf.set_struct(composed, False)
+        return _resolved(OmegaConf.merge(composed, {group: settings})[group])  # type: ignore[index]
 
 
 @contextmanager
@@ -124,22 +140,34 @@ def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:
 
 def checked(composed: DictConfig) -> schema.Config:
     """Checks what Hydra composed, or a run's own untyped config.yaml, and returns it as a Config."""
-    return runnable(from_plain(_plain(composed, resolve=True, throw_on_missing=True)))
+    return checked_plain(_resolved(composed))
 
 
-def runnable(config: schema.Config) -> schema.Config:
-    """Refuses what the engine cannot do. This is not in `from_plain`, since any stored run must stay readable."""
-    if isinstance(config.engine, schema.VllmConfig):
-        lowest, highest = VLLM_TEMPERATURES
-        judges = {
-            key: one for key, one in flatten(config.reward.options, "reward") if key.endswith(".votes.temperature")
-        }
-        own = {"sampling.temperature": config.sampling.temperature, "eval.temperature": config.eval.temperature}
-        for key, value in (own | judges).items():
-            if isinstance(value, int | float) and value != 0 and not lowest <= value <= highest:
-                remedy = f"Give 0, or {lowest} to {highest}, or use engine=transformers."
-                raise ClawError(f"vLLM cannot sample at {key}={value}. {remedy}")
-    return config
+def checked_plain(values: dict[str, Any]) -> schema.Config:
+    """A mix's parts get their environments' defaults here, so that the run folder stores them whole."""
+    if (env := values["env"])["name"] == "mix" and isinstance(env.get("parts"), dict):
+        env["parts"] = {name: _mix_part(name, part) for name, part in env["parts"].items()}
+    return runnable(from_plain(values))
+
+
+def _mix_part(name: str, given: Any) -> dict[str, Any]:
+    """A part is an environment's name, a task file, or a table of settings."""
+    known = sorted({path.stem for path in CONF.glob("env/*.yaml")} - SOURCES.keys())
+    if not isinstance(given, dict):
+        given = {"name": given} if str(given).isidentifier() and not Path(str(given)).exists() else {"tasks": given}
+    given = {"name": "custom" if "_target_" in given else "qa"} | given
+    if given["name"] not in known:
+        remedy = f"Give a task file, or one of {', '.join(known)}."
+        raise ClawError(f"env.parts.{name} cannot be '{given['name']}'. {remedy}")
+    try:
+        return compose_section("env", given)
+    except MissingMandatoryValue as error:
+        key = str(error.full_key).replace("env.", f"env.parts.{name}.", 1)
+        raise ClawError(f"{key} has no default. Set it with +{key}=VALUE.") from error
+
+
+def _resolved(config: Any) -> Any:
+    return _plain(config, resolve=True, throw_on_missing=True)
 
 
 def from_plain(values: dict[str, Any]) -> schema.Config:
@@ -149,20 +177,21 @@ def from_plain(values: dict[str, Any]) -> schema.Config:
     config = typed(schema.Config, values | {"env": unset, "engine": unset, "reward": {"_target_": ""}})
     config.engine = typed(ENGINES.get(engine["name"], schema.EngineConfig), engine, "engine")
     config.reward = schema.RewardConfig.of(values["reward"])
-    config.env = typed(SOURCES[env["name"]], env, "env") if env["name"] in SOURCES else _env_config(env)
-    if config.eval.episodes is None and not (env.get("test_tasks") or env.get("test_split")):
+    config.env = typed(SOURCES[env["name"]], env, "env") if env["name"] in SOURCES else env_config(env)
+    if config.eval.episodes is None and not any(map(env.get, ("test_tasks", "test_split", "parts"))):
         config.eval.episodes = schema.DEFAULT_EVAL_EPISODES
-    method = config.method
-    if not (method.rl_weight or method.opd_weight):
-        raise ClawError("method.rl_weight and method.opd_weight are both 0, so nothing would be learned.")
-    if config.sampling.temperature == 0 and (method.rl_weight or config.train.episodes_per_task > 1):
-        remedy = "Set sampling.temperature above 0, or use method=opd train.episodes_per_task=1."
-        raise ClawError(f"Greedy replies are all alike, so none can be preferred. {remedy}")
     return config
 
 
-def _env_config(values: dict[str, Any]) -> schema.EnvConfig:
-    env = typed(schema.EnvConfig, {key: value for key, value in values.items() if key in PLAY_KEYS}, "env")
+def env_parts(config: schema.Config) -> dict[str, Any]:
+    """The settings of a mix's parts by name. Any other `env` is one part, with an empty name."""
+    if isinstance(config.env, sources.MixConfig):
+        return {name: env_config(part, f"env.parts.{name}") for name, part in config.env.parts.items()}
+    return {"": config.env}
+
+
+def env_config(values: dict[str, Any], prefix: str = "env") -> schema.EnvConfig:
+    env = typed(schema.EnvConfig, {key: value for key, value in values.items() if key in PLAY_KEYS}, prefix)
     options = {key: value for key, value in values.items() if key not in PLAY_KEYS}
     shadowed = options.pop("options") if isinstance(options.get("options"), dict) else {}  # named like a key of claw's
     env.options = options | shadowed

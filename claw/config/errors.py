@@ -13,6 +13,7 @@ from claw.errors import ClawError, first_line
 
 EXTRAS = ("joblib", "submitit", "optuna", "ray")  # that bring a launcher or a sweeper of that name
 OPEN_TABLES = (".arguments", ".weights", ".options", "_args", ".generator")
+OPEN_SECTIONS = ("env.parts.", "first_stage.")
 QUOTING = r"""A value with punctuation goes in quotes twice: key="\"it's a=b, c\""."""
 CHOICE = re.compile(r"(method|env|reward|hardware|engine|model|experiment)=\w+")
 TRUNCATION = ("sampling.top_k", "sampling.top_p", "sampling.min_p")
@@ -37,7 +38,7 @@ def _reworded(error: Exception, choices: list[str]) -> ClawError:
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         if unknown[1] in TRUNCATION:
             return ClawError(f"{unknown[1]} is not offered: the learner must see the whole distribution. Leave it out.")
-        if unknown[1].rpartition(".")[0].endswith(OPEN_TABLES):
+        if unknown[1].rpartition(".")[0].endswith(OPEN_TABLES) or unknown[1].startswith(OPEN_SECTIONS):
             return ClawError(f"{unknown[1]} is a key of your own. Write +{unknown[1]}=VALUE.")
         return unknown_key(unknown[1], _known_keys(choices))
     cause = error.__cause__ or error

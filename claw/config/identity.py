@@ -20,6 +20,7 @@ def marked_keys(config: dict[str, Any], mark: str) -> Iterator[str]:
     """Patterns for the keys of this config whose fields are `adjustable`, or a `location`."""
     env, engine = SOURCES.get(config["env"]["name"], EnvConfig), ENGINES.get(config["engine"]["name"], EngineConfig)
     sections = {f"{field.name}.": field.type for field in fields(Config)} | {"": Config, "env.": env, "engine.": engine}
+    sections |= {"env.parts.*.": EnvConfig}
     for prefix, kind in sections.items():
         for field in fields(kind) if is_dataclass(kind) else ():
             yield from (prefix + field.name, f"{prefix}{field.name}.*") if field.metadata.get(mark) else ()

@@ -9,38 +9,15 @@ from typing import Any, ClassVar, TypeVar
 
 from omegaconf import MISSING
 
+from claw.config.fields import adjustable, location, number
+from claw.config.method import Credit as Credit  # users' own losses import these two from here
+from claw.config.method import Distillation as Distillation
+from claw.config.method import MethodConfig
+
 DEFAULT_EVAL_EPISODES = 64
 PARALLEL_REPLIES, LEAST_CACHE_TOKENS = 64, 16384  # the embedded engine's limits, until the memory is known
 
 Env = TypeVar("Env", bound="SourceConfig")
-
-
-def number(default: Any, **bounds: float) -> Any:
-    """A field that must be `at_least`, `above`, `at_most` or `below` something."""
-    given: dict[str, Any] = {"default_factory" if callable(default) else "default": default}
-    return field(**given, metadata=bounds)
-
-
-def adjustable(default: Any, **bounds: float) -> Any:
-    """A field that a resume may change. It sets how long or how fast a run goes, and not what it learns."""
-    return number(default, adjustable=True, **bounds)
-
-
-def location(default: Any, **bounds: float) -> Any:
-    """An adjustable field that only names or places a run, so that reports ignore it too."""
-    return adjustable(default, location=True, **bounds)
-
-
-class Credit(StrEnum):
-    token = "token"  # every turn gets the episode's return
-    step = "step"  # every turn gets the discounted return from there on
-    stepwise = "stepwise"  # the episode's return and the turn's verdict, standardised among turns of the same number
-
-
-class Distillation(StrEnum):
-    top_k = "top_k"
-    sampled_token = "sampled_token"
-    forward_kl = "forward_kl"
 
 
 class Optimizer(StrEnum):
@@ -68,40 +45,6 @@ class WandbMode(StrEnum):
     auto = "auto"
     offline = "offline"
     disabled = "disabled"
-
-
-@dataclass
-class MethodConfig:
-    name: str = MISSING
-    rl_weight: float = number(1.0, at_least=0)  # weight of the policy-gradient loss
-    opd_weight: float = number(1.0, at_least=0)  # weight of the distillation loss
-    group_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the return against the group's
-    verdict_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the turn's verdict
-    verdict_centring: float = number(0.0, at_least=0, below=1)  # share of the step's mean verdict that is subtracted
-    credit: Credit = Credit.token  # how an episode's rewards are assigned to its turns
-    discount: float = number(0.9, at_least=0, at_most=1)  # discount per turn, under `credit=step`
-    divide_by_deviation: bool = False  # divide advantages by the group's standard deviation
-    keep_groups_share: float = number(1.0, above=0, at_most=1)  # train on this share of groups: those that vary most
-    clip_low: float = number(0.2, at_least=0, at_most=1)  # the ratio is clipped at 1 minus this
-    clip_high: float = number(0.28, at_least=0)  # the ratio is clipped at 1 plus this
-    entropy_weight: float = number(0.0, at_least=0)  # bonus for the exact entropy at each position
-    kl_weight: float = number(0.0, at_least=0)  # penalty for the exact KL to the model as it was loaded
-    distillation: Distillation = Distillation.top_k  # the divergence from the teacher
-    top_k: int = number(50, at_least=1)  # the teacher's likeliest tokens that `distillation=top_k` compares
-    max_pull_nats: float = number(2.0, above=0)  # clip on the log-prob difference of `distillation=sampled_token`
-    hint_label: str = "Hint: "  # stands before the hint, on a new line
-    teacher_path: str | None = None  # another model as the teacher; null is the policy's base model
-    advantages: str = "claw.learn.advantages.assign_advantages"  # the function that sets each turn's advantage
-    loss: str = "claw.learn.loss.token_losses"  # the function that computes each token's loss
-    options: dict[str, Any] = field(default_factory=dict)  # settings for your own advantage or loss function
-
-    @property
-    def other_teacher(self) -> str | None:
-        return self.teacher_path if self.opd_weight else None
-
-    @property
-    def reads_base(self) -> bool:
-        return bool(self.kl_weight or (self.opd_weight and not self.teacher_path))
 
 
 @dataclass
@@ -250,9 +193,11 @@ class TrainConfig:
     beta2: float = number(0.99, at_least=0, below=1)  # AdamW's second beta
     weight_decay: float = number(0.0, at_least=0)  # decoupled, as in AdamW
     max_grad_norm: float = number(1.0, above=0)  # a larger gradient is scaled down to this norm
-    tasks_per_step: int = number(8, at_least=1)  # groups in one update
+    tasks_per_step: int = number(8, at_least=1)  # groups in one batch
     episodes_per_task: int = number(4, at_least=1)  # episodes in one group
-    max_lag: int = number(0, at_least=0)  # updates allowed between a reply and the one that learns from it
+    updates_per_batch: int = number(1, at_least=1)  # minibatches that a batch is cut into, each with its own update
+    epochs: int = number(1, at_least=1)  # passes over those minibatches
+    max_lag: int = number(0, at_least=0)  # steps allowed between a reply and the one that learns from it
 
 
 @dataclass
@@ -298,8 +243,9 @@ class Config:
     engine: EngineConfig = MISSING
     model: ModelConfig = MISSING
     seed: int = number(0, at_least=0)  # decides the adapter's start, the training tasks and every sample
-    steps: int | None = adjustable(100, at_least=0)  # optimiser steps; null goes on until it is stopped
+    steps: int | None = adjustable(100, at_least=0)  # batches to learn from; null goes on until it is stopped
     run_dir: str = location(MISSING)  # the run folder
+    first_stage: dict[str, Any] = field(default_factory=dict)  # the changes that make a first run to start from
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)

@@ -1,10 +1,25 @@
-"""The `env` section for the sources that serve the policy: live chat and agent programs."""
+"""The `env` section for all but a single environment: a mix, live chat and agent programs."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from claw.config.schema import EndpointLimits, SourceConfig, adjustable, location, number
+from claw.config.fields import adjustable, location, number
+from claw.config.schema import EndpointLimits, SourceConfig
+
+
+@dataclass
+class NoEnvConfig(SourceConfig):
+    evaluates: ClassVar[bool] = False
+
+
+@dataclass
+class MixConfig(SourceConfig):
+    parts: dict[str, Any] = field(default_factory=dict)  # by name: an environment, a task file, or a table of settings
+    weights: dict[str, float] = field(default_factory=dict)  # of each part's tasks; 1 if unset, and 0 only evaluates
+
+    def shares(self) -> dict[str, float]:
+        return {name: self.weights.get(name, 1.0) for name in self.parts}
 
 
 @dataclass

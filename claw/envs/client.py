@@ -11,12 +11,18 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
 
+from claw.config.checks import flatten, typed
+from claw.config.commands import ServerConfig
+from claw.config.lent import LENT
 from claw.config.schema import EnvConfig
 from claw.envs import registry, wire
 from claw.envs.base import Observation, Transition
+from claw.envs.pool import Pool
+from claw.envs.server import create_app
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.services.http.access import api_key
+from claw.services.http.server import Server
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import ManagedServer, Service
 
@@ -43,15 +49,16 @@ class RemoteEnv:
 class RemoteEnvs:
     """A batch of environments on one or more servers. Each has a slot number, and is reused across episodes."""
 
-    def __init__(self, config: EnvConfig, placement: Placement) -> None:
+    def __init__(self, config: EnvConfig, placement: Placement, name: str = "") -> None:
         self._config = config
         self._envs: dict[int, RemoteEnv] = {}
         self._taken: set[int] = set()
         self._lock = threading.Lock()
         self._services: list[Service] = []
         with ExitStack() as stack:
-            for number in range(1 if config.url else config.servers):
-                where = config.url or ManagedServer(placement, _launch(config, number), START_TIMEOUT_S)
+            url = config.url or (_serve_here(config, stack) if config._target_ in LENT else None)
+            for number in range(1 if url else config.servers):
+                where = url or ManagedServer(placement, _launch(config, name, number), START_TIMEOUT_S)
                 service = Service("The environment server", where, config.timeout_s + 30, "env", api_key())
                 self._services.append(stack.enter_context(closing(service)))
             for service in self._services:
@@ -159,12 +166,32 @@ class RemoteEnvs:
             return {slot: result for answer in answers for slot, result in answer.items()}
 
 
-def _launch(config: EnvConfig, number: int) -> Launch:
+def _launch(config: EnvConfig, name: str, number: int) -> Launch:
+    settings = _server_settings(config)
+    options = json.dumps(settings.pop("options")["own"], ensure_ascii=False)
+    arguments = {"host": HOST, "port": PORT, "options.own": options} | dict(flatten(settings))
+    command = [*CLAW, "serve-env", *(f"{key}={value}" for key, value in arguments.items())]
+    log_name = f"env-{name}-{number}" if name else f"env-{number}"
+    return Launch(log_name, command, port=config.port and config.port + number, port_key="env.port")
+
+
+def _serve_here(config: EnvConfig, stack: ExitStack) -> str:
+    """The same server on threads of this process, for a class that no other process can import. Returns its URL."""
+    pool = Pool(settings := typed(ServerConfig, _server_settings(config)))
+    stack.callback(lambda: pool.close(dict.fromkeys(pool.slots)))
+    server = stack.enter_context(closing(Server(settings.host, config.port, "env.port")))
+    server.start(create_app(pool), settings.limits.requests)
+    return server.url
+
+
+def _server_settings(config: EnvConfig) -> dict[str, Any]:
     local = registry.find_class(config._target_).local_options
-    options = json.dumps({key: value for key, value in config.options.items() if key in local}, ensure_ascii=False)
-    settings: dict[str, Any] = {"host": HOST, "port": PORT, "timeout_s": config.timeout_s, "workers": config.parallel}
-    settings |= {"limits.requests": 2 * config.parallel + 2}  # training may go on beside an evaluation
-    settings |= {"limits.requests_per_s": UNLIMITED, "idle_s": UNLIMITED}
-    settings |= {"envs.own": config._target_, "options.own": options}
-    command = [*CLAW, "serve-env", *(f"{key}={value}" for key, value in settings.items())]
-    return Launch(f"env-{number}", command, port=config.port and config.port + number, port_key="env.port")
+    requests = 2 * config.parallel + 2  # training may go on beside an evaluation
+    return {
+        "timeout_s": config.timeout_s,
+        "workers": config.parallel,
+        "idle_s": UNLIMITED,
+        "limits": {"requests": requests, "requests_per_s": UNLIMITED},
+        "envs": {"own": config._target_},
+        "options": {"own": {key: value for key, value in config.options.items() if key in local}},
+    }

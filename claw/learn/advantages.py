@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, mean, pstdev
 
-from claw.config.schema import Credit, MethodConfig
-from claw.records import Episode, Group, Turn, turns_of
+from claw.config.method import Credit, MethodConfig
+from claw.records import Episode, Group, Turn, episodes_of, turns_of
 
 
 def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
@@ -22,9 +22,24 @@ def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
             turn.advantage = advantage
 
 
+def penalise_overlong(groups: Sequence[Group], share: float, max_tokens: int) -> None:
+    """DAPO's soft penalty. It grows from 0 to 1 over the last `share` of the tokens that a reply may have."""
+    for episode in episodes_of(groups) if share else ():
+        if episode.outcome is None:
+            continue
+        penalties = [
+            min(1.0, max(0.0, 1 - (1 - len(turn.completion.ids) / max_tokens) / share)) for turn in episode.turns
+        ]
+        for turn, penalty in zip(episode.turns, penalties, strict=True):
+            turn.reward = (turn.reward or 0.0) - penalty
+        episode.outcome -= sum(penalties)
+        episode.measures["overlong_penalty"] = sum(penalties)
+
+
 def learning_signals(advantage: float | None, hint: str | None, method: MethodConfig) -> tuple[bool, bool]:
-    """Whether a turn teaches through its advantage, and whether through its hint."""
-    return bool(method.rl_weight and advantage), bool(method.opd_weight and hint)
+    """Whether a turn teaches through its advantage, and whether through a teacher."""
+    teacher_knows_more = hint or (method.teacher_path and not method.hinted_only)
+    return bool(method.rl_weight and advantage), bool(method.opd_weight and teacher_knows_more)
 
 
 def teaches(group: Group, method: MethodConfig) -> bool:
@@ -65,7 +80,11 @@ def _relative_returns(group: Group, method: MethodConfig) -> list[list[float]]:
     # Means of means: an episode counts once, however many turns it has.
     baseline = fmean(map(fmean, returns))
     deviation = math.sqrt(fmean(fmean((value - baseline) ** 2 for value in values) for values in returns))
-    scale = deviation + 1e-6 if method.divide_by_deviation else 1.0
+    others_share = (len(returns) - 1) / len(returns)
+    deviation = deviation / math.sqrt(others_share) + 1e-4 if method.sample_deviation else deviation + 1e-6
+    scale = deviation if method.divide_by_deviation else 1.0
+    if method.leave_one_out:  # the distance from the others' mean is that much greater
+        scale *= others_share
     return [[(value - baseline) / scale for value in values] for values in returns]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from claw.records import Completion, Prompt
+from claw.records import Completion, Metrics, Prompt
 
 
 @dataclass
@@ -14,14 +14,20 @@ class Sample:
     prompt: Prompt
     completion: Completion
     advantage: float
-    teacher_prompt: Prompt | None  # with the hint
+    teacher_prompt: Prompt | None  # with the hint, if there is one
     fresh: bool  # sampled from the weights that are being trained
+    weight: float = 1.0  # of each of its tokens in the loss
+    old_logprobs: tuple[float, ...] | None = None  # the ratio's denominator, where that is not the sampler's
+    episode_tokens: int = 1
+    episode_log_ratio: float = 0.0  # summed over those tokens. Only `method.ratio` by sequence or product sets it
 
 
 @dataclass
 class Batch:
+    """The samples of one update."""
+
     samples: list[Sample]
-    total_tokens: int  # of the whole step, which the loss is a mean over
+    divisor: float  # of the weighted sum of the tokens' losses
     learn: bool  # False only measures
 
     def part(self, indices: Sequence[int]) -> "Batch":
@@ -36,10 +42,13 @@ class LossStats:
     gap: float = 0.0  # in log-prob between sampler and learner, summed over the fresh tokens
     computed: int = 0  # tokens
     pulls: list[list[float] | None] = field(default_factory=list)  # `Turn.pull`, for each sample
+    sums: Metrics = field(default_factory=dict)  # of `token_measures`, over all tokens
 
     @classmethod
     def joined(cls, parts: Sequence["LossStats"], shares: Sequence[Sequence[int]]) -> "LossStats":
         """For a batch that was divided. Each share lists the indices of one part's samples."""
         pulls = dict(zip(chain(*shares), chain(*(part.pulls for part in parts)), strict=True))
         loss, gap, computed = (sum(getattr(part, name) for part in parts) for name in ("loss", "gap", "computed"))
-        return cls(loss, gap, computed, [pulls[index] for index in sorted(pulls)])
+        names = dict.fromkeys(name for part in parts for name in part.sums)
+        sums = {name: sum(part.sums.get(name, 0.0) for part in parts) for name in names}
+        return cls(loss, gap, computed, [pulls[index] for index in sorted(pulls)], sums)

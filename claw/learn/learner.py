@@ -4,83 +4,91 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 from claw.config.checks import locate
-from claw.config.schema import MethodConfig, TrainConfig
+from claw.config.method import Average, MethodConfig, Ratio
+from claw.config.schema import SamplingConfig, TrainConfig
 from claw.errors import ClawError
-from claw.learn.advantages import learning_signals
-from claw.learn.batch import Batch, Sample
+from claw.learn.advantages import learning_signals, penalise_overlong
+from claw.learn.batch import Sample
+from claw.learn.minibatch import EpisodeSamples, Minibatch, cut_into_minibatches
 from claw.learn.optimizers import learning_rate
 from claw.learn.teacher import with_hint
 from claw.learn.trainer import Trainer
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import save_tokenizer
 from claw.model.template import Template
-from claw.records import Group, Metrics, Prompt, Turn, turns_of
+from claw.records import Group, Metrics, Prompt, Turn, episodes_of
 
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
 
 
 @dataclass
 class PreparedBatch:
-    """A batch whose advantages and teacher targets are computed."""
+    """A batch whose advantages are computed, in minibatches."""
 
-    turns: list[Turn]  # one for each sample
-    batch: Batch
-    handle: Any  # the trainer's own
+    minibatches: list[Minibatch]
     metrics: Metrics
 
 
 class Learner:
-    """Makes one update in two calls: `prepare`, then `update`."""
+    """Learns from a batch in two calls: `prepare`, then `update`."""
 
-    def __init__(self, trainer: Trainer, template: Template, method: MethodConfig, train: TrainConfig) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        template: Template,
+        method: MethodConfig,
+        train: TrainConfig,
+        max_tokens: int = SamplingConfig.max_tokens,
+    ) -> None:
         self.trainer, self.template, self.method, self.train = trainer, template, method, train
+        self._max_tokens = max_tokens
         self._assign_advantages, _ = map(locate, (method.advantages, method.loss))
 
     def prepare(self, groups: Sequence[Group], version: int) -> PreparedBatch:
         """`version` names the present weights. Some turns may come from older ones."""
+        penalise_overlong(groups, self.method.overlong_share, self._max_tokens)
         self._assign_advantages(groups, self.method)
-        return self.prepare_turns(list(turns_of(groups)), version)
-
-    def update(self, prepared: PreparedBatch, step: int) -> Metrics:
-        metrics, rate = self.backward(prepared), learning_rate(self.train, step)
-        norm = self.trainer.step(rate) if prepared.batch.learn else 0.0
-        if not math.isfinite(norm):
-            raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
-        return metrics | {"train/grad_norm": norm, "train/lr": rate}
+        return self._prepare([episode.turns for episode in episodes_of(groups)], version)
 
     def prepare_turns(self, turns: Sequence[Turn], version: int | None = None) -> PreparedBatch:
-        """For turns that have their advantages. Those that add nothing are marked as skipped."""
-        usable = [turn for turn in turns if turn.skipped is None]
-        cases: Counter[str] = Counter()
-        chosen = []
-        for turn in usable:
-            rewarded, hinted = learning_signals(turn.advantage, turn.hint, self.method)
-            teacher_prompt = self._teacher_prompt(turn) if hinted else None
-            cases[SIGNAL_CASES[rewarded, teacher_prompt is not None]] += 1
-            if rewarded or teacher_prompt or self.method.entropy_weight or self.method.kl_weight:
-                chosen.append((turn, teacher_prompt))
-            else:
-                turn.skipped = "no_signal"
-        # With nothing to train on, one turn is still read, so that train/logprob_gap is measured.
-        read = chosen or [(turn, None) for turn in turns[:1]]
-        samples = []
-        for turn, teacher_prompt in read:
-            fresh = version in (None, turn.completion.version)
-            samples.append(Sample(turn.prompt, turn.completion, turn.advantage or 0.0, teacher_prompt, fresh))
-        batch = Batch(samples, sum(len(turn.completion.ids) for turn in usable) or 1, learn=bool(chosen))
-        metrics: Metrics = {f"signal/{case}": cases[case] for case in SIGNAL_CASES.values()}
-        return PreparedBatch([turn for turn, _ in read], batch, self.trainer.prepare(batch), metrics)
+        """For turns that have their advantages. Each counts as an episode."""
+        return self._prepare([[turn] for turn in turns], version)
 
-    def backward(self, prepared: PreparedBatch) -> Metrics:
-        """Accumulates the gradient of the mean loss over all usable tokens."""
-        samples, stats = prepared.batch.samples, self.trainer.backward(prepared.handle)
-        for turn, pull in zip(prepared.turns, stats.pulls, strict=True):
-            turn.pull = pull
-        metrics = prepared.metrics | {"train/loss": stats.loss if prepared.batch.learn else 0.0}
+    def update(self, prepared: PreparedBatch, step: int) -> Metrics:
+        """Takes an optimiser step on each minibatch, `train.epochs` times over. Returns the mean of their metrics."""
+        rate, updates = learning_rate(self.train, step), list[Metrics]()
+        for minibatch in prepared.minibatches * self.train.epochs:
+            metrics = self.backward(prepared, minibatch)
+            norm = self.trainer.step(rate) if minibatch.learn else 0.0
+            if not math.isfinite(norm):
+                raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
+            updates.append(metrics | {"train/grad_norm": norm})
+            if not minibatch.learn:
+                break
+            for sample in (sample for one in prepared.minibatches for sample in one.samples):
+                sample.fresh = False
+        means = {name: fmean(one[name] for one in updates if name in one) for name in updates[0]}
+        if computed := sum(one.get("train/tokens_computed", 0) for one in updates):
+            means["train/tokens_computed"] = computed
+        return prepared.metrics | means | {"train/lr": rate}
+
+    def backward(self, prepared: PreparedBatch, minibatch: Minibatch | None = None) -> Metrics:
+        """Accumulates the gradient of one minibatch, by default the first."""
+        minibatch = minibatch or prepared.minibatches[0]
+        samples = minibatch.samples
+        if self.method.ratio is not Ratio.token and not all(sample.fresh for sample in samples):
+            minibatch.measure_episode_ratios(self.trainer.weights)
+        stats = self.trainer.backward(self.trainer.prepare(minibatch.batch))
+        for turn, pull in zip(minibatch.turns, stats.pulls, strict=True):
+            turn.pull = turn.pull or pull
+        tokens = sum(len(sample.completion.ids) for sample in samples)
+        metrics = {f"train/{name}": total / tokens for name, total in stats.sums.items()}
+        metrics["train/loss"] = stats.loss if minibatch.learn else 0.0
         if unshared := sum(len(sample.prompt.ids) + len(sample.completion.ids) - 1 for sample in samples):
             metrics |= {"train/token_sharing": unshared / stats.computed, "train/tokens_computed": stats.computed}
         if fresh := sum(len(sample.completion.ids) for sample in samples if sample.fresh):
@@ -95,8 +103,56 @@ class Learner:
     def load(self, folder: Path) -> None:
         self.trainer.load(folder)
 
+    def _prepare(self, episodes: Sequence[Sequence[Turn]], version: int | None) -> PreparedBatch:
+        """Turns that add nothing are marked as skipped, and still count in the loss's divisor."""
+        usable = [turns for some in episodes if (turns := [turn for turn in some if turn.skipped is None])]
+        cases: Counter[str] = Counter()
+        chosen = [samples for turns in usable if (samples := self._choose(turns, version, cases))]
+        metrics: Metrics = {f"signal/{case}": cases[case] for case in SIGNAL_CASES.values()}
+        if not chosen:  # one turn is still read, so that train/logprob_gap is measured
+            first = islice(chain(*episodes), 1)
+            read = [(turn, Sample(turn.prompt, turn.completion, 0.0, None, _is_fresh(turn, version))) for turn in first]
+            return PreparedBatch([Minibatch([read], 1, learn=False)], metrics)
+        divisors = {
+            Average.token: sum(map(_tokens, usable)),
+            Average.episode: len(usable),
+            Average.fixed: len(usable) * self._max_tokens,
+        }
+        minibatches = cut_into_minibatches(chosen, self.train.updates_per_batch, divisors[self.method.average])
+        for minibatch in minibatches if self.method.importance_cap else ():
+            minibatch.fix_old_logprobs(self.trainer.weights)
+        return PreparedBatch(minibatches, {} if self.method.sft_weight else metrics)
+
+    def _choose(self, turns: Sequence[Turn], version: int | None, cases: Counter[str]) -> EpisodeSamples:
+        """The samples of one episode's turns that add to the loss."""
+        method, tokens, chosen = self.method, _tokens(turns), []
+        weight = 1 / tokens if method.average is Average.episode else 1.0
+        for turn in turns:
+            rewarded, taught = learning_signals(turn.advantage, turn.hint, method)
+            teacher_prompt = self._teacher_prompt(turn) if taught else None
+            cases[SIGNAL_CASES[rewarded, teacher_prompt is not None]] += 1
+            if rewarded or teacher_prompt or turn.demonstrated or method.entropy_weight or method.kl_weight:
+                signals = turn.advantage or 0.0, teacher_prompt, _is_fresh(turn, version)
+                chosen.append((turn, Sample(turn.prompt, turn.completion, *signals, weight, episode_tokens=tokens)))
+            else:
+                turn.skipped = "no_signal"
+        return chosen
+
     def _teacher_prompt(self, turn: Turn) -> Prompt | None:
-        """The prompt with the turn's hint, if the teacher's context has room for it."""
-        messages = with_hint(turn.messages, f"{self.method.hint_label}{turn.hint}")
-        prompt = self.template.prompt(messages, turn.prefill, tools=turn.tools, direct=bool(turn.completion.allowed))
+        """The prompt with the turn's hint, if any. None if the teacher's context has no room for it."""
+        prompt = turn.prompt
+        if turn.hint:
+            messages, direct = (
+                with_hint(turn.messages, self.method.hint_label + turn.hint),
+                bool(turn.completion.allowed),
+            )
+            prompt = self.template.prompt(messages, turn.prefill, tools=turn.tools, direct=direct)
         return prompt if len(prompt.ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None
+
+
+def _tokens(turns: Sequence[Turn]) -> int:
+    return sum(len(turn.completion.ids) for turn in turns)
+
+
+def _is_fresh(turn: Turn, version: int | None) -> bool:
+    return not turn.demonstrated and version in (None, turn.completion.version)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from claw.config.schema import Distillation, MethodConfig
+from claw.config.method import Clipping, Distillation, KlEstimator, MethodConfig, Ratio
 from claw.model.network import Targets
+
+MAX_LOG_RATIO = 20
 
 
 @dataclass
@@ -15,8 +17,11 @@ class Signals:
 
     sampler: Tensor  # [N] the log-prob that the token was drawn with
     advantage: Tensor  # [N]
-    hinted: Tensor  # [N] whether the teacher had a hint there
+    hinted: Tensor  # [N] whether the teacher has read it
     fresh: Tensor  # [N] whether the token was drawn from the weights that are being trained
+    old: Tensor  # [N] the sampler's log-prob, or with `importance_cap` the learner's before this batch
+    episode_tokens: Tensor  # [N] the sampled tokens of its whole episode
+    episode_log_ratio: Tensor  # [N] the sum of their log-ratios, which this chunk alone cannot know
     reach: Tensor  # [N] how likely the teacher was to write the tokens before it, against the sampler; at most 1
     teacher: Tensor | None = None  # [N, V] log-probs after the hinted prompt
     base: Tensor | None = None  # [N, V] log-probs with the adapter off
@@ -25,9 +30,15 @@ class Signals:
 def token_losses(student: Tensor, targets: Targets, signals: Signals, method: MethodConfig) -> Tensor:
     """[N] losses, from the student's [N, V] log-probs."""
     sampled = targets.sampled(student)
-    ratio = (sampled - signals.sampler).clamp(-20, 20).exp()
+    ratio, advantage = policy_ratio(sampled, signals, method), signals.advantage
     clipped = ratio.clamp(1 - method.clip_low, 1 + method.clip_high)
-    losses = -method.rl_weight * torch.minimum(ratio * signals.advantage, clipped * signals.advantage)
+    if method.clipping is Clipping.cispo:
+        gain = clipped.detach() * advantage * sampled
+    else:
+        gain = torch.minimum(ratio.clamp(max=method.dual_clip or torch.inf) * advantage, clipped * advantage)
+    if method.importance_cap:
+        gain = gain * _exp(signals.old - signals.sampler).clamp(max=method.importance_cap)
+    losses = -method.rl_weight * gain - method.sft_weight * sampled
 
     if signals.teacher is not None:
         if method.distillation is Distillation.top_k:
@@ -36,16 +47,59 @@ def token_losses(student: Tensor, targets: Targets, signals: Signals, method: Me
             distillation = signals.reach * divergence(signals.teacher, student)
         else:
             pull = (targets.sampled(signals.teacher) - sampled).detach()
+            drift = _exp(sampled.detach() - signals.sampler)
             # On a fresh token, any ratio but 1 is only the engine's rounding.
-            correction = torch.where(signals.fresh > 0, 1.0, ratio.detach().clamp(max=1 + method.clip_high))
+            correction = torch.where(signals.fresh > 0, 1.0, drift.clamp(max=1 + method.clip_high))
             distillation = -correction * pull.clamp(-method.max_pull_nats, method.max_pull_nats) * sampled
         losses = losses + method.opd_weight * distillation * signals.hinted
 
     if method.entropy_weight:
-        losses = losses + method.entropy_weight * (student.exp() * student).sum(1)
+        losses = losses - method.entropy_weight * entropy(student)
     if signals.base is not None:
-        losses = losses + method.kl_weight * divergence(student, signals.base)
+        losses = losses + method.kl_weight * base_divergence(student, targets, signals, method)
     return losses
+
+
+@torch.no_grad()
+def token_measures(student: Tensor, targets: Targets, signals: Signals, method: MethodConfig) -> dict[str, Tensor]:
+    """[N] values each, whose means are logged."""
+    sampled, measures = targets.sampled(student), {"entropy": entropy(student)}
+    if not method.sft_weight:
+        measures["kl_to_sampler"] = k3(sampled - signals.sampler)
+    if signals.base is not None:
+        measures["kl_to_base"] = base_divergence(student, targets, signals, method)
+    if method.rl_weight:
+        ratio, good, bad = policy_ratio(sampled, signals, method), signals.advantage > 0, signals.advantage < 0
+        high, low = ratio > 1 + method.clip_high, ratio < 1 - method.clip_low
+        stopped = (high & good) | ((low | (ratio > (method.dual_clip or torch.inf))) & bad)
+        measures["clipped_share"] = (high | low) & (good | bad) if method.clipping is Clipping.cispo else stopped
+    return measures
+
+
+def policy_ratio(sampled: Tensor, signals: Signals, method: MethodConfig) -> Tensor:
+    """New probability over old. Where an episode has one ratio, each token carries its own part of the gradient."""
+    if method.ratio is Ratio.token:
+        return _exp(sampled - signals.old)
+    own_part = sampled - sampled.detach()  # 0, with a gradient
+    if method.ratio is Ratio.sequence:
+        return _exp(signals.episode_log_ratio / signals.episode_tokens + own_part)
+    return _exp(signals.episode_log_ratio + signals.episode_tokens * own_part)
+
+
+def base_divergence(student: Tensor, targets: Targets, signals: Signals, method: MethodConfig) -> Tensor:
+    assert signals.base is not None
+    if method.kl_estimator is KlEstimator.exact:
+        return divergence(student, signals.base)
+    return k3(targets.sampled(signals.base) - targets.sampled(student))
+
+
+def k3(log_ratio: Tensor) -> Tensor:
+    """Schulman's estimate of KL(p || q), from log q - log p at a token that was drawn from p."""
+    return _exp(log_ratio) - log_ratio - 1
+
+
+def entropy(logprobs: Tensor) -> Tensor:
+    return -(logprobs.exp() * logprobs).sum(1)
 
 
 def divergence(first: Tensor, second: Tensor) -> Tensor:
@@ -65,3 +119,7 @@ def top_k_divergence(student: Tensor, teacher: Tensor, k: int) -> Tensor:
         return torch.cat([logprobs.gather(1, top), rest], 1)
 
     return divergence(binned(student), binned(teacher))
+
+
+def _exp(log_ratio: Tensor) -> Tensor:
+    return log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()

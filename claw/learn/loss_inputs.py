@@ -1,14 +1,15 @@
 """The flat tensors that the loss reads, the teacher's targets among them."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from claw.config.checks import locate
-from claw.config.schema import Distillation, MethodConfig
-from claw.learn.batch import Batch, LossStats
-from claw.learn.loss import Signals
+from claw.config.method import Distillation, MethodConfig
+from claw.learn.batch import Batch, LossStats, Sample
+from claw.learn.loss import Signals, token_measures
 from claw.learn.teacher import Teacher
 from claw.model.network import Network, Targets
 from claw.model.transfer import on_device
@@ -52,14 +53,16 @@ class LossInputs:
     """Some samples with the teacher's targets computed, as tensors with one row for each sampled token."""
 
     def __init__(self, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
-        self._samples, self._total_tokens = batch.samples, batch.total_tokens
+        self._samples, self._divisor = batch.samples, batch.divisor
         self._method, self._teacher, self._base = method, teacher, base
         self._token_losses = locate(method.loss)
         self.replies = [(sample.prompt, sample.completion) for sample in batch.samples]
 
-        rows = [(p, s.advantage, bool(s.teacher_prompt), s.fresh) for s in batch.samples for p in s.completion.logprobs]
-        self._sampler, self._advantage, self._hinted, self._fresh = on_device(torch.tensor(rows), base.network.device).T
-        self._is_hinted = [is_hinted for _, _, is_hinted, _ in rows]  # on the host, so that asking waits for no GPU
+        rows = [row for sample in batch.samples for row in _token_rows(sample)]
+        self._weight, *self._known = on_device(torch.tensor(rows), base.network.device).T
+        self._sampler, _, self._hinted, self._fresh, *_ = self._known
+        # On the host too, so that asking waits for no GPU.
+        self._is_hinted = [bool(sample.teacher_prompt) for sample in batch.samples for _ in sample.completion.ids]
         hinted = [(one.teacher_prompt, one.completion) for one in batch.samples if one.teacher_prompt]
         teacher_states = teacher.read(hinted)
         self._teacher_states = torch.cat(teacher_states) if teacher_states else None
@@ -70,27 +73,32 @@ class LossInputs:
         self._reach = self._teachers_reach() if forward else torch.ones_like(self._sampler)
 
         self._losses, self._student, self._pull = torch.zeros(3, len(rows), device=base.network.device)
+        self._measures: dict[str, Tensor] = {}
 
     def loss(self, targets: Targets, student: Tensor) -> Tensor:
         """These positions' share of the step's loss."""
         rows = targets.rows
-        known = self._sampler, self._advantage, self._hinted, self._fresh, self._reach
-        signals = Signals(*(values[rows] for values in known))
+        signals = Signals(*(values[rows] for values in (*self._known, self._reach)))
         self._student[rows] = targets.sampled(student.detach())
         if self._teacher_states is not None and any(self._is_hinted[index] for index in targets.indices):
             signals.teacher = _resized(self._teachers_logprobs(targets), student.shape[1])
             self._pull[rows] = targets.sampled(signals.teacher) - self._student[rows]
         if self._base_states is not None:
             signals.base = self._base.logprobs(self._base_states[rows], targets)
-        losses = self._token_losses(student, targets, signals, self._method) / self._total_tokens
+        losses = self._token_losses(student, targets, signals, self._method) * self._weight[rows] / self._divisor
         self._losses[rows] = losses.detach()
+        for name, values in token_measures(student, targets, signals, self._method).items():
+            if name not in self._measures:
+                self._measures[name] = torch.zeros_like(self._losses)
+            self._measures[name][rows] = values.float()
         return losses.sum()
 
     def stats(self, computed: int) -> LossStats:
         split = self._pull.cpu().split([len(sample.completion.ids) for sample in self._samples])
         pulls = [pull.tolist() if one.teacher_prompt else None for one, pull in zip(self._samples, split, strict=True)]
         gap = ((self._student - self._sampler).abs() * self._fresh).sum().item()
-        return LossStats(self._losses.sum().item(), gap, computed, pulls)
+        sums = torch.stack(list(self._measures.values())).sum(1).tolist()
+        return LossStats(self._losses.sum().item(), gap, computed, pulls, dict(zip(self._measures, sums, strict=True)))
 
     def _teachers_logprobs(self, targets: Targets) -> Tensor:
         assert self._teacher_states is not None
@@ -105,6 +113,14 @@ class LossInputs:
             log_ratios[targets.rows] += targets.sampled(wide_enough)
         replies = log_ratios.split([len(sample.completion.ids) for sample in self._samples])
         return torch.cat([ratios.cumsum(0) - ratios for ratios in replies]).clamp(max=0).exp()
+
+
+def _token_rows(sample: Sample) -> Iterator[tuple[float, ...]]:
+    """For each token: its weight, and then the first fields of `Signals`."""
+    flags, episode = (bool(sample.teacher_prompt), sample.fresh), (sample.episode_tokens, sample.episode_log_ratio)
+    drawn = sample.completion.logprobs
+    for sampler, old in zip(drawn, sample.old_logprobs or drawn, strict=True):
+        yield sample.weight, sampler, sample.advantage, *flags, old, *episode
 
 
 def _resized(logprobs: Tensor, width: int) -> Tensor:

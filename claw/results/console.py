@@ -5,7 +5,8 @@ import logging
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -16,9 +17,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-console = Console(markup=False, highlight=False, emoji=False)
+# A notebook gets plain lines, in one stream. It sets FORCE_COLOR, and cannot move a cursor.
+IN_NOTEBOOK = "ipykernel" in sys.modules
+console = Console(
+    markup=False, highlight=False, emoji=False, force_jupyter=False, force_terminal=False if IN_NOTEBOOK else None
+)
 
+LOGGER = logging.getLogger("claw")
 SPLIT_NAMES = {"test": "held-out", "validation": "validation", "train": "seen"}
+PART_SUCCESS = re.compile(r"eval/env/(\w+)/success")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -44,9 +51,23 @@ class _Handler(logging.Handler):
 def show_logs() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a question may have letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger = logging.getLogger("claw")
-    logger.handlers, logger.propagate = [_Handler()], False
-    logger.setLevel(logging.INFO)
+    _set_logging([_Handler()], False, logging.INFO)
+
+
+@contextmanager
+def showing_logs() -> Iterator[None]:
+    """For a calling program, whose own logging is put back."""
+    before = LOGGER.handlers, LOGGER.propagate, LOGGER.level
+    _set_logging([_Handler()], False, logging.INFO)
+    try:
+        yield
+    finally:
+        _set_logging(*before)
+
+
+def _set_logging(handlers: list[logging.Handler], propagate: bool, level: int) -> None:
+    LOGGER.handlers, LOGGER.propagate = handlers, propagate
+    LOGGER.setLevel(level)
 
 
 class Display:
@@ -69,14 +90,15 @@ class Display:
             parts = [f"success {row['rollout/success']:.2f}"]
             if not row["rollout/success"] and row.get("rollout/outcome"):  # a reward need not know of success
                 parts.append(f"outcome {row['rollout/outcome']:.2f}")
-            parts.append(f"loss {row['train/loss']:6.3f}")
-            parts.append(f"{row['time/step']:4.1f} s")
+        if "train/loss" in row:
+            parts += [f"loss {row['train/loss']:6.3f}", f"{row['time/step']:4.1f} s"]
         if recent and self._steps:
             parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")
         self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
         if "eval/success" in row:
             solved = round(row["eval/success"] * row["eval/episodes"])
             parts.append(f"{self._label} success {row['eval/success']:.2f} ({solved} of {row['eval/episodes']})")
+            parts += [f"{found[1]} {row[key]:.2f}" for key in row if (found := PART_SUCCESS.fullmatch(key))]
         if parts and ("eval/success" in row or not self._live):
             place = f"{row['step']:>{len(str(self._steps))}}/{self._steps}" if self._steps is not None else row["step"]
             say("  ".join([f"step {place}", *parts]))

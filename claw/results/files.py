@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,12 @@ def fresh_folder(path: Path) -> Path:
     if (path := path.absolute()).exists() and (path.is_file() or any(path.iterdir())):
         raise ClawError(f"{path} is not empty. Remove it, or choose another folder with to=FOLDER.")
     return path
+
+
+def unused_path(path: Path) -> Path:
+    """For a folder that is named by the second, of which there may be two."""
+    names = (path.with_name(f"{path.name}_{number}") for number in count(2))
+    return next(one for one in chain([path], names) if not one.exists())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -18,6 +18,7 @@ from claw.results.checkpoints import Checkpoints, scores_of
 from claw.results.files import read_rows, write_text
 
 FORMAT_VERSION = 1
+FIRST_STAGE = "first_stage"  # a run folder of its own, inside the run that starts from it
 # The files that a run would overwrite.
 WRITTEN = (
     *("config.yaml", "metrics.jsonl", "episodes.jsonl", "summary.json", "report.*", "curves.csv"),
@@ -109,6 +110,12 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def is_finished(self, config: Config) -> bool:
+        """Raises if the folder holds a different run."""
+        with self.claim(config):
+            summary = self.summary()
+        return summary.get("status") == "finished" and summary["step"] == config.steps
 
     def refuse_other_tasks(self, split: str | None) -> None:
         if self.checkpoints.steps() and self.summary().get("split", split) != split:

@@ -22,9 +22,11 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, dtype: str, ignore_e
         return fmean([row[key] for row in rows if key in row] or [0.0])
 
     for key, count in history[index].items():
-        if "/failed/" in key:
+        if key.startswith(("rollout/failed/", "eval/failed/")):
             kind, _, cause = key.split("/")
             findings[key] = f"{count} of {history[index][f'{kind}/episodes']} {kind} episodes failed with {cause}."
+    if history[index].get("turns/skipped/context_overflow") and "rollout/episodes" not in history[index]:
+        findings["too_long"] = "Some demonstrations are too long, and are skipped. Raise model.context_tokens."
     if not any("rollout/success" in row for row in recent):
         return findings
     struggling = mean("rollout/success") < 0.9

@@ -13,6 +13,7 @@ TURN_FIELDS = (
     *("messages", "reply", "board", "next_state", "next_role", "next_board"),
     *("reward", "verdict", "votes", "hint", "advantage", "pull"),
 )
+RARE_FIELDS = "prefill", "tools", "demonstrated"  # written only where they are set
 
 
 def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Template) -> list[dict[str, Any]]:
@@ -22,6 +23,7 @@ def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Templa
             "kind": kind,
             "group": index,
             "task": episode.task,
+            **({"env": episode.env} if episode.env else {}),
             "policy_version": episode.turns[0].completion.version if episode.turns else None,
             "ending": episode.ending,
             "success": episode.success,
@@ -37,7 +39,8 @@ def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Templa
 
 
 def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
-    return {name: getattr(turn, name) for name in TURN_FIELDS} | {
+    names = [*TURN_FIELDS, *(name for name in RARE_FIELDS if getattr(turn, name))]
+    return {name: getattr(turn, name) for name in names} | {
         "skipped": turn.skipped if kind == "train" else "evaluation",
         "prompt_tokens": len(turn.prompt.ids),
         "ids": turn.completion.ids,
@@ -55,6 +58,9 @@ def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
 def rollout_metrics(groups: Sequence[Group]) -> Metrics:
     turns = list(turns_of(groups))
     fates = Counter(f"turns/skipped/{turn.skipped}" if turn.skipped else "turns/trained" for turn in turns)
+    counts: Metrics = {"turns/received": len(turns), "turns/trained": 0} | fates
+    if any(turn.demonstrated for turn in turns):  # they say nothing about the policy
+        return counts
     means = {
         "rollout/flat_groups_share": [group.flat for group in groups],
         "rollout/verdict": [turn.verdict for turn in turns if turn.verdict is not None],
@@ -62,11 +68,10 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
         "rollout/reply_tokens": [len(turn.completion.ids) for turn in turns],
         "rollout/truncated_share": [turn.completion.stop_reason == "length" for turn in turns],
     }
-    counts = {"turns/received": len(turns), "turns/trained": 0} | fates
     return episode_metrics(groups, "rollout") | _means(means) | counts
 
 
-def episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
+def episode_metrics(groups: Sequence[Group], prefix: str, by_part: bool = True) -> Metrics:
     """A failed episode stays in the denominator of success, and out of the mean outcome."""
     episodes = list(episodes_of(groups))
     means = {
@@ -76,7 +81,18 @@ def episode_metrics(groups: Sequence[Group], prefix: str) -> Metrics:
     }
     failures = Counter(f"{prefix}/failed/{episode.failure.cause}" for episode in episodes if episode.failure)
     measures = {f"{prefix}/measure/{name}": value for name, value in mean_measures(episodes).items()}
-    return _means(means) | {f"{prefix}/episodes": len(episodes)} | failures | measures
+    metrics = _means(means) | {f"{prefix}/episodes": len(episodes)} | failures | measures
+    if prefix == "eval" and (tries := len(groups[0].episodes)) > 1:
+        metrics[f"eval/pass@{tries}"] = fmean(any(one.success for one in group.episodes) for group in groups)
+    for name, some in by_env(groups).items() if by_part else ():
+        metrics |= episode_metrics(some, f"{prefix}/env/{name}", by_part=False)
+    return metrics
+
+
+def by_env(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """The groups of each part of a mix. Any other run has no parts."""
+    names = dict.fromkeys(episode.env for episode in episodes_of(groups) if episode.env)
+    return {name: [group for group in groups if group.episodes[0].env == name] for name in names}
 
 
 def mean_measures(episodes: Sequence[Episode]) -> Metrics:

@@ -1,14 +1,12 @@
 """Mirrors the run folder to W&B. It never prompts, and its failure never stops training."""
 
 import logging
-import netrc
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 from claw.config.schema import WandbConfig
 from claw.errors import first_line
@@ -16,7 +14,8 @@ from claw.results.files import write_text
 
 log = logging.getLogger(__name__)
 
-INIT_TIMEOUT_S = 20
+INIT_TIMEOUT_S, FINISH_TIMEOUT_S = 20, 120
+SESSION_VARIABLE, REPORTING_VARIABLE = "WANDB_SERVICE", "WANDB_ERROR_REPORTING"
 TABLE_ROWS = 64
 COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
 
@@ -24,6 +23,7 @@ COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
 class WandbLogger:
     def __init__(self, folder: Path, settings: WandbConfig, config: dict[str, Any], job_type: str) -> None:
         self._folder, self._settings, self._run = folder / "wandb", settings, None
+        self._session = ExitStack()
         if settings.mode == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
             return
         with self._guarded():
@@ -32,13 +32,7 @@ class WandbLogger:
             with suppress(OSError, ValueError):  # a resumed run continues its W&B run
                 run_id, sent = (self._folder / "claw-position").read_text().split()
                 self._id, self._sent = run_id, int(sent)
-            if settings.mode == "auto" and os.environ.get("WANDB_MODE") != "offline" and logged_in():
-                with self._guarded("W&B cannot be reached, so it logs offline"):
-                    self._run = self._start("online", config, job_type)
-                    log.info("W&B: %s", self._run.url)
-            if self._run is None:
-                self._run = self._start("offline", config, job_type)
-                log.info("W&B is offline. To upload: wandb login && wandb sync %s/offline-run-*", self._folder)
+            self._open(config, job_type)
 
     def log(self, row: dict[str, Any], episodes: list[dict[str, Any]], with_table: bool) -> None:
         """A resume repeats the steps since its checkpoint, which W&B already has."""
@@ -59,18 +53,41 @@ class WandbLogger:
                 self._run.log(logged | {"Curves": wandb.Image(figure)})
 
     def close(self, summary: dict[str, Any]) -> None:
-        if (run := self._run) is not None:
-            with self._guarded():
-                run.summary.update({key: summary[key] for key in ("status", "evaluation") if key in summary})
-                run.finish(exit_code=int(summary["status"] == "failed"))
+        remedy = f"W&B did not get all of the run. To upload it: wandb sync {self._folder}/*run-*. The cause"
+        with self._guarded(remedy), self._session:
+            if self._run is not None:
+                self._run.summary.update({key: summary[key] for key in ("status", "evaluation") if key in summary})
+                self._run.finish(exit_code=int(summary["status"] == "failed"))
 
-    def _start(self, mode: Any, config: dict[str, Any], job_type: str) -> Any:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    def _open(self, config: dict[str, Any], job_type: str) -> None:
+        """wandb itself says whether the user is logged in, and whether `wandb offline` or the like is in force."""
         import wandb
 
-        wandb.teardown()  # a failed start keeps its id in use
+        own_session = SESSION_VARIABLE not in os.environ  # a calling program's is left running
+        if own_session:
+            self._session.callback(wandb.teardown)
+        if REPORTING_VARIABLE not in os.environ:
+            os.environ[REPORTING_VARIABLE] = "false"
+            self._session.callback(os.environ.pop, REPORTING_VARIABLE)
+        if (users_mode := wandb.setup().settings.mode) == "disabled":
+            return
+        with self._guarded("W&B cannot be reached, so it logs offline"):
+            if self._settings.mode == "auto" and users_mode in ("online", "shared") and _logged_in():
+                self._run = self._start("online", config, job_type)
+                log.info("W&B: %s", self._run.url)
+                return
+        if own_session:
+            wandb.teardown()  # a failed start keeps its id in use
+        self._run = self._start("offline", config, job_type)
+        log.info("W&B is offline. To upload: wandb login && wandb sync %s/offline-run-*", self._folder)
+
+    def _start(self, mode: Any, config: dict[str, Any], job_type: str) -> Any:
+        import wandb
+
+        limits = {"init_timeout": INIT_TIMEOUT_S, "finish_timeout": FINISH_TIMEOUT_S, "finish_timeout_raises": True}
         return wandb.init(
             mode=mode,
+            reinit="create_new",  # beside any run of the calling program
             id=self._id,
             resume="allow" if mode == "online" else None,
             dir=self._folder.parent,
@@ -78,7 +95,7 @@ class WandbLogger:
             job_type=job_type,
             name=self._settings.name or self._folder.parent.name,
             **{key: getattr(self._settings, key) for key in ("project", "entity", "group")},
-            settings=wandb.Settings(silent=True, console="off", init_timeout=INIT_TIMEOUT_S, disable_git=True),
+            settings=wandb.Settings(silent=True, console="off", disable_git=True, **limits),
         )
 
     @contextmanager
@@ -90,15 +107,10 @@ class WandbLogger:
             log.warning("%s: %s", consequence, first_line(error))
 
 
-def logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY"):
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        file = os.environ.get("NETRC") or (Path.home() / "_netrc" if os.name == "nt" else None)
-        return host in netrc.netrc(file).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
+def _logged_in() -> bool:
+    import wandb
+
+    return not wandb.run.offline if wandb.run else wandb.login(prompt=False, verify=False)
 
 
 def _table(episodes: list[dict[str, Any]]) -> Any:

@@ -7,7 +7,7 @@ one worker. Another is started only when a call has waited for a second.
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from claw.errors import ClawError
 from claw.records import Failure
@@ -28,6 +28,7 @@ class Caller:
     def __init__(self, name: str, timeout_s: float, parallel: int, in_process: bool) -> None:
         self._name, self._timeout_s, self._closed = name, timeout_s, False
         self._workers = None if in_process else Workers(user_code.__name__, PATIENCE_S, parallel)
+        self._event_thread = ThreadPoolExecutor(1)
         self.stop_requested: Callable[[], bool] = lambda: False
         try:
             if self._workers:
@@ -39,6 +40,8 @@ class Caller:
 
     def run(self, calls: Sequence[Call]) -> Results:
         if not self._workers:
+            if self.description.is_async:  # a notebook's own thread already runs an event loop
+                return self._event_thread.submit(user_code.run, self._name, calls, self._timeout_s).result()
             return user_code.run(self._name, calls, self._timeout_s)
         if self.description.is_async and len(calls) > 1:
             # Async calls share a worker, each with its own timeout. If that worker is lost, they are retried singly.
@@ -49,6 +52,7 @@ class Caller:
 
     def close(self) -> None:
         self._closed = True
+        self._event_thread.shutdown(wait=False)
         if self._workers:
             self._workers.close()
 

@@ -30,11 +30,11 @@ class Score:
 class Convention(ABC):
     """Builds a reward function's arguments from episodes, and reads scores from what it returns."""
 
-    answer_column, data_source, steps = "answer", "claw", 0  # defaults, which a run overrides
-
     def __init__(self, name: str, signature: Signature, arguments: dict[str, Any]) -> None:
         self.name, self.signature, self.arguments = name, signature, arguments
         self.named = {k: v for k, v in signature.parameters.items() if v.kind not in (v.VAR_KEYWORD, v.VAR_POSITIONAL)}
+        # Defaults, which a run overrides. The two tables are by `Episode.env`.
+        self.answer_columns, self.data_sources, self.steps = {"": "answer"}, {"": "claw"}, 0
         self.check()
 
     @abstractmethod
@@ -96,9 +96,9 @@ class VerlConvention(Convention):
         graded, extra = row.get("reward_model"), row.get("extra_info", row) or {}
         truth = graded.get("ground_truth") if isinstance(graded, dict) else None
         return {
-            "data_source": row.get("data_source") or self.data_source,
+            "data_source": row.get("data_source") or self.data_sources[episode.env],
             "solution_str": _text(_completion(episode)),
-            "ground_truth": row.get(self.answer_column) if truth is None else truth,
+            "ground_truth": row.get(self.answer_columns[episode.env]) if truth is None else truth,
             "extra_info": {"num_turns": len(episode.turns)} | extra if isinstance(extra, dict) else extra,
         }
 
@@ -117,7 +117,7 @@ class TrlConvention(Convention):
         names = dict.fromkeys(name for row in rows for name in row if name not in ("prompt", "completion"))
         columns = {name: [row.get(name) for row in rows] for name in names}
         needed = [name for name, one in self.named.items() if one.default is one.empty]
-        answers = [row.get(self.answer_column) for row in rows]
+        answers = [row.get(self.answer_columns[one.env]) for row, one in zip(rows, episodes, strict=True)]
         if any(answer is not None for answer in answers):
             texts = [str(answer) if isinstance(answer, int | float) else answer for answer in answers]
             columns = {name: texts for name in self.ANSWERS if name in needed} | columns

@@ -7,7 +7,9 @@ from typing import Any
 
 from omegaconf import MISSING
 
-from claw.config.schema import number
+from claw.config.compose import env_parts
+from claw.config.fields import number
+from claw.config.lent import LENT
 from claw.records import Failure, Group
 from claw.rewards.caller import Caller
 from claw.rewards.conventions import Score, convention_of
@@ -25,16 +27,17 @@ class Function(Scorer):
     in_process: bool = False  # call it in the run's own process, as for a debugger
 
     def __post_init__(self) -> None:
-        in_script = self.function.startswith("__main__")  # which a worker cannot import
+        in_script = self.function in LENT or self.function.startswith("__main__")  # which a worker cannot import
         self._caller = Caller(self.function, self.timeout_s, self.parallel, self.in_process or in_script)
         self._convention = convention_of(self.function, self._caller.description.signature, self.arguments)
 
     def open(self, resources: Resources) -> None:
         self._caller.stop_requested = lambda: resources.stop_requested()
-        env, convention = resources.config.env, self._convention
-        convention.answer_column = env.option("answer", "answer") or ""
-        convention.data_source = Path(env.option("tasks") or env.name).stem
-        convention.steps = resources.config.steps or 0
+        config, convention = resources.config, self._convention
+        for name, env in env_parts(config).items():
+            convention.answer_columns[name] = env.option("answer", "answer") or ""
+            convention.data_sources[name] = name or Path(env.option("tasks") or env.name).stem
+        convention.steps = config.steps or 0
 
     def score(self, groups: Sequence[Group]) -> None:
         if not (episodes := scorable(groups)):

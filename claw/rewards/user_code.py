@@ -121,7 +121,6 @@ def _plain(value: Any) -> Any:
     return OpaqueValue(repr(value)[:200])
 
 
-@cache
 def _load(name: str) -> Any:
     file, _, attribute = name.rpartition(":") if ":" in name else (name, "", "compute_score")  # verl's default
     try:

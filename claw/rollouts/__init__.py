@@ -3,6 +3,6 @@
 from claw.records import Failure
 from claw.rollouts.engine import RolloutEngine
 from claw.rollouts.trajectory import Step, Tokens, Trajectory
-from claw.sources.play.agent import Agent
+from claw.sources.agent import Agent
 
 __all__ = ["Agent", "Failure", "RolloutEngine", "Step", "Tokens", "Trajectory"]

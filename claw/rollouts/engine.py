@@ -19,7 +19,7 @@ from claw.model.files import adapter_size
 from claw.records import Episode, Group
 from claw.rollouts.trajectory import Trajectory, trajectory_of
 from claw.seeds import derive_seed
-from claw.sources.play.agent import make_agent
+from claw.sources.agent import make_agent
 from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.play.schedule import CacheSize
 from claw.sources.play.source import open_envs
@@ -33,14 +33,14 @@ class RolloutEngine:
         with explained(settings):
             self._config = config = compose(settings)
         if not isinstance(config.env, EnvConfig):
-            raise ClawError(f"env={config.env.name} has no episodes for claw to play. Choose an environment.")
+            raise ClawError(f"env={config.env.name} is not a single environment for claw to play. Choose one.")
         self._env = config.env
         if adapter is not None:
             config.model.lora_rank, config.model.lora_alpha = adapter_size(Path(adapter))
         self._busy = threading.Lock()
         with machine.torch_settings(config.hardware), ExitStack() as stack:
             components = Components(config, stack)
-            self._envs, _ = open_envs(components, seeded=False)
+            self._envs, _ = open_envs(components, self._env, seeded=False)
             self._policy, self._scorer = components.policy, components.scorer
             if adapter is not None:
                 components.network.load_weights(Path(adapter))

@@ -31,3 +31,11 @@ class Buffer:
         self.groups.append(group)
         (self.useful if (useful := teaches(group, self._method)) else self.useless).append(group)
         return useful
+
+    def batch(self) -> list[Group]:
+        """All groups, to be counted. With dynamic sampling, only a batch of useful ones is left to train on."""
+        left_out = {"no_signal": self.useless, "surplus": self.useful[self.size :]}
+        for reason, groups in left_out.items() if self._method.dynamic_sampling else ():
+            for turn in turns_of(groups):
+                turn.skipped = turn.skipped or reason
+        return self.groups

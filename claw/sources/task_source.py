@@ -14,7 +14,7 @@ from claw.records import Group, Metrics
 from claw.rewards.scorer import ScoringInterrupted
 from claw.sources.buffer import Buffer
 from claw.sources.source import Source
-from claw.sources.tasks import Task, Tasks
+from claw.sources.tasks import Task, TaskSet
 
 POLL_S = 0.1
 MOST_BATCHES_SEEN = 4  # after this many, a step trains on what it has, so that a lack of signal is reported
@@ -25,7 +25,7 @@ Play = Callable[[], list[Group] | None]
 class TaskSource(Source):
     """The base of the sources whose tasks claw chooses."""
 
-    tasks: Tasks
+    tasks: TaskSet
 
     def __init__(self, components: Components, parallel: int) -> None:
         super().__init__(components)
@@ -45,10 +45,9 @@ class TaskSource(Source):
 
     def collect(self, step: int) -> list[Group] | None:
         """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
-        train = self.config.train
         try:
-            if not train.max_lag:
-                return self.play(self.tasks.training(step), train.episodes_per_task, step)
+            if not self.config.train.max_lag:
+                return self._play_step(step)
             if self._prefetcher is None:
                 self._prefetcher = Prefetcher(self._plays(step), self.config, self._parallel)
                 self.components.stack.callback(self._prefetcher.close)
@@ -68,6 +67,21 @@ class TaskSource(Source):
         if groups is None:
             raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
         return groups
+
+    def _play_step(self, step: int) -> list[Group] | None:
+        """With dynamic sampling, further batches are played until enough groups teach something."""
+        size, rounds = self.config.train.episodes_per_task, self.config.method.dynamic_sampling
+        if not rounds:
+            return self.play(self.tasks.training(step), size, step)
+        buffer = Buffer(self.config, step)
+        for round_ in range(1 + rounds):
+            if (groups := self.play(self.tasks.training(step, round_), size, (step, round_))) is None:
+                return None
+            for group in groups:
+                buffer.add(group)
+            if buffer.full:
+                break
+        return buffer.batch()
 
     def _plays(self, first: int) -> Iterator[Play]:
         for step in count(first):
@@ -95,7 +109,8 @@ class Prefetcher:
     def take(self, step: int, interrupted: Callable[[], bool]) -> list[Group] | None:
         """A step's groups, in the order that they ended. Those that teach nothing come along, to be counted."""
         buffer = Buffer(self._config, step)
-        while not buffer.full and len(buffer.groups) < MOST_BATCHES_SEEN * buffer.size:
+        most_batches = max(MOST_BATCHES_SEEN, 1 + self._config.method.dynamic_sampling)
+        while not buffer.full and len(buffer.groups) < most_batches * buffer.size:
             try:
                 found = self._finished.get(timeout=POLL_S)
             except Empty:
@@ -107,7 +122,7 @@ class Prefetcher:
             if not buffer.add(found):
                 self._slots.release()
         self._in_training += len(buffer.useful)
-        return buffer.groups
+        return buffer.batch()
 
     def release_batch(self) -> None:
         for _ in range(self._in_training):

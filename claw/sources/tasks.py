@@ -8,9 +8,9 @@ A test set that the environment brings replaces the lowest hashes.
 import logging
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, islice
+from typing import NamedTuple, Protocol
 
 from claw.config.schema import DEFAULT_EVAL_EPISODES, Config, Split
 from claw.envs import Observation
@@ -31,6 +31,19 @@ class Task(NamedTuple):
 
     seed: int
     start: Observation
+    env: str = ""  # in a mix, the name of its part
+
+
+class TaskSet(Protocol):
+    """What a source needs of its tasks."""
+
+    evaluation: list[Task]
+
+    def training(self, *label: int) -> list[Task]: ...
+
+    def held_out(self, observation: Observation, env: str = "") -> bool: ...
+
+    def digest(self) -> str: ...
 
 
 class Tasks:
@@ -70,13 +83,18 @@ class Tasks:
             return Split.test
         return Split.validation if value >= self._first_validation else Split.train
 
-    def held_out(self, observation: Observation) -> bool:
+    def reserve(self, tasks: Iterable[Task]) -> None:
+        """Never trains on these either."""
+        self._test_contents |= {task.start.content for task in tasks}
+
+    def held_out(self, observation: Observation, env: str = "") -> bool:
         """Whether an observation shows a held-out task. One with no key that starts no known task does not."""
         is_task = observation.key is not None or observation.content in self._surveyed
         return is_task and self.split_of(observation) is not Split.train
 
-    def training(self, step: int) -> list[Task]:
-        drawn = self._draw(derive_seed(self._seed, "tasks", step), batch=2 * self._per_step)
+    def training(self, *label: int) -> list[Task]:
+        """A batch of tasks. Its label is the step, and then the round if the step needs more than one."""
+        drawn = self._draw(derive_seed(self._seed, "tasks", *label), batch=2 * self._per_step)
         allowed = (t for t in islice(drawn, PATIENCE * self._per_step) if self.split_of(t.start) is Split.train)
         if len(chosen := list(islice(allowed, self._per_step))) < self._per_step:
             raise _none_found(Split.train)
@@ -119,6 +137,34 @@ class Tasks:
             yield from (
                 Task(seed, one) for seed, one in zip(seeds, starts, strict=True) if isinstance(one, Observation)
             )
+
+
+class MixedTasks:
+    """The tasks of several environments. What one of them is evaluated on, none is trained on."""
+
+    def __init__(self, parts: Mapping[str, Tasks], weights: Mapping[str, float], config: Config) -> None:
+        self._parts, self._weights, self._config = parts, weights, config
+        self.evaluation = [task._replace(env=name) for name, part in parts.items() for task in part.evaluation]
+        for part in parts.values() if config.eval.split is not Split.train else ():
+            part.reserve(self.evaluation)
+
+    def training(self, *label: int) -> list[Task]:
+        counts = apportion(self._weights, self._config.train.tasks_per_step, derive_seed(self._config.seed, *label))
+        drawn = {name: self._parts[name].training(*label)[:count] for name, count in counts.items() if count}
+        return [task._replace(env=name) for name, tasks in drawn.items() for task in tasks]
+
+    def held_out(self, observation: Observation, env: str = "") -> bool:
+        return self._parts[env].held_out(observation)
+
+    def digest(self) -> str:
+        return f"{derive_seed([part.digest() for part in self._parts.values()]):08x}"
+
+
+def apportion(weights: Mapping[str, float], total: int, seed: int) -> dict[str, int]:
+    """Whole numbers that are within 1 of each one's share, and equal to it on average."""
+    offset, sums = random.Random(seed).random(), list(accumulate(weights.values(), initial=0.0))
+    cuts = [math.floor(total * (value / sums[-1]) + offset) for value in sums]
+    return {name: cuts[at + 1] - cuts[at] for at, name in enumerate(weights)}
 
 
 def _hash(observation: Observation) -> int:

@@ -24,11 +24,11 @@ class NumberedTasks(Tasks):
         self._starts, self._per_step = starts, config.train.tasks_per_step
         self.evaluation = []
 
-    def held_out(self, observation: Any) -> bool:
+    def held_out(self, observation: Any, env: str = "") -> bool:
         return False
 
-    def training(self, step: int) -> list[Task]:
-        seeds = list(range((step - 1) * self._per_step, step * self._per_step))
+    def training(self, *label: int) -> list[Task]:
+        seeds = list(range((label[0] - 1) * self._per_step, label[0] * self._per_step))
         return list(map(Task, seeds, cast(list[Observation], self._starts(seeds))))
 
 

@@ -17,7 +17,7 @@ from claw.config.compose import compose
 from claw.envs.qa import QA
 from claw.errors import ClawError
 from claw.records import episodes_of
-from claw.sources.play.agent import Agent
+from claw.sources.agent import Agent
 
 SYSTEM, ASKED = {"role": "system", "content": "Count."}, {"role": "user", "content": "Three and four?"}
 EARLIER = [{"role": "user", "content": "One and one?"}, {"role": "assistant", "content": "2"}]

@@ -170,6 +170,17 @@ def test_another_model_can_teach(make_learner, make_turn, template, model_path, 
     assert turn.pull == pytest.approx((taught - own).tolist(), abs=1e-4)
 
 
+@pytest.mark.parametrize("hinted_only", [False, True])
+def test_another_model_teaches_without_a_hint(make_learner, make_turn, model_path, tmp_path, hinted_only):
+    path, turn = tiny.make_model(tmp_path / "teacher", seed=3), make_turn((5, 6))
+    method = {"rl_weight": 0, "top_k": 10_000, "teacher_path": path, "hinted_only": hinted_only}
+    learner = make_learner(teacher=tiny.network_of(path, trained=False), **method)
+    stock = tiny.stock_copy(learner.trainer.weights, model_path, tmp_path / "student")
+    own, taught = (tiny.stock_logprobs(one, turn.prompt, turn.completion) for one in (stock, tiny.stock_model(path)))
+    expected = 0 if hinted_only else (own.exp() * (own - taught)).sum(1).mean().item()
+    assert backward(learner, [turn])["train/loss"] == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_step_without_signal_leaves_the_weights_alone(make_learner, make_turn):
     learner = make_learner()
     update(learner, [make_turn((5,), -1.0)], 1)  # gives the optimiser momentum

@@ -1,18 +1,75 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import wandb
 
 import offline_wandb
 from claw.results.folder import RunFolder
+from online_wandb import stand_in
+
+KEY = "1" * 40
+ONLINE = "wandb.mode=auto", "wandb.transcripts=false"  # the stand-in stores no artifacts
 
 
 @pytest.fixture(autouse=True)
 def fresh_wandb(monkeypatch, tmp_path):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "settings"))
+    monkeypatch.setenv("WANDB__DISABLE_STATS", "true")  # these may ask a cloud's metadata address
+    monkeypatch.chdir(tmp_path)
     yield
     wandb.teardown()
+
+
+@pytest.fixture
+def server(serving, monkeypatch):
+    """The user has run `wandb login`, and so has no variable that names a host or holds a key."""
+    url = serving(app := stand_in())
+    wandb_command("login", "--no-verify", "--host", url, KEY)
+    monkeypatch.delenv("WANDB_BASE_URL")
+    assert wandb.setup().settings.base_url == url  # before anything can be sent elsewhere
+    wandb.teardown()
+    return app
+
+
+def wandb_command(*words):
+    subprocess.run([sys.executable, "-m", "wandb", *words], check=True, capture_output=True)
+
+
+@pytest.mark.slow
+def test_after_wandb_login_it_logs_online(train, server):
+    metrics = RunFolder(train(*ONLINE)).metrics()
+    assert [row.get("train/loss") for row in server.rows] == [row.get("train/loss") for row in metrics]
+    assert json.loads(server.runs[0]["config"])["method"]["value"]["name"] == "combine"
+    assert server.keys == {KEY}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "rows"), [("offline", 3), ("disabled", 0)])
+def test_the_users_own_mode_wins(train, server, command, rows):
+    wandb_command(command)
+    assert len(offline_wandb.history(train(*ONLINE))) == rows
+    assert not server.runs
+
+
+@pytest.mark.slow
+def test_a_stalled_upload_does_not_hold_the_run(train, server, said, monkeypatch):
+    monkeypatch.setattr("claw.results.wandb_logger.FINISH_TIMEOUT_S", 2)
+    server.stalled.set()
+    assert RunFolder(train(*ONLINE)).summary()["status"] == "finished"
+    assert "W&B did not get all of the run" in said()
+
+
+def test_a_calling_programs_own_run_goes_on(train, tmp_path):
+    with wandb.init(mode="offline", dir=tmp_path) as own:
+        assert len(offline_wandb.history(train("wandb.mode=auto", "steps=0"))) == 1
+        assert wandb.run is own
+        own.log({"mine": 1})
+    wandb.teardown()
+    assert [row["mine"] for row in offline_wandb.history(tmp_path)] == [1]
 
 
 def test_without_an_account_it_logs_offline_and_a_resume_repeats_no_step(train, said):

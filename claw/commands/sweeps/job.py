@@ -15,7 +15,7 @@ import filelock
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.resume import keep_as_begun
+from claw.commands.resume import has_defaults, keep_as_begun
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
@@ -42,12 +42,11 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         folder = RunFolder(sweep.path / name)
         sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)
-        keep_as_begun(config, hydra.overrides.task)
+        if has_defaults(hydra):
+            keep_as_begun(config, hydra.overrides.task)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
-        with folder.claim(config):  # raises if the folder holds a different run
-            summary = folder.summary()
-        if summary.get("status") == "finished" and summary["step"] == config.steps:
+        if folder.is_finished(config):
             say(f"{name}: finished already")
         else:
             _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))

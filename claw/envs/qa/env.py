@@ -63,7 +63,10 @@ class QA(FileEnvironment):
         return None if self._gym else super().why_no_rewards()
 
     def reference_reply(self) -> str | None:
-        return self._references[0] if self._references else None
+        if not self._references:
+            return None
+        reference = self._references[0]
+        return reference if reference.startswith(self.prefill.rstrip(" ")) else self.prefill + reference
 
     def start(self, task: dict[str, Any]) -> Observation:
         if self._gym:

@@ -9,7 +9,7 @@ from claw.records import Message
 ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 ROLES |= {"developer": "system", "human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant"}
 ROLES |= {"bot": "assistant", "observation": "tool"}
-KEPT = ("name", "tool_call_id")
+KEPT = ("name", "tool_call_id", "weight", "reasoning_content")
 
 
 def is_conversation(value: Any) -> bool:

@@ -39,16 +39,16 @@ class Renderer:
         if not (is_common(self.markup) or isinstance(self.markup, Phi | InferredMarkup) or self._shows_tools):
             self.markup = COMMON  # claw's own tool instructions ask for the common markup
 
-    def render(self, messages: list[Message], tools: Sequence[Tool]) -> str:
-        """Returns the prompt text, in which control tokens that were typed as text are escaped."""
+    def render(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
+        """Returns the prompt text, with control tokens that were typed as text escaped. If `ended`, no reply opens."""
         messages = [self._escaped(message, bool(tools)) for message in messages]
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
             messages, tools = self._fit_tools(messages, self.control.escape(tools))
         with suppress(TemplateError):
-            return self._apply(messages, tools)
+            return self._apply(messages, tools, ended)
         with suppress(TemplateError):
-            return self._apply(history.alternating(messages), tools)
-        return self._apply(history.without_system(history.alternating(messages)), tools)
+            return self._apply(history.alternating(messages), tools, ended)
+        return self._apply(history.without_system(history.alternating(messages)), tools, ended)
 
     def _escaped(self, message: Message, tools: bool) -> Message:
         if message["role"] != "assistant":
@@ -89,9 +89,9 @@ class Renderer:
             return PROBE in self._apply([{"role": "user", "content": "x"}, *messages], [tool])
         return False
 
-    def _apply(self, messages: list[Message], tools: Sequence[Tool]) -> str:
+    def _apply(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
         return self._tokenizer.apply_chat_template(
-            messages, tools=list(tools) or None, tokenize=False, add_generation_prompt=True, **self._arguments
+            messages, tools=list(tools) or None, tokenize=False, add_generation_prompt=not ended, **self._arguments
         )
 
 

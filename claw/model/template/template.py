@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from claw.markup import END_THINK, MARKS, THINK
@@ -65,6 +67,28 @@ class Template:
     def reply(self, prompt: Prompt, ids: Ids, tools: Sequence[Tool]) -> str:
         return common_reply(prompt.opening + self.decode(ids), self.markup, tools or None)
 
+    def demonstration(
+        self, messages: list[Message], prefill: str = "", tools: Sequence[Tool] = ()
+    ) -> tuple[Prompt, Ids]:
+        """Returns the prompt for the last message, and the ids with which the model would write that message."""
+        *asked, reply = messages
+        if reasoning := (reply := dict(reply)).pop("reasoning_content", None):  # which many templates would drop
+            reply["content"] = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{reply['content']}"
+        before, whole = self._renderer.render(asked, tools), self._renderer.render([*asked, reply], tools, ended=True)
+        opened = self._open_reasoning(before)
+        written = _rest_after(before.removesuffix(opened), whole)
+        end = self._end.search(written)
+        written = written[: end.start()] if end else written.rstrip()
+        closing = self.encode(end[0]) if end else self.stop_ids[:1]
+        if prefill and reply["content"].startswith(prefill):
+            _, found, rest = written.partition(self._control.escape(prefill, keep=MARKS))
+            if found:
+                return self.prompt(asked, prefill, tools=tools), self.encode(rest) + closing
+        # Some templates open the reasoning in a prompt, and leave it out of a finished message.
+        reasons = bool(opened) and written.lstrip().startswith(mark := opened.rstrip())
+        written = written.lstrip().removeprefix(mark).removeprefix(opened[len(mark) :]) if reasons else written
+        return self.prompt(asked, tools=tools, direct=bool(opened) and not reasons), self.encode(written) + closing
+
     def _begin(self, text: str, prefill: str, direct: bool) -> tuple[str, str]:
         """Returns the text to append to the rendered prompt, and the opening of the reply."""
         opened = self._open_reasoning(text)
@@ -98,6 +122,12 @@ class Template:
         parsed = self.markup.parse(reply, tools or None, final=True)
         calls = [(call["name"], json.loads(call["arguments"])) for call in parsed.calls]
         return f"{parsed.reasoning} {parsed.content}".split(), calls
+
+
+def _rest_after(prompt: str, conversation: str) -> str:
+    """The text of a conversation's last message. Some templates end the prompt otherwise than they begin that."""
+    shared = prompt[: sum(takewhile(bool, map(eq, prompt, conversation)))]
+    return conversation[len(shared if shared == prompt else shared.rstrip("<|[")) :]
 
 
 def written_ids(turn: Turn) -> Ids:

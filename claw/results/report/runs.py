@@ -8,7 +8,7 @@ from typing import Any
 
 from claw.config.identity import identity, marked_keys, without
 from claw.errors import ClawError
-from claw.results.folder import RunFolder
+from claw.results.folder import FIRST_STAGE, RunFolder
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
@@ -69,6 +69,7 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
     for folder in folders:
         summaries = sorted(folder.glob("**/summary.json"))
         runs = [RunFolder(path.parent) for path in summaries if path.with_name("config.yaml").exists()]
+        runs = [run for run in runs if run.path == folder or run.path.name != FIRST_STAGE]
         if not runs:
             raise ClawError(f"There is no run in {folder}. Give the folder of a run or of a sweep.")
         found |= {run.path.resolve(): run for run in runs}

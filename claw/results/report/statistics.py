@@ -8,7 +8,7 @@ from statistics import NormalDist, fmean
 import numpy as np
 
 LEVEL = 0.95
-RESAMPLES = 10_000
+RESAMPLES, AT_ONCE = 10_000, 1000
 # Two sets of three seeds fail to overlap by chance one time in ten, and two sets of four one time in 35.
 ENOUGH_SEEDS = 4
 
@@ -42,8 +42,20 @@ def difference(these: Sequence[float], those: Sequence[float]) -> Estimate:
     return _estimate(fmean(these) - fmean(those), _resampled_means(these, stream=0) - _resampled_means(those, stream=1))
 
 
+def pass_at(k: int, successes: int, tries: int) -> float:
+    """The chance that k of the tries hold a success. Chen et al. (2021) show that it is an unbiased estimate."""
+    return 1 - math.comb(tries - successes, k) / math.comb(tries, k)
+
+
+def sign_test(better: int, worse: int) -> float:
+    """The exact two-sided p-value, if either were as likely. With one try a task, this is McNemar's test."""
+    changed = better + worse
+    return min(1.0, 2 * sum(math.comb(changed, count) for count in range(min(better, worse) + 1)) / 2**changed)
+
+
 def _resampled_means(values: Sequence[float], stream: int) -> np.ndarray:
-    return np.random.default_rng(stream).choice(values, (RESAMPLES, len(values))).mean(1)
+    rng, rounds = np.random.default_rng(stream), RESAMPLES // AT_ONCE
+    return np.concatenate([rng.choice(values, (AT_ONCE, len(values))).mean(1) for _ in range(rounds)])
 
 
 def _estimate(value: float, resampled: np.ndarray) -> Estimate:

@@ -1,6 +1,7 @@
 """Builds the report's tables, which the page, the console, the CSV files and W&B all share."""
 
 import csv
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -12,6 +13,7 @@ from claw.results.health import diagnose
 from claw.results.report import statistics
 from claw.results.report.runs import Arm
 
+CURVE_KEY = re.compile(r"\w+/measure/.*|eval/env/\w+/success|eval/pass@\d+")
 SCORES = ("first", "final", "best")
 
 
@@ -87,7 +89,7 @@ def per_run(arms: Sequence[Arm]) -> Table:
 
 def curves(arms: Sequence[Arm]) -> Table:
     points = [(arm, run, row) for arm in arms for run in arm.runs for row in run.evaluations]
-    measures = list(dict.fromkeys(key for _, _, row in points for key in row if "measure/" in key))
+    measures = list(dict.fromkeys(key for _, _, row in points for key in row if CURVE_KEY.fullmatch(key)))
     rows = []
     for arm, run, row in points:
         values = [round(row[key], 4) if key in row else None for key in ("eval/success", *measures)]

@@ -20,7 +20,7 @@ from claw.errors import ClawError
 from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Feedback, Turn
 from claw.seeds import derive_seed
-from claw.sources.play.agent import Agent
+from claw.sources.agent import Agent
 from claw.sources.play.schedule import CacheSize, count_fitting
 
 Result = TypeVar("Result")

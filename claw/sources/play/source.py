@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from claw.components import Components
 from claw.config.checks import locate
+from claw.config.compose import env_parts
 from claw.config.schema import EnvConfig
 from claw.envs import registry
 from claw.envs.client import RemoteEnvs
@@ -14,37 +16,45 @@ from claw.envs.taskfiles import cache
 from claw.records import Episode, Group
 from claw.rewards.env import EnvScorer
 from claw.seeds import derive_seed
-from claw.sources.play.agent import make_agent
+from claw.sources.agent import make_agent
 from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.play.schedule import CacheSize
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Task, Tasks
 
 
-def open_envs(components: Components, seeded: bool = True) -> tuple[RemoteEnvs, Sequence[int]]:
+def open_envs(
+    components: Components, env: EnvConfig, name: str = "", seeded: bool = True
+) -> tuple[RemoteEnvs, Sequence[int]]:
     """The environments, and the seeds of their own test set."""
-    env = components.config.env_as(EnvConfig)
     make_agent(env)  # a mistaken one is found before any model loads
     is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
     needs_reward = seeded and locate(components.config.reward._target_) is EnvScorer
     test_seeds = registry.check(env._target_, env.options, seeded, needs_reward) if is_here else ()
     cache.clear()  # the server reads the tasks for itself
-    return components.stack.enter_context(closing(RemoteEnvs(env, components.placement))), test_seeds
+    return components.stack.enter_context(closing(RemoteEnvs(env, components.placement, name))), test_seeds
 
 
 class EnvSource(TaskSource):
-    def __init__(self, components: Components) -> None:
-        self.env = components.config.env_as(EnvConfig)
+    tasks: Tasks
+
+    def __init__(self, components: Components, name: str = "") -> None:
+        """`name` chooses a part of a mix."""
+        self.env: EnvConfig = env_parts(components.config)[name]
         super().__init__(components, self.env.parallel)
-        self.envs, test_seeds = open_envs(components)
+        self.envs, test_seeds = open_envs(components, self.env, name)
         self.tasks = Tasks(self.envs.starts, components.config, test_seeds)
-        self._policy, self._scorer = components.policy, components.scorer
+
+    def load(self) -> Self:
+        """Loads the models. It comes apart from opening, so that every part of a mix is checked first."""
+        self._policy, self._scorer = self.components.policy, self.components.scorer
+        return self
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:
         config = self.config
         rollouts = [
-            Rollout(Episode(seed), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
-            for slot, (seed, start) in enumerate(task for task in tasks for _ in range(size))
+            Rollout(Episode(seed, env=name), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
+            for slot, (seed, start, name) in enumerate(task for task in tasks for _ in range(size))
         ]
         temperature = config.sampling.temperature if evaluated is None else config.eval.temperature
         sampling = replace(config.sampling, temperature=temperature)

@@ -1,0 +1,1 @@
+"""`claw eval`: scores a checkpoint or a plain model, or compares two task by task."""

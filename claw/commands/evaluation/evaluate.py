@@ -1,0 +1,171 @@
+"""Plays the evaluation tasks with each subject, shows the scores, and saves every reply."""
+
+import os
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from claw.commands.build import open_env
+from claw.commands.evaluation import scores
+from claw.commands.evaluation.subjects import Subject, find_subjects
+from claw.components import Components
+from claw.config.commands import EvaluationConfig
+from claw.config.compose import to_plain
+from claw.config.sources import ChatConfig
+from claw.envs.taskfiles.values import normalize_text
+from claw.errors import ClawError
+from claw.model import machine
+from claw.model.paths import hub_revisions
+from claw.model.revisions import pinned
+from claw.records import Episode, Group, Message, episodes_of, readable_text
+from claw.results.console import say, show_table
+from claw.results.files import append_rows, fresh_folder, unused_path, write_text
+from claw.results.folder import RunFolder
+from claw.results.metrics import episode_rows, mean_measures
+from claw.results.report import tables
+from claw.results.report.statistics import mean
+from claw.results.tracker import versions
+from claw.rewards.scorer import Reads
+from claw.sources.source import Source
+
+UNPAIRED = "The two have different tasks, so they cannot be paired. Give both the same, as with env.test_tasks."
+
+
+def evaluate(paths: list[Path], settings: EvaluationConfig, arguments: list[str]) -> None:
+    subjects, ks = find_subjects(paths, settings, arguments), _read_ks(settings.k)
+    if settings.best_of > 1 and (len(subjects) > 1 or ks):
+        raise ClawError("best_of scores one checkpoint in its own way. Leave out k, and any second checkpoint.")
+    for subject in subjects:
+        _set_tries(subject, ks)
+    _refuse_unpaired(subjects)
+    target, results, tasks = _target_folder(settings.to, subjects[0].folder), [], list[object]()
+    for number, subject in enumerate(subjects, 1):
+        machine.tune_process(subject.config.hardware)
+        with ExitStack() as stack:
+            source = _open(subject, settings.best_of, stack)
+            tasks.append([task.start.content for task in source.tasks.evaluation] if hasattr(source, "tasks") else None)
+            if tasks[-1] != tasks[0]:
+                raise ClawError(UNPAIRED)
+            folder = target / str(number) if len(subjects) > 1 else target
+            name = f"{subject.name} of {subject.folder.path}" if subject.folder and len(paths) > 1 else subject.name
+            groups = _play(subject, source, folder)
+            results.append((name, scores.task_scores(groups, ks)))
+            if settings.best_of > 1:
+                _best_of(subject, source, groups, settings.best_of, folder)
+            else:
+                _show(groups, results[-1][1], name, subject.tasks_name, folder)
+    if len(results) == 2:
+        (first, before), (second, after) = results
+        _show_and_save(scores.difference_table(before, after, f"{second} minus {first}"), target / "difference.csv")
+    say(f"Every reply is saved in {target}")
+
+
+def _read_ks(text: str) -> list[int]:
+    words = [word.strip() for word in text.split(",") if word.strip()]
+    if not all(word.isdecimal() and int(word) for word in words):
+        raise ClawError(f"Bad value for k: {text}. Give whole numbers from 1 up, such as k=1,8.")
+    return list(map(int, words))
+
+
+def _set_tries(subject: Subject, ks: list[int]) -> None:
+    """pass@k needs k tries or more, and they must be sampled."""
+    config, most = subject.config.eval, max(ks, default=1)
+    if config.episodes_per_task < most and "eval.episodes_per_task" in subject.changed:
+        raise ClawError(f"pass@{most} needs at least that many tries. Raise eval.episodes_per_task.")
+    config.episodes_per_task = max(config.episodes_per_task, most)
+    if config.episodes_per_task == 1 or config.temperature:
+        return
+    if not ks:
+        say("Warning: greedy tries are all alike. Set eval.temperature above 0.", "yellow")
+    elif "eval.temperature" in subject.changed:
+        raise ClawError("Greedy tries are all alike, so they have no pass@k. Set eval.temperature above 0.")
+    else:
+        config.temperature = subject.config.sampling.temperature or 1.0
+
+
+def _refuse_unpaired(subjects: list[Subject]) -> None:
+    if len({subject.config.eval.episodes_per_task for subject in subjects}) > 1:
+        raise ClawError("The two runs try each task a different number of times. Set eval.episodes_per_task.")
+    digests = {one.folder.summary().get("split") for one in subjects if one.folder and one.has_own_tasks}
+    if len(digests) > 1 or len({subject.config.env.name for subject in subjects}) > 1:
+        raise ClawError(UNPAIRED)
+
+
+def _target_folder(given: Path | None, run: RunFolder | None) -> Path:
+    parent = run.path if run and os.access(run.path, os.W_OK) else Path("runs")
+    return fresh_folder(given) if given else unused_path(parent / "evaluations" / time.strftime("%Y-%m-%d_%H-%M-%S"))
+
+
+def _open(subject: Subject, best_of: int, stack: ExitStack) -> Any:
+    """Returns the source, with the subject's weights published."""
+    config, run, step = subject.config, subject.folder, subject.step
+    stack.enter_context(machine.torch_settings(config.hardware))
+    stack.enter_context(pinned(run.revisions() if run else {}))
+    components = Components(config, stack)
+    if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
+        raise ClawError("best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL.")
+    source = open_env(components)
+    if run and subject.has_own_tasks:
+        run.refuse_other_tasks(source.split_digest())
+    if run and step is not None:
+        components.network.load_weights(run.checkpoints.weights(step))
+    components.publisher.publish(step or 0)
+    return source
+
+
+def _play(subject: Subject, source: Source, folder: Path) -> list[Group]:
+    folder.mkdir(parents=True, exist_ok=True)
+    groups, run = source.evaluate(subject.step or 0), subject.folder
+    append_rows(folder / "episodes.jsonl", episode_rows(groups, subject.step or 0, "eval", source.components.template))
+    facts = {"run": run and str(run.path), "step": subject.step, "revisions": hub_revisions(subject.config.model.path)}
+    record = facts | {"versions": versions(), "config": to_plain(subject.config)}
+    write_text(folder / "settings.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+    if run and subject.test_file and subject.step and (seen := _trained_on(run, groups)):
+        say(f"Warning: the run trained on {seen} of these tasks, so the score is too good.", "yellow")
+    return groups
+
+
+def _best_of(subject: Subject, source: Source, once: list[Group], tries: int, folder: Path) -> None:
+    config = subject.config
+    config.eval.episodes_per_task, config.eval.temperature = tries, config.sampling.temperature
+    tried = _play(subject, source, folder / f"best-of-{tries}")
+    _show_failures(list(episodes_of(once + tried)))
+    table = scores.best_of_table(once, tried, f"{subject.name}, on {len(once)} {subject.tasks_name}")
+    _show_and_save(table, (subject.folder.path if subject.folder else folder) / "search.csv")
+
+
+def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
+    def asked(messages: list[Message]) -> str:
+        return normalize_text(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
+
+    rows = (row for row in folder.episodes() if row["kind"] == "train" and row["turns"])
+    trained = {asked(row["turns"][0]["messages"]) for row in rows}
+    return sum(asked(turn.messages) in trained for group in groups for turn in group.episodes[0].turns[:1])
+
+
+def _show(groups: list[Group], by_task: dict[str, list[float]], name: str, tasks: str, folder: Path) -> None:
+    episodes, success = list(episodes_of(groups)), next(iter(by_task.values()))
+    if (tries := len(groups[0].episodes)) > 1:
+        counted = f"{tries} tries at each of {len(groups)} {tasks}"
+    else:
+        counted = f"{sum(success):.0f} of {len(groups)} {tasks}; 95% Wilson interval"
+    say(f"{name}: success {scores.estimate(success)} ({counted})")
+    _show_failures(episodes)
+    for measure in mean_measures(episodes):
+        say(f"{measure}: {mean([episode.measures[measure] for episode in episodes if measure in episode.measures])}")
+    _show_and_save(scores.scores_table(by_task, name), folder / "scores.csv", show=len(by_task) > 1)
+
+
+def _show_failures(episodes: list[Episode]) -> None:
+    for cause, count in Counter(episode.failure.cause for episode in episodes if episode.failure).items():
+        say(f"{count} of {len(episodes)} episodes failed with {cause}.")
+
+
+def _show_and_save(table: tables.Table, path: Path, show: bool = True) -> None:
+    if show:
+        show_table(table.title, table.columns, table.rows)
+    tables.write_csv(table, path)

@@ -1,0 +1,44 @@
+"""`first_stage`: an earlier run, such as SFT, whose weights a run starts from."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from claw.config.compose import checked_plain, compose_section, to_plain
+from claw.config.errors import explained
+from claw.config.schema import Config
+from claw.errors import ClawError
+from claw.results.folder import FIRST_STAGE, RunFolder
+
+CHOSEN_BY_NAME = "method", "env"
+SHARED = "model", "run_dir", "first_stage"
+
+
+def first_stage(config: Config) -> Config:
+    """The run's own settings, with the changes in `first_stage`. Naming a method or an env replaces its section."""
+    changes, values = dict(config.first_stage), to_plain(config)
+    if shared := [key for key in SHARED if key in changes]:
+        raise ClawError(f"Both stages have one {shared[0]}. Leave first_stage.{shared[0]} out.")
+    values |= {"run_dir": str(Path(config.run_dir, FIRST_STAGE)), "first_stage": {}, "experiment": {}}
+    values["wandb"]["name"] = f"{config.wandb.name or Path(config.run_dir).name} {FIRST_STAGE}"
+    try:
+        with explained():
+            for group in CHOSEN_BY_NAME:
+                if isinstance(given := changes.get(group, {}), str) or "name" in given:
+                    values[group] = compose_section(group, changes.pop(group))
+            merged: Any = OmegaConf.to_container(OmegaConf.merge(values, changes))
+            first = checked_plain(merged)
+    except ClawError as error:
+        raise ClawError(f"In first_stage: {error}") from error
+    if first.steps is None:
+        raise ClawError("The first stage must end. Add +first_stage.steps=NUMBER.")
+    return first
+
+
+def after_first_stage(config: Config) -> Config:
+    if not config.first_stage:
+        return config
+    checkpoints = RunFolder(Path(config.run_dir, FIRST_STAGE).absolute()).checkpoints
+    return replace(config, model=replace(config.model, path=str(checkpoints.weights(max(checkpoints.steps())))))

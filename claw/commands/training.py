@@ -1,0 +1,60 @@
+"""A whole run, for the command line and for `claw.train`: its first stage, the loop, its report, and what follows."""
+
+import shlex
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from claw.commands.build import build
+from claw.commands.exits import graceful_interrupts
+from claw.commands.stages import first_stage
+from claw.config.schema import Config
+from claw.errors import ClawError, first_line
+from claw.learn.ranks.trainer import RankLostError
+from claw.results.console import say
+from claw.results.folder import RunFolder
+from claw.results.report.write import write_report
+from claw.services.service import RESUMING
+
+MAX_RESTARTS = 2  # from one checkpoint
+
+
+def train(config: Config, started: float) -> bool:
+    """Returns False if it was stopped by Ctrl-C or SIGTERM. Its wall time includes the first stage's."""
+    if config.first_stage and not _finish_first_stage(config, started):
+        return False
+    finished = _run_loop(config, started)
+    write_report([Path(config.run_dir)])
+    say(f"Report: {Path(config.run_dir, 'report.html')}")
+    for command in config.experiment.then if finished else ():
+        words = [word.replace("{run_dir}", config.run_dir) for word in shlex.split(command)]
+        say(f"\nclaw {shlex.join(words)}", "bold")
+        if subprocess.run([sys.executable, "-m", "claw", *words]).returncode:
+            raise ClawError(f"The run is finished, but `claw {shlex.join(words)}` failed.")
+    return finished
+
+
+def _finish_first_stage(config: Config, started: float) -> bool:
+    first = first_stage(config)
+    with RunFolder(Path(config.run_dir)).claim(config):  # raises now if the folder holds a different run
+        if RunFolder(Path(first.run_dir)).is_finished(first) or train(first, started):
+            return True
+    say(f"That was the first stage. To go on with both, use run_dir={config.run_dir}")
+    return False
+
+
+def _run_loop(config: Config, started: float) -> bool:
+    restarts: Counter[int | None] = Counter()  # ranks lost since each checkpoint
+    while True:
+        try:
+            with build(config, started=started) as loop, graceful_interrupts() as stop_requested:
+                loop.run(stop_requested)
+            return not stop_requested()
+        except RankLostError as error:
+            restarts[saved := max(RunFolder(Path(config.run_dir)).checkpoints.steps(), default=None)] += 1
+            if saved is None or restarts[saved] > MAX_RESTARTS:
+                raise
+            say(f"Warning: {first_line(error).partition(RESUMING)[0]}\nThe run goes back to step {saved}.", "yellow")
+            started = time.monotonic()

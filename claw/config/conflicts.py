@@ -1,0 +1,110 @@
+"""Refuses settings that make no sense together. Reading a stored run skips this, so that it always stays readable."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from claw.config.checks import flatten
+from claw.config.method import Clipping, Credit, KlEstimator, MethodConfig, Ratio
+from claw.config.schema import Config, VllmConfig
+from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig
+from claw.errors import ClawError
+
+VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
+# These shape only the policy-gradient term.
+RL_KEYS = "ratio", "clipping", "dual_clip", "importance_cap", "leave_one_out", "overlong_share"
+NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo"
+
+
+def runnable(config: Config) -> Config:
+    for check in (_signals, _demonstrations, _advantages, _loss, _mix, _engine):
+        for problem in check(config):
+            raise ClawError(problem)
+    return config
+
+
+def _signals(config: Config) -> Iterator[str]:
+    method, train = config.method, config.train
+    if not (method.rl_weight or method.opd_weight or method.sft_weight):
+        yield "method.rl_weight and method.opd_weight are both 0, so nothing would be learned."
+    alike = config.sampling.temperature == 0 and not method.sft_weight
+    if alike and (method.rl_weight or train.episodes_per_task > 1):
+        remedy = "Set sampling.temperature above 0, or use method=opd train.episodes_per_task=1."
+        yield f"Greedy replies are all alike, so none can be preferred. {remedy}"
+    for key in () if method.rl_weight else RL_KEYS:
+        if getattr(method, key) != getattr(MethodConfig, key):
+            yield f"method.{key} does nothing with method.rl_weight=0. Leave it out, or choose another method."
+    episodes = train.tasks_per_step * (1 if method.sft_weight else train.episodes_per_task)
+    if train.updates_per_batch > episodes:
+        yield f"A batch has {episodes} episodes, which is too few for train.updates_per_batch. Lower that."
+
+
+def _demonstrations(config: Config) -> Iterator[str]:
+    method = config.method
+    if not method.sft_weight:
+        if method.demonstrations or isinstance(config.env, NoEnvConfig):
+            yield f"{'method.demonstrations' if method.demonstrations else 'env=none'} needs method=sft."
+        return
+    if method.rl_weight or method.opd_weight:
+        remedy = "To do one after the other, choose the later method, and add +first_stage.method=sft."
+        yield f"SFT samples no replies, so method.rl_weight and method.opd_weight must be 0. {remedy}"
+    if config.train.max_lag or method.dynamic_sampling:
+        yield "SFT samples no replies. Leave out train.max_lag and method.dynamic_sampling."
+    if isinstance(config.env, ChatConfig):
+        yield "SFT does not serve a chat. Train with env=none, and then start the chat from that run's adapter."
+    if method.entropy_weight and method.demonstrations and Path(method.demonstrations).is_file():
+        remedy = f"Set it to 0, or add env=none if you did not mean to evaluate on env={config.env.name}."
+        yield f"method.entropy_weight={method.entropy_weight} would blur what SFT teaches. {remedy}"
+
+
+def _advantages(config: Config) -> Iterator[str]:
+    method, in_chat = config.method, isinstance(config.env, ChatConfig)
+    size = config.env.option("candidates") if in_chat else config.train.episodes_per_task
+    by_group_alone = method.rl_weight and not (method.verdict_weight or method.opd_weight)
+    if size == 1 and (method.leave_one_out or (by_group_alone and method.name in NAMED)):
+        key = "env.candidates" if in_chat else "train.episodes_per_task"
+        yield f"method={method.name} compares the episodes of a group, and {key} is 1. Raise it."
+    if method.leave_one_out and method.credit is Credit.stepwise:
+        yield "method.credit=stepwise has its own baseline. Leave out method.leave_one_out, or choose another credit."
+    if in_chat and (method.dynamic_sampling or method.overlong_share):
+        remedy = "Set method.dynamic_sampling=0 method.overlong_share=0."
+        yield f"In a chat, the user chooses the requests and their lengths. {remedy}"
+
+
+def _loss(config: Config) -> Iterator[str]:
+    method = config.method
+    if method.dual_clip and method.clipping is Clipping.cispo:
+        yield "CISPO keeps every token's gradient, so it has no dual clip. Leave out method.dual_clip."
+    if method.dual_clip and method.dual_clip <= 1 + method.clip_high:
+        yield f"method.dual_clip must be above 1 + method.clip_high, which is {1 + method.clip_high:g}."
+    if method.clipping is Clipping.cispo and method.ratio is Ratio.product:
+        yield "CISPO weights each token by its ratio. Use method.ratio=token or sequence."
+    if method.kl_estimator is KlEstimator.k3 and method.kl_weight and method.sft_weight:
+        yield "The k3 estimate needs sampled tokens, and SFT has none. Use method.kl_estimator=exact."
+
+
+def _mix(config: Config) -> Iterator[str]:
+    if not isinstance(env := config.env, MixConfig):
+        return
+    if not env.parts:
+        yield "A mix needs parts, such as +env.parts.game=sokoban +env.parts.sums=sums.csv."
+    for name in env.parts:
+        if not name.isidentifier():
+            yield f"'{name}' cannot name a part of the mix. Use letters, digits and underscores."
+    for name in env.weights.keys() - env.parts.keys():
+        yield f"'{name}' has a weight, and is none of the parts: {', '.join(env.parts)}."
+    weights = env.shares().values()
+    if not (any(weights) and all(0 <= weight < math.inf for weight in weights)):
+        yield "Each of env.weights must be 0 or more, and at least one above 0."
+
+
+def _engine(config: Config) -> Iterator[str]:
+    if not isinstance(config.engine, VllmConfig):
+        return
+    lowest, highest = VLLM_TEMPERATURES
+    judges = {key: one for key, one in flatten(config.reward.options, "reward") if key.endswith(".votes.temperature")}
+    own = {"sampling.temperature": config.sampling.temperature, "eval.temperature": config.eval.temperature}
+    for key, value in (own | judges).items():
+        if isinstance(value, int | float) and value != 0 and not lowest <= value <= highest:
+            remedy = f"Give 0, or {lowest} to {highest}, or use engine=transformers."
+            yield f"vLLM cannot sample at {key}={value}. {remedy}"

@@ -1,0 +1,58 @@
+"""A batch's samples, cut into the minibatches that each get an update."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from claw.learn.batch import Batch, Sample
+from claw.model.network import Weights
+from claw.records import Turn
+
+EpisodeSamples = list[tuple[Turn, Sample]]
+
+
+@dataclass
+class Minibatch:
+    """Whole episodes, since an episode may have one ratio."""
+
+    episodes: list[EpisodeSamples]
+    divisor: float
+    learn: bool
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for episode in self.episodes for turn, _ in episode]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for episode in self.episodes for _, sample in episode]
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.samples, self.divisor, self.learn)
+
+    def fix_old_logprobs(self, weights: Weights) -> None:
+        """The ratio then starts at exactly 1, and the sampler's gap is left to the importance weight."""
+        for sample, logprobs in zip(self.samples, self._logprobs(weights), strict=True):
+            sample.old_logprobs = logprobs
+
+    def measure_episode_ratios(self, weights: Weights) -> None:
+        """A pass without gradients, since the backward pass never holds a whole episode."""
+        now = iter(self._logprobs(weights))
+        for episode in self.episodes:
+            old = sum(sum(sample.old_logprobs or sample.completion.logprobs) for _, sample in episode)
+            log_ratio = sum(map(sum, islice(now, len(episode)))) - old
+            for _, sample in episode:
+                sample.episode_log_ratio = log_ratio
+
+    def _logprobs(self, weights: Weights) -> list[tuple[float, ...]]:
+        replies = [(sample.prompt, sample.completion) for sample in self.samples]
+        split = weights.sampled_logprobs(replies).split([len(completion.ids) for _, completion in replies])
+        return [tuple(some.tolist()) for some in split]
+
+
+def cut_into_minibatches(episodes: Sequence[EpisodeSamples], count: int, divisor: float) -> list[Minibatch]:
+    """In order, so that a group's shared prompt is seldom read twice. A token weighs the same in every minibatch."""
+    count = min(count, len(episodes))
+    cuts = [len(episodes) * number // count for number in range(count + 1)]
+    return [Minibatch(list(episodes[start:stop]), divisor / count, learn=True) for start, stop in pairwise(cuts)]

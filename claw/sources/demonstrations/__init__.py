@@ -1,0 +1,1 @@
+"""The source of `method=sft`: replies that are given, and not sampled."""

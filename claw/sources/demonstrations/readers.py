@@ -1,0 +1,109 @@
+"""Reads demonstrations from a task file's references, a file of conversations, or a run's successful episodes."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from claw.config.checks import construct, locate
+from claw.config.compose import env_parts
+from claw.config.schema import Config, EnvConfig, SourceConfig
+from claw.envs import Observation
+from claw.envs.from_file import FileEnvironment
+from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
+from claw.errors import ClawError
+from claw.records import Message, Tool
+from claw.results.folder import RunFolder
+from claw.sources.agent import make_agent
+
+
+@dataclass(frozen=True)
+class Example:
+    """One reply to learn: the last of the messages."""
+
+    messages: list[Message]
+    tools: Sequence[Tool] = ()
+    prefill: str = ""
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """The replies of one episode or conversation."""
+
+    examples: list[Example]
+    start: Observation | None = None  # if it is a task of this run's environment
+
+
+class Demonstrations(Protocol):
+    """Each is built when it is asked for, so that a large file stays packed."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Demonstration: ...
+
+
+def open_demonstrations(config: Config, stack: ExitStack) -> dict[str, Demonstrations]:
+    """By the part of a mix whose references they are. All others have an empty name."""
+    if (path := config.method.demonstrations) is None:
+        return {name: References(env, stack) for name, env in env_parts(config).items()}
+    is_run = (folder := RunFolder(Path(path).expanduser())).metrics_file.is_file()
+    return {"": _successes(folder) if is_run else Conversations(path)}
+
+
+class References:
+    """Each task of the environment's file, as the policy would be shown it, with its reference as the reply."""
+
+    def __init__(self, env: SourceConfig, stack: ExitStack) -> None:
+        remedy = "Set method.demonstrations to a file of conversations, or to a run's folder."
+        if not (isinstance(env, EnvConfig) and issubclass(kind := locate(env._target_), FileEnvironment)):
+            raise ClawError(f"env={env.name} has no reference replies for SFT to learn. {remedy}")
+        self._config, self._env = env, stack.enter_context(closing(construct(kind, env.options, "env")))
+        if not getattr(self._env, "rows", ()):
+            raise ClawError(f"These tasks are generated, and SFT needs a file of them in env.tasks. Or: {remedy}")
+        if why := self._env.why_no_rewards():
+            raise ClawError(f"SFT has no reply to learn. {why}. Or: {remedy}")
+
+    def __len__(self) -> int:
+        return len(self._env.rows)
+
+    def __getitem__(self, index: int) -> Demonstration:
+        row, agent = self._env.rows[index], make_agent(self._config)
+        agent.begin(self._env.system_prompt, start := self._env.start(row.values))
+        shown, tools, own = agent.messages(), start.tools or tools_in(row), conversation_in(row)
+        if own and own[-1]["role"] == "assistant":
+            return Demonstration(_each_reply([*shown, own[-1]], tools, start.prefill), start)
+        reply = {"role": "assistant", "content": self._env.reference_reply()}
+        return Demonstration([Example([*shown, reply], tools, start.prefill)], start)
+
+
+class Conversations:
+    def __init__(self, file: str) -> None:
+        self._rows = read_conversations(file)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Demonstration:
+        return Demonstration(_each_reply(**self._rows[index].values))
+
+
+def _each_reply(messages: list[Message], tools: Sequence[Tool], prefill: str = "") -> list[Example]:
+    """A greeting before the user has spoken answers nothing. OpenAI's format gives a reply to skip the weight 0."""
+    asked = min(number for number, message in enumerate(messages) if message["role"] not in ("system", "assistant"))
+    replies = (number for number, one in enumerate(messages) if one["role"] == "assistant" and one.get("weight", 1))
+    return [Example(messages[: number + 1], tools, prefill) for number in replies if number > asked]
+
+
+def _successes(folder: RunFolder) -> list[Demonstration]:
+    """Only training episodes, and as text, so that another model can learn from them."""
+
+    def example(turn: dict[str, Any]) -> Example:
+        messages = [*turn["messages"], {"role": "assistant", "content": turn["reply"]}]
+        return Example(messages, turn.get("tools", ()), turn.get("prefill", ""))
+
+    solved = (row for row in folder.episodes() if row["kind"] == "train" and row["success"] and not row["failure"])
+    episodes = ([example(turn) for turn in row["turns"] if turn["skipped"] != "held_out"] for row in solved)
+    if found := [Demonstration(examples) for examples in episodes if examples]:
+        return found
+    raise ClawError(f"{folder.path} has no successful training episode to learn from. Give another run.")

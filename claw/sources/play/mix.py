@@ -1,0 +1,36 @@
+"""`env=mix`: several environments in one run. Each has its own server and its own held-out tasks."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from claw.components import Components
+from claw.config.sources import MixConfig
+from claw.errors import ClawError
+from claw.records import Group
+from claw.sources.play.source import EnvSource
+from claw.sources.task_source import TaskSource
+from claw.sources.tasks import MixedTasks, Task
+
+
+class MixSource(TaskSource):
+    def __init__(self, components: Components) -> None:
+        mix = components.config.env_as(MixConfig)
+        self._parts = {name: _open_part(components, name) for name in mix.parts}
+        super().__init__(components, max(part.env.parallel for part in self._parts.values()))
+        self.tasks = MixedTasks(
+            {name: part.load().tasks for name, part in self._parts.items()}, mix.shares(), self.config
+        )
+
+    def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:
+        played = (
+            self._parts[name].play(list(some), size, (label, name), evaluated)
+            for name, some in groupby(tasks, key=lambda task: task.env)
+        )
+        return [group for groups in played for group in groups]
+
+
+def _open_part(components: Components, name: str) -> EnvSource:
+    try:
+        return EnvSource(components, name)
+    except ClawError as error:
+        raise ClawError(f"In env.parts.{name}: {error}") from error

@@ -1,0 +1,70 @@
+"""A given reply becomes the ids with which each family's model would write it."""
+
+import json
+
+import pytest
+
+from chat_templates import FAMILIES, family_template
+from claw.markup import parse
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "run_sql",
+            "description": "Runs a query.",
+            "parameters": {"type": "object", "properties": {"query": {"type": "string", "description": "SQL"}}},
+        },
+    }
+]
+QUESTION = {"role": "user", "content": "How many?"}
+CALL = {"type": "function", "function": {"name": "run_sql", "arguments": {"query": "SELECT 1"}}}
+CALLING = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def template(request):
+    return family_template(request.param)
+
+
+def written(template, messages, prefill="", tools=()):
+    """The reply as an environment would get it, had the model sampled those ids."""
+    prompt, ids = template.demonstration(messages, prefill, tools)
+    assert [id_ in template.stop_ids for id_ in ids] == [False] * (len(ids) - 1) + [True]
+    assert prompt.ids[: len(usual := template.prompt(messages[:-1], tools=tools).ids) - 1] == usual[:-1]
+    return parse(template.reply(prompt, ids[:-1], tools), bool(tools), final=True)
+
+
+@pytest.mark.parametrize("text", ["Three.", "<b>3</b>", "[3]"])
+def test_a_plain_reply(template, text):
+    earlier = [{"role": "system", "content": "Be brief."}, QUESTION, {"role": "assistant", "content": "Two."}]
+    assert written(template, [*earlier, QUESTION, {"role": "assistant", "content": text}]).content.strip() == text
+
+
+def test_a_call_and_the_reply_after_its_result(template):
+    (call,) = written(template, [QUESTION, CALLING], tools=TOOLS).calls
+    assert (call["name"], json.loads(call["arguments"])) == ("run_sql", {"query": "SELECT 1"})
+    later = [QUESTION, CALLING, {"role": "tool", "content": "1"}, {"role": "assistant", "content": "One."}]
+    reply = written(template, later, tools=TOOLS)
+    assert (reply.content.strip(), reply.calls) == ("One.", [])
+
+
+@pytest.mark.parametrize(
+    "shape", [{"content": "<think>Hmm.</think>Three."}, {"content": "Three.", "reasoning_content": "Hmm."}]
+)
+def test_reasoning_is_kept_unless_the_template_strips_it(template, shape):
+    reply = written(template, [QUESTION, {"role": "assistant"} | shape])
+    thought = "" if "strip_thinking" in template.source else "Hmm."  # Gemma 4's does
+    assert (reply.reasoning.strip(), reply.content.strip()) == (thought, "Three.")
+
+
+def test_a_prefill_is_in_the_prompt_and_only_if_the_reply_begins_with_it(template):
+    prompt, ids = template.demonstration([QUESTION, {"role": "assistant", "content": "SELECT 1"}], "SELECT")
+    assert (prompt, template.decode(ids[:-1])) == (template.prompt([QUESTION], "SELECT"), " 1")
+    other = "WITH t AS (SELECT 1) SELECT 2"
+    assert written(template, [QUESTION, {"role": "assistant", "content": other}], "SELECT").content.strip() == other
+
+
+def test_an_end_token_that_is_typed_stays_text(template):
+    text = f"a {template.tokenizer.eos_token} b"
+    assert written(template, [QUESTION, {"role": "assistant", "content": text}]).content.strip() == text

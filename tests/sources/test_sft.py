@@ -1,0 +1,184 @@
+"""`method=sft`, from references, conversations and runs, and as the first stage of another method."""
+
+import json
+import shutil
+from collections import Counter
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import tiny
+from claw.errors import ClawError
+from claw.records import turns_of
+from claw.results.folder import RunFolder
+from claw.results.report.runs import find_runs
+from toys import playing
+
+CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": '{"side": "up"}'}}
+TOOLS = [{"name": "look", "parameters": {"type": "object", "properties": {}}}]
+
+
+def said_by(*pairs):
+    return [{"role": role, "content": content} for role, content in pairs]
+
+
+def jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def trained(run_dir):
+    return [turn for row in RunFolder(run_dir).episodes() if row["kind"] == "train" for turn in row["turns"]]
+
+
+@pytest.fixture
+def questions(tmp_path):
+    (path := tmp_path / "sums.csv").write_text("question,answer\n" + "".join(f"{n} up,{n + 1}\n" for n in range(20)))
+    return "env=qa", f"env.tasks={path}", "env.url=null", "sampling.max_tokens=3"
+
+
+@pytest.fixture
+def sft(arguments, claw, tmp_path):
+    def run(*more):
+        claw("run", *arguments, "method=sft", *more)
+        return tmp_path / "run"
+
+    return run
+
+
+def test_the_loss_and_gradient_are_transformers(open_loop, model_path, tmp_path):
+    chats = [
+        said_by(("system", "Push"), ("user", "hello"), ("assistant", "I move up"), ("user", "Box"), ("assistant", "1")),
+        said_by(("user", "Target"), ("assistant", "left or right")),
+    ]
+    file = jsonl(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
+    loop = open_loop("method=sft", f"method.demonstrations={file}", "train.tasks_per_step=2")
+    network, tokenizer = loop.learner.trainer.weights, loop.learner.template.tokenizer
+    tiny.disturb(network)
+    marked = tiny.CHAT_TEMPLATE.replace(
+        "{{ m.content }}<|end|>",
+        "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}<|end|>{% endgeneration %}"
+        "{% else %}{{ m.content }}<|end|>{% endif %}{{ '' }}",
+    )
+    tokenizer.pad_token = tokenizer.eos_token
+    options = {"padding": True, "return_tensors": "pt", "return_assistant_tokens_mask": True}
+    batch = tokenizer.apply_chat_template(chats, chat_template=marked, **options)
+    labels = batch["input_ids"].masked_fill(batch.pop("assistant_masks") == 0, -100)
+    stock = tiny.stock_copy(network, model_path, tmp_path / "stock")
+    (expected := stock(**batch, labels=labels).loss).backward()
+
+    metrics = loop.learner.backward(loop.learner.prepare(loop.source.collect(1), 0))
+    assert metrics["train/loss"] == pytest.approx(expected.item(), abs=1e-5)
+    tiny.assert_same_gradient(tiny.take_gradient(network.model), tiny.take_gradient(stock), tolerance=1e-5)
+
+
+def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, questions):
+    folder = RunFolder(run_dir := sft(*questions, "steps=8", "train.tasks_per_step=4", "train.lr=0.01"))
+    asked = Counter((turn["messages"][-1]["content"], turn["reply"]) for turn in trained(run_dir))
+    evaluated = {row["turns"][0]["messages"][-1]["content"] for row in folder.episodes() if row["kind"] == "eval"}
+    assert asked == {(f"{n} up", str(n + 1)): 2 for n in range(20) if f"{n} up" not in evaluated}
+    first, last = folder.metrics()[1], folder.metrics()[-1]
+    assert last["train/loss"] < 0.9 * first["train/loss"]
+    assert not {"rollout/success", "train/logprob_gap"} & last.keys()
+
+
+def test_a_resume_goes_on_with_the_same_demonstrations(sft, questions, tmp_path):
+    straight = [row["train/loss"] for row in RunFolder(sft(*questions, "steps=4", "checkpoint.every=2")).metrics()[1:]]
+    shutil.rmtree(tmp_path / "run/checkpoints/step-4")
+    assert [row["train/loss"] for row in RunFolder(sft(*questions, "steps=4")).metrics()[1:]] == straight
+
+
+@pytest.mark.parametrize("as_tasks", [False, True])
+def test_every_assistant_turn_of_a_conversation_is_learned_with_its_tools(open_loop, tmp_path, as_tasks):
+    messages = [
+        *said_by(("assistant", "Welcome"), ("user", "hello")),
+        {"role": "assistant", "content": "wrong", "weight": 0},
+        *said_by(("user", "look")),
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        *said_by(("tool", "a box"), ("assistant", "A box.")),
+    ]
+    file = jsonl(tmp_path / "chats.jsonl", [{"messages": messages, "tools": TOOLS}])
+    tasks = "env=qa", f"env.tasks={file}", "env.url=null", "eval.split=train", "eval.held_out_share=0"
+    loop = open_loop("method=sft", "train.tasks_per_step=1", *tasks if as_tasks else [f"method.demonstrations={file}"])
+    call, answer = turns_of(loop.source.collect(1))
+    assert call.reply == '<tool_call>\n{"name": "look", "arguments": {"side": "up"}}\n</tool_call>'
+    assert (answer.reply, answer.tools[0]["function"]["name"]) == ("A box.", "look")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", '{"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "007"}]}'),
+        ("b.jsonl", '{"prompt": "hi", "completion": "007"}'),
+        ("c.json", json.dumps([{"prompt": said_by(("user", "hi")), "completion": said_by(("assistant", "007"))}])),
+        ("d.csv", "My replies\n\nPrompt;Completion\nhi;007\n;\n"),
+    ],
+)
+def test_the_usual_shapes_of_a_file_need_no_environment(sft, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    run_dir = sft("env=none", f"method.demonstrations={name}", "steps=1", "train.tasks_per_step=1")
+    assert [(turn["messages"], turn["reply"]) for turn in trained(run_dir)] == [(said_by(("user", "hi")), "007")]
+    assert RunFolder(run_dir).summary()["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"messages": said_by(("user", "hi"))}, "line 1 has no assistant's reply"),
+        ({"text": "hi"}, "has no conversation, only 'text'"),
+        ({"prompt": "hi", "completion": " "}, "lacks its prompt or its completion"),
+        ({"messages": said_by(("user", "a"), ("assistant", "b")), "tools": [3]}, "broken tools"),
+    ],
+)
+def test_a_bad_conversation_is_refused_and_leaves_nothing(sft, tmp_path, row, message):
+    with pytest.raises(SystemExit, match=message):
+        sft("env=none", f"method.demonstrations={jsonl(tmp_path / 'bad.jsonl', [row])}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_conversation_that_is_too_long_is_skipped_with_a_warning(sft, tmp_path, said):
+    file = jsonl(tmp_path / "long.jsonl", [{"prompt": "hi " * 99, "completion": "up"}])
+    run_dir = sft("env=none", f"method.demonstrations={file}", "model.context_tokens=32", "steps=1")
+    assert RunFolder(run_dir).metrics()[-1]["turns/skipped/context_overflow"] == 3
+    assert "too long" in said()
+
+
+def test_a_runs_successes_teach_another_run(train, tmp_path):
+    task = *playing("copy"), "eval.split=train", "eval.held_out_share=0"
+    played = train(*task, "method=rl", "steps=8", "train.lr=0")
+    solved = {turn["reply"] for turn in trained(played) if turn["reward"]}
+    more = f"method.demonstrations={played}", f"run_dir={tmp_path / 'sft'}", "train.lr=0.01", "train.tasks_per_step=8"
+    taught = train(*task, "method=sft", *more, "steps=25", "eval.every=25")
+    assert {turn["reply"] for turn in trained(taught)} == solved
+    assert all(turn["reply"] == f"I move {turn['messages'][-1]['content']}" for turn in trained(taught))
+    assert RunFolder(taught).summary()["evaluation"]["final"]["success"] == 1
+
+
+def test_a_conversation_that_asks_a_test_question_is_left_out(open_loop, questions, tmp_path):
+    file = jsonl(tmp_path / "all.jsonl", [{"prompt": f"{n}  UP", "completion": "x"} for n in range(20)])
+    loop = open_loop("method=sft", *questions, f"method.demonstrations={file}", "train.tasks_per_step=16")
+    evaluated = {turn.request.split()[0] for turn in turns_of(loop.source.evaluate(loop.start(0)[1]))}
+    assert {turn.request.split()[0] for turn in turns_of(loop.source.collect(1))} == {*map(str, range(20))} - evaluated
+
+
+def test_an_environment_without_references_is_refused(open_loop):
+    with pytest.raises(ClawError, match=r"no reference replies.*method\.demonstrations"):
+        open_loop("method=sft")
+
+
+def test_a_first_stage_is_the_same_as_two_runs_and_is_not_repeated(claw, arguments, questions, tmp_path, said):
+    later = *arguments, *questions, "method=grpo", "method.opd_weight=1", "steps=1"
+    staged = *later, "+first_stage.method=sft", "+first_stage.steps=2", "+first_stage.train.lr=0.01"
+    claw("run", *staged)
+    claw("run", *arguments, *questions, "method=sft", "train.lr=0.01", "run_dir=one")
+    claw("run", *later, "model.path=one/adapter", "run_dir=two")
+    both, apart = (load_file(f"{name}/adapter/adapter_model.safetensors") for name in ("run", "two"))
+    assert all(torch.equal(both[name], apart[name]) for name in apart)
+    assert [run.name for run in find_runs([tmp_path / "run"])] == ["run"]
+    assert RunFolder(tmp_path / "run").config()["model"] == RunFolder(tmp_path / "one").config()["model"]
+    said()
+    claw("run", *staged, "steps=2")
+    assert "method=sft" not in said()
+    with pytest.raises(SystemExit, match=r"different run: first_stage\.steps"):
+        claw("run", *staged, "steps=2", "++first_stage.steps=3")
