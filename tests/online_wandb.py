@@ -6,6 +6,12 @@ import threading
 
 from flask import Flask, request
 
+ANSWERS = {  # one answer to every query. The client reads only the fields that it asked for
+    "viewer": {"id": "1", "entity": "team", "username": "user"},
+    "serverInfo": {"features": []},
+    "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []},
+}
+
 
 def stand_in():
     """The app keeps the `runs` and `rows` that it gets. Once `stalled` is set, it takes no more rows."""
@@ -21,7 +27,7 @@ def stand_in():
         asked = body()
         app.keys.add(request.authorization.password)
         if "upsertBucket" not in asked["query"]:
-            return {"data": {"viewer": {"id": "1", "entity": "team", "username": "user"}}}
+            return {"data": ANSWERS}
         app.runs.append(run := asked["variables"])
         project = {"id": "1", "name": "claw", "entity": {"id": "1", "name": "team"}}
         bucket = {"id": "1", "name": run["name"], "displayName": "run", "project": project}

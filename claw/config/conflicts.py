@@ -48,10 +48,10 @@ def _demonstrations(config: Config) -> Iterator[str]:
     if method.rl_weight or method.opd_weight:
         remedy = "To do one after the other, choose the later method, and add +first_stage.method=sft."
         yield f"SFT samples no replies, so method.rl_weight and method.opd_weight must be 0. {remedy}"
-    if config.train.max_lag or method.dynamic_sampling:
-        yield "SFT samples no replies. Leave out train.max_lag and method.dynamic_sampling."
     if isinstance(config.env, ChatConfig):
         yield "SFT does not serve a chat. Train with env=none, and then start the chat from that run's adapter."
+    if config.train.max_lag or method.dynamic_sampling:
+        yield "SFT samples no replies. Leave out train.max_lag and method.dynamic_sampling."
     if method.entropy_weight and method.demonstrations and Path(method.demonstrations).is_file():
         remedy = f"Set it to 0, or add env=none if you did not mean to evaluate on env={config.env.name}."
         yield f"method.entropy_weight={method.entropy_weight} would blur what SFT teaches. {remedy}"

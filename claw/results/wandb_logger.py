@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -65,6 +66,8 @@ class WandbLogger:
 
         own_session = SESSION_VARIABLE not in os.environ  # a calling program's is left running
         if own_session:
+            for name in ("exit", "excepthook"):  # which wandb replaces for good
+                self._session.callback(setattr, sys, name, getattr(sys, name))
             self._session.callback(wandb.teardown)
         if REPORTING_VARIABLE not in os.environ:
             os.environ[REPORTING_VARIABLE] = "false"

@@ -45,7 +45,7 @@ def host():
     logger = logging.getLogger("claw")
     return {
         "variables": dict(os.environ),
-        "place": (os.getcwd(), list(sys.argv), list(sys.path), sys.stdout, sys.excepthook),
+        "place": (os.getcwd(), list(sys.argv), list(sys.path), sys.stdout, sys.exit, sys.excepthook),
         "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         "logging": (list(logging.root.handlers), list(logger.handlers), logger.level, logger.propagate),
         "transformers": (transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()),

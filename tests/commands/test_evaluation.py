@@ -13,7 +13,7 @@ from claw.results.files import read_rows
 from claw.results.report.statistics import pass_at, sign_test
 from toys import playing
 
-COPY = *playing("copy"), "method=rl", "eval.split=train", "eval.held_out_share=0"
+COPY = *playing("Copy"), "method=rl", "eval.split=train", "eval.held_out_share=0"
 
 
 def table(path):

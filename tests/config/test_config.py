@@ -5,12 +5,14 @@ import pytest
 
 from claw.config import compose as composing
 from claw.config.checks import flatten, parse_arguments
-from claw.config.compose import CONF, compose, experiments, from_plain, to_plain
+from claw.config.compose import CONF, EXPERIMENTS, compose, experiments, from_plain, to_plain
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
 OPTIONS += sorted(f"experiment={name}" for name in experiments())
 REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
-REQUIRED |= {"reward=function": ["reward.function=a.b"]}
+REQUIRED |= {"reward=function": ["reward.function=a.b"], "env=none": ["method=sft"]}
+REQUIRED |= {"env=mix": ["+env.parts.a=sql", "+env.parts.b=b.csv"]}
+OPTIONS += sorted(f"+recipe={path.stem}" for path in EXPERIMENTS.glob("*/recipes/*.yaml"))
 
 
 @pytest.mark.parametrize("option", OPTIONS)

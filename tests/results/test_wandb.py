@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def test_a_stalled_upload_does_not_hold_the_run(train, server, said, monkeypatch
     monkeypatch.setattr("claw.results.wandb_logger.FINISH_TIMEOUT_S", 2)
     server.stalled.set()
     assert RunFolder(train(*ONLINE)).summary()["status"] == "finished"
-    assert "W&B did not get all of the run" in said()
+    assert re.search("W&B did not get all of the run.*[Tt]imed out", said())
 
 
 def test_a_calling_programs_own_run_goes_on(train, tmp_path):

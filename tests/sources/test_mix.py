@@ -78,7 +78,7 @@ def test_a_mistaken_mix_is_refused(claw, arguments, more, message):
 
 @pytest.mark.parametrize("lag", [0, 1])
 def test_dynamic_sampling_fills_the_batch_with_groups_that_differ(open_loop, lag):
-    task = *playing("copy"), "eval.split=train", "eval.held_out_share=0"
+    task = *playing("Copy"), "eval.split=train", "eval.held_out_share=0"
     loop = open_loop(
         *task, "method=dapo", "train.tasks_per_step=6", "train.episodes_per_task=2", f"train.max_lag={lag}"
     )

@@ -145,12 +145,13 @@ def test_a_conversation_that_is_too_long_is_skipped_with_a_warning(sft, tmp_path
 
 
 def test_a_runs_successes_teach_another_run(train, tmp_path):
-    task = *playing("copy"), "eval.split=train", "eval.held_out_share=0"
+    task = *playing("Copy"), "eval.split=train", "eval.held_out_share=0"
     played = train(*task, "method=rl", "steps=8", "train.lr=0")
     solved = {turn["reply"] for turn in trained(played) if turn["reward"]}
     more = f"method.demonstrations={played}", f"run_dir={tmp_path / 'sft'}", "train.lr=0.01", "train.tasks_per_step=8"
-    taught = train(*task, "method=sft", *more, "steps=25", "eval.every=25")
+    taught = train(*task, "method=sft", *more, "steps=40", "eval.every=40")
     assert {turn["reply"] for turn in trained(taught)} == solved
+    assert len(solved) == 4
     assert all(turn["reply"] == f"I move {turn['messages'][-1]['content']}" for turn in trained(taught))
     assert RunFolder(taught).summary()["evaluation"]["final"]["success"] == 1
 
