@@ -1,4 +1,4 @@
-# MiniMax (2025), MiniMax-M1. arXiv:2506.13585, section 3.1.
+# MiniMax (2025), MiniMax-M1. arXiv:2506.13585.
 defaults:
   - /hydra/types/method@_here_
 
@@ -9,4 +9,4 @@ divide_by_deviation: true
 sample_deviation: true
 clipping: cispo
 clip_low: 1.0  # no lower bound
-clip_high: 4.0  # the paper gives no value. A ratio of at most 5 is TRL's advice
+clip_high: 4.0  # a ratio of at most 5, which TRL recommends

@@ -1,4 +1,4 @@
-# Yu et al. (2025), DAPO. arXiv:2503.14476, section 3.
+# Yu et al. (2025), DAPO. arXiv:2503.14476.
 defaults:
   - /hydra/types/method@_here_
 

@@ -1,4 +1,4 @@
-# Liu et al. (2025), Understanding R1-Zero-Like Training. arXiv:2503.20783, section 3.2.
+# Liu et al. (2025), Understanding R1-Zero-Like Training. arXiv:2503.20783.
 defaults:
   - /hydra/types/method@_here_
 

@@ -1,4 +1,4 @@
-# Shao et al. (2024), DeepSeekMath. arXiv:2402.03300, section 4.1.
+# Shao et al. (2024), DeepSeekMath. arXiv:2402.03300.
 defaults:
   - /hydra/types/method@_here_
 

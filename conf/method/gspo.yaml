@@ -1,4 +1,4 @@
-# Zheng et al. (2025), Group Sequence Policy Optimization. arXiv:2507.18071, section 4.1.
+# Zheng et al. (2025), Group Sequence Policy Optimization. arXiv:2507.18071.
 defaults:
   - /hydra/types/method@_here_
 

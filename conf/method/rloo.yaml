@@ -1,4 +1,4 @@
-# Ahmadian et al. (2024), Back to Basics. arXiv:2402.14740, section 2.3. Without its KL in the reward.
+# Ahmadian et al. (2024), Back to Basics. arXiv:2402.14740. Without its KL in the reward.
 defaults:
   - /hydra/types/method@_here_
 
