@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from claw.commands.stages import after_first_stage
@@ -62,12 +61,11 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
 
     with machine.torch_settings(config.hardware), pinned(folder.revisions()), ExitStack() as stack:
         components = Components(after_first_stage(config), stack, open_folder)
-        source = open_source(components)
-        config = replace(components.config, model=config.model)
+        effective, source = components.config, open_source(components)
         folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(
             components.trainer, components.template, config.method, config.train, config.sampling.max_tokens
         )
         facts = {"split": split, "revisions": revisions, "hardware": components.machine}
-        tracker = Tracker(folder, config, learner.template, facts, started)
-        yield Loop(config, source, learner, components.publisher, tracker)
+        tracker = Tracker(folder, effective, learner.template, facts, started)
+        yield Loop(effective, source, learner, components.publisher, tracker)

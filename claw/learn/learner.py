@@ -83,7 +83,7 @@ class Learner:
         samples = minibatch.samples
         if self.method.ratio is not Ratio.token and not all(sample.fresh for sample in samples):
             minibatch.measure_episode_ratios(self.trainer.weights)
-        stats = self.trainer.backward(self.trainer.prepare(minibatch.batch))
+        stats = self.trainer.backward(minibatch.batch)
         for turn, pull in zip(minibatch.turns, stats.pulls, strict=True):
             turn.pull = turn.pull or pull
         tokens = sum(len(sample.completion.ids) for sample in samples)

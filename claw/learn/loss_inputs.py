@@ -1,7 +1,6 @@
 """The flat tensors that the loss reads, the teacher's targets among them."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,22 +17,18 @@ PART_TOKENS = 8192  # sampled tokens for which a teacher's hidden states are hel
 PART_PROMPTS = 4  # a part also has room for this many of the longest prompt, which each part may have to read again
 
 
-class BatchInputs:
-    """A batch in parts, so that memory does not grow with it. Only the first part's targets are computed ahead."""
+def backward_in_parts(
+    network: Network, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher
+) -> LossStats:
+    """One part's targets are held at a time, so that memory does not grow with the batch."""
 
-    def __init__(self, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
-        self._batch, self._inputs_of = batch, partial(LossInputs, method=method, teacher=teacher, base=base)
-        self._parts = _divide(batch, method)
-        self._ahead: LossInputs | None = self._inputs_of(batch.part(self._parts[0]))
+    def backward(part: list[int]) -> LossStats:
+        inputs = LossInputs(batch.part(part), method, teacher, base)
+        with torch.set_grad_enabled(batch.learn):
+            return inputs.stats(network.score(inputs.replies, inputs.loss))
 
-    def backward(self, network: Network) -> LossStats:
-        with torch.set_grad_enabled(self._batch.learn):
-            return LossStats.joined([self._backward(network, part) for part in self._parts], self._parts)
-
-    def _backward(self, network: Network, part: list[int]) -> LossStats:
-        inputs = self._ahead or self._inputs_of(self._batch.part(part))
-        self._ahead = inputs if len(self._parts) == 1 else None  # a batch of one part keeps them for further updates
-        return inputs.stats(network.score(inputs.replies, inputs.loss))
+    parts = _divide(batch, method)
+    return LossStats.joined(list(map(backward, parts)), parts)
 
 
 def _divide(batch: Batch, method: MethodConfig) -> list[list[int]]:

@@ -16,7 +16,7 @@ import torch
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
-from claw.learn.loss_inputs import BatchInputs
+from claw.learn.loss_inputs import backward_in_parts
 from claw.learn.master_weights import MasterWeights, Result, gather, shard_like
 from claw.learn.optimizers import make_optimizer
 from claw.learn.teacher import Teacher
@@ -36,10 +36,8 @@ class Trainer(Protocol):
     @property
     def weights(self) -> Weights: ...
 
-    def prepare(self, batch: Batch) -> Any:
-        """Computes the teacher's targets. Returns a handle for `backward`, valid until the next `prepare`."""
-
-    def backward(self, prepared: Any) -> LossStats: ...
+    def backward(self, batch: Batch) -> LossStats:
+        """Computes the teacher's targets and the loss, and accumulates its gradient."""
 
     def step(self, rate: float) -> float:
         """Returns the gradient's norm, and applies the gradient if that is finite."""
@@ -69,15 +67,10 @@ class LocalTrainer:
         self._masters = masters(network.trainable())
         self._optimizer = make_optimizer(self._masters.parameters, train, network.hidden_matrices())
 
-    def prepare(self, batch: Batch) -> BatchInputs | None:
-        """None for an empty batch, which a rank may get."""
-        compute = partial(BatchInputs, batch, self._method, self._teacher, self._base)
-        return self._within_memory(compute if batch.samples else lambda: None)
-
-    def backward(self, prepared: BatchInputs | None) -> LossStats:
-        if prepared is None:
-            return self._within_memory(LossStats)  # the other ranks need this one's shards
-        return self._within_memory(partial(prepared.backward, self.weights))
+    def backward(self, batch: Batch) -> LossStats:
+        """A rank may get an empty batch, and the others still need its shards."""
+        compute = partial(backward_in_parts, self.weights, batch, self._method, self._teacher, self._base)
+        return self._within_memory(compute if batch.samples else LossStats)
 
     def step(self, rate: float) -> float:
         self._masters.collect_gradients()

@@ -69,7 +69,7 @@ def claw(path: str, device: str, steps: int) -> dict[str, Any]:
         engine.clear_cache()
         samples = [Sample(one.prompt, reply, _advantage(one.seed), None, True) for one, reply in replies]
         tokens = len(samples) * size.reply_tokens
-        gaps.append(trainer.backward(trainer.prepare(Batch(samples, tokens, learn=True))).gap / tokens)
+        gaps.append(trainer.backward(Batch(samples, tokens, learn=True)).gap / tokens)
         trainer.step(LEARNING_RATE)
 
     with machine.torch_settings(config.hardware):

@@ -292,12 +292,9 @@ def test_muon_leaves_embeddings_the_head_and_vectors_to_adamw(model_path):
     assert sum(network.hidden_matrices()) == len(weights) - len(outer) > 0
 
 
-def test_a_prepared_batch_serves_several_updates_without_asking_the_teacher_again(
-    make_learner, four_cases, monkeypatch
-):
+def test_a_prepared_batch_serves_several_updates(make_learner, four_cases):
     learner = make_learner()
     prepared = learner.prepare_turns(four_cases)
-    monkeypatch.delattr("claw.learn.teacher.Teacher.read")
     first, second = (learner.update(prepared, step) for step in (1, 2))
     assert second["train/loss"] < first["train/loss"]
 

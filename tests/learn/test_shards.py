@@ -76,7 +76,7 @@ def rank_of(settings):
 
 def backward(trainer, samples):
     """The whole gradient, with None for a weight that has none."""
-    trainer.backward(trainer.prepare(Batch(samples, 24, learn=True)))
+    trainer.backward(Batch(samples, 24, learn=True))
     trainer._masters.collect_gradients()
     return [None if one.grad is None else gather(one.grad).clone() for one in trainer._masters.parameters]
 

@@ -80,7 +80,7 @@ def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, setti
     trainer = LocalTrainer(load_network(config.model, config.hardware, 0), config.method, config.train)
     with PeakBytes() as counted:
         for some in (samples[:1], samples):  # the first makes the optimiser's state
-            trainer.backward(trainer.prepare(Batch(some, 768, learn=True)))
+            trainer.backward(Batch(some, 768, learn=True))
             trainer.step(1e-4)
     needs = MemoryNeeds.of(config)
     estimate = needs.learner - memory.PROCESS_BYTES + config.hardware.micro_batch_tokens * needs.per_token

@@ -63,12 +63,8 @@ class Rank:
         self._trainer = LocalTrainer(network, config.method, config.train, teacher, masters)
         return network.context_tokens, self._trainer.teacher_context
 
-    def prepare(self, batch: Batch) -> None:
-        self._prepared = None  # frees the last batch's teacher states first
-        self._prepared = self._trainer.prepare(batch)
-
-    def backward(self) -> LossStats:
-        return self._trainer.backward(self._prepared)
+    def backward(self, batch: Batch) -> LossStats:
+        return self._trainer.backward(batch)
 
     def step(self, rate: float) -> float:
         return self._trainer.step(rate)

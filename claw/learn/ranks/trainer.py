@@ -56,14 +56,9 @@ class RankTrainer:
             self.context_tokens, self.teacher_context = joined[0]
             self._stack = stack.pop_all()
 
-    def prepare(self, batch: Batch) -> list[list[int]]:
-        """The ranks keep the targets. The handle says which samples each of them has."""
+    def backward(self, batch: Batch) -> LossStats:
         shares = balance([one.prompt.ids + one.completion.ids for one in batch.samples], len(self._ranks))
-        self._call("prepare", [(batch.part(share),) for share in shares])
-        return shares
-
-    def backward(self, prepared: list[list[int]]) -> LossStats:
-        return LossStats.joined(self._call("backward", ()), prepared)
+        return LossStats.joined(self._call("backward", [(batch.part(share),) for share in shares]), shares)
 
     def step(self, rate: float) -> float:
         return self._call("step", (rate,))[0]

@@ -11,6 +11,7 @@ template: |
     python -m claw.run env.view=grid model=smollm2_360m
     python -m claw.run method=combine env=chat (serve a model, and learn from its conversations)
     python -m claw.run env=qa env.tasks=questions.csv
+    python -m claw.run method=sft env=none method.demonstrations=chats.jsonl
     python -m claw.run env=agent env.command="python agent.py" env.tasks=tasks.jsonl
     python -m claw.run engine=vllm model.path=NAME_OR_FOLDER
     python -m claw.run -m method=rl,opd,combine seed=0,1,2
