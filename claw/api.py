@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,14 @@ from claw.results.folder import RunFolder
 Reward = Callable[..., Any]
 
 
-@dataclass(frozen=True)
 class Run:
     """A run's folder, and what it holds."""
 
-    folder: Path
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).absolute()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -60,7 +62,7 @@ def train(
 
         if not training.train(config, started):
             raise KeyboardInterrupt
-    return Run(Path(config.run_dir).absolute())
+    return Run(config.run_dir)
 
 
 def _env_arguments(env: Any, stack: ExitStack) -> list[str]:

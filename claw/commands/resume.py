@@ -1,4 +1,4 @@
-"""Keeps a run's length and precision when it resumes, since their defaults can differ by release and by machine."""
+"""Keeps a few of a run's settings when it resumes, since their defaults can differ by release and by machine."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,5 +23,7 @@ def keep_as_begun(config: Config, overrides: Iterable[str]) -> None:
     stored, given = folder.config(), {override.partition("=")[0].lstrip("+") for override in overrides}
     if "steps" not in given and config.steps is not None:
         config.steps = max(config.steps, stored["steps"] or 0)
+    if "method.hinted_only" not in given:
+        config.method.hinted_only = stored["method"]["hinted_only"]
     if "hardware.dtype" not in given and stored["hardware"]["device"] == config.hardware.device:
         config.hardware.dtype = Dtype(stored["hardware"]["dtype"])

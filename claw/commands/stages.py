@@ -1,5 +1,6 @@
 """`first_stage`: an earlier run, such as SFT, whose weights a run starts from."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from claw.config.schema import Config
 from claw.errors import ClawError
 from claw.results.folder import FIRST_STAGE, RunFolder
 
+log = logging.getLogger(__name__)
+
 CHOSEN_BY_NAME = "method", "env"
 SHARED = "model", "run_dir", "first_stage"
 
@@ -21,6 +24,8 @@ def first_stage(config: Config) -> Config:
     changes, values = dict(config.first_stage), to_plain(config)
     if shared := [key for key in SHARED if key in changes]:
         raise ClawError(f"Both stages have one {shared[0]}. Leave first_stage.{shared[0]} out.")
+    if changes.get("steps") is None:  # or extending the later stage would extend this one too
+        raise ClawError("The first stage needs its own length. Add +first_stage.steps=NUMBER.")
     values |= {"run_dir": str(Path(config.run_dir, FIRST_STAGE)), "first_stage": {}, "experiment": {}}
     values["wandb"]["name"] = f"{config.wandb.name or Path(config.run_dir).name} {FIRST_STAGE}"
     try:
@@ -32,8 +37,9 @@ def first_stage(config: Config) -> Config:
             first = checked_plain(merged)
     except ClawError as error:
         raise ClawError(f"In first_stage: {error}") from error
-    if first.steps is None:
-        raise ClawError("The first stage must end. Add +first_stage.steps=NUMBER.")
+    splits = [(one.env, one.eval.split, one.eval.held_out_share) for one in (first, config)]
+    if splits[0] != splits[1]:
+        log.warning("The first stage has another env or split, so it may train on the later stage's held-out tasks.")
     return first
 
 

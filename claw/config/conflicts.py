@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 from claw.config.checks import flatten
 from claw.config.method import Clipping, Credit, KlEstimator, MethodConfig, Ratio
 from claw.config.schema import Config, VllmConfig
-from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig
+from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
 VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
@@ -52,7 +51,7 @@ def _demonstrations(config: Config) -> Iterator[str]:
         yield "SFT does not serve a chat. Train with env=none, and then start the chat from that run's adapter."
     if config.train.max_lag or method.dynamic_sampling:
         yield "SFT samples no replies. Leave out train.max_lag and method.dynamic_sampling."
-    if method.entropy_weight and method.demonstrations and Path(method.demonstrations).is_file():
+    if method.entropy_weight:
         remedy = f"Set it to 0, or add env=none if you did not mean to evaluate on env={config.env.name}."
         yield f"method.entropy_weight={method.entropy_weight} would blur what SFT teaches. {remedy}"
 
@@ -66,6 +65,8 @@ def _advantages(config: Config) -> Iterator[str]:
         yield f"method={method.name} compares the episodes of a group, and {key} is 1. Raise it."
     if method.leave_one_out and method.credit is Credit.stepwise:
         yield "method.credit=stepwise has its own baseline. Leave out method.leave_one_out, or choose another credit."
+    if method.dynamic_sampling and isinstance(config.env, ProgramsConfig) and not config.env.tasks:
+        yield "Dynamic sampling needs claw to choose the tasks. Set env.tasks, or method.dynamic_sampling=0."
     if in_chat and (method.dynamic_sampling or method.overlong_share):
         remedy = "Set method.dynamic_sampling=0 method.overlong_share=0."
         yield f"In a chat, the user chooses the requests and their lengths. {remedy}"

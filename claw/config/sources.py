@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from claw.config.fields import adjustable, location, number
-from claw.config.schema import EndpointLimits, SourceConfig
+from claw.config.schema import Config, EndpointLimits, SourceConfig
 
 
 @dataclass
@@ -20,6 +20,11 @@ class MixConfig(SourceConfig):
 
     def shares(self) -> dict[str, float]:
         return {name: self.weights.get(name, 1.0) for name in self.parts}
+
+
+def part_weight(config: Config, name: str) -> float:
+    """1 for the one part of a run that is no mix."""
+    return config.env_as(MixConfig).shares()[name] if name else 1.0
 
 
 @dataclass

@@ -110,7 +110,7 @@ class Learner:
         chosen = [samples for turns in usable if (samples := self._choose(turns, version, cases))]
         metrics: Metrics = {f"signal/{case}": cases[case] for case in SIGNAL_CASES.values()}
         if not chosen:  # one turn is still read, so that train/logprob_gap is measured
-            first = islice(chain(*episodes), 1)
+            first = islice((turn for turn in chain(*episodes) if not turn.demonstrated), 1)
             read = [(turn, Sample(turn.prompt, turn.completion, 0.0, None, _is_fresh(turn, version))) for turn in first]
             return PreparedBatch([Minibatch([read], 1, learn=False)], metrics)
         divisors = {
@@ -119,21 +119,29 @@ class Learner:
             Average.fixed: len(usable) * self._max_tokens,
         }
         minibatches = cut_into_minibatches(chosen, self.train.updates_per_batch, divisors[self.method.average])
-        for minibatch in minibatches if self.method.importance_cap else ():
-            minibatch.fix_old_logprobs(self.trainer.weights)
+        # An episode's ratio may be clipped more tightly than the engine rounds, so it too starts from the learner's.
+        sensitive = self.method.ratio is not Ratio.token and len(minibatches) * self.train.epochs > 1
+        for minibatch in minibatches:
+            if self.method.importance_cap or (sensitive and all(sample.fresh for sample in minibatch.samples)):
+                minibatch.fix_old_logprobs(self.trainer.weights)
         return PreparedBatch(minibatches, {} if self.method.sft_weight else metrics)
 
     def _choose(self, turns: Sequence[Turn], version: int | None, cases: Counter[str]) -> EpisodeSamples:
         """The samples of one episode's turns that add to the loss."""
         method, tokens, chosen = self.method, _tokens(turns), []
         weight = 1 / tokens if method.average is Average.episode else 1.0
+        samples, wanted = [], []
         for turn in turns:
             rewarded, taught = learning_signals(turn.advantage, turn.hint, method)
             teacher_prompt = self._teacher_prompt(turn) if taught else None
             cases[SIGNAL_CASES[rewarded, teacher_prompt is not None]] += 1
-            if rewarded or teacher_prompt or turn.demonstrated or method.entropy_weight or method.kl_weight:
-                signals = turn.advantage or 0.0, teacher_prompt, _is_fresh(turn, version)
-                chosen.append((turn, Sample(turn.prompt, turn.completion, *signals, weight, episode_tokens=tokens)))
+            signals = turn.advantage or 0.0, teacher_prompt, _is_fresh(turn, version)
+            samples.append(Sample(turn.prompt, turn.completion, *signals, weight, episode_tokens=tokens))
+            wanted.append(rewarded or teacher_prompt or turn.demonstrated or method.entropy_weight or method.kl_weight)
+        has_one_ratio = method.ratio is not Ratio.token and any(wanted)  # of which every turn is a part
+        for turn, sample, is_wanted in zip(turns, samples, wanted, strict=True):
+            if is_wanted or has_one_ratio:
+                chosen.append((turn, sample))
             else:
                 turn.skipped = "no_signal"
         return chosen

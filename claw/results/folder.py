@@ -39,8 +39,11 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         """Keys that are newer than the run have their defaults."""
         try:
-            return to_plain(from_plain(yaml.safe_load(self.config_file.read_text(encoding="utf-8"))))
-        except (OSError, yaml.YAMLError, TypeError, ValueError, KeyError) as error:
+            stored = yaml.safe_load(self.config_file.read_text(encoding="utf-8"))
+            if stored["method"].get("teacher_path"):  # before this key, another model taught only with a hint
+                stored["method"].setdefault("hinted_only", True)
+            return to_plain(from_plain(stored))
+        except (OSError, yaml.YAMLError, TypeError, ValueError, KeyError, AttributeError) as error:
             raise ClawError(f"{self.path} has no readable config.yaml. Give the folder of a claw run.") from error
 
     def summary(self) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class TaskSet(Protocol):
     """What a source needs of its tasks."""
 
     evaluation: list[Task]
+    known_held_out: list[Task]  # the test and validation tasks that have been seen, evaluated or not
 
     def training(self, *label: int) -> list[Task]: ...
 
@@ -69,6 +70,7 @@ class Tasks:
             self.evaluation = test_set[: self._eval.episodes]
         else:
             self.evaluation = [task for task in survey if self.split_of(task.start) is self._eval.split][:episodes]
+        self.known_held_out = [*test_set, *(task for task in survey if self.split_of(task.start) is not Split.train)]
         self._surveyed = {task.start.content for task in survey}
         if not self.evaluation:
             raise _none_found(self._eval.split)
@@ -145,6 +147,7 @@ class MixedTasks:
     def __init__(self, parts: Mapping[str, Tasks], weights: Mapping[str, float], config: Config) -> None:
         self._parts, self._weights, self._config = parts, weights, config
         self.evaluation = [task._replace(env=name) for name, part in parts.items() for task in part.evaluation]
+        self.known_held_out = [task for part in parts.values() for task in part.known_held_out]
         for part in parts.values() if config.eval.split is not Split.train else ():
             part.reserve(self.evaluation)
 

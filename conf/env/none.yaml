@@ -1,6 +1,11 @@
+# @package _global_
 # Nothing to evaluate on: method=sft env=none method.demonstrations=FILE. See docs/sft.md.
 defaults:
-  - /hydra/types/none@_here_
+  - /hydra/types/none@env
 
-_target_: claw.sources.demonstrations.source.NoEnvSource
-name: none
+env:
+  _target_: claw.sources.demonstrations.source.NoEnvSource
+  name: none
+
+wandb:
+  transcripts: false  # or the demonstrations would be sent, at every step

@@ -95,7 +95,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes_even_in_a_thread(arguments, tmp_
 
     with pytest.raises(KeyboardInterrupt):
         claw.train(*arguments, env=make_env([]), reward=reward)
-    assert claw.Run(tmp_path / "run").summary["step"] == 1
+    assert claw.Run(f"{tmp_path}/run").summary["step"] == 1
     with ThreadPoolExecutor() as threads:
         run = threads.submit(claw.train, *arguments, env=make_env([]), reward=reward).result()
     assert (run.summary["status"], calls) == ("finished", [3, 9, 9, 3])

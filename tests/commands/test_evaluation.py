@@ -91,3 +91,8 @@ def test_a_plain_model_is_scored_on_all_of_a_file(claw, model_path, tmp_path, sa
 def test_settings_that_make_no_sense_are_refused(claw, more, message):
     with pytest.raises(SystemExit, match=message):
         claw("eval", "model.path=/no/model", *more)
+
+
+def test_a_forgotten_folder_does_not_score_the_default_model(claw):
+    with pytest.raises(SystemExit, match="Give a run's folder first"):
+        claw("eval", "k=1,8")

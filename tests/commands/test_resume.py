@@ -32,6 +32,14 @@ def test_only_what_is_left_to_a_default_is_kept(begun):
     assert resumed()[0] == compose(["hardware=cpu"]).steps
 
 
+def test_a_teacher_from_before_plain_distillation_goes_on_teaching_only_with_hints(begun):
+    stored = begun.config()
+    stored["method"] = {key: value for key, value in stored["method"].items() if key != "hinted_only"}
+    begun.write_config(stored | {"method": stored["method"] | {"teacher_path": "other"}})
+    keep_as_begun(config := compose([f"run_dir={begun.path}", "method.teacher_path=other"]), [])
+    assert config.method.hinted_only
+
+
 @pytest.mark.slow
 def test_the_command_resumes_in_the_precision_that_it_began_with(begun, arguments):
     subprocess.run([sys.executable, "-m", "claw.run", *arguments], check=True)

@@ -60,6 +60,7 @@ def turns_for(template):
         ["method=rl"],
         ["method=opd", "train.optimizer=muon", "hardware.shard_layers=true"],
         ["method=combine", "model.tuning=full", "method.kl_weight=0.1"],
+        ["method=gspo", "method.clip_low=1", "method.clip_high=9", "method.importance_cap=2"],
     ],
 )
 def test_two_ranks_give_one_processs_gradients(arguments, tmp_path, settings):

@@ -189,3 +189,13 @@ def test_hints_add_their_own_term_to_each_method(model_path, name):
         gradients.append(tiny.take_gradient(learner.trainer.weights.model))
     assert (gradients[1] - gradients[0]).norm() > 1e-3
     tiny.assert_same_gradient(gradients[2] - gradients[1], gradients[1] - gradients[0], tolerance=1e-3)
+
+
+def test_a_turn_without_a_signal_is_still_part_of_its_episodes_ratio(model_path):
+    learner = make_learner(model_path, "method=gspo", "method.verdict_weight=1", "method.clip_high=9")
+    quiet, praised = list(turns_of(make_groups(learner, 0)))[1:3]
+    for turn in (quiet, praised):
+        turn.completion = replace(turn.completion, logprobs=tuple(value - 0.1 for value in turn.completion.logprobs))
+    praised.verdict = 1
+    metrics = learner.backward(learner.prepare([Group([Episode(0, [quiet, praised], outcome=0.0)])], 1))
+    assert metrics["train/loss"] == pytest.approx(-math.exp(0.1) / 11, abs=1e-5)  # one token of eleven

@@ -68,3 +68,21 @@ def test_a_prefill_is_in_the_prompt_and_only_if_the_reply_begins_with_it(templat
 def test_an_end_token_that_is_typed_stays_text(template):
     text = f"a {template.tokenizer.eos_token} b"
     assert written(template, [QUESTION, {"role": "assistant", "content": text}]).content.strip() == text
+
+
+def test_a_template_that_moves_the_system_prompt_to_the_last_question():
+    source = (
+        "{% for m in messages[1:] %}{% if m.role == 'assistant' %} {{ m.content }}</s>{% else %}"
+        "[INST] {{ messages[0].content + ' ' if loop.last }}{{ m.content }}[/INST]{% endif %}{% endfor %}"
+    )
+    template = family_template("mistral", source)
+    messages = [{"role": "system", "content": "Be brief."}, QUESTION, {"role": "assistant", "content": "Three."}]
+    prompt, ids = template.demonstration(messages)
+    assert (prompt, template.decode(ids)) == (template.prompt(messages[:-1]), " Three.")
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5", "glm"])
+def test_reasoning_is_left_out_where_it_is_turned_off(family):
+    template = family_template(family, enable_thinking=False)
+    _, ids = template.demonstration([QUESTION, {"role": "assistant", "content": "<think>Hmm.</think>Three."}])
+    assert template.decode(ids).strip() == "Three."

@@ -53,9 +53,22 @@ def test_a_mix_trains_by_weight_and_scores_each_part(claw, arguments, files, tmp
 def test_sft_and_a_reward_function_know_the_parts(claw, arguments, files, tmp_path):
     (tmp_path / "score.py").write_text("def compute_score(data_source, solution_str):\n    return len(data_source)")
     reward = "reward=function", "reward.function=score.py"
-    claw("run", *arguments, *files, *reward, "method=sft", "+env.weights.low=2", "steps=1")
+    claw(
+        "run",
+        *arguments,
+        *files,
+        *reward,
+        "method=sft",
+        "+env.parts.game=bandit",
+        "+env.weights={low:2,game:0}",
+        "steps=1",
+    )
     assert Counter(row["env"] for row in episodes(tmp_path / "run", "train")) == {"low": 2, "high": 1}
-    assert {(row["env"], row["outcome"]) for row in episodes(tmp_path / "run", "eval")} == {("low", 3), ("high", 4)}
+    assert {(row["env"], row["outcome"]) for row in episodes(tmp_path / "run", "eval")} == {
+        ("low", 3),
+        ("high", 4),
+        ("game", 4),
+    }
 
 
 @pytest.mark.parametrize(

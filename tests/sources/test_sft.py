@@ -95,6 +95,7 @@ def test_every_assistant_turn_of_a_conversation_is_learned_with_its_tools(open_l
         *said_by(("assistant", "Welcome"), ("user", "hello")),
         {"role": "assistant", "content": "wrong", "weight": 0},
         *said_by(("user", "look")),
+        {"role": "assistant", "content": "Let me see."},
         {"role": "assistant", "content": None, "tool_calls": [CALL]},
         *said_by(("tool", "a box"), ("assistant", "A box.")),
     ]
@@ -102,7 +103,7 @@ def test_every_assistant_turn_of_a_conversation_is_learned_with_its_tools(open_l
     tasks = "env=qa", f"env.tasks={file}", "env.url=null", "eval.split=train", "eval.held_out_share=0"
     loop = open_loop("method=sft", "train.tasks_per_step=1", *tasks if as_tasks else [f"method.demonstrations={file}"])
     call, answer = turns_of(loop.source.collect(1))
-    assert call.reply == '<tool_call>\n{"name": "look", "arguments": {"side": "up"}}\n</tool_call>'
+    assert call.reply == 'Let me see.\n<tool_call>\n{"name": "look", "arguments": {"side": "up"}}\n</tool_call>'
     assert (answer.reply, answer.tools[0]["function"]["name"]) == ("A box.", "look")
 
 
@@ -112,6 +113,7 @@ def test_every_assistant_turn_of_a_conversation_is_learned_with_its_tools(open_l
         ("a.jsonl", '{"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "007"}]}'),
         ("b.jsonl", '{"prompt": "hi", "completion": "007"}'),
         ("c.json", json.dumps([{"prompt": said_by(("user", "hi")), "completion": said_by(("assistant", "007"))}])),
+        ("e.json", json.dumps([{"question": "a", "answer": "b", "messages": said_by(("user", "hi"), ("gpt", "007"))}])),
         ("d.csv", "My replies\n\nPrompt;Completion\nhi;007\n;\n"),
     ],
 )
@@ -156,11 +158,19 @@ def test_a_runs_successes_teach_another_run(train, tmp_path):
     assert RunFolder(taught).summary()["evaluation"]["final"]["success"] == 1
 
 
-def test_a_conversation_that_asks_a_test_question_is_left_out(open_loop, questions, tmp_path):
+@pytest.mark.parametrize(
+    ("more", "learned"),
+    [("eval.episodes=1", 16), ("env.prompt=Solve: {question}", 16), ("eval.split=validation", 12)],
+)
+def test_a_conversation_that_asks_a_held_out_question_is_left_out(open_loop, questions, tmp_path, more, learned):
+    def asked(*settings):
+        loop = open_loop("method=sft", *questions, more, "train.tasks_per_step=20", *settings)
+        return {turn.request.removeprefix("Solve: ").split()[0] for turn in turns_of(loop.source.collect(1))}
+
     file = jsonl(tmp_path / "all.jsonl", [{"prompt": f"{n}  UP", "completion": "x"} for n in range(20)])
-    loop = open_loop("method=sft", *questions, f"method.demonstrations={file}", "train.tasks_per_step=16")
-    evaluated = {turn.request.split()[0] for turn in turns_of(loop.source.evaluate(loop.start(0)[1]))}
-    assert {turn.request.split()[0] for turn in turns_of(loop.source.collect(1))} == {*map(str, range(20))} - evaluated
+    from_file = asked(f"method.demonstrations={file}")
+    assert from_file == asked(f"run_dir={tmp_path / 'references'}")
+    assert len(from_file) == learned
 
 
 def test_an_environment_without_references_is_refused(open_loop):

@@ -24,7 +24,7 @@ from claw.model.revisions import pinned
 from claw.records import Episode, Group, Message, episodes_of, readable_text
 from claw.results.console import say, show_table
 from claw.results.files import append_rows, fresh_folder, unused_path, write_text
-from claw.results.folder import RunFolder
+from claw.results.folder import FIRST_STAGE, RunFolder
 from claw.results.metrics import episode_rows, mean_measures
 from claw.results.report import tables
 from claw.results.report.statistics import mean
@@ -74,6 +74,8 @@ def _read_ks(text: str) -> list[int]:
 def _set_tries(subject: Subject, ks: list[int]) -> None:
     """pass@k needs k tries or more, and they must be sampled."""
     config, most = subject.config.eval, max(ks, default=1)
+    if ks and isinstance(subject.config.env, ChatConfig):
+        raise ClawError("A scripted user asks each question once, so it has no pass@k. Leave out k.")
     if config.episodes_per_task < most and "eval.episodes_per_task" in subject.changed:
         raise ClawError(f"pass@{most} needs at least that many tries. Raise eval.episodes_per_task.")
     config.episodes_per_task = max(config.episodes_per_task, most)
@@ -142,7 +144,8 @@ def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
     def asked(messages: list[Message]) -> str:
         return normalize_text(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
 
-    rows = (row for row in folder.episodes() if row["kind"] == "train" and row["turns"])
+    stages = RunFolder(folder.path / FIRST_STAGE), folder
+    rows = (row for stage in stages for row in stage.episodes() if row["kind"] == "train" and row["turns"])
     trained = {asked(row["turns"][0]["messages"]) for row in rows}
     return sum(asked(turn.messages) in trained for group in groups for turn in group.episodes[0].turns[:1])
 

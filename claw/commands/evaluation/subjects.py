@@ -61,6 +61,10 @@ def find_subjects(paths: list[Path], settings: EvaluationConfig, arguments: list
     if not paths:
         if checkpoints not in (["final"], ["base"]):
             raise ClawError("Only a run has checkpoints. Give its folder first.")
+        if not any(one.startswith(("model=", "model.path=", "env=")) for one in arguments):
+            raise ClawError(
+                "Give a run's folder first, or a model and its tasks: model.path=MODEL env=qa env.tasks=FILE"
+            )
         return [_plain_model(arguments)]
     if max(len(paths), len(checkpoints)) > 2:
         raise ClawError("claw eval compares two at a time. For more, use claw report.")

@@ -20,7 +20,8 @@ def read_conversations(file: str) -> Sequence[Row]:
     columns = Columns([*PAIRS, *([name] for name in CONVERSATIONS)], *zip(*PAIRS, strict=True))
     rows = PackedRows()
     for row in read_rows(file, columns, None, splits_of(None, None)[0]):
-        messages = _pair_in(row) or conversation_in(row)
+        whole = conversation_in(row, [name for name in CONVERSATIONS if name != "prompt"])
+        messages = whole if whole and whole[-1]["role"] == "assistant" else _pair_in(row) or conversation_in(row)
         if not messages:
             remedy = "Give a column of messages, or the columns prompt and completion."
             raise ClawError(f"{row.place} has no conversation, only {name_list(row.values)}. {remedy}")
@@ -31,8 +32,8 @@ def read_conversations(file: str) -> Sequence[Row]:
     return rows
 
 
-def conversation_in(row: Row) -> list[Message]:
-    found = next(filter(is_conversation, (find(row.values, name) for name in CONVERSATIONS)), None)
+def conversation_in(row: Row, columns: Sequence[str] = CONVERSATIONS) -> list[Message]:
+    found = next(filter(is_conversation, (find(row.values, name) for name in columns)), None)
     return as_messages(found, row.place) if found else []
 
 

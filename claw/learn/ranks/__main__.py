@@ -86,7 +86,7 @@ class Rank:
             return written_by(self._trainer.weights.save_weights, folder) if self._first else {}
 
     def sampled_logprobs(self, replies: list[Reply]) -> Tensor | None:
-        return self._shards.run(lambda: self._trainer.weights.sampled_logprobs(replies) if self._first else None)
+        return self._shards.run(lambda: self._trainer.weights.sampled_logprobs(replies) if replies else None)
 
     def trainable(self) -> list[Tensor]:
         with self._shards.on_host(self._first):

@@ -77,7 +77,12 @@ class RankTrainer:
         self._write("save_weights", folder)
 
     def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
-        return self._call_first("sampled_logprobs", list(replies))
+        shares = balance([prompt.ids + completion.ids for prompt, completion in replies], len(self._ranks))
+        answers, found = self._call("sampled_logprobs", [([replies[at] for at in share],) for share in shares]), {}
+        for share, values in zip(shares, answers, strict=True):
+            split = values.split([len(replies[at][1].ids) for at in share]) if share else ()
+            found |= dict(zip(share, split, strict=True))
+        return torch.cat([found[at] for at in range(len(replies))])
 
     @torch.no_grad()
     def local(self) -> Network:

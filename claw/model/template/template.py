@@ -1,16 +1,20 @@
 """Converts messages to token ids, and token ids back to text."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import takewhile
 from operator import eq
 from typing import Any
 
 from claw.markup import END_THINK, MARKS, THINK
 from claw.model.template.control_tokens import any_of, unescape
-from claw.model.template.renderer import Renderer
+from claw.model.template.renderer import PROBE, Renderer
 from claw.model.template.translation import common_reply, native_prefill
 from claw.records import Ids, Message, Prompt, Tool, Turn
+
+log = logging.getLogger(__name__)
 
 
 class Template:
@@ -74,9 +78,12 @@ class Template:
         *asked, reply = messages
         if reasoning := (reply := dict(reply)).pop("reasoning_content", None):  # which many templates would drop
             reply["content"] = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{reply['content']}"
-        before, whole = self._renderer.render(asked, tools), self._renderer.render([*asked, reply], tools, ended=True)
+        before = self._renderer.render(asked, tools)
+        if before.rstrip().endswith(self.markup.think[1]) and reply["content"].lstrip().startswith(THINK):
+            _warn_of_dropped_reasoning()
+            reply["content"] = reply["content"].partition(END_THINK)[2].lstrip()
         opened = self._open_reasoning(before)
-        written = _rest_after(before.removesuffix(opened), whole)
+        written = self._last_message(before.removesuffix(opened), asked, reply, tools)
         end = self._end.search(written)
         written = written[: end.start()] if end else written.rstrip()
         closing = self.encode(end[0]) if end else self.stop_ids[:1]
@@ -88,6 +95,17 @@ class Template:
         reasons = bool(opened) and written.lstrip().startswith(mark := opened.rstrip())
         written = written.lstrip().removeprefix(mark).removeprefix(opened[len(mark) :]) if reasons else written
         return self.prompt(asked, tools=tools, direct=bool(opened) and not reasons), self.encode(written) + closing
+
+    def _last_message(self, prompt: str, asked: list[Message], reply: Message, tools: Sequence[Tool]) -> str:
+        """Returns the reply as the template writes it, and whatever follows it."""
+        whole = self._renderer.render([*asked, reply], tools, ended=True)
+        if whole.startswith(prompt):
+            return whole[len(prompt) :]
+        # The template writes earlier messages otherwise once they are answered, so a probe shows where a reply begins.
+        probed = self._renderer.render([*asked, {"role": "assistant", "content": PROBE}], tools, ended=True)
+        lead = probed.rpartition(PROBE)[0].rstrip(" ")
+        shared = lead[: sum(takewhile(bool, map(eq, lead, whole)))]
+        return whole[len(shared if shared == lead else shared.rstrip("<|[")) :]
 
     def _begin(self, text: str, prefill: str, direct: bool) -> tuple[str, str]:
         """Returns the text to append to the rendered prompt, and the opening of the reply."""
@@ -124,10 +142,10 @@ class Template:
         return f"{parsed.reasoning} {parsed.content}".split(), calls
 
 
-def _rest_after(prompt: str, conversation: str) -> str:
-    """The text of a conversation's last message. Some templates end the prompt otherwise than they begin that."""
-    shared = prompt[: sum(takewhile(bool, map(eq, prompt, conversation)))]
-    return conversation[len(shared if shared == prompt else shared.rstrip("<|[")) :]
+@cache
+def _warn_of_dropped_reasoning() -> None:
+    remedy = "To learn it, set ++model.template_args.enable_thinking=true."
+    log.warning("This chat template has reasoning turned off, so the demonstrations' reasoning is left out. %s", remedy)
 
 
 def written_ids(turn: Turn) -> Ids:

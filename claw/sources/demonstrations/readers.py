@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from claw.config.checks import construct, locate
 from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, SourceConfig
+from claw.config.sources import part_weight
 from claw.envs import Observation
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
@@ -46,7 +47,7 @@ class Demonstrations(Protocol):
 def open_demonstrations(config: Config, stack: ExitStack) -> dict[str, Demonstrations]:
     """By the part of a mix whose references they are. All others have an empty name."""
     if (path := config.method.demonstrations) is None:
-        return {name: References(env, stack) for name, env in env_parts(config).items()}
+        return {name: References(env, stack) for name, env in env_parts(config).items() if part_weight(config, name)}
     is_run = (folder := RunFolder(Path(path).expanduser())).metrics_file.is_file()
     return {"": _successes(folder) if is_run else Conversations(path)}
 
@@ -70,11 +71,11 @@ class References:
     def __getitem__(self, index: int) -> Demonstration:
         row, agent = self._env.rows[index], make_agent(self._config)
         agent.begin(self._env.system_prompt, start := self._env.start(row.values))
-        shown, tools, own = agent.messages(), start.tools or tools_in(row), conversation_in(row)
+        shown, own = agent.messages(), conversation_in(row)
         if own and own[-1]["role"] == "assistant":
-            return Demonstration(_each_reply([*shown, own[-1]], tools, start.prefill), start)
+            return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill), start)
         reply = {"role": "assistant", "content": self._env.reference_reply()}
-        return Demonstration([Example([*shown, reply], tools, start.prefill)], start)
+        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], start)
 
 
 class Conversations:
@@ -90,9 +91,22 @@ class Conversations:
 
 def _each_reply(messages: list[Message], tools: Sequence[Tool], prefill: str = "") -> list[Example]:
     """A greeting before the user has spoken answers nothing. OpenAI's format gives a reply to skip the weight 0."""
+    messages = _joined_replies(messages)
     asked = min(number for number, message in enumerate(messages) if message["role"] not in ("system", "assistant"))
     replies = (number for number, one in enumerate(messages) if one["role"] == "assistant" and one.get("weight", 1))
     return [Example(messages[: number + 1], tools, prefill) for number in replies if number > asked]
+
+
+def _joined_replies(messages: list[Message]) -> list[Message]:
+    """Many files have some words and then a call as two messages, which a model writes in one turn."""
+    joined = messages[:1]
+    for message in messages[1:]:
+        if message["role"] == (last := joined[-1])["role"] == "assistant" and not last.get("tool_calls"):
+            message = (
+                joined.pop() | message | {"content": "\n".join(filter(None, [last["content"], message["content"]]))}
+            )
+        joined.append(message)
+    return joined
 
 
 def _successes(folder: RunFolder) -> list[Demonstration]:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from itertools import count, islice
 
 from claw.components import Components
-from claw.config.schema import Split
-from claw.config.sources import MixConfig
+from claw.config.sources import part_weight
 from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
 from claw.records import Completion, Ending, Episode, Group, Turn
 from claw.seeds import derive_seed
+from claw.sources.demonstrations.held_out import held_out_texts
 from claw.sources.demonstrations.readers import Demonstration, Example, open_demonstrations
 from claw.sources.source import Source
 from claw.sources.tasks import TaskSet, apportion
@@ -27,10 +27,10 @@ class DemonstrationSource(Source):
         self._demonstrations = open_demonstrations(self.config, components.stack)  # before any model loads
         self._evaluator = open_evaluator(components)
         self._tasks: TaskSet | None = getattr(self._evaluator, "tasks", None)
-        evaluated = self._tasks.evaluation if self._tasks and self.config.eval.split is not Split.train else ()
-        self._evaluated_texts = {normalize_text(task.start.text) for task in evaluated}
-        self._weights = {"": 1.0} if "" in self._demonstrations else self.config.env_as(MixConfig).shares()
-        self._usable = {name: self._not_held_out(name) if weight else [] for name, weight in self._weights.items()}
+        given = self.config.method.demonstrations
+        self._held_out_texts = held_out_texts(self.config, self._tasks) if self._tasks and given else set()
+        self._weights = {name: part_weight(self.config, name) for name in self._demonstrations}
+        self._usable = {name: self._not_held_out(name) for name in self._demonstrations}
         self.resume(0)
 
     def split_digest(self) -> str | None:
@@ -66,11 +66,10 @@ class DemonstrationSource(Source):
         return usable
 
     def _held_out(self, demonstration: Demonstration, name: str) -> bool:
-        """A demonstration from elsewhere has no task key, so it is recognised by its text."""
         if self._tasks and demonstration.start:
             return self._tasks.held_out(demonstration.start, name)
         shown = (example.messages[-2]["content"] for example in demonstration.examples)
-        return any(normalize_text(text) in self._evaluated_texts for text in shown)
+        return any(normalize_text(text) in self._held_out_texts for text in shown)
 
     def _episode(self, name: str, index: int, version: int) -> Episode:
         turns = [self._turn(example, version) for example in self._demonstrations[name][index].examples]

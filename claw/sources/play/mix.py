@@ -1,5 +1,6 @@
 """`env=mix`: several environments in one run. Each has its own server and its own held-out tasks."""
 
+import random
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -7,6 +8,7 @@ from claw.components import Components
 from claw.config.sources import MixConfig
 from claw.errors import ClawError
 from claw.records import Group
+from claw.seeds import derive_seed
 from claw.sources.play.source import EnvSource
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import MixedTasks, Task
@@ -26,7 +28,10 @@ class MixSource(TaskSource):
             self._parts[name].play(list(some), size, (label, name), evaluated)
             for name, some in groupby(tasks, key=lambda task: task.env)
         )
-        return [group for groups in played for group in groups]
+        groups = [group for some in played for group in some]
+        if evaluated is None:  # or a minibatch, or a surplus that is cut off, would hold one part alone
+            random.Random(derive_seed(self.config.seed, label)).shuffle(groups)
+        return groups
 
 
 def _open_part(components: Components, name: str) -> EnvSource:

@@ -1,0 +1,16 @@
+defaults:
+  - override /method: combine
+
+steps: 29
+method:
+  distillation: forward_kl
+reward:
+  verdicts: false
+sampling:
+  temperature: 0.5
+train:
+  optimizer: muon
+  lr: 6e-4
+  decay_steps: 33
+  tasks_per_step: 8
+  episodes_per_task: 2
