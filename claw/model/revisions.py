@@ -17,15 +17,16 @@ VARIABLE = "CLAW_REVISIONS"  # in the environment, so that ranks on any node get
 @contextmanager
 def pinned(revisions: Mapping[str, str]) -> Iterator[None]:
     """Inside the block, each of these names is loaded at its commit."""
-    before = os.environ.get(VARIABLE, "{}")
+    before = os.environ.get(VARIABLE)
     for name, commit in revisions.items():
         if pinned_revision(name) != commit and (newest := cached_revision(name)) not in (None, commit):
             log.info("%s is now at revision %.8s. The run keeps %.8s, which it began with.", name, newest, commit)
-    os.environ[VARIABLE] = json.dumps(json.loads(before) | dict(revisions))
+    os.environ[VARIABLE] = json.dumps(json.loads(before or "{}") | dict(revisions))
     try:
         yield
     finally:
-        os.environ[VARIABLE] = before
+        os.environ.pop(VARIABLE, None)
+        os.environ.update({VARIABLE: before} if before else {})
 
 
 def pinned_revision(name: str) -> str | None:

@@ -55,6 +55,7 @@ def host():
     }
 
 
+@pytest.mark.slow
 def test_closures_train_twice_and_the_host_stays_as_it_was(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arguments = [one for one in arguments if not one.startswith(("run_dir", "wandb"))]

@@ -78,7 +78,7 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
         ("lr=0.1", "Did you mean train.lr?"),
         ("env.sise=7", "Did you mean env.size?"),
         ("+env.sise=7", "Did you mean env.size?"),
-        ("method=ppo", "Choose from: combine, opd, rl"),
+        ("method=ppo", "Choose from: cispo, combine, dapo"),
         ("model=gpt5", "set model.path"),
         ("model.path=/no/such/model", "or its folder"),
         ("model.lora_layers=[q_proj,v_prj]", "no layer 'v_prj'"),
@@ -126,7 +126,9 @@ def test_help_shows_options_and_examples(claw, capsys):
     with pytest.raises(SystemExit):
         claw("run", "--help")
     shown = capsys.readouterr().out
-    assert all(words in shown for words in ("claw serve-env", "Examples", "method: combine, opd, rl", "tasks_per_step"))
+    assert all(
+        words in shown for words in ("claw serve-env", "Examples", "method: cispo, combine, dapo", "tasks_per_step")
+    )
 
 
 HANGING_ENGINE = """

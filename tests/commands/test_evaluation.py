@@ -49,6 +49,7 @@ def test_the_scores_follow_from_the_saved_replies(train, claw, env_url, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_two_checkpoints_or_runs_are_compared_task_by_task(train, claw, env_url, tmp_path, said):
     run = train("steps=2", "train.lr=0.02", "checkpoint.every=1", "eval.episodes=20")
     other = train("steps=0", "seed=1", "eval.episodes=20", f"run_dir={tmp_path / 'other'}")

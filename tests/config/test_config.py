@@ -11,6 +11,7 @@ OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.ya
 OPTIONS += sorted(f"experiment={name}" for name in experiments())
 REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
 REQUIRED |= {"reward=function": ["reward.function=a.b"], "env=none": ["method=sft"]}
+REQUIRED |= {"method=sft": ["env=none"], "+recipe=geoquery_sft": ["experiment=geoquery_methods"]}
 REQUIRED |= {"env=mix": ["+env.parts.a=sql", "+env.parts.b=b.csv"]}
 OPTIONS += sorted(f"+recipe={path.stem}" for path in EXPERIMENTS.glob("*/recipes/*.yaml"))
 
@@ -41,7 +42,9 @@ def test_the_reference_is_current_and_has_every_key():
     keys = {key for config in configs for key, _ in flatten(to_plain(config))}
 
     def explained(key):  # a table of names is explained as a whole
-        return f"`{key}`" in manual or (key.count(".") > 2 and explained(key.rpartition(".")[0]))
+        return f"`{key}`" in manual or (
+            (key.count(".") > 2 or key.startswith("env.parts.")) and explained(key.rpartition(".")[0])
+        )
 
     assert sorted(key for key in keys if not explained(key) and not key.endswith(("._target_", ".name"))) == []
 

@@ -34,6 +34,7 @@ def test_each_part_gets_its_share(weights, total):
         assert sum(counts[name] for counts in draws) / 400 == pytest.approx(share, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_mix_trains_by_weight_and_scores_each_part(claw, arguments, files, tmp_path, said):
     more = "+env.parts.game=bandit", "+env.weights={low:3,game:0}", "train.tasks_per_step=4", "steps=6"
     claw("run", *arguments, *files, *more)
@@ -50,6 +51,7 @@ def test_a_mix_trains_by_weight_and_scores_each_part(claw, arguments, files, tmp
     assert "game success" in said()
 
 
+@pytest.mark.slow
 def test_sft_and_a_reward_function_know_the_parts(claw, arguments, files, tmp_path):
     (tmp_path / "score.py").write_text("def compute_score(data_source, solution_str):\n    return len(data_source)")
     reward = "reward=function", "reward.function=score.py"

@@ -83,6 +83,7 @@ def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, 
     assert not {"rollout/success", "train/logprob_gap"} & last.keys()
 
 
+@pytest.mark.slow
 def test_a_resume_goes_on_with_the_same_demonstrations(sft, questions, tmp_path):
     straight = [row["train/loss"] for row in RunFolder(sft(*questions, "steps=4", "checkpoint.every=2")).metrics()[1:]]
     shutil.rmtree(tmp_path / "run/checkpoints/step-4")
@@ -178,6 +179,7 @@ def test_an_environment_without_references_is_refused(open_loop):
         open_loop("method=sft")
 
 
+@pytest.mark.slow
 def test_a_first_stage_is_the_same_as_two_runs_and_is_not_repeated(claw, arguments, questions, tmp_path, said):
     later = *arguments, *questions, "method=grpo", "method.opd_weight=1", "steps=1"
     staged = *later, "+first_stage.method=sft", "+first_stage.steps=2", "+first_stage.train.lr=0.01"
