@@ -24,6 +24,7 @@ class Run:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
+        RunFolder(self.folder).config()  # raises if it is no run
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -70,7 +70,7 @@ def report(arguments: list[str]) -> None:
     from claw.results.report.write import write_report
 
     arms = write_report(folders)
-    for table in (tables.scores(arms), tables.differences(arms), tables.unfinished(arms)):
+    for table in (tables.scores(arms), tables.parts(arms), tables.differences(arms), tables.unfinished(arms)):
         show_table(table.title, table.columns, table.rows)
     say(f"Report: {folders[0] / 'report.html'}")
 

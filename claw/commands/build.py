@@ -55,6 +55,8 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
         choices = " ".join(f"{name}={getattr(config, name).name}" for name in ("method", "env", "hardware", "engine"))
         if announce:
             log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
+            if config.method.teacher_path and not teacher:
+                log.warning("method.teacher_path is not used. To learn from it, set method.opd_weight=1.")
             if config.experiment.claim:
                 log.info("The claim under test: %s", config.experiment.claim)
         return folder.path

@@ -31,7 +31,10 @@ def first_stage(config: Config) -> Config:
     try:
         with explained():
             for group in CHOSEN_BY_NAME:
-                if isinstance(given := changes.get(group, {}), str) or "name" in given:
+                given = changes.get(group, {})
+                if group == "method" and given and isinstance(given, dict) and "name" not in given:
+                    raise ClawError("Name the method beside its other keys, as in +first_stage.method.name=sft.")
+                if isinstance(given, str) or "name" in given:
                     values[group] = compose_section(group, changes.pop(group))
             merged: Any = OmegaConf.to_container(OmegaConf.merge(values, changes))
             first = checked_plain(merged)

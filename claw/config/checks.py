@@ -26,6 +26,16 @@ Settings = TypeVar("Settings")
 YES_OR_NO, QUOTED = re.compile(r"(?i)(?<![^\[,])\s*(yes|no|on|off)\s*(?![^\],])"), r"'\1'"
 TEMPLATE = re.compile(r"(\+*env\.(?:prompt|hint))=(?!['\"]|\$\{)(.*\{.*)", re.DOTALL)
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+TRL_NAMES = {
+    "beta": "method.kl_weight",
+    "epsilon": "method.clip_low",
+    "epsilon_high": "method.clip_high",
+    "learning_rate": "train.lr",
+    "max_completion_length": "sampling.max_tokens",
+    "max_steps": "steps",
+    "num_generations": "train.episodes_per_task",
+    "num_iterations": "train.epochs",
+}
 
 
 def typed(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -110,6 +120,7 @@ def unknown_key(key: str, known: Iterable[str]) -> ClawError:
     names = list(known)
     leaf = key.rpartition(".")[2]
     close = difflib.get_close_matches(key, names, n=1, cutoff=0.7) or [n for n in names if n.endswith(f".{leaf}")]
+    close = [TRL_NAMES[leaf]] if TRL_NAMES.get(leaf) in names else close
     remedy = f"Did you mean {close[0]}?" if close else "--help lists the settings."
     return ClawError(f"There is no setting '{key}'. {remedy}")
 

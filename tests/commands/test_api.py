@@ -107,6 +107,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes_even_in_a_thread(arguments, tmp_
     ("overrides", "keywords", "message"),
     [
         (["stepz=1"], {}, "Did you mean steps"),
+        (["method.beta=0"], {}, "Did you mean method.kl_weight"),
         ([{"steps": 1}], {}, "as a string"),
         (["env=qa"], {"env": make_env([])}, "given twice"),
         ([], {"env": make_env([])()}, "the class itself"),

@@ -1,5 +1,6 @@
 """`method=sft`, from references, conversations and runs, and as the first stage of another method."""
 
+import csv
 import json
 import shutil
 from collections import Counter
@@ -9,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
+from claw.envs.taskfiles.conversations import read_conversations
 from claw.errors import ClawError
 from claw.records import turns_of
 from claw.results.folder import RunFolder
@@ -16,6 +18,7 @@ from claw.results.report.runs import find_runs
 from toys import playing
 
 CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": '{"side": "up"}'}}
+BROKEN = {"function": {"name": "look", "arguments": '{"side": up'}}
 TOOLS = [{"name": "look", "parameters": {"type": "object", "properties": {}}}]
 
 
@@ -129,6 +132,9 @@ def test_the_usual_shapes_of_a_file_need_no_environment(sft, tmp_path, name, tex
     ("row", "message"),
     [
         ({"messages": said_by(("user", "hi"))}, "line 1 has no assistant's reply"),
+        ({"messages": said_by(("user", "hi"), ("assistant", " "))}, "an empty reply"),
+        ({"prompt": "hi", "completion": "no", "label": False}, "labelled as a bad reply"),
+        ({"prompt": "hi", "completion": [{"role": "assistant", "tool_calls": [BROKEN]}]}, "no JSON object"),
         ({"text": "hi"}, "has no conversation, only 'text'"),
         ({"prompt": "hi", "completion": " "}, "lacks its prompt or its completion"),
         ({"messages": said_by(("user", "a"), ("assistant", "b")), "tools": [3]}, "broken tools"),
@@ -138,6 +144,21 @@ def test_a_bad_conversation_is_refused_and_leaves_nothing(sft, tmp_path, row, me
     with pytest.raises(SystemExit, match=message):
         sft("env=none", f"method.demonstrations={jsonl(tmp_path / 'bad.jsonl', [row])}")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_a_reply_is_read_as_it_is_written_and_unread_columns_are_named(tmp_path, name, said):
+    replies = ["    if x:\n        return 1", "['a', 'b']", "1.250", "2,5", "N/A"]
+    shared = {"System": "Arr", "Instruction": "Add", "Input": "1 2", "passage": "Tom is five"}
+    rows = [shared | {"Output": reply} for reply in replies]
+    if name.endswith(".csv"):
+        with (tmp_path / name).open("w", newline="") as file:
+            csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+    else:
+        jsonl(tmp_path / name, rows)
+    expected = [said_by(("system", "Arr"), ("user", "Add\n\n1 2"), ("assistant", reply)) for reply in replies]
+    assert [row.values["messages"] for row in read_conversations(str(tmp_path / name))] == expected
+    assert "not shown these columns" in (warning := said()) and "'passage'." in warning
 
 
 def test_a_conversation_that_is_too_long_is_skipped_with_a_warning(sft, tmp_path, said):

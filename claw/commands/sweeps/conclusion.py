@@ -15,7 +15,7 @@ def conclude(sweep: Sweep, experiment: str | None) -> None:
     failed = {name: error for name, error in outcomes.items() if error}
     if any(sweep.path.glob("*/summary.json")):
         arms = write_report([sweep.path], failed)
-        shown = [tables.scores(arms), tables.differences(arms)]
+        shown = [tables.scores(arms), tables.parts(arms), tables.differences(arms)]
         shown += [experiments.against_record(experiment, arms)] if experiment else []
         for table in shown:
             show_table(table.title, table.columns, table.rows)

@@ -8,6 +8,7 @@ from claw.envs.taskfiles.values import parse_nested
 from claw.errors import ClawError
 
 ABSENT: Any = object()
+RENAME = "Rename one, or name it with env.question, env.answer or env.prompt."
 IDS = ("id", "task_id")
 
 
@@ -17,6 +18,8 @@ class Columns(NamedTuple):
     headers: Sequence[Sequence[str]] = ()  # the accepted sets of column names, most likely first
     shown: Sequence[str] = ()  # the columns that the model is shown
     references: Sequence[str] = ()
+    keeps_indents: bool = False  # a cell of several lines keeps the spaces before its first
+    remedy: str = RENAME  # for a table that lacks the columns
 
     def are_in(self, names: Collection[str]) -> bool:
         return any(all(has(names, column) for column in header) for header in self.headers)
@@ -53,8 +56,7 @@ def find(values: Any, column: str) -> Any:
     return find(find(values, outer), inner) if dot else ABSENT
 
 
-def no_column_error(place: str, column: str, found: Iterable[str] | dict[str, Any]) -> ClawError:
-    remedy = "Rename one, or name it with env.question, env.answer or env.prompt."
+def no_column_error(place: str, column: str, found: Iterable[str] | dict[str, Any], remedy: str = RENAME) -> ClawError:
     return ClawError(f"{place} has no '{column}', only {name_list(found)}. {remedy}")
 
 

@@ -95,13 +95,13 @@ class QuestionColumns:
         if self.prompt is not None:
             return
         used = [self.question, *self.references]
-        seen: dict[str, list[Any]] = {}
-        for _, values in rows[:SAMPLED_ROWS]:
+
+        def unused(values: dict[str, Any]) -> dict[str, Any]:
             asked = self._find(values, self.question)
-            for name, value in values.items():
-                if value is not asked and not any(has([name], column) for column in used):
-                    seen.setdefault(name, []).append(value)
-        if left_out := [name for name, some in seen.items() if not ID.fullmatch(plain_name(name)) and _is_text(some)]:
+            others = (name for name in values if not any(has([name], column) for column in used))
+            return {name: values[name] for name in others if values[name] is not asked}
+
+        if left_out := text_columns([unused(values) for _, values in rows[:SAMPLED_ROWS]]):
             question = f"{{{self.question}}}"
             remedy = f"To show them, set env.prompt='{{{left_out[0]}}}\\n{question}'."
             remedy += f" To silence this, set env.prompt='{question}'."
@@ -112,6 +112,12 @@ class QuestionColumns:
         if found is ABSENT and name == self.question == QUESTION:
             return next(filter(is_conversation, (find(values, other) for other in CONVERSATIONS)), ABSENT)
         return found
+
+
+def text_columns(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """The columns that hold words which a model might need."""
+    names = (name for name in dict.fromkeys(name for row in rows for name in row) if not ID.fullmatch(plain_name(name)))
+    return [name for name in names if _is_text([row[name] for row in rows if name in row])]
 
 
 def _reference(value: Any, place: str) -> Any:

@@ -59,7 +59,7 @@ def find_header(tops: Mapping[str, Sequence[Record]], lines: str, columns: Colum
             if all(has(header.names, column) for column in wanted):
                 return header
     missing = next(column for column in columns.headers[0] if not has(fitting.names, column))
-    raise no_column_error(fitting.place, missing, fitting.names)
+    raise no_column_error(fitting.place, missing, fitting.names, columns.remedy)
 
 
 def read_table(records: Iterable[Record], header: Header, columns: Columns) -> Iterator[Row]:
@@ -75,7 +75,7 @@ def read_table(records: Iterable[Record], header: Header, columns: Columns) -> I
         if width(cells[wide:]):
             remedy = f"Quote text that holds {header.delimiter!r}" if header.delimiter else "Name their column"
             raise ClawError(f"{header.lines} {line} has more cells than the header. {remedy}.")
-        cells = [cell.strip().strip("\0") if isinstance(cell, str) else cell for cell in cells] + [""] * len(names)
+        cells = [_trimmed(cell, columns) if isinstance(cell, str) else cell for cell in cells] + [""] * len(names)
         values = {name: cell for name, cell in zip(names, cells, strict=False) if name}
         rows.append(Row(f"{header.lines} {line}", values))
     shown = [name for column in columns.shown if (name := match_name(names, column))]
@@ -87,6 +87,10 @@ def read_table(records: Iterable[Record], header: Header, columns: Columns) -> I
         spreadsheet.read_lists(rows, name)
     rows.reverse()
     return (rows.pop() for _ in range(len(rows)))  # frees each row as soon as the caller has packed it
+
+
+def _trimmed(cell: str, columns: Columns) -> str:
+    return (cell.rstrip() if columns.keeps_indents and "\n" in cell.strip() else cell.strip()).strip("\0")
 
 
 def width(cells: Sequence[Any]) -> int:

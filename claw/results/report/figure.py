@@ -18,21 +18,23 @@ AXES = (("step", 1, "Step"), ("time/total", 60, "Wall time (minutes)"))
 
 
 def draw(arms: Sequence[Arm]) -> Figure:
+    losses = not any(run.progress for arm in arms for run in arm.runs)  # as in SFT with no environment
     columns = max(1, min(3, LEGEND_LETTERS // (max(len(arm.label) for arm in arms) + 18)))
     figure = Figure(figsize=(9, 3.5 + 0.2 * (len(arms) // columns)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     styles = cycle([(colour, dashes) for dashes in DASHES for colour in COLOURS])
     for arm, style in zip(arms, styles, strict=False):
         for panel, (key, unit, _) in zip(panels, AXES, strict=True):
-            _draw_arm(panel, arm, key, unit, *style)
+            _draw_arm(panel, arm, key, unit, losses, *style)
     for panel, (_, _, label) in zip(panels, AXES, strict=True):
-        panel.set(xlabel=label, ylim=(-0.02, 1.02), xlim=(0, None))
+        panel.set(xlabel=label, ylim=(0, None) if losses else (-0.02, 1.02), xlim=(0, None))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(axis="y", alpha=0.25)
     panels[0].xaxis.get_major_locator().set_params(integer=True)
     splits = sorted({SPLIT_NAMES[run.config["eval"]["split"]] for arm in arms for run in arm.runs})
     evaluated = any(run.evaluations for arm in arms for run in arm.runs)
-    panels[0].set_ylabel(f"Success on {' or '.join(splits)} tasks" if evaluated else "Trained turns judged good")
+    unevaluated = "Training loss" if losses else "Trained turns judged good"
+    panels[0].set_ylabel(f"Success on {' or '.join(splits)} tasks" if evaluated else unevaluated)
     if any(len(arm.counted) > 1 for arm in arms):
         caption = "Thin: each seed. Thick: their mean. Band: 95% bootstrap interval of the mean."
         figure.suptitle(caption, fontsize=9, color="#555")
@@ -41,11 +43,14 @@ def draw(arms: Sequence[Arm]) -> Figure:
     return figure
 
 
-def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, colour: str, dashes: str) -> None:
-    def curve(run: Run) -> np.ndarray:
-        return np.array([(row[key] / unit, success) for row, success in run.progress]).T
+def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, losses: bool, colour: str, dashes: str) -> None:
+    def points(run: Run) -> list[tuple[dict[str, Any], float]]:
+        return run.series("train/loss") if losses else run.progress
 
-    evaluated = [run for run in arm.runs if run.progress]
+    def curve(run: Run) -> np.ndarray:
+        return np.array([(row[key] / unit, value) for row, value in points(run)]).T
+
+    evaluated = [run for run in arm.runs if points(run)]
     for run in evaluated:
         panel.plot(*curve(run), color=colour, linewidth=0.7, alpha=0.45)
     if not (curves := [curve(run) for run in arm.counted or evaluated[:1]]):

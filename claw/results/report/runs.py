@@ -38,7 +38,9 @@ class Run:
     @property
     def progress(self) -> list[tuple[dict[str, Any], float]]:
         """Rows with their success. A chat has no evaluation, so there it is the share of replies judged good."""
-        key = "eval/success" if self.evaluations else "rollout/success"
+        return self.series("eval/success" if self.evaluations else "rollout/success")
+
+    def series(self, key: str) -> list[tuple[dict[str, Any], float]]:
         return [(row, row[key]) for row in self.metrics if key in row]
 
     @property

@@ -26,12 +26,23 @@ class Table:
 
 
 def scores(arms: Sequence[Arm]) -> Table:
-    def cell(values: list[float]) -> str:
-        return str(statistics.mean(values)) if len(values) > 1 else f"{fmean(values):.2f}" if values else "none"
-
-    rows = [[arm.label, len(arm.counted), *(cell(arm.scores(which)) for which in SCORES)] for arm in arms]
+    evaluated = [arm for arm in arms if arm.runs[0].config["env"]["name"] != "none"]
+    rows = [[arm.label, len(arm.counted), *(_over_seeds(arm.scores(which)) for which in SCORES)] for arm in evaluated]
     note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on these tasks, so it flatters."
     return Table("Success", ["arm", "seeds", *SCORES], rows, note)
+
+
+def parts(arms: Sequence[Arm]) -> Table:
+    rows = []
+    for arm in (arm for arm in arms if arm.runs[0].config["env"]["name"] == "mix"):
+        for name in arm.runs[0].config["env"]["parts"]:
+            ends = ([run.evaluations[at][f"eval/env/{name}/success"] for run in arm.counted] for at in (0, -1))
+            rows.append([arm.label, name, *map(_over_seeds, ends)])
+    return Table("Success on each part of the mix", ["arm", "part", "first", "final"], rows)
+
+
+def _over_seeds(values: list[float]) -> str:
+    return str(statistics.mean(values)) if len(values) > 1 else f"{fmean(values):.2f}" if values else "none"
 
 
 def differences(arms: Sequence[Arm]) -> Table:

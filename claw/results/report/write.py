@@ -30,7 +30,7 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
     tables.write_csv(tables.per_run(arms), target / "report.csv")
     tables.write_csv(tables.curves(arms), target / "curves.csv")
 
-    shown = [tables.scores(arms), tables.differences(arms), tables.unfinished(arms, failed_jobs)]
+    shown = [tables.scores(arms), tables.parts(arms), tables.differences(arms), tables.unfinished(arms, failed_jobs)]
     shown += [tables.settings(arms), tables.per_run(arms)]
     assets = Environment(loader=PackageLoader("claw.results.report", "assets"), autoescape=True)
     page = assets.get_template("page.html").render(

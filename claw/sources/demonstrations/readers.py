@@ -49,6 +49,8 @@ def open_demonstrations(config: Config, stack: ExitStack) -> dict[str, Demonstra
     if (path := config.method.demonstrations) is None:
         return {name: References(env, stack) for name, env in env_parts(config).items() if part_weight(config, name)}
     is_run = (folder := RunFolder(Path(path).expanduser())).metrics_file.is_file()
+    if not is_run and (folder.path.parent / folder.metrics_file.name).is_file() and folder.path.is_dir():
+        raise ClawError(f"{path} holds no episodes. Give the run's own folder, {folder.path.parent}.")
     return {"": _successes(folder) if is_run else Conversations(path)}
 
 
