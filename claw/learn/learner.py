@@ -150,10 +150,8 @@ class Learner:
         """The prompt with the turn's hint, if any. None if the teacher's context has no room for it."""
         prompt = turn.prompt
         if turn.hint:
-            messages, direct = (
-                with_hint(turn.messages, self.method.hint_label + turn.hint),
-                bool(turn.completion.allowed),
-            )
+            messages = with_hint(turn.messages, self.method.hint_label + turn.hint)
+            direct = bool(turn.completion.allowed)
             prompt = self.template.prompt(messages, turn.prefill, tools=turn.tools, direct=direct)
         return prompt if len(prompt.ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None
 

@@ -58,7 +58,7 @@ def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
 def rollout_metrics(groups: Sequence[Group]) -> Metrics:
     turns = list(turns_of(groups))
     fates = Counter(f"turns/skipped/{turn.skipped}" if turn.skipped else "turns/trained" for turn in turns)
-    counts: Metrics = {"turns/received": len(turns), "turns/trained": 0} | fates
+    counts: Metrics = {"turns/received": len(turns), "turns/trained": 0, **fates}
     if any(turn.demonstrated for turn in turns):  # they say nothing about the policy
         return counts
     means = {

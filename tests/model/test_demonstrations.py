@@ -3,9 +3,13 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
 
 from chat_templates import FAMILIES, family_template
 from claw.markup import parse
+from claw.model.template import Template
+from tiny import CHAT_TEMPLATE
 
 TOOLS = [
     {
@@ -86,3 +90,14 @@ def test_reasoning_is_left_out_where_it_is_turned_off(family):
     template = family_template(family, enable_thinking=False)
     _, ids = template.demonstration([QUESTION, {"role": "assistant", "content": "<think>Hmm.</think>Three."}])
     assert template.decode(ids).strip() == "Three."
+
+
+def test_the_ids_are_those_of_the_whole_conversation_where_a_tokenizer_adds_a_leading_space():
+    pieces = Tokenizer(models.BPE())
+    pieces.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")  # as in Llama 2 and Mistral
+    trainer = trainers.BpeTrainer(special_tokens=["<|end|>", "<|start|>"], show_progress=False)
+    pieces.train_from_iterator(["user assistant How many? Three.", "\n"], trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token="<|end|>", chat_template=CHAT_TEMPLATE)
+    messages = [QUESTION, {"role": "assistant", "content": "Three."}]
+    prompt, ids = Template(tokenizer, [0], {}).demonstration(messages)
+    assert list(prompt.ids + ids) == tokenizer.apply_chat_template(messages)["input_ids"][:-1]

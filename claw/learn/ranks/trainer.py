@@ -78,7 +78,8 @@ class RankTrainer:
 
     def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
         shares = balance([prompt.ids + completion.ids for prompt, completion in replies], len(self._ranks))
-        answers, found = self._call("sampled_logprobs", [([replies[at] for at in share],) for share in shares]), {}
+        answers = self._call("sampled_logprobs", [([replies[at] for at in share],) for share in shares])
+        found: dict[int, torch.Tensor] = {}
         for share, values in zip(shares, answers, strict=True):
             split = values.split([len(replies[at][1].ids) for at in share]) if share else ()
             found |= dict(zip(share, split, strict=True))

@@ -87,14 +87,20 @@ class Template:
         end = self._end.search(written)
         written = written[: end.start()] if end else written.rstrip()
         closing = self.encode(end[0]) if end else self.stop_ids[:1]
-        if prefill and reply["content"].startswith(prefill):
-            _, found, rest = written.partition(self._control.escape(prefill, keep=MARKS))
-            if found:
-                return self.prompt(asked, prefill, tools=tools), self.encode(rest) + closing
+        _, begun, rest = written.partition(self._control.escape(prefill, keep=MARKS)) if prefill else ("", "", "")
+        if begun and reply["content"].startswith(prefill):
+            return self._split(before, rest, closing, prefill)
         # Some templates open the reasoning in a prompt, and leave it out of a finished message.
-        reasons = bool(opened) and written.lstrip().startswith(mark := opened.rstrip())
-        written = written.lstrip().removeprefix(mark).removeprefix(opened[len(mark) :]) if reasons else written
-        return self.prompt(asked, tools=tools, direct=bool(opened) and not reasons), self.encode(written) + closing
+        if opened and written.lstrip().startswith(mark := opened.rstrip()):
+            return self._split(before, written.lstrip().removeprefix(mark).removeprefix(opened[len(mark) :]), closing)
+        return self._split(before, written, closing, direct=bool(opened))
+
+    def _split(self, text: str, reply: str, end: Ids, prefill: str = "", direct: bool = False) -> tuple[Prompt, Ids]:
+        """The reply is encoded in its place, since some tokenizers put a space before a text that stands alone."""
+        added, opening = self._begin(text, prefill, direct)
+        prompt, whole = self.encode(text + added), self.encode(text + added + reply)
+        ids = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.encode(reply)
+        return Prompt(prompt, opening), ids + end
 
     def _last_message(self, prompt: str, asked: list[Message], reply: Message, tools: Sequence[Tool]) -> str:
         """Returns the reply as the template writes it, and whatever follows it."""
