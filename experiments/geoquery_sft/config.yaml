@@ -18,14 +18,14 @@ hardware:
   dtype: ${if_bf16:bfloat16,float32}
 sampling:
   max_tokens: 128
-steps: 230  # seven passes
+steps: 132  # four passes
 eval:
   every: 1000  # only the first step and the last
 train:
   optimizer: muon
   lr: 1.5e-3
   beta1: 0.8
-  decay_steps: 243
+  decay_steps: 140
   tasks_per_step: 16
 
 hydra:

@@ -1,7 +1,7 @@
 defaults:
   - override /method: combine
 
-steps: 29
+steps: 22
 method:
   distillation: forward_kl
 reward:
@@ -11,6 +11,6 @@ sampling:
 train:
   optimizer: muon
   lr: 6e-4
-  decay_steps: 33
+  decay_steps: 25
   tasks_per_step: 8
   episodes_per_task: 2
