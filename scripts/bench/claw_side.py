@@ -11,6 +11,7 @@ from claw.commands.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
 from claw.envs import Observation
+from claw.model.machine import tune_process
 from claw.model.tree import TokenTree
 from claw.records import Completion, Prompt, Turn, turns_of
 from claw.sources.play.source import EnvSource
@@ -34,7 +35,7 @@ class NumberedTasks(Tasks):
 
 def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = MODEL, *more: str) -> Config:
     workload = WORKLOADS[name]
-    return compose(
+    config = compose(
         [
             *("env=custom", "env._target_=bench.babble.Babble", f"+env.workload={name}"),
             *(f"env.max_turns={workload.turns}", "checkpoint.every=999"),
@@ -45,6 +46,8 @@ def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = M
             *more,
         ]
     )
+    tune_process(config.hardware)  # as claw's own entry point does
+    return config
 
 
 def measure(name: str, steps: int, scale: int = 1, model: str = MODEL, dtype: str | None = None) -> dict[str, Any]:

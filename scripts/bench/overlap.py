@@ -30,11 +30,14 @@ class SlowSokoban(Sokoban):
 def measure(lag: int, options: argparse.Namespace) -> dict[str, float]:
     from claw.commands.build import build
     from claw.config.compose import compose
+    from claw.model.machine import tune_process
 
     with tempfile.TemporaryDirectory() as folder:
         settings = ["env._target_=bench.overlap.SlowSokoban", "env.lockstep=false", "env.timeout_s=3600"]
         settings += ["eval.episodes=1", "eval.every=999", "wandb.mode=disabled", f"run_dir={folder}"]
-        with build(compose([*settings, f"steps={options.steps}", f"train.max_lag={lag}", *options.settings])) as loop:
+        config = compose([*settings, f"steps={options.steps}", f"train.max_lag={lag}", *options.settings])
+        tune_process(config.hardware)
+        with build(config) as loop:
             loop.run(lambda: False)
             rows = loop.tracker.folder.metrics()[1:]
     keys = "time/step", "time/learner_idle", "time/sampler_idle", "turns/trained", "turns/skipped/too_old"
