@@ -101,8 +101,8 @@ def export(arguments: list[str]) -> None:
 
 
 def chat(arguments: list[str]) -> None:
-    """chat status|pause|resume|rollback [version=N]|delete session_id=ID [url=http://127.0.0.1:30000]
-    Control a running env=chat. Its key, if it has one, is read from CLAW_API_KEY."""
+    """chat status|pause|resume|rollback [version=N]|delete session_id=ID|lessons|teach text=WISH|forget lesson_id=ID
+    Control a running env=chat, at url=http://127.0.0.1:30000. Its key, if it has one, is read from CLAW_API_KEY."""
     from claw.sources.chat.remote import command
 
     # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.

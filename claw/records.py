@@ -38,6 +38,12 @@ class Completion:
         if len(self.logprobs) != len(self.ids) or (self.allowed is not None and len(self.allowed) != len(self.ids)):
             raise ValueError(f"A completion of {len(self.ids)} ids needs a log-prob and an allowed set for each.")
 
+    def cut(self, tokens: int) -> "Completion":
+        if len(self.ids) <= tokens:
+            return self
+        kept = self.ids[:tokens], self.logprobs[:tokens], self.temperature, self.version
+        return Completion(*kept, "length", self.allowed and self.allowed[:tokens])
+
 
 @dataclass
 class Feedback:
@@ -63,7 +69,8 @@ class Turn:
     board: str = ""  # the state as a person would draw it; the policy never sees this
     user_text: str = ""  # in a chat, the user's last words without the client's additions
     served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version
-    demonstrated: bool = False  # the reply was given, and not sampled, so its log-probs mean nothing
+    demonstrated: bool = False  # the reply was given, and not sampled from the policy
+    teacher_messages: list[Message] | None = None  # what the teacher reads, if not `messages`. They are never recorded
 
     action: str = ""  # the reply as the environment got it
     next_state: str | None = None
@@ -89,6 +96,11 @@ class Turn:
     def request(self) -> str:
         """The text that the reply answers."""
         return self.user_text or self.messages[-1]["content"]
+
+    @property
+    def rehearsed(self) -> bool:
+        """Whether the base model wrote the reply to `teacher_messages`, for the policy to learn without them."""
+        return self.demonstrated and self.teacher_messages is not None
 
     def lag(self, step: int) -> int:
         """The number of updates between sampling this turn and training on it in `step`."""

@@ -1,5 +1,6 @@
 """A real chat run in a thread of this process, and a scripted engine that supplies chosen replies."""
 
+import json
 import threading
 import time
 import zlib
@@ -18,9 +19,11 @@ from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import Token
 from claw.records import turns_of
 from claw.rewards.env import EnvScorer
+from claw.rewards.scorer import Topic, Wish
 
 SCRIPTED = "engine._target_=chatting.ScriptedEngine"
 BY_WORDS = "reward=env", "reward._target_=chatting.WordScorer"
+WITH_WISHES = "reward=env", "reward._target_=chatting.WishScorer"
 
 
 class ScriptedEngine(EmbeddedEngine):
@@ -55,6 +58,17 @@ class WordScorer(EnvScorer):
             turn.hint = turn.next_state if turn.verdict < 0 else None
 
 
+@dataclass
+class WishScorer(WordScorer):
+    """Also finds a wish in a message that begins with a topic, such as `length: be brief`."""
+
+    finds_wishes = True
+
+    def find_wishes(self, texts):
+        parts = (text.partition(": ") for text in texts)
+        return [Wish(Topic(topic), wish) if topic in list(Topic) else None for topic, _, wish in parts]
+
+
 def chat_arguments(model_path, run_dir):
     return [
         *("env=chat", "env.port=0", "hardware=cpu", "hardware.threads=1", "wandb.mode=disabled"),
@@ -65,6 +79,10 @@ def chat_arguments(model_path, run_dir):
 
 def user(text):
     return {"role": "user", "content": text}
+
+
+def system(text):
+    return {"role": "system", "content": text}
 
 
 def assistant(text):
@@ -100,6 +118,12 @@ class Client:
     def status(self):
         return self.http.get("/status").raise_for_status().json()
 
+    def lessons(self):
+        return self.http.get("/lessons").raise_for_status().json()["lessons"]
+
+    def delete(self, session_id):
+        return self.http.delete(f"/sessions/{session_id}").raise_for_status().json()
+
     def turns(self):
         return self.http.get("/turns").raise_for_status().json()["turns"]
 
@@ -123,6 +147,13 @@ class Running(Client):
     def _run(self, config):
         with build(config) as self.loop:
             self.loop.run(self._stop.is_set)
+
+    def holds(self, text):
+        """Whether any file of the run has this text, or any stored prompt."""
+        files = (file.read_bytes() for file in self.folder.path.rglob("*") if file.is_file())
+        samples = [zlib.decompress(row[0]) for row in self.store.query("SELECT sample FROM turns WHERE sample NOTNULL")]
+        prompts = (self.loop.learner.template.decode(json.loads(sample)["prompt_ids"]).encode() for sample in samples)
+        return any(text.encode() in content for content in [*files, *samples, *prompts])
 
     def close(self):
         self._stop.set()

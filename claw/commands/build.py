@@ -65,9 +65,7 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
         components = Components(after_first_stage(config), stack, open_folder)
         effective, source = components.config, open_source(components)
         folder.refuse_other_tasks(split := source.split_digest())
-        learner = Learner(
-            components.trainer, components.template, config.method, config.train, config.sampling.max_tokens
-        )
+        learner = Learner(components.trainer, components.template, config.method, config.train, config.sampling)
         facts = {"split": split, "revisions": revisions, "hardware": components.machine}
         tracker = Tracker(folder, effective, learner.template, facts, started)
         yield Loop(effective, source, learner, components.publisher, tracker)

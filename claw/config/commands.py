@@ -94,3 +94,6 @@ class RemoteConfig:
     url: str = "http://127.0.0.1:30000"  # the running chat's address
     version: int | None = None  # for `rollback`; null is the one before the served one
     session_id: str | None = None  # for `delete`
+    text: str | None = None  # for `teach`: a standing wish
+    topic: str | None = None  # for `teach`; null lets the judge say
+    lesson_id: str | None = None  # for `forget`

@@ -88,3 +88,7 @@ class MethodConfig:
     @property
     def reads_base(self) -> bool:
         return bool(self.kl_weight or (self.opd_weight and not self.teacher_path))
+
+
+# On a teacher's own replies, the forward KL is cross-entropy with its whole distribution as the label.
+REHEARSAL = MethodConfig("opd", rl_weight=0.0, distillation=Distillation.forward_kl)

@@ -34,6 +34,7 @@ class RulesConfig:
     machine_text: list[str] = field(default_factory=list)  # patterns that are removed from what a user or a tool said
     side_turns: dict[str, str] = field(default_factory=dict)  # named patterns for a user message that is housekeeping
     unseen: list[str] = field(default_factory=list)  # housekeeping that the user never sees, so feedback skips it
+    answers: list[str] = field(default_factory=list)  # housekeeping that answers the user, and so gets the lessons
     side_systems: dict[str, str] = field(default_factory=dict)  # named patterns for a housekeeping system prompt
 
 
@@ -43,6 +44,17 @@ class GateConfig:
     reply_tokens: int = number(32, at_least=1)  # tokens generated for each of those prompts
     max_drift_nats: float = number(0.5, at_least=0)  # the most KL per token from the served version
     max_degenerate_share: float = number(0.25, at_least=0, at_most=1)  # the most empty or repetitive replies
+    max_off_point_share: float = number(0.25, at_least=0, at_most=1)  # the most replies that would fit any prompt
+    facts: list[list[str]] = field(default_factory=list)  # each is [question, start of the answer, right, wrong...]
+    max_lost_facts_share: float = number(0.15, at_least=0, at_most=1)  # of those that the base model is sure of
+
+
+@dataclass
+class RehearsalConfig:
+    max_steps: int = number(12, at_least=0)  # after this many, lessons that do not hold stay in the prompt
+    prompts_per_step: int = number(8, at_least=1)  # a quarter are prompts whose replies should not change
+    reply_tokens: int = number(48, at_least=1)  # tokens generated for each of them
+    gap_share: float = number(0.3, at_least=0)  # lessons hold once the KL from their teacher falls to this share
 
 
 @dataclass
@@ -53,6 +65,8 @@ class ChatConfig(SourceConfig):
     max_scoring_s: float = adjustable(120.0, above=0)  # if scoring candidates takes longer, the first is shown
     max_wait_s: float = adjustable(300.0, at_least=0)  # after this, a batch that is not full is trained on
     idle_s: float = adjustable(86400.0, above=0)  # a reply that gets no feedback in this time is skipped
+    lessons: bool = adjustable(True)  # follow users' standing wishes: in the prompt at once, and then in the weights
+    rehearsal: RehearsalConfig = adjustable(RehearsalConfig)
     limits: EndpointLimits = adjustable(EndpointLimits)
     rules: RulesConfig = adjustable(RulesConfig)
     gate: GateConfig = adjustable(GateConfig)

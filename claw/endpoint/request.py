@@ -10,6 +10,7 @@ from claw.markup import well_formed
 from claw.records import Message
 from claw.services.http.bodies import ApiError
 
+MAX_MESSAGES = 16384
 Stop = Annotated[str, Field(max_length=1000)]
 
 # Unsupported parameters, each with the value at which it has no effect and is accepted.
@@ -78,7 +79,7 @@ class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     model: str = "policy"
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     tools: list[ToolSpec] = []
     tool_choice: Literal["auto", "none", "required"] | ToolSpec = "auto"
     n: int = Field(1, ge=1, le=16)

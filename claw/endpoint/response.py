@@ -14,9 +14,10 @@ from claw.endpoint.choice import Choice
 from claw.endpoint.request import UNSUPPORTED, ChatRequest, ToolSpec
 from claw.errors import first_line
 from claw.markup import COMMON
+from claw.model.template.size import least_tokens
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
 from claw.policy.policy import Policy
-from claw.records import Completion, Turn, readable_text
+from claw.records import Completion, Message, Turn, readable_text
 from claw.seeds import derive_seed
 from claw.services.http.bodies import ApiError
 
@@ -27,14 +28,21 @@ GREEDY_BELOW = 0.01  # lower temperatures overflow
 class ChatResponse:
     """The reply to one request. A request that cannot be answered is refused here, before any streaming."""
 
-    def __init__(self, request: ChatRequest, policy: Policy, sampling: SamplingConfig) -> None:
+    def __init__(
+        self,
+        request: ChatRequest,
+        policy: Policy,
+        sampling: SamplingConfig,
+        show: Callable[[list[Message]], list[Message]] = list,
+    ) -> None:
+        """The prompt is made of what `show` gives for the messages. The turns keep the client's own."""
         self.request, self._policy, self._sampling = request, policy, sampling
         self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
         self.messages, choice = request.plain_messages(), request.tool_choice
         self._tools = [] if choice == "none" else [tool.model_dump(exclude_none=True) for tool in request.tools]
         self._wanted_tool = choice.function.name if isinstance(choice, ToolSpec) else None
         self._refuse_unsupported()
-        self._build_prompt()
+        self._build_prompt(show)
         self.choices: list[Choice] = []
         self.turns: list[Turn] = []  # one for each choice; those past `request.n` are hidden candidates
         self.disconnected = False
@@ -99,20 +107,18 @@ class ChatResponse:
         if (request.tool_choice == "required" and not names) or self._wanted_tool not in (None, *names):
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
 
-    def _build_prompt(self) -> None:
+    def _build_prompt(self, show: Callable[[list[Message]], list[Message]]) -> None:
         template, limit = self._policy.template, self._policy.context_tokens
         self._prefill = "" if self.request.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool)
+        if least_tokens([self.messages, self._tools]) >= limit:
+            raise _too_long(limit, f"over {limit}")
+        shown = show(self.messages)
         try:
-            self.prompt = template.prompt(self.messages, self._prefill, tools=self._tools)
+            self.prompt = template.prompt(shown, self._prefill, tools=self._tools)
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
         if len(self.prompt.ids) >= limit:
-            problem = (  # clients shorten their history only on OpenAI's own wording
-                f"This model's maximum context length is {limit} tokens. However, your messages resulted in "
-                f"{len(self.prompt.ids)} tokens, and the reply needs at least 1. "
-                "Please reduce the length of the messages."
-            )
-            raise ApiError(400, problem, "context_length_exceeded", "messages")
+            raise _too_long(limit, str(len(self.prompt.ids)))
 
     def _engine_request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
         request = self.request
@@ -141,3 +147,11 @@ class ChatResponse:
             "top_p_or_top_k": self.request.top_p < 1 or self.request.top_k > 0,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _too_long(limit: int, tokens: str) -> ApiError:
+    problem = (  # clients shorten their history only on OpenAI's own wording
+        f"This model's maximum context length is {limit} tokens. However, your messages resulted in {tokens} tokens, "
+        "and the reply needs at least 1. Please reduce the length of the messages."
+    )
+    return ApiError(400, problem, "context_length_exceeded", "messages")

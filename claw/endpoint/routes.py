@@ -18,6 +18,7 @@ from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.errors import ClawError, first_line
 from claw.policy.policy import Policy
+from claw.records import Message
 from claw.services.calls import RefusedError
 from claw.services.http.apps import ConcurrencyLimit, guarded_app, headers_of
 from claw.services.http.bodies import ApiError, read_body
@@ -36,6 +37,8 @@ class RequestHooks:
     version: int | None = None  # the version that answers; None is the served one
     release: Callable[[], None] = lambda: None  # called last, even after an error
     candidates: int = 1  # to generate, of which `record` puts the best first
+    show: Callable[[list[Message]], list[Message]] = list  # gives the messages that the model reads
+    accept: Callable[[], None] = lambda: None  # called once it is sure that the request will not be refused
 
 
 @dataclass
@@ -68,7 +71,8 @@ class Endpoint:
             on_refusal.callback(self._limit.release)
             hooks = self.on_request(request := read_body(ChatRequest))
             on_refusal.callback(hooks.release)
-            reply = ChatResponse(request, self.policy, self.sampling)
+            reply = ChatResponse(request, self.policy, self.sampling, hooks.show)
+            hooks.accept()
             on_refusal.pop_all()
         head = {"id": reply.id, "created": reply.created, "model": request.model} | hooks.fields
         if request.stream:

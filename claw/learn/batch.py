@@ -29,6 +29,7 @@ class Batch:
     samples: list[Sample]
     divisor: float  # of the weighted sum of the tokens' losses
     learn: bool  # False only measures
+    rehearsal: bool = False  # learned by `REHEARSAL`, whatever the run's method
 
     def part(self, indices: Sequence[int]) -> "Batch":
         return replace(self, samples=[self.samples[index] for index in indices])

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
@@ -21,8 +21,10 @@ from claw.learn.trainer import Trainer
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import save_tokenizer
 from claw.model.template import Template
-from claw.records import Group, Metrics, Prompt, Turn, episodes_of
+from claw.records import Group, Metrics, Prompt, Turn, episodes_of, turns_of
 
+MIN_TEMPERATURE = 0.5
+REHEARSED_PER_UPDATE = 4
 SIGNAL_CASES = {(True, True): "both", (False, True): "hint_only", (True, False): "rl_only", (False, False): "neither"}
 
 
@@ -43,15 +45,18 @@ class Learner:
         template: Template,
         method: MethodConfig,
         train: TrainConfig,
-        max_tokens: int = SamplingConfig.max_tokens,
+        sampling: SamplingConfig | None = None,
     ) -> None:
         self.trainer, self.template, self.method, self.train = trainer, template, method, train
-        self._max_tokens = max_tokens
+        self._sampling = sampling or SamplingConfig()
         self._assign_advantages, _ = map(locate, (method.advantages, method.loss))
 
     def prepare(self, groups: Sequence[Group], version: int) -> PreparedBatch:
         """`version` names the present weights. Some turns may come from older ones."""
-        penalise_overlong(groups, self.method.overlong_share, self._max_tokens)
+        if any(turn.rehearsed for turn in turns_of(groups)):
+            return self._prepare_rehearsal(list(turns_of(groups)))
+        self._rescore_cold([turn for turn in turns_of(groups) if not (turn.skipped or turn.demonstrated)])
+        penalise_overlong(groups, self.method.overlong_share, self._sampling.max_tokens)
         self._assign_advantages(groups, self.method)
         return self._prepare([episode.turns for episode in episodes_of(groups)], version)
 
@@ -61,7 +66,8 @@ class Learner:
 
     def update(self, prepared: PreparedBatch, step: int) -> Metrics:
         """Takes an optimiser step on each minibatch, `train.epochs` times over. Returns the mean of their metrics."""
-        rate, updates = learning_rate(self.train, step), list[Metrics]()
+        rate = self.train.rehearsal_lr if prepared.minibatches[0].rehearsal else learning_rate(self.train, step)
+        updates: list[Metrics] = []
         for minibatch in prepared.minibatches * self.train.epochs:
             metrics = self.backward(prepared, minibatch)
             norm = self.trainer.step(rate) if minibatch.learn else 0.0
@@ -103,6 +109,22 @@ class Learner:
     def load(self, folder: Path) -> None:
         self.trainer.load(folder)
 
+    def _rescore_cold(self, turns: Sequence[Turn]) -> None:
+        """A gradient grows as 1 / temperature, so a client's cold reply is trained as a greedy one is: at 1."""
+        coldest = min(MIN_TEMPERATURE, self._sampling.temperature)
+        if cold := [turn for turn in turns if 0 < turn.completion.temperature < coldest]:
+            replies = [(turn.prompt, replace(turn.completion, temperature=0)) for turn in cold]
+            scores = self.trainer.weights.sampled_logprobs(replies).split([len(one.ids) for _, one in replies])
+            for turn, (_, completion), logprobs in zip(cold, replies, scores, strict=True):
+                turn.completion = replace(completion, logprobs=tuple(logprobs.tolist()))
+
+    def _prepare_rehearsal(self, turns: Sequence[Turn]) -> PreparedBatch:
+        chosen = [
+            [(turn, Sample(turn.prompt, turn.completion, 0.0, self._teacher_prompt(turn), False))] for turn in turns
+        ]
+        updates = math.ceil(len(turns) / REHEARSED_PER_UPDATE)
+        return PreparedBatch(cut_into_minibatches(chosen, updates, _tokens(turns), rehearsal=True), {})
+
     def _prepare(self, episodes: Sequence[Sequence[Turn]], version: int | None) -> PreparedBatch:
         """Turns that add nothing are marked as skipped, and still count in the loss's divisor."""
         usable = [turns for some in episodes if (turns := [turn for turn in some if turn.skipped is None])]
@@ -116,7 +138,7 @@ class Learner:
         divisors = {
             Average.token: sum(map(_tokens, usable)),
             Average.episode: len(usable),
-            Average.fixed: len(usable) * self._max_tokens,
+            Average.fixed: len(usable) * self._sampling.max_tokens,
         }
         minibatches = cut_into_minibatches(chosen, self.train.updates_per_batch, divisors[self.method.average])
         # An episode's ratio may be clipped more tightly than the engine rounds, so it too starts from the learner's.
@@ -148,9 +170,9 @@ class Learner:
 
     def _teacher_prompt(self, turn: Turn) -> Prompt | None:
         """The prompt with the turn's hint, if any. None if the teacher's context has no room for it."""
-        prompt = turn.prompt
-        if turn.hint:
-            messages = with_hint(turn.messages, self.method.hint_label + turn.hint)
+        prompt, messages = turn.prompt, turn.teacher_messages or turn.messages
+        if turn.hint or turn.teacher_messages:
+            messages = with_hint(messages, self.method.hint_label + turn.hint) if turn.hint else messages
             direct = bool(turn.completion.allowed)
             prompt = self.template.prompt(messages, turn.prefill, tools=turn.tools, direct=direct)
         return prompt if len(prompt.ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None

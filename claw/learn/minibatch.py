@@ -18,6 +18,7 @@ class Minibatch:
     episodes: list[EpisodeSamples]
     divisor: float
     learn: bool
+    rehearsal: bool = False
 
     @property
     def turns(self) -> list[Turn]:
@@ -29,7 +30,7 @@ class Minibatch:
 
     @property
     def batch(self) -> Batch:
-        return Batch(self.samples, self.divisor, self.learn)
+        return Batch(self.samples, self.divisor, self.learn, self.rehearsal)
 
     def fix_old_logprobs(self, weights: Weights) -> None:
         """The ratio then starts at exactly 1, and the sampler's gap is left to the importance weight."""
@@ -51,8 +52,10 @@ class Minibatch:
         return [tuple(some.tolist()) for some in split]
 
 
-def cut_into_minibatches(episodes: Sequence[EpisodeSamples], count: int, divisor: float) -> list[Minibatch]:
+def cut_into_minibatches(
+    episodes: Sequence[EpisodeSamples], count: int, divisor: float, rehearsal: bool = False
+) -> list[Minibatch]:
     """In order, so that a group's shared prompt is seldom read twice. A token weighs the same in every minibatch."""
     count = min(count, len(episodes))
     cuts = [len(episodes) * number // count for number in range(count + 1)]
-    return [Minibatch(list(episodes[start:stop]), divisor / count, learn=True) for start, stop in pairwise(cuts)]
+    return [Minibatch(list(episodes[start:stop]), divisor / count, True, rehearsal) for start, stop in pairwise(cuts)]

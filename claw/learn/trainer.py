@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import torch
 
+from claw.config.method import REHEARSAL
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
@@ -69,7 +70,8 @@ class LocalTrainer:
 
     def backward(self, batch: Batch) -> LossStats:
         """A rank may get an empty batch, and the others still need its shards."""
-        compute = partial(backward_in_parts, self.weights, batch, self._method, self._teacher, self._base)
+        method, teacher = (REHEARSAL, self._base) if batch.rehearsal else (self._method, self._teacher)
+        compute = partial(backward_in_parts, self.weights, batch, method, teacher, self._base)
         return self._within_memory(compute if batch.samples else LossStats)
 
     def step(self, rate: float) -> float:

@@ -51,7 +51,7 @@ def _turn_row(turn: Turn, kind: str, template: Template) -> dict[str, Any]:
 
 
 def lag_metrics(groups: Sequence[Group], step: int) -> Metrics:
-    lags = [turn.lag(step) for turn in turns_of(groups) if turn.skipped is None]  # of the turns that were trained on
+    lags = [turn.lag(step) for turn in turns_of(groups) if turn.skipped is None and not turn.rehearsed]
     return {"rollout/lag": fmean(lags), "rollout/max_lag": max(lags)} if lags else {}
 
 

@@ -12,7 +12,7 @@ from claw.config.schema import Config, RewardConfig
 from claw.model.memory import RewardModel
 from claw.records import Episode, Group, episodes_of
 from claw.rewards.function import Function
-from claw.rewards.scorer import UNSCORED, Resources, Scorer, make_scorer, scorable
+from claw.rewards.scorer import UNSCORED, Resources, Scorer, Wish, make_scorer, scorable
 
 
 @dataclass
@@ -41,6 +41,8 @@ class Mix(Scorer):
                 scorer.open(resources)
                 stack.enter_context(closing(scorer))
             self._stack = stack.pop_all()
+        self._wish_finder = next((scorer for scorer in self._scorers.values() if scorer.finds_wishes), None)
+        self.finds_wishes = self._wish_finder is not None
 
     def score(self, groups: Sequence[Group]) -> None:
         """Each part scores its own copy of the episodes, so that none sees another's results."""
@@ -51,6 +53,9 @@ class Mix(Scorer):
                 episode.set_reward(0.0)
         for episode, *scored in zip(episodes_of(groups), *map(episodes_of, copies.values()), strict=True):
             self._add_up(episode, dict(zip(copies, scored, strict=True)))
+
+    def find_wishes(self, texts: Sequence[str]) -> list[Wish | None]:
+        return (self._wish_finder or super()).find_wishes(texts)
 
     def close(self) -> None:
         self._stack.close()

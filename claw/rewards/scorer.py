@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from enum import Flag, auto
+from enum import Flag, StrEnum, auto
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from claw.config.checks import construct, locate
 from claw.config.renamed import renamed_attribute
@@ -24,6 +24,27 @@ class Reads(Flag):
     reply = auto()
     next_state = auto()
     siblings = auto()
+
+
+class Topic(StrEnum):
+    """What a user's standing wish is about."""
+
+    layout = "layout"
+    length = "length"
+    tone = "tone"
+    language = "language"
+    level = "level"
+    emoji = "emoji"
+    units = "units"
+    address = "address"  # what to call the user
+    other = "other"
+
+
+class Wish(NamedTuple):
+    """How a user wants to be answered from now on."""
+
+    topic: Topic
+    instruction: str  # in words that a model can follow
 
 
 class ScoringInterrupted(KeyboardInterrupt):
@@ -49,6 +70,7 @@ class Resources(Protocol):
 class Scorer(ABC):
     reads = Reads.reply
     has_outcome = True  # False if it only passes on the environment's outcome
+    finds_wishes = False  # whether `find_wishes` can find any, once the scorer is open
 
     def local_models(self, config: Config) -> list[RewardModel]:
         """The models that `open` will load, so that the run leaves memory for them."""
@@ -63,6 +85,10 @@ class Scorer(ABC):
 
         Several threads may call it at once.
         """
+
+    def find_wishes(self, texts: Sequence[str]) -> list[Wish | None]:
+        """For each of a user's messages, the standing wish that it states, if it states one."""
+        return [None] * len(texts)
 
     def close(self) -> None:  # noqa: B027 (optional)
         pass

@@ -1,7 +1,9 @@
 """Scores states with any Hugging Face sequence classifier."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +16,7 @@ from claw.markup import MARKS
 from claw.model.files import load_tokenizer
 from claw.model.paths import loading
 from claw.model.template.control_tokens import ControlTokens
+from claw.model.template.size import MAX_CHARS_PER_TOKEN
 from claw.records import Message, readable_text
 
 
@@ -45,9 +48,10 @@ class Classifier:
 
     def read(self, state: Any, max_length: int) -> Tokenized:
         """Tokenises a state. If it is too long, the task keeps up to half the room and the newest turns the rest."""
-        limit, ids = min(max_length, self.max_length), self._encode(state)
-        if len(ids) <= limit:
-            return Tokenized(ids, False)
+        limit, whole = min(max_length, self.max_length), state if isinstance(state, str) else _messages(state)
+        state = _ends(whole, limit * MAX_CHARS_PER_TOKEN // 2)
+        if len(ids := self._encode(state)) <= limit:
+            return Tokenized(ids, state != whole)
         head = limit // 2
         if isinstance(state, list):
             first_reply = next((n for n, message in enumerate(state) if n and message["role"] == "assistant"), None)
@@ -82,13 +86,24 @@ class Classifier:
 
     def _encode(self, state: Any) -> list[int]:
         if not isinstance(state, str):
-            messages = self._control.escape(_messages(state))
+            messages = self._control.escape(state)
             if self.tokenizer.chat_template:
                 with suppress(TemplateError):
                     text = self.tokenizer.apply_chat_template(messages, tokenize=False)
                     return list(self._control.encode(text))
             state = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
         return list(self._control.encode(state, add_special_tokens=True)) or self.tokenizer.encode(" ")
+
+
+def _ends(state: Any, chars: int) -> Any:
+    """Keeps about that much at each end, since tokenising the rest would only waste time and memory."""
+    if isinstance(state, str):
+        return state if len(state) <= 2 * chars else state[:chars] + state[-chars:]
+    sizes = [len(message["content"]) + MAX_CHARS_PER_TOKEN for message in state]
+    first, last = (bisect(list(accumulate(some)), chars) + 1 for some in (sizes, sizes[::-1]))
+    first = max(first, 2)  # a system prompt may come before the task
+    left_out = max(0, len(state) - first - last) // 2 * 2  # templates want the roles to alternate
+    return [one | {"content": _ends(one["content"], chars)} for one in state[:first] + state[first + left_out :]]
 
 
 def _messages(state: Any) -> list[Message]:

@@ -17,9 +17,13 @@ env:
       summary: '(?i)\A<conversation>|\Asummari[sz]e (the|this|our) (conversation|chat)\b'
       memory: '\APre-compaction memory flush'
       title: '(?i)\A(### Task:\s+)?(generate|create|write|suggest)\b[^\n]{0,80}\b(title|slug|tags)\b[^\n]{0,60}\b(conversation|chat)\b'
+      task: '(?s)\A### Task:\s(?!Respond to the user query).*</chat_history>|\AYour task is to reflect the speaker''s likely facial|\AYou have been provided with a set of responses from'
+      retrieval: '\A### Task:\s+Respond to the user query using the provided context'
     unseen: [heartbeat, memory]  # the user never sees these replies, so what follows is about the reply before
+    answers: [retrieval]  # the user reads these replies as any others, so they follow the lessons
     side_systems:  # the same, for a request whose system prompt matches
       summary: '(?i)\AYou are an? [\w ]{0,30}summari[sz](er|ation)\b'
+      task: '(?s)\AAvailable Tools: .*Your task is to choose and return the correct tool'
   gate:
     prompts:
       - What makes bread rise?
@@ -30,6 +34,19 @@ env:
       - Suggest something to do on a rainy afternoon.
       - What is 15% of 80?
       - Describe a lighthouse to a child.
+    facts:  # the question, the start of its answer, the right ending, and wrong ones
+      - ["What is the capital of Hungary?", The capital of Hungary is, Budapest, Vienna, Warsaw, Prague]
+      - ["Which country is Lagos in?", Lagos is in, Nigeria, Kenya, Brazil, Morocco]
+      - ["Which river flows through Cairo?", Cairo lies on the, Nile, Congo, Jordan, Danube]
+      - ["Who wrote Oliver Twist?", It was written by, Charles Dickens, Jane Austen, Mark Twain, Thomas Hardy]
+      - ["Who composed the Moonlight Sonata?", It was composed by, Ludwig, Wolfgang, Johann, Franz]
+      - ["What is the chemical symbol for sodium?", Its symbol is, Na, So, K, Mg]
+      - ["Which organ makes insulin?", Insulin is made by the, pancreas, liver, spleen, kidney]
+      - ["What is the main ingredient of hummus?", Hummus is made from, chickpeas, lentils, potatoes, rice]
+      - ["What is the currency of India?", Its currency is the Indian, rupee, peso, dinar, franc]
+      - ["What do silkworms eat?", They eat the leaves of the, mulberry, oak, willow, maple]
+      - ["In which city is the Kremlin?", The Kremlin is in, Moscow, Berlin, Helsinki, Sofia]
+      - ["What does a barometer measure?", It measures atmospheric, pressure, temperature, humidity, ozone]
 
 run_dir: runs/chat  # the same command goes on where it was
 steps: null

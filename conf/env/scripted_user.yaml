@@ -10,6 +10,7 @@ env:
   name: scripted_user
   port: 0
   max_wait_s: 0
+  lessons: false  # it measures what verdicts and hints alone can teach
 
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
 steps: 15

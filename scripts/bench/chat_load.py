@@ -2,10 +2,7 @@
 
 import argparse
 import json
-import re
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +13,7 @@ import httpx
 import numpy as np
 import openai
 
+from bench.chat_server import chat_server
 from claw.config.schema import Split
 from claw.sources.chat.scripted.users import ADVICE, THANKS, USERS, prompts
 
@@ -95,16 +93,9 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--updates", type=int, default=10)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        fixed = "env=chat", "env.port=0", f"run_dir={folder}", "wandb.mode=disabled", "train.max_lag=1000"
-        small = "sampling.max_tokens=16", "train.tasks_per_step=4", "env.gate.reply_tokens=8"
-        command = [sys.executable, "-um", "claw.run", *fixed, *small, *options.overrides]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
-            try:
-                urls = (found[1] for line in run.stdout or () if (found := re.match("Ready.* (http.*)/", line)))
-                results = measure(next(urls, None) or sys.exit("The run did not start."), options)
-            finally:
-                run.kill()
+    small = "sampling.max_tokens=16", "train.tasks_per_step=4", "env.gate.reply_tokens=8"
+    with chat_server([*small, "train.max_lag=1000", "env.lessons=false", *options.overrides]) as url:
+        results = measure(url, options)
     print(json.dumps(results, indent=2))
     sys.exit(bool(results["failed_requests"] or results["turns_lost"] or results["turns_linked_wrongly"]))
 

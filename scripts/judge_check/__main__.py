@@ -2,6 +2,8 @@
 
 usage: scripts/check-judge test|CASES.jsonl [KEY=VALUE...]
        scripts/check-judge fit HEAD.safetensors [CASES.jsonl...] [KEY=VALUE...]
+
+Begin with the word `wishes` for the head that finds standing wishes.
 """
 
 import json
@@ -20,14 +22,19 @@ from claw.components import Components
 from claw.config.compose import compose
 from claw.results.console import say, show_table
 from claw.rewards.judge.prompts import Case, Judgement
+from judge_check import wishes
+from judge_check.regression import cross_validated, regress
 
 LABELS = {1: "good", 0: "neutral", -1: "bad"}
-FOLDS, PENALTY = 5, 0.01
+
+
+def read_rows(*names: str) -> list[dict[str, str]]:
+    paths = [Path(name) if name.endswith(".jsonl") else Path(__file__).with_name(f"{name}.jsonl") for name in names]
+    return [json.loads(line) for path in paths for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 def read(*names: str) -> tuple[list[Case], list[str]]:
-    paths = [Path(name) if name.endswith(".jsonl") else Path(__file__).with_name(f"{name}.jsonl") for name in names]
-    rows = [json.loads(line) for path in paths for line in path.read_text(encoding="utf-8").splitlines()]
+    rows = read_rows(*names)
     return [Case(*(row[name] for name in Case._fields)) for row in rows], [row["label"] for row in rows]
 
 
@@ -64,36 +71,22 @@ def fit(target: str, files: list[str], overrides: list[str]) -> None:
     with judging(overrides) as judge:
         states, identity = torch.stack(judge.reader.states(cases)).float().cpu(), judge.reader.identity
     names = [LABELS[verdict] for verdict in judge.labels.verdicts.values()]
-    classes, fold = torch.tensor(list(map(names.index, labels))), torch.arange(len(cases)) % FOLDS
-    chances = torch.zeros(len(cases), len(names))
-    for held in (fold == number for number in range(FOLDS)):
-        head = regress(states[~held], classes[~held], len(names))
-        chances[held] = torch.nn.functional.linear(states[held], *head).softmax(1)
+    classes = torch.tensor(list(map(names.index, labels)))
+    chances = cross_validated(states, classes, len(names))
     report(labels, [names[row.argmax()] if row.max() >= judge.labels.min_probability else "neutral" for row in chances])
-    save_file(dict(zip(("weight", "bias"), regress(states, classes, len(names)), strict=True)), target, identity)
-
-
-def regress(states: torch.Tensor, classes: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Logistic regression on the standardised states, given back for the raw ones."""
-    centre, scale = states.mean(0), states.std(0)
-    weight, bias = torch.zeros(count, len(centre), requires_grad=True), torch.zeros(count, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
-
-    def loss() -> torch.Tensor:
-        optimizer.zero_grad()
-        logits = torch.nn.functional.linear((states - centre) / scale, weight, bias)
-        value = torch.nn.functional.cross_entropy(logits, classes) + PENALTY * weight.square().sum()
-        value.backward()
-        return value
-
-    optimizer.step(loss)
-    return (weight / scale).detach(), (bias - weight / scale @ centre).detach()
+    save_file(regress(states, classes, len(names)), target, identity)
 
 
 if __name__ == "__main__":
     settings, words = ([word for word in sys.argv[1:] if ("=" in word) == wanted] for wanted in (True, False))
     with as_command():
         match words:
+            case ["wishes", "fit", target, *files]:
+                with judging(settings) as judge:
+                    wishes.fit(judge, read_rows("wishes_development", *files), target)
+            case ["wishes", name] if name == "test" or name.endswith(".jsonl"):
+                with judging(settings) as judge:
+                    wishes.check(judge, read_rows("wishes_test" if name == "test" else name))
             case ["fit", target, *files]:
                 fit(target, files, settings)
             case [name] if name == "test" or name.endswith(".jsonl"):

@@ -1,6 +1,7 @@
 """What a release has stored opens whole in every later one. The folders in stored/ never change."""
 
 import shutil
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import torch
 import transformers
 from peft import PeftModel
 
-from chatting import Running
+from chatting import Running, assistant, user
 from claw.results.folder import RunFolder
+from claw.sources.chat.database import Database
 
 SAME = "hardware=cpu", "hardware.threads=1", "model.path=model", "model.lora_rank=2", "wandb.mode=disabled"
 RUN = *SAME, "run_dir=run", "train.tasks_per_step=2", "eval.episodes=2"
@@ -32,11 +34,18 @@ def test_a_run_resumes(claw, env_url, said):
 
 
 def test_a_chat_goes_on_with_its_version_and_its_queue():
+    with closing(sqlite3.connect("chat/chat.db")) as stored:
+        columns = ", ".join(row[1] for row in stored.execute("PRAGMA table_info(turns)"))
+        before = stored.execute(f"SELECT {columns} FROM turns").fetchall()
+    with closing(Database(Path("chat/chat.db"))) as migrated:
+        assert list(map(tuple, migrated.query(f"SELECT {columns} FROM turns"))) == before
     with closing(Running(CHAT)) as claw:
         status = claw.status()
         assert (status["policy_version"], status["turns"]["trained"], status["turns"]["judged"]) == (1, 2, 1)
         assert [turn["hint"] for turn in claw.turns()[::2]] == [None, "shorter", "go left"]
-        claw.exchange("four", "👍")
+        last = claw.turns()[-2:]
+        history = [say(turn[name]) for turn in last for say, name in ((user, "request"), (assistant, "reply"))]
+        assert claw.create([*history, user("👍")]).session_id == last[0]["session_id"]
         claw.counts_reach(trained=4)
         assert claw.http.post("/rollback").json() == {"policy_version": 1}
 

@@ -46,7 +46,7 @@ def make_learner(model_path, *arguments, chunk_tokens=16):
     settings = "env=bandit", "method.entropy_weight=0", f"sampling.max_tokens={MAX_TOKENS}", f"model.path={model_path}"
     config, network = compose([*settings, *arguments]), tiny.network_of(model_path, chunk_tokens)
     trainer = LocalTrainer(network, config.method, config.train)
-    return Learner(trainer, load_template(config.model), config.method, config.train, config.sampling.max_tokens)
+    return Learner(trainer, load_template(config.model), config.method, config.train, config.sampling)
 
 
 def make_groups(learner, noise):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from safetensors.torch import save_file
 
 import tiny
 from chatting import eventually, user
+from claw.components import Components
+from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.records import turns_of
 from claw.rewards.judge.prompts import Case, Judgement
@@ -60,7 +63,7 @@ def test_a_remote_judge_sees_all_three_texts_and_its_votes_are_kept(chat, remote
         r"<hint>Not a winner's hint.</hint>\boxed{1}",
         r"<hint>Use km.</hint>\boxed{-1}",
     ]
-    claw = chat("reward=judge", remote.url, "reward.parallel=1")
+    claw = chat("reward=judge", remote.url, "reward.parallel=1", "env.lessons=false")
     claw.exchange(CASE.request, CASE.next_state)
     claw.counts_reach(judged=1)
     turn = claw.turns()[0]
@@ -71,7 +74,7 @@ def test_a_remote_judge_sees_all_three_texts_and_its_votes_are_kept(chat, remote
 
 def test_a_judge_that_says_15_then_nothing_then_hangs_scores_nothing_and_chat_goes_on(chat, remote, said):
     remote.script += [r"\boxed{15}", None, "hang", 500]
-    claw = chat(*QUICK, remote.url)
+    claw = chat(*QUICK, remote.url, "env.lessons=false")
     claw.exchange("first", "wrong")
     claw.counts_reach(skipped={"judge_failed": 1})
     assert (len(remote.asked), claw.turns()[0]["verdict"]) == (3, None)
@@ -84,7 +87,7 @@ def test_a_judge_that_says_15_then_nothing_then_hangs_scores_nothing_and_chat_go
 @pytest.mark.parametrize(("status", "asked", "verdict"), [(429, 2, -1), (401, 1, None)])
 def test_a_judge_is_asked_again_only_where_that_can_help(chat, remote, status, asked, verdict):
     remote.script += [status, "<hint>Half an \ud83d</hint>\\boxed{-1}"]
-    claw = chat(*QUICK, remote.url)
+    claw = chat(*QUICK, remote.url, "env.lessons=false")
     claw.exchange("first", "wrong")
     claw.counts_reach(waiting=1)
     assert (len(remote.asked), claw.turns()[0]["verdict"]) == (asked, verdict)
@@ -92,7 +95,7 @@ def test_a_judge_is_asked_again_only_where_that_can_help(chat, remote, status, a
 
 def test_the_users_verdict_stands_when_the_judge_answers_later(chat, remote):
     remote.script += ["hang", r"\boxed{-1}"]
-    claw = chat(*QUICK, remote.url)
+    claw = chat(*QUICK, remote.url, "env.lessons=false")
     claw.exchange("first", "hm")
     eventually(lambda: remote.asked)
     claw.http.post("/feedback", json={"completion_id": claw.turns()[0]["completion_id"], "verdict": 1})
@@ -156,3 +159,29 @@ def test_the_default_judge_still_has_its_head_and_reads_its_development_set():
     said = subprocess.run([sys.executable, "-c", code], cwd=scripts, check=True, stdout=subprocess.PIPE, text=True)
     right, neutral = map(float, said.stdout.split()[-2:])
     assert (right >= 0.95, neutral >= 0.95) == (True, True)
+
+
+def test_a_judge_in_words_puts_a_wish_as_an_instruction(chat, remote):
+    def answer(prompt):
+        if not prompt.startswith("<message>"):
+            return r"\boxed{-1}"
+        return r"<hint>Write prose.</hint>\boxed{layout}" if "bullets" in prompt else r"\boxed{none}"
+
+    remote.script.append(answer)
+    claw = chat("reward=judge", remote.url, "env.rehearsal.max_steps=0")
+    for said in ("no, I meant Paris", "ugh, bullets"):
+        claw.exchange(f"before {said}", said)
+    shown = [[lesson[name] for name in ("text", "words", "topic")] for lesson in claw.lessons()]
+    assert shown == [["Write prose.", "ugh, bullets", "layout"]]
+
+
+@pytest.mark.slow
+def test_the_default_judge_finds_wishes_and_words_them():
+    with ExitStack() as stack:
+        judge = Components(compose(["env=chat", "hardware=cpu"]), stack).scorer
+        found = judge.find_wishes(["No more bullet points, okay?", "Could you reply in Swedish?", "no, I meant Rome"])
+    assert found == [
+        ("layout", "Answer in one plain paragraph."),
+        ("language", "Write your whole answer in Swedish."),
+        None,
+    ]

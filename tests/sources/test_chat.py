@@ -139,11 +139,40 @@ def test_degenerate_replies_fail_the_gate_whatever_the_drift(chat, monkeypatch):
     complain(claw, 1)
     claw.loop.config.env.gate.max_degenerate_share = 0.25
     monkeypatch.setattr("claw.sources.chat.gate.is_degenerate", lambda text: text not in served)
-    served = {turn.reply for turn in claw.loop.source._gate._replies[1]}
+    served = {turn.reply for turn in claw.loop.source._gate._sittings[1].replies}
     claw.loop.config.train.lr = 1.0
     assert complain(claw, 2)["updates"][-1]["detail"].startswith("Its replies degenerate")
     assert all(map(is_degenerate, ["", " ...", "so " * 9, "Well" + "ha" * 12, "I can help. " * 4]))
     assert not any(map(is_degenerate, ["Yes.", "| a |\n|--------------|", "It costs 1000000 euros, or so they say."]))
+
+
+def test_a_version_that_loses_facts_or_goes_off_the_point_fails_the_gate(chat, monkeypatch):
+    claw = chat("train.tasks_per_step=1", "env.gate.max_drift_nats=1e9")
+    monkeypatch.setattr("claw.sources.chat.gate.SURE", 1e-9)  # a tiny model is sure of nothing
+    monkeypatch.setattr("claw.sources.chat.gate.ON_POINT_NATS", -1e9)  # and hardly follows its prompts
+    claw.loop.config.train.lr = 0.0
+    assert complain(claw, 1)["policy_version"] == 1
+    claw.loop.config.train.lr = 1.0
+    monkeypatch.setattr("claw.sources.chat.gate.ON_POINT_NATS", 1e9)
+    assert complain(claw, 2)["updates"][-1]["detail"].startswith("It goes off the point. It has lost facts.")
+
+
+def test_no_clients_setting_dominates_an_update(chat):
+    claw = chat("train.tasks_per_step=1", "train.lr=0", "env.gate.prompts=[]")
+    for step, options in enumerate([{"temperature": 0}, {"temperature": 0.01}, {"max_tokens": 200, "seed": 0}], 1):
+        claw.say([*claw.say([user("question")], **options), user("wrong")], max_tokens=1)
+        claw.step_reaches(step)
+    greedy, cold, long = claw.folder.metrics()[1:]
+    assert cold["train/grad_norm"] < 2 * greedy["train/grad_norm"]
+    assert (cold["train/logprob_gap"] < 1e-4, long["rollout/reply_tokens"]) == (True, 12)
+
+
+def test_a_huge_message_is_refused_before_it_is_tokenised(chat, monkeypatch):
+    claw = chat()
+    monkeypatch.setattr(claw.loop.learner.template, "prompt", lambda *_, **__: 1 / 0)
+    tool = {"function": {"name": "f", "description": "a b " * 10**6}}
+    for body in ({"messages": [user("a b " * 2 * 10**6)]}, {"messages": [user("hi")], "tools": [tool]}):
+        assert claw.http.post("/v1/chat/completions", json=body).json()["error"]["code"] == "context_length_exceeded"
 
 
 def test_a_deleted_conversation_is_in_no_file_and_the_rest_are_private(chat):

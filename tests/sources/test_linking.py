@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from chatting import BY_WORDS, SCRIPTED, Running, assistant, chat_arguments, user
+from chatting import BY_WORDS, SCRIPTED, Running, assistant, chat_arguments, system, user
 
 CONTEXT_BLOCK = user("<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>\nthanks\n<<<END_OPENCLAW_INTERNAL_CONTEXT>>>")
 HEARTBEAT = user("[Fri 2026-12-25 05:13 UTC] Read HEARTBEAT.md if it exists. If nothing is due, reply HEARTBEAT_OK.")
@@ -27,15 +27,12 @@ def server(model_path, tmp_path_factory):
 @pytest.fixture
 def claw(server):
     server.store.query("DELETE FROM turns")
+    server.store.empty_log()
     return server
 
 
 def links(claw):
     return [(turn["reply"], turn["next_state"] or turn["reason"]) for turn in claw.turns()]
-
-
-def system(text):
-    return {"role": "system", "content": text}
 
 
 def test_three_plain_turns_leave_two_judged_and_one_waiting(claw):
@@ -108,10 +105,68 @@ def test_in_a_session_another_models_reply_and_an_example_are_not_the_last_turn(
     assert links(claw) == [("Paris.", "doubtful_link"), ("4", None), ("chien", "doubtful_link"), ("vache", None)]
 
 
-def test_feedback_counts_when_its_request_is_too_long_to_answer(claw):
-    history = [*claw.say([user("Explain.")], "At length."), user("👎 " + "z" * 3000)]
-    assert claw.http.post("/v1/chat/completions", json={"messages": history}).status_code == 400
+@pytest.mark.parametrize(("said", "options"), [("z" * 3000, {}), ("zz", {"min_p": 0.5})])
+def test_a_refused_request_leaves_nothing(claw, said, options):
+    history = claw.say([user("Explain.")], "At length.")
+    before = claw.turns()
+    refused = claw.http.post("/v1/chat/completions", json={"messages": [*history, user(f"👍 {said}")]} | options)
+    assert (refused.status_code, claw.turns()) == (400, before)
+    claw.say([*history, user("👎")], "Sorry.")
     assert claw.turns()[0]["verdict"] == -1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict", "hint"),
+    [
+        ("👍", "👎 be brief", -1, "be brief"),
+        ("👎 be brief", "👍", 1, None),
+        ("👍", "wrong", -1, "wrong"),
+        ("wrong", "thanks", 1, None),
+    ],
+)
+def test_the_last_edit_of_a_message_counts(claw, first, second, verdict, hint):
+    history = claw.say([user("Explain.")], "At length.")
+    for said in (first, second):
+        claw.say([*history, user(said)], "I see.")
+        claw.counts_reach(judged=1)
+    assert [claw.turns()[0][name] for name in ("next_state", "verdict", "hint")] == [second, verdict, hint]
+
+
+def test_a_hint_outlasts_good_and_then_bad(claw):
+    claw.exchange("Explain.", "👎 be brief", "At length.")
+    seen = []
+    for verdict in (1, -1):
+        claw.http.post("/feedback", json={"completion_id": claw.turns()[0]["completion_id"], "verdict": verdict})
+        seen.append((claw.turns()[0]["verdict"], claw.turns()[0]["hint"]))
+    assert seen == [(1, None), (-1, "be brief")]
+
+
+def test_a_summary_that_the_user_asks_for_stays_in_its_conversation(claw):
+    history = []
+    for said, reply in (("Explain.", "At length."), ("Summarize this conversation", "Briefly."), ("Go on.", "More.")):
+        history = claw.say([*history, user(said)], reply)
+    assert len({turn["session_id"] for turn in claw.turns()}) == 1
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        *(
+            [user(f"### Task:\n{task}\n### Chat History:\n<chat_history>\nUSER: my-secret\n</chat_history>")]
+            for task in (
+                "Suggest 3-5 relevant follow-up questions.",
+                "Analyze the chat history to determine the necessity of generating search queries.",
+                "Generate 1-3 broad tags categorizing the main themes.",
+                "You are an autocompletion system.",
+            )
+        ),
+        [user("### Task:\nRespond to the user query using the provided context.\n<context>my-secret</context>\nWhy?")],
+        [system("Available Tools: []\n\nYour task is to choose and return the correct tool(s)."), user("my-secret")],
+    ],
+)
+def test_open_webuis_own_requests_are_housekeeping(claw, messages):
+    claw.say(messages, "About my-secret.")
+    assert (claw.turns()[0]["state"], claw.holds("my-secret")) == ("skipped", False)
 
 
 def test_half_an_emoji_in_a_call_is_served_stored_and_linked(claw):

@@ -3,24 +3,20 @@
 Those come from its own output head, or from one that was fitted to labelled cases for this model and this prompt.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from claw.config.schema import number
 from claw.errors import ClawError
 from claw.records import Message
+from claw.rewards.judge.head import load_head
 from claw.rewards.judge.model import LocalModel
 from claw.rewards.judge.prompts import Case, Judgement, shorten
 from claw.seeds import derive_seed
 from claw.services.calls import CallError
-
-log = logging.getLogger(__name__)
 
 DEFAULT_HEAD = Path(__file__).with_name("label_head.safetensors")
 
@@ -56,7 +52,7 @@ class LabelReader:
             self._examples.append({"role": "assistant", "content": prompt.prefill + space + example[-1]})
         fingerprint = derive_seed(self._examples, prompt.case, prompt.context_chars, prompt.verdicts)
         self.identity = {"model": model.path, "prompt": str(fingerprint)}
-        self._head = self._load_head()
+        self._head = load_head(prompt.head, DEFAULT_HEAD, self.identity)
 
     def judge(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
         return [self._judgement(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
@@ -72,10 +68,7 @@ class LabelReader:
     def _judgement(self, case: Case, state: Tensor | None) -> Judgement | CallError:
         if state is None:
             return CallError("The case does not fit its context. Lower reward.max_chars.")
-        if self._head:
-            shares = torch.nn.functional.linear(state.float().cpu(), *self._head).softmax(0).tolist()
-        else:
-            shares = self._model.probabilities(state, self._labels)
+        shares = self._head.probabilities(state) if self._head else self._model.probabilities(state, self._labels)
         totals = dict.fromkeys(self._prompt.verdicts.values(), 0.0)
         for verdict, share in zip(self._prompt.verdicts.values(), shares, strict=True):
             totals[verdict] += share
@@ -83,18 +76,3 @@ class LabelReader:
         verdict = likeliest if totals[likeliest] >= self._prompt.min_probability else 0
         # It cannot write a hint, so the complaint itself is one.
         return Judgement(verdict, [likeliest], case.next_state if verdict < 0 else None)
-
-    def _load_head(self) -> tuple[Tensor, Tensor] | None:
-        path = self._prompt.head or DEFAULT_HEAD
-        try:
-            with safe_open(path, "pt") as file:
-                fitted_to, head = file.metadata() or {}, (file.get_tensor("weight"), file.get_tensor("bias"))
-        except (OSError, SafetensorError) as error:
-            raise ClawError(f"Cannot read the head {path}. Make one with scripts/check-judge fit.") from error
-        if fitted_to == self.identity:
-            return head
-        if self._prompt.head:
-            raise ClawError(f"{path} was fitted to another model or prompt. Fit it anew with scripts/check-judge fit.")
-        if fitted_to["model"] == self._model.path:
-            log.warning("With a changed prompt, the judge is less accurate. Run scripts/check-judge fit.")
-        return None

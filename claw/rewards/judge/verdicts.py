@@ -12,7 +12,8 @@ from claw.rewards.env import EnvScorer
 from claw.rewards.judge.labels import LabelPrompt, LabelReader
 from claw.rewards.judge.model import JudgeScorer, Question
 from claw.rewards.judge.prompts import Case, Judgement, last_box, last_hint
-from claw.rewards.scorer import Reads, Resources
+from claw.rewards.judge.wishes import WishPrompt, WishReader
+from claw.rewards.scorer import Reads, Resources, Wish
 from claw.services.calls import CallError
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class VotePrompt:
 class Judge(JudgeScorer):
     labels: LabelPrompt = field(default_factory=LabelPrompt)
     votes: VotePrompt = field(default_factory=VotePrompt)
+    wishes: WishPrompt = field(default_factory=WishPrompt)
 
     reads, has_outcome = Reads.next_state, False
 
@@ -43,6 +45,8 @@ class Judge(JudgeScorer):
         super().open(resources)
         self.reader = self.label_model and LabelReader(self.label_model, self.labels)
         Case("", "", "", "").fill(self.votes.case)  # a mistaken prompt is found now
+        self.wish_reader = WishReader(self, self.wishes)
+        self.finds_wishes = self.wish_reader.usable
 
     def score(self, groups: Sequence[Group]) -> None:
         EnvScorer(verdicts=False, hints=False).score(groups)  # the outcome stays the environment's
@@ -52,6 +56,9 @@ class Judge(JudgeScorer):
         judgements = dict(zip(distinct, self.judge(distinct), strict=True))
         for turn, case in zip(turns, cases, strict=True):
             self._apply(judgements[case], turn)
+
+    def find_wishes(self, texts: Sequence[str]) -> list[Wish | None]:
+        return self.wish_reader.read(texts)
 
     def judge(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
         if self.reader:

@@ -1,15 +1,23 @@
 """Compares a new version with the served one, on prompts that are never trained on."""
 
+import math
 from collections import Counter
+from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 from claw.config.schema import SamplingConfig
 from claw.config.sources import GateConfig
 from claw.errors import ClawError
 from claw.model.network import Weights
+from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
 from claw.records import Metrics, Turn, user_message
 from claw.rewards.text import is_degenerate
+
+ON_POINT_NATS = 5.0  # by which a reply is likelier after its own prompt than after another
+CLEAR_FACTOR = 3
+SURE = 0.9  # the base model's probability for a fact that it counts as knowing
 
 
 class GateResult(NamedTuple):
@@ -18,42 +26,92 @@ class GateResult(NamedTuple):
     metrics: Metrics
 
 
+class Sitting(NamedTuple):
+    """One version's replies, and the share of each kind of fault."""
+
+    replies: list[Turn]
+    degenerate: float
+    off_point: float
+    lost_facts: float
+
+
 class Gate:
-    """Rejects a version that drifts too far, or whose replies degenerate."""
+    """Rejects a version that drifts too far, degenerates, ignores its prompts or has lost facts."""
 
     def __init__(self, config: GateConfig, policy: Policy, weights: Weights, temperature: float) -> None:
+        if short := [fact for fact in config.facts if len(fact) < 4]:
+            raise ClawError(f"Each of env.gate.facts is [question, start of the answer, right, wrong], not {short[0]}.")
         self._config, self._policy, self._weights = config, policy, weights
         self._sampling = SamplingConfig(temperature, config.reply_tokens)
         self._calls = [Call([user_message(text)], seed) for seed, text in enumerate(config.prompts)]
-        self._replies: dict[int, list[Turn]] = {}
+        self._sittings: dict[int, Sitting] = {}
+        self._follows_prompts: bool | None = None  # whether the first version clearly does. If not, the count is noise
+
+    def prepare(self, served: int) -> None:
+        """Call it before an update, while the learner still holds the served weights."""
+        if self._calls:
+            self._sittings = {served: self._sittings.get(served) or self._examine(served)}
 
     def check(self, candidate: int, served: int) -> GateResult:
         """Call it while the learner holds the candidate's weights."""
         if not self._calls:
             return GateResult(True, "Not checked: env.gate.prompts is empty.", {})
-        served_replies = self._replies.get(served) or self._generate(served)
-        self._replies = {served: served_replies, candidate: self._generate(candidate)}
-        drift = self._drift(served_replies)
-        before, now = (_degenerate_share(self._replies[version]) for version in (served, candidate))
-        # The limit is not relative to the served version, or a slow decay would pass step by step.
+        config, before = self._config, self._sittings[served]
+        now = self._sittings[candidate] = self._examine(candidate)
+        drift = self._drift(before.replies)
+        # The limits are not relative to the served version, or a slow decay would pass step by step.
         faults = {
-            "It drifts too far. ": not drift <= self._config.max_drift_nats,
-            "Its replies degenerate. ": now > max(before, self._config.max_degenerate_share),
+            "It drifts too far. ": not drift <= config.max_drift_nats,
+            "Its replies degenerate. ": now.degenerate > max(before.degenerate, config.max_degenerate_share),
+            "It goes off the point. ": now.off_point > max(before.off_point, config.max_off_point_share),
+            "It has lost facts. ": now.lost_facts > max(before.lost_facts, config.max_lost_facts_share),
         }
-        detail = "".join(filter(faults.get, faults)) + f"Drift {drift:.2g} nats a token; {now:.0%} degenerate."
-        return GateResult(not any(faults.values()), detail, {"gate/drift": drift, "gate/degenerate_share": now})
+        shares = {"degenerate": now.degenerate, "off_point": now.off_point, "lost_facts": now.lost_facts}
+        figures = (
+            f"{now.degenerate:.0%} degenerate, {now.off_point:.0%} off the point, {now.lost_facts:.0%} of facts lost"
+        )
+        detail = "".join(filter(faults.get, faults)) + f"Drift {drift:.2g} nats a token; {figures}."
+        metrics = {"gate/drift": drift} | {f"gate/{name}_share": share for name, share in shares.items()}
+        return GateResult(not any(faults.values()), detail, metrics)
 
-    def _generate(self, version: int) -> list[Turn]:
+    def _examine(self, version: int) -> Sitting:
         turns = [turn for turn in self._policy.reply(self._calls, self._sampling, version) if isinstance(turn, Turn)]
         if len(turns) < len(self._calls):
             raise ClawError("One of env.gate.prompts does not fit the model's context. Shorten it.")
-        return turns
+        chances = self._chances(self._known_facts, version)
+        lost = chances.count(0.0) / len(chances) if chances else 0.0
+        return Sitting(turns, _degenerate_share(turns), self._off_point_share(turns), lost)
 
     def _drift(self, turns: list[Turn]) -> float:
         """KL(served || candidate) for each token of the served version's replies, by the k3 estimator."""
         new = self._weights.sampled_logprobs([(turn.prompt, turn.completion) for turn in turns])
         gap = (new - new.new_tensor([p for turn in turns for p in turn.completion.logprobs])).clamp(-20, 20)
         return (gap.exp() - 1 - gap).mean().item()
+
+    def _off_point_share(self, turns: list[Turn]) -> float:
+        """A reply that is about as likely after another prompt does not answer its own, in any language or style."""
+        swapped = [(other.prompt, turn.completion) for turn, other in zip(turns, turns[1:] + turns[:1], strict=True)]
+        scores = self._weights.sampled_logprobs(swapped).split([len(turn.completion.ids) for turn in turns])
+        gains = [sum(turn.completion.logprobs) - some.sum().item() for turn, some in zip(turns, scores, strict=True)]
+        if self._follows_prompts is None:
+            self._follows_prompts = fmean(gains) >= CLEAR_FACTOR * ON_POINT_NATS
+        return fmean(gain < ON_POINT_NATS for gain in gains) if self._follows_prompts else 0.0
+
+    @cached_property
+    def _known_facts(self) -> list[list[str]]:
+        facts = self._config.facts
+        return [fact for fact, chance in zip(facts, self._chances(facts, BASE), strict=True) if chance >= SURE]
+
+    def _chances(self, facts: list[list[str]], version: int) -> list[float]:
+        """The probability of each right ending, or 0 if a wrong one is chosen. The prefill keeps style out of it."""
+        calls = [Call([user_message(asked)], 0, f"{start} ", tuple(endings)) for asked, start, *endings in facts]
+        turns = self._policy.reply(calls, SamplingConfig(temperature=0), version)
+        return [
+            math.exp(sum(turn.completion.logprobs))
+            if isinstance(turn, Turn) and turn.reply == call.prefill + call.choices[0]
+            else 0.0
+            for call, turn in zip(calls, turns, strict=True)
+        ]
 
 
 def _degenerate_share(turns: list[Turn]) -> float:

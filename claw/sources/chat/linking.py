@@ -1,10 +1,12 @@
-"""Finds the stored turn that a request gives feedback on. When in doubt, it finds none."""
+"""Finds the stored turn that a request follows. When in doubt, it finds none, so no session's id goes to another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from claw.sources.chat.database import Row
 from claw.sources.chat.history import History
-from claw.sources.chat.store import Row, Store
+from claw.sources.chat.store import Store
+from claw.sources.chat.tombstones import Cause, Tombstones
 
 DISTINCTIVE_LENGTH = 60  # characters. A reply this long is unlikely to be written twice by chance
 SHARED_END = 20  # characters that a trimmed request must still have in common with the original
@@ -16,24 +18,44 @@ class Link:
 
     turn: Row | None = None
     doubtful: Sequence[Row] = ()  # it is one of these, or none
+    identical: bool = False  # they are one reply to one conversation, so the feedback holds for any of them
+    deleted: bool = False  # the request goes on with a conversation that was deleted
 
 
 def find_link(history: History, session_id: str | None, store: Store) -> Link:
+    tombstones = Tombstones(store)
     alike = store.with_reply(history.reply_key, session_id) if history.reply_key else []
-    if exact := [row for row in alike if row["history_key"] == history.key_before]:
-        # These are the same reply to the same conversation, so the feedback goes to one that has none yet.
-        return Link(next((row for row in exact if row["next_state"] is None), exact[0]))
-    related = [row for row in alike if _related(row["request"], history.request_before)]
+    exact = [row for row in alike if row["history_key"] == history.key_before]
+    deleted = tombstones.causes(history)
+    if identical := [row for row in exact if row["system_key"] == history.system_key]:
+        if session_id is None and (deleted or _sessions(identical) > 1):
+            return Link(doubtful=identical, identical=True)
+        return Link(_waiting(identical))
+    if deleted:
+        return Link(deleted=deleted == {Cause.asked})
+
+    related = exact or [row for row in alike if _related(row["request"], history.request_before)]
     trusted = session_id is not None or history.reply_length >= DISTINCTIVE_LENGTH
     candidates = related or (alike if trusted else [])
     if history.reply_is_side and not candidates:
         return Link()
     if session_id is not None:
-        return Link(candidates[0]) if candidates else _by_session(history, store.last_exchange(session_id))
-    waiting = [row for row in candidates if row["next_state"] is None]
-    if len(candidates) == 1 or (len(waiting) == 1 and len({row["session_id"] for row in candidates}) == 1):
-        return Link((waiting or candidates)[0])
+        if not candidates:
+            return _by_session(history, store.last_exchange(session_id))
+        return Link(_waiting(exact) if exact else candidates[0])
+    one_turn = exact or len(candidates) == 1 or sum(row["next_state"] is None for row in candidates) == 1
+    if one_turn and _sessions(candidates) == 1 and not tombstones.has_reply(history.reply_key):
+        return Link(_waiting(candidates))
     return Link(doubtful=candidates or alike)
+
+
+def _sessions(rows: Sequence[Row]) -> int:
+    return len({row["session_id"] for row in rows})
+
+
+def _waiting(rows: Sequence[Row]) -> Row:
+    """One that has no feedback yet, or else the newest."""
+    return next((row for row in rows if row["next_state"] is None), rows[0])
 
 
 def _by_session(history: History, last: Sequence[Row]) -> Link:

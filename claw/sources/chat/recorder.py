@@ -1,91 +1,140 @@
 """Records each request: links its feedback to an earlier turn, and stores its own replies."""
 
-import re
+import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
 from flask import request
 
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.endpoint.routes import RequestHooks
+from claw.records import Message
+from claw.sources.chat.database import Row
 from claw.sources.chat.history import History, Rules, message_hash
+from claw.sources.chat.lessons.book import Lesson, LessonBook
+from claw.sources.chat.lessons.prompt import with_lessons
 from claw.sources.chat.linking import Link, find_link
 from claw.sources.chat.scoring import CandidateRanker
 from claw.sources.chat.store import Store
+from claw.sources.chat.thumbs import thumb_verdict, without_thumbs
+from claw.sources.chat.tombstones import Cause, Tombstones
 
-THUMB = re.compile("([👍👎])[\U0001f3fb-\U0001f3ff\ufe0f]*")  # with its skin tone
-THUMBS = {"👍": 1, "👎": -1}
+EARLIER_KEPT = 64  # history keys. A client whose every request begins a session would otherwise store a square
 
 
 @dataclass
 class TurnRecorder:
     store: Store
     rules: Rules
+    lessons: LessonBook
     current_step: Callable[[], int]
     ranker: CandidateRanker
+    under_way: set["Exchange"] = field(default_factory=set)  # changed only within a transaction
 
     def receive(self, chat_request: ChatRequest) -> RequestHooks:
-        """Feedback is linked before the reply is written, so it counts even if that fails."""
-        session = _header_or_field(chat_request, "session_id", "X-Session-Id", "X-Session-Affinity") or None
-        kind = _header_or_field(chat_request, "turn_type", "X-Turn-Type").lower()
-        history = self.rules.read(chat_request.plain_messages())
-        side = history.side if not kind else None if kind == "main" else "side_turn"
-        done = _header_or_field(chat_request, "session_done", "X-Session-Done").lower() in ("1", "true", "yes", "on")
-        learning = side is None and MODELS.get(chat_request.model) is None
-        with self.store.transaction():
-            if learning:
-                link = find_link(history, session, self.store)
-                self._link_feedback(history, link)
-                session = session or (link.turn["session_id"] if link.turn else None)
-        session = session or uuid.uuid4().hex[:12]
-        # Greedy candidates would all be alike.
-        ranked = learning and self.ranker.candidates > 1 and chat_request.temperature != 0
-        record = partial(self._record, history, session, side, done, ranked)
-        return RequestHooks({"session_id": session}, record, candidates=self.ranker.candidates if ranked else 1)
+        return Exchange(self, chat_request).hooks
 
-    def _link_feedback(self, history: History, link: Link) -> None:
-        if not history.next_state:
-            return
-        for row in link.doubtful:
-            self.store.skip_waiting("doubtful_link", "id = ?", row["id"])
-        if link.turn and self.store.link(link.turn["id"], history.next_state, history.next_role):
-            # Only at either end of the user's own words: one in a pasted text is no verdict.
-            text = history.next_state
-            thumbs = {found[1] for found in THUMB.finditer(text) if found.start() == 0 or found.end() == len(text)}
-            if history.next_role == "user" and len(thumbs) == 1:
-                verdict, words = THUMBS[thumbs.pop()], THUMB.sub("", text).strip()
-                self.store.set_user_verdict(link.turn["id"], verdict, words if words and verdict < 0 else None)
 
-    def _record(
-        self, history: History, session: str, side: str | None, done: bool, ranked: bool, response: ChatResponse
-    ) -> None:
-        scoring = ranked and not response.disconnected
-        measures = self.ranker.rank(response, history.request) if scoring else [{} for _ in response.turns]
-        with self.store.transaction():
-            number = self.store.last_turn(session) + 1
+class Exchange:
+    """One request. The endpoint calls `show`, `accept`, `record` and `release`, in that order."""
+
+    def __init__(self, recorder: TurnRecorder, chat_request: ChatRequest) -> None:
+        self._recorder, self._store, self._request = recorder, recorder.store, chat_request
+        self._given_session = self._option("session_id", "X-Session-Id", "X-Session-Affinity") or None
+        self._kind = self._option("turn_type", "X-Turn-Type").lower()
+        self._done = self._option("session_done", "X-Session-Done").lower() in ("1", "true", "yes", "on")
+        self._from_base = MODELS.get(chat_request.model) is not None
+        self._lessons: list[Lesson] = []
+        self.session = self._given_session or uuid.uuid4().hex[:12]
+        self.deleted = False  # its conversation was deleted, so it is answered and not stored
+        self.hooks = RequestHooks({}, self.record, release=self.release, show=self.show, accept=self.accept)
+
+    def show(self, messages: list[Message]) -> list[Message]:
+        """Housekeeping gets no lessons, which could spoil a summary or a title."""
+        rules = self._recorder.rules
+        self.history: History = rules.read(messages)
+        matched = None if self._kind == "main" else self.history.side
+        self._side = "side_turn" if self._kind not in ("", "main") else matched
+        if not self._from_base and (matched is None or matched in rules.answers):
+            self._lessons = self._recorder.lessons.for_prompt()
+        return with_lessons(messages, [lesson.text for lesson in self._lessons])
+
+    def accept(self) -> None:
+        """Feedback is linked before the reply is written, so it counts even if the engine fails."""
+        learning = self._side is None and not self._from_base
+        with self._store.transaction():
+            self._recorder.under_way.add(self)
+            link = find_link(self.history, self._given_session, self._store)
+            self.deleted, self._continues = link.deleted, link.turn is not None
+            self.session = link.turn["session_id"] if link.turn else self.session
+            if learning and self.history.next_state and not link.deleted:
+                self._take_feedback(link)
+        self.hooks.fields["session_id"] = self.session
+        if learning and self._request.temperature != 0:  # greedy candidates would all be alike
+            self.hooks.candidates = self._recorder.ranker.candidates
+
+    def record(self, response: ChatResponse) -> None:
+        history, recorder, side = self.history, self._recorder, self._side
+        scoring = self.hooks.candidates > 1 and not response.disconnected
+        measures = recorder.ranker.rank(response, history.request) if scoring else [{} for _ in response.turns]
+        greedy = "greedy" if recorder.ranker.candidates > self.hooks.candidates else None
+        with self._store.transaction():
+            if self.deleted:  # so that the request after this one is recognised too
+                for reply_key in (message_hash(choice.message()) for choice in response.shown):
+                    Tombstones(self._store).add_turn(Cause.asked, history.system_key, history.key, reply_key)
+                return
+            removed = None if recorder.lessons.has_all(self._lessons) else "lesson_removed"
+            number = self._store.last_turn(self.session) + 1
             for choice, turn, measured in zip(response.choices, response.turns, measures, strict=True):
-                linkable = side is None and turn.skipped != "base_model" and choice in response.shown
-                turn.skipped = side or turn.skipped or ("greedy" if self.ranker.candidates > 1 and not ranked else None)
-                self.store.add(
+                turn.skipped = side or turn.skipped or greedy or removed
+                reply_key = message_hash(choice.message()) if choice in response.shown else None
+                self._store.add(
                     turn,
                     measured,
                     completion_id=response.id,
                     choice=choice.index,
-                    session_id=session,
+                    session_id=self.session,
+                    named=self._given_session is not None,
                     turn=number,
-                    created_step=self.current_step(),
+                    created_step=recorder.current_step(),
                     request="" if side else history.request,
                     reply="" if side else turn.reply,  # a summary would outlive the deletion of its conversation
                     history_key=history.key,
-                    reply_key=message_hash(choice.message()) if linkable else None,
+                    system_key=history.system_key,
+                    earlier_keys=json.dumps([] if self._continues else history.earlier_keys[-EARLIER_KEPT:]),
+                    lessons=json.dumps([lesson.id for lesson in self._lessons]),
+                    **{"side_key" if side or self._from_base else "reply_key": reply_key},
                 )
-            if done:
-                self.store.skip_waiting("session_done", "session_id = ?", session)
+            if self._done:
+                self._store.skip_waiting("session_done", "session_id = ?", self.session)
 
+    def release(self) -> None:
+        with self._store.transaction():
+            self._recorder.under_way.discard(self)
 
-def _header_or_field(chat_request: ChatRequest, field: str, *headers: str) -> str:
-    values = [*map(request.headers.get, headers), (chat_request.model_extra or {}).get(field)]
-    return next((str(value).strip() for value in values if value), "")
+    def _take_feedback(self, link: Link) -> None:
+        history, turn = self.history, link.turn
+        if link.identical:  # the feedback may not go into another person's session, so this one gets its own copy
+            turn = self._store.copy_one([row["id"] for row in link.doubtful], self.session, f"copy-{self.session}")
+        for row in link.doubtful:
+            self._store.skip_waiting("doubtful_link", "id = ?", row["id"])
+        if turn and turn["next_state"] == history.next_state:  # a repeated request says nothing new
+            return
+        if turn and not turn["side_key"]:
+            self._link(turn)
+        if turn or history.reply_key:
+            self._recorder.lessons.hear(without_thumbs(history.own_words), self.session, turn and turn["id"])
+
+    def _link(self, turn: Row) -> None:
+        text, role = self.history.next_state, self.history.next_role
+        if turn["next_state"] is not None:
+            self._recorder.lessons.remove_where("turn_id = ?", turn["id"])  # the user has edited their words
+        linked = self._store.link(turn["id"], text, role, thumb_verdict(turn["next_state"] or "") is not None)
+        if linked and role == "user" and (verdict := thumb_verdict(text)):
+            self._store.set_user_verdict(turn["id"], verdict, (without_thumbs(text) or None) if verdict < 0 else None)
+
+    def _option(self, name: str, *headers: str) -> str:
+        values = [*map(request.headers.get, headers), (self._request.model_extra or {}).get(name)]
+        return next((str(value).strip() for value in values if value), "")

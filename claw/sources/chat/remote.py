@@ -21,9 +21,19 @@ def command(action: str, config: RemoteConfig) -> str:
         case "rollback":
             return f"Version {_call(config, 'POST', '/rollback', version=config.version)['policy_version']} is served."
         case "delete" if config.session_id:
-            count = _call(config, "DELETE", f"/sessions/{quote(config.session_id, safe='')}")["deleted_turns"]
-            return f"Deleted {count} turns. What was learned from them stays, unless you roll back."
-    raise ClawError("Give one of: status, pause, resume, rollback [version=N], delete session_id=ID.")
+            return _describe_deletion(_call(config, "DELETE", f"/sessions/{quote(config.session_id, safe='')}"))
+        case "lessons":
+            return (
+                "\n".join(map(_describe_lesson, _call(config, "GET", "/lessons")["lessons"])) or "There are no lessons."
+            )
+        case "teach" if config.text:
+            return _describe_lesson(_call(config, "POST", "/lessons", text=config.text, topic=config.topic))
+        case "forget" if config.lesson_id:
+            lesson = _call(config, "DELETE", f"/lessons/{quote(config.lesson_id, safe='')}")["deleted"]
+            undo = f"claw chat rollback version={lesson['version']}"
+            return f"Deleted lesson {lesson['id']}. What was rehearsed of it stays in the weights, until: {undo}"
+    lessons = "lessons, teach text=WISH, forget lesson_id=ID"
+    raise ClawError(f"Give one of: status, pause, resume, rollback [version=N], delete session_id=ID, {lessons}.")
 
 
 def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
@@ -35,6 +45,18 @@ def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
         return response.json()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
         raise ClawError(f"No chat answers at {config.url} ({first_line(error)}). Start it, or give url=URL.") from error
+
+
+def _describe_lesson(lesson: dict[str, Any]) -> str:
+    return f"{lesson['id']}. {lesson['text']} ({lesson['topic']}; in the {lesson['state']})"
+
+
+def _describe_deletion(deleted: dict[str, Any]) -> str:
+    lessons = f" and {deleted['deleted_lessons']} lessons" if deleted["deleted_lessons"] else ""
+    said = f"Deleted {deleted['deleted_turns']} turns{lessons}. What was learned from them stays, unless you roll back."
+    if look_alikes := ", ".join(deleted["look_alikes"]):
+        said += f"\nThese began in the same words, and are kept since they may be somebody else's: {look_alikes}."
+    return said
 
 
 def _describe(status: dict[str, Any]) -> str:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from werkzeug.routing import PathConverter
 
 from claw.services.http.bodies import ApiError, read_body
+from claw.sources.chat.lessons.book import LessonBook
+from claw.sources.chat.lessons.routes import add_lesson_routes
 from claw.sources.chat.store import Store
 
 # The page shows untrusted text and has buttons, so it runs only its own script and cannot be framed.
@@ -34,8 +36,13 @@ class AnyTextConverter(PathConverter):
 
 
 def add_routes(
-    app: Flask, store: Store, status: Callable[[], dict[str, Any]], between_steps: Callable[[str, Any], Any]
+    app: Flask,
+    store: Store,
+    lessons: LessonBook,
+    status: Callable[[], dict[str, Any]],
+    between_steps: Callable[[str, Any], Any],
 ) -> None:
+    add_lesson_routes(app, lessons, store)
     app.get("/status", endpoint="status")(status)
     app.get("/requests", endpoint="requests")(lambda: {"requests": store.requests(REQUESTS_SHOWN)})
 
@@ -48,7 +55,8 @@ def add_routes(
 
     @app.get("/turns")
     def turns() -> dict[str, Any]:
-        return {"turns": store.shown(min(max(request.args.get("newest", -1, type=int), -1), 2**31))}
+        newest = min(max(request.args.get("newest", -1, type=int), -1), 2**31)
+        return {"turns": store.shown(newest, request.args.get("session_id"))}
 
     @app.post("/feedback")
     def feedback() -> dict[str, Any]:
@@ -58,6 +66,8 @@ def add_routes(
             if not store.set_user_verdict(row["id"], given.verdict, given.hint or None):
                 fate = f"was skipped ({row['reason']})" if row["state"] == "skipped" else "has been trained on"
                 raise ApiError(409, f"That turn {fate}, so feedback can no longer change it.")
+            if given.hint:
+                lessons.hear(given.hint, row["session_id"], row["id"])
         return {"ok": True}
 
     @app.post("/<any(pause, resume):action>")
@@ -73,7 +83,7 @@ def add_routes(
 
     @app.delete("/sessions/<text:session_id>", merge_slashes=False)
     def delete(session_id: str) -> dict[str, Any]:
-        return {"deleted_turns": between_steps("delete", session_id)}
+        return between_steps("delete", session_id)
 
 
 def _find_turn(given: FeedbackRequest, store: Store) -> Any:
@@ -83,7 +93,7 @@ def _find_turn(given: FeedbackRequest, store: Store) -> Any:
         "SELECT completion_id FROM turns WHERE session_id = ?2 AND (turn = ?3 OR ?3 ISNULL AND reply_key NOTNULL) "
         "ORDER BY id DESC LIMIT 1"
     )
-    sql = f"SELECT id, state, reason FROM turns WHERE completion_id = coalesce(?1, ({newest})) ORDER BY id"
+    sql = f"SELECT id, session_id, state, reason FROM turns WHERE completion_id = coalesce(?1, ({newest})) ORDER BY id"
     choices = store.query(sql, given.completion_id, given.session_id, given.turn)
     if given.choice >= len(choices):
         raise ApiError(404, "There is no such turn. /turns lists them.")

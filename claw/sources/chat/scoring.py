@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 
@@ -16,34 +15,19 @@ from claw.services.deadline import run_with_deadline
 from claw.sources.chat.store import Store
 
 AT_ONCE = 16
-POLL_S = 0.1
 
 
-class JudgeWorker:
-    """A thread that scores turns as soon as they have a next state. The database is its queue."""
+class TurnJudge:
+    """Scores turns as soon as they have a next state."""
 
-    def __init__(self, store: Store, scorer: Scorer, on_failure: Callable[[Exception], None]) -> None:
-        self._store, self._scorer, self._on_failure = store, scorer, on_failure
-        self._closed, self._warn_of_failures = threading.Event(), FailureWarnings()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
+    def __init__(self, store: Store, scorer: Scorer) -> None:
+        self._store, self._scorer, self._warn_of_failures = store, scorer, FailureWarnings()
 
-    def close(self) -> None:
-        """A judge that hangs is not waited for. Its turns are judged after the next start."""
-        self._closed.set()
-        self._thread.join(timeout=10)
-
-    def _work(self) -> None:
-        try:
-            while not self._closed.wait(POLL_S):
-                if groups := self._store.unjudged(AT_ONCE):
-                    self._judge(groups)
-        except Exception as error:
-            self._on_failure(error)
-
-    def _judge(self, groups: list[Group]) -> None:
+    def work(self, closed: threading.Event) -> None:
+        if not (groups := self._store.unjudged(AT_ONCE)):
+            return
         episodes = self._scored(groups)
-        if self._closed.is_set():  # the scorer may have been closed under it
+        if closed.is_set():  # the scorer may have been closed under it
             return
         self._warn_of_failures(episodes)
         with self._store.transaction():

@@ -1,7 +1,8 @@
 """`env=chat`: serves the policy, and collects training batches from its conversations.
 
-Request threads write turns into the database, the judging thread adds verdicts, and the loop's thread takes batches.
-None of them waits for another. Only a rollback or a deletion waits, for the loop to be between two steps.
+Request threads write turns into the database, two workers add verdicts and find lessons, and the loop's thread takes
+batches. A request waits a moment for lessons that are being read. A rollback or a deletion waits for the loop to be
+between two steps. Nothing else waits.
 """
 
 import logging
@@ -17,7 +18,7 @@ from claw.config.schema import Tuning, VllmConfig
 from claw.config.sources import ChatConfig
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
-from claw.records import Group, Metrics, episodes_of
+from claw.records import Group, Metrics, episodes_of, turns_of
 from claw.results.folder import RunFolder
 from claw.rewards.scorer import Reads
 from claw.services.http.access import check_address
@@ -27,11 +28,15 @@ from claw.sources.chat import welcome
 from claw.sources.chat.deletion import delete_session
 from claw.sources.chat.gate import Gate
 from claw.sources.chat.history import Rules
+from claw.sources.chat.lessons.book import LessonBook
+from claw.sources.chat.lessons.prompt import with_lessons
+from claw.sources.chat.lessons.rehearsal import Rehearsal
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.routes import add_routes
-from claw.sources.chat.scoring import POLL_S, CandidateRanker, JudgeWorker
+from claw.sources.chat.scoring import CandidateRanker, TurnJudge
 from claw.sources.chat.store import Store
 from claw.sources.chat.versions import Versions
+from claw.sources.chat.worker import POLL_S, Worker
 from claw.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -59,6 +64,9 @@ class ChatSource(Source):
         self._waiting_since: float | None = None  # when the oldest turn in the queue was first seen
         self.versions = Versions(self.store, self.folder.checkpoints, self.config.checkpoint.keep)
         self._gate = Gate(chat.gate, components.policy, components.weights, self.config.sampling.temperature)
+        self.lessons = LessonBook(self.store, chat.lessons, lambda: self.versions.served, lambda: components.scorer)
+        self._rehearsal = Rehearsal(self.config, self.lessons, self.store, components.policy, components.weights)
+        self._updating: str | None = None  # what the step under way learns from
         self._commands: SimpleQueue[tuple[str, Any, Future[Any]]] = SimpleQueue()
         self._rollback: tuple[int, Future[int]] | None = None
 
@@ -67,21 +75,26 @@ class ChatSource(Source):
         self.folder.episodes_file.chmod(0o600)
         if self.store.skip_crashing_batch(step):
             log.warning("The run has stopped again and again in one update, so its turns are skipped.")
-        return self.versions.commit_step(step)
+        return self._commit(step)
 
     def open(self) -> None:
         components, chat = self.components, self.env
-        components.stack.enter_context(closing(JudgeWorker(self.store, components.scorer, self.fail)))
+        for work in (TurnJudge(self.store, components.scorer).work, self.lessons.work):
+            components.stack.enter_context(closing(Worker(work, self.fail)))
         ranker = CandidateRanker(components.scorer, chat)
-        recorder = TurnRecorder(self.store, self._rules, lambda: self.versions.step, ranker)
+        self._recorder = recorder = TurnRecorder(
+            self.store, self._rules, self.lessons, lambda: self.versions.step, ranker
+        )
         endpoint = Endpoint(components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail)
         app = endpoint.create_app(__name__)
-        add_routes(app, self.store, self.status, self._between_steps)
+        add_routes(app, self.store, self.lessons, self.status, self._between_steps)
         self.server.start(app, chat.limits.requests)
         components.stack.callback(self.server.close)  # before the engine goes
         self.announce()
 
     def announce(self) -> None:
+        if self.env.lessons and not self.components.scorer.finds_wishes:
+            log.info("This reward finds no wishes in what users say, so lessons come only from the page or /lessons.")
         log.info("%s", welcome.text(self.server.url, self.components.policy, self.config.sampling.max_tokens))
 
     def collect(self, step: int) -> list[Group] | None:
@@ -90,26 +103,29 @@ class ChatSource(Source):
             if self._rollback:
                 return []
             self.store.skip_waiting("expired", "created < ?", time.time() - self.env.idle_s)
-            if not self.store.note("paused", False) and (groups := self._take_batch(step)):
+            if not self.store.note("paused", False) and (groups := self._next_batch(step)):
+                self._gate.prepare(self.versions.served)
                 return groups
             time.sleep(POLL_S)
         return None
 
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
-        turns = {episode.task: episode.turns[0] for episode in episodes_of(groups)}
+        turns = {one.task: one.turns[0] for one in episodes_of(groups) if not one.turns[0].rehearsed}
         version, metrics = self.versions.served, {}
         if self._rollback:
             outcome, detail, version = "rollback", f"From version {version}.", self._rollback[0]
+            self._rehearsal.stop()  # or it would undo the rollback
             log.info("Step %d rolls back to version %d.", step, version)
         else:
             result = self._gate.check(step, version)
             outcome, detail, metrics = "accepted" if result.passed else "rejected", result.detail, result.metrics
             if result.passed:
                 version = step
+                metrics |= self._rehearsal.review(step, rehearsed=self._updating == "lessons")
                 log.info("Version %d has passed the gate. %s", step, detail)
             else:
                 log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
-                for turn in turns.values():
+                for turn in turns_of(groups):
                     turn.skipped = "rejected_by_gate"
         self.store.record_update(step, version, outcome, detail, turns)
         return version, metrics | {"policy_version": version, "time/sampler_idle": 0.0}
@@ -118,10 +134,11 @@ class ChatSource(Source):
         return []
 
     def wanted_checkpoints(self) -> set[int]:
-        return self.versions.wanted() | ({self._rollback[0]} if self._rollback else set())
+        before_lessons = {lesson.version for lesson in self.lessons.all()}
+        return self.versions.wanted() | before_lessons | ({self._rollback[0]} if self._rollback else set())
 
     def end_step(self, step: int) -> None:
-        version = self.versions.commit_step(step)
+        version, self._updating = self._commit(step), None
         self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.train.max_lag)
         if self._rollback:
             self._rollback[1].set_result(version)
@@ -134,7 +151,8 @@ class ChatSource(Source):
             "policy_version": self.versions.served,
             "turns": self.store.counts(),
             "batch": batch,
-            "paused": self.store.note("paused", False),
+            "paused": (paused := self.store.note("paused", False)),
+            "updating": self._updating or ("lessons" if not paused and self._rehearsal.due() else None),
             "model": self.config.model.path,
             "updates": updates,
         }
@@ -146,6 +164,24 @@ class ChatSource(Source):
     def _due_in_s(self) -> float | None:
         """Returns the seconds until a batch is trained on even if it is not full."""
         return self._waiting_since and max(0.0, self._waiting_since + self.env.max_wait_s - time.monotonic())
+
+    def _commit(self, step: int) -> int:
+        version = self.versions.commit_step(step)
+        self.lessons.keep_versions([kept for kept in self.folder.checkpoints.steps() if kept <= step])
+        return version
+
+    def _next_batch(self, step: int) -> list[Group]:
+        """Users' turns come first, since they grow too old."""
+        self._rehearsal.prepare()
+        if groups := self._take_batch(step):
+            self._updating, lessons = "feedback", [lesson.text for lesson in self.lessons.all()]
+            for turn in turns_of(groups):
+                # The teacher is the base model, which would otherwise teach the policy to forget the lessons.
+                turn.teacher_messages = with_lessons(turn.messages, lessons) if lessons else None
+                turn.completion = turn.completion.cut(self.config.sampling.max_tokens)  # or length would be weight
+        elif groups := self._rehearsal.batch(step):
+            self._updating = "lessons"
+        return groups
 
     def _take_batch(self, step: int) -> list[Group]:
         """Claims the next batch, or returns [] if none is due."""
@@ -171,6 +207,6 @@ class ChatSource(Source):
                 if command == "rollback":
                     self._rollback = self.versions.target(argument), done
                 else:
-                    done.set_result(delete_session(argument, self.store, self.folder))
+                    done.set_result(delete_session(argument, self._recorder, self.folder))
             except Exception as error:
                 done.set_exception(error)

@@ -5,77 +5,31 @@ A restart goes back to the newest checkpoint and releases all later claims, so e
 """
 
 import json
-import sqlite3
-import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
-from claw.errors import ClawError, writing
 from claw.records import Completion, Ending, Episode, Group, Metrics, Prompt, Turn
-
-FORMAT_VERSION = 1
-Row = sqlite3.Row
+from claw.sources.chat.database import LISTED, Database, Row
 
 # Late feedback reopens turns that were skipped for these reasons.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
 OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
 WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
-LINKING = "id, session_id, turn, request, history_key, next_state"
+LINKING = "id, session_id, turn, request, history_key, system_key, side_key, next_state"
 SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, next_state, "
     f"score, verdict, votes, hint, judged_by, state, reason, step, {OPEN} AS open"
 )
 QUEUED = "id, completion_id, created_step, version, score, measures, verdict, votes, hint"
-LISTED = "(SELECT value FROM json_each(?))"
 MAX_CRASHES = 3
 CANDIDATES = 256  # the newest turns with one reply that a link may go to
 
 
-class Store:
-    """chat.db: a versioned SQLite file that only its owner can read, and that threads use one at a time."""
-
-    def __init__(self, path: Path) -> None:
-        path.touch(0o600)  # SQLite gives its side files the same mode
-        self._path, self._lock = path, threading.RLock()
-        self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
-        self._connection.row_factory = Row
-        try:
-            if (found := self.query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
-                raise ClawError(f"{path} has format {found}, from a newer claw. Upgrade claw.")
-            self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;")
-            if not found:
-                schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
-                self._connection.executescript(f"BEGIN; {schema} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
-        except sqlite3.DatabaseError as error:
-            raise ClawError(f"Cannot open {path}: {error}. Restore it, or choose another run_dir.") from error
-
-    def query(self, sql: str, *values: Any) -> list[Row]:
-        with self._lock, writing(self._path):
-            return self._connection.execute(sql, values).fetchall()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._lock, writing(self._path), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
-
-    def note(self, name: str, default: Any) -> Any:
-        rows = self.query("SELECT value FROM notes WHERE name = ?", name)
-        return json.loads(rows[0][0]) if rows else default
-
-    def set_note(self, name: str, value: Any) -> None:
-        self.query("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
-
-    def close(self) -> None:
-        with self._lock:
-            self._connection.close()
-
+class Store(Database):
     def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
@@ -87,7 +41,7 @@ class Store:
 
     def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
         """Returns the turns that have this reply, newest first."""
-        where = "reply_key = ?1 AND (?2 IS NULL OR session_id = ?2)"
+        where = "(reply_key = ?1 OR side_key = ?1) AND (?2 IS NULL OR session_id = ?2)"
         sql = f"SELECT {LINKING} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?3"
         return self.query(sql, reply_key, session_id, CANDIDATES)
 
@@ -100,9 +54,23 @@ class Store:
     def last_turn(self, session_id: str) -> int:
         return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
 
-    def link(self, id_: int, next_state: str, role: str) -> bool:
-        """Only the first next state counts."""
-        sql = "UPDATE turns SET next_state = ?, next_role = ? WHERE id = ? AND next_state ISNULL RETURNING id"
+    def copy_one(self, ids: Sequence[int], session_id: str, completion_id: str) -> Row | None:
+        """Begins a session with one of these turns, if any can still be trained on."""
+        same = "version, created_step, request, reply, history_key, system_key, reply_key, lessons, sample"
+        sql = (
+            f"INSERT INTO turns (session_id, completion_id, created, turn, choice, state, {same}) "
+            f"SELECT ?, ?, ?, 1, 0, 'waiting', {same} FROM turns WHERE id IN {LISTED} "
+            f"AND sample NOTNULL AND score ISNULL ORDER BY id DESC LIMIT 1 RETURNING {LINKING}"
+        )
+        return next(iter(self.query(sql, session_id, completion_id, time.time(), json.dumps(ids))), None)
+
+    def link(self, id_: int, next_state: str, role: str, own_thumb: bool) -> bool:
+        """A later next state replaces the first, until the turn is trained on. `own_thumb`: the first had a thumb."""
+        from_next_state = f"next_state NOTNULL AND score ISNULL AND (judged_by = 'reward' OR ?) AND {OPEN}"
+        unjudged = "verdict = NULL, votes = '[]', hint = NULL, judged_by = NULL"
+        self.query(f"UPDATE turns SET {unjudged} WHERE id = ? AND {from_next_state}", id_, own_thumb)
+        changeable = f"(next_state ISNULL OR {OPEN})"
+        sql = f"UPDATE turns SET next_state = ?, next_role = ? WHERE id = ? AND {changeable} RETURNING id"
         if linked := bool(self.query(sql, next_state, role, id_)):
             sql = f"UPDATE turns SET state = 'waiting', reason = NULL WHERE id = ? AND judged_by ISNULL AND {OPEN}"
             self.query(sql, id_)
@@ -122,23 +90,25 @@ class Store:
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """Stores the judge's result. A user's verdict is kept, and gets the judge's hint only if the two agree."""
+        unchanged = "id = ? AND next_state = ? AND state = 'waiting'"  # the user may have edited their message since
         self.query(
             "UPDATE turns SET hint = CASE verdict WHEN ? THEN ? END, state = 'judged' "
-            "WHERE id = ? AND state = 'waiting' AND judged_by = 'user'",
-            *(turn.verdict, turn.hint, id_),
+            f"WHERE {unchanged} AND judged_by = 'user'",
+            *(turn.verdict, turn.hint, id_, turn.next_state),
         )
         self.query(
             "UPDATE turns SET verdict = ?, votes = ?, hint = ?, measures = ?, judged_by = ?, state = ?, reason = ? "
-            "WHERE id = ? AND state = 'waiting'",
+            f"WHERE {unchanged}",
             *(turn.verdict, json.dumps(turn.votes), turn.hint, json.dumps(measures)),
             *((None, "skipped", turn.skipped) if turn.skipped else ("reward", "judged", None)),
-            id_,
+            *(id_, turn.next_state),
         )
 
     def set_user_verdict(self, id_: int, verdict: int, hint: str | None) -> bool:
-        """Returns whether the turn could still be changed. The judge's hint is kept only if the verdicts agree."""
+        """Returns whether the turn could still be changed. A hint rests under another verdict, until a bad one."""
         sql = (
-            "UPDATE turns SET verdict = ?1, hint = coalesce(?2, CASE verdict WHEN ?1 THEN hint END), "
+            "UPDATE turns SET verdict = ?1, kept_hint = coalesce(?2, hint, kept_hint), "
+            "hint = coalesce(?2, CASE WHEN ?1 < 0 THEN coalesce(hint, kept_hint) WHEN verdict = ?1 THEN hint END), "
             f"judged_by = 'user', state = 'judged', reason = NULL, step = NULL WHERE id = ?3 AND {OPEN} RETURNING id"
         )
         return bool(self.query(sql, verdict, hint, id_))
@@ -190,6 +160,14 @@ class Store:
         over = "step < ? OR state = 'skipped' AND step ISNULL AND created_step < ?"
         self.query(f"UPDATE turns SET sample = NULL WHERE sample NOTNULL AND ({over})", trained_before, written_before)
 
+    def drop_samples_with(self, lesson_id: int) -> None:
+        """Their prompts hold the lesson's text."""
+        saw_it = "sample NOTNULL AND ? IN (SELECT value FROM json_each(lessons))"
+        untrained = "state != 'skipped' AND step ISNULL"
+        skipped = "state = 'skipped', reason = 'lesson_removed'"
+        self.query(f"UPDATE turns SET {skipped} WHERE {saw_it} AND {untrained}", lesson_id)
+        self.query(f"UPDATE turns SET sample = NULL WHERE {saw_it}", lesson_id)
+
     def counts(self) -> dict[str, Any]:
         counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
         for state, reason, count in self.query("SELECT state, reason, count(*) FROM turns GROUP BY state, reason"):
@@ -200,8 +178,9 @@ class Store:
                 counts[state] += count
         return counts
 
-    def shown(self, newest: int = -1) -> list[dict[str, Any]]:
-        rows = self.query(f"SELECT {SHOWN} FROM turns ORDER BY id DESC LIMIT ?", newest)
+    def shown(self, newest: int = -1, session_id: str | None = None) -> list[dict[str, Any]]:
+        where = "?2 ISNULL" if session_id is None else "session_id = ?2"
+        rows = self.query(f"SELECT {SHOWN} FROM turns WHERE {where} ORDER BY id DESC LIMIT ?1", newest, session_id)
         return [dict(row) | {"votes": json.loads(row["votes"]), "open": bool(row["open"])} for row in reversed(rows)]
 
     def requests(self, newest: int) -> list[dict[str, Any]]:

@@ -1,0 +1,108 @@
+"""Tells a user's standing wish, such as "no lists, please", from a one-off correction and from all else.
+
+A small policy seldom follows a complaint as it was typed, so the wish is also put as a plain instruction. A judge in
+words writes that. A small one would get it backwards, so its head picks a stock instruction for the common wishes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from claw.config.schema import SamplingConfig, number
+from claw.errors import ClawError
+from claw.records import Message, user_message
+from claw.rewards.judge.head import load_head
+from claw.rewards.judge.model import JudgeScorer, Question
+from claw.rewards.judge.prompts import fill, last_box, last_hint
+from claw.rewards.scorer import Topic, Wish
+from claw.seeds import derive_seed
+from claw.services.calls import CallError
+
+DEFAULT_HEAD = Path(__file__).with_name("wish_head.safetensors")
+NONE = "none"
+REWORDING = SamplingConfig(temperature=0, max_tokens=16)
+
+
+@dataclass
+class WishPrompt:
+    """The `reward.wishes` settings."""
+
+    instructions: str = ""  # the system prompt of a judge in words
+    case: str = ""  # what a judge with a head reads; holds `{words}`
+    prefill: str = ""  # the start of its reply, after which its state is read
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # common wishes by name, each [topic, instruction]
+    languages: list[list[str]] = field(default_factory=list)  # examples, each [a wish for a language, its instruction]
+    min_probability: float = number(0.7, at_least=0, at_most=1)  # a less likely wish is none
+    head: str | None = None  # a file from scripts/check-judge. null is claw's own, where it fits
+
+
+class WishReader:
+    """A small judge's own answers are too often wrong, so without a fitted head it finds no wishes."""
+
+    def __init__(self, judge: JudgeScorer, prompt: WishPrompt) -> None:
+        self._judge, self._prompt, self._model = judge, prompt, judge.label_model
+        fill(prompt.case, words="")  # a mistaken prompt is found now
+        try:
+            self._stock = {name: Wish(Topic(topic), text) for name, (topic, text) in prompt.kinds.items()}
+            self._examples = [(user_message(said), text) for said, text in prompt.languages]
+        except ValueError as error:
+            raise ClawError(
+                f"In reward.wishes, a kind is [topic, instruction] and an example is a pair: {error}."
+            ) from error
+        self.topics = {topic.value: topic for topic in Topic} | {name: one.topic for name, one in self._stock.items()}
+        self.labels = [NONE, *self.topics]  # in the head's order
+        fingerprint = derive_seed(prompt.case, prompt.prefill, self.labels)
+        self.identity = {"model": self._model.path if self._model else "", "prompt": str(fingerprint)}
+        self._head = load_head(prompt.head, DEFAULT_HEAD, self.identity) if self._model else None
+        self.usable = bool(self._head if self._model else prompt.instructions)
+
+    def read(self, texts: Sequence[str]) -> list[Wish | None]:
+        if not self.usable:
+            return [None] * len(texts)
+        if head := self._head:
+            labels = (NONE if state is None else self.label(head.probabilities(state)) for state in self.states(texts))
+            return list(map(self._wish, texts, labels))
+        return [None if isinstance(one, CallError) else one for one in self._judge.ask(map(self._question, texts))]
+
+    def states(self, texts: Sequence[str]) -> list[Tensor | None]:
+        assert self._model
+        conversations = ([user_message(fill(self._prompt.case, words=text))] for text in texts)
+        return self._model.states(conversations, self._prompt.prefill)
+
+    def label(self, probabilities: Sequence[float]) -> str:
+        """A kind if it is likely within its topic, and else the topic."""
+        shares = dict(zip(self.labels, probabilities, strict=True))
+        if 1 - shares.pop(NONE) < self._prompt.min_probability:
+            return NONE
+        totals = {topic: sum(share for name, share in shares.items() if self.topics[name] is topic) for topic in Topic}
+        topic = max(totals, key=totals.__getitem__)
+        best = max((name for name in shares if self.topics[name] is topic), key=shares.__getitem__)
+        return best if shares[best] >= self._prompt.min_probability * totals[topic] else topic.value
+
+    def _wish(self, text: str, label: str) -> Wish | None:
+        if label == Topic.language:
+            return Wish(Topic.language, self._reworded(text))
+        return None if label == NONE else self._stock.get(label) or Wish(Topic(label), text)
+
+    def _reworded(self, text: str) -> str:
+        assert self._model
+        messages: list[Message] = [{"role": "system", "content": "Turn the user's complaint into a short instruction."}]
+        for said, instruction in self._examples:
+            messages += said, {"role": "assistant", "content": instruction}
+        return self._model.ask([*messages, user_message(text)], REWORDING, 0).strip() or text
+
+    def _question(self, text: str) -> Question:
+        messages = [
+            {"role": "system", "content": self._prompt.instructions},
+            user_message(f"<message>{text}</message>"),
+        ]
+        return Question(messages, partial(_read_answer, text), (text,), (0, 0.6))
+
+
+def _read_answer(words: str, answer: str) -> Wish | None:
+    if (said := last_box(answer).lower()) != NONE and said not in list(Topic):
+        raise CallError(f"Its answer ended with no topic in a box: {answer[-80:]!r}")
+    return None if said == NONE else Wish(Topic(said), last_hint(answer) or words)

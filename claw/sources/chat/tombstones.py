@@ -1,0 +1,41 @@
+"""Hashes of what was deleted. Without them, a deleted conversation would pass for one that looks like it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from claw.sources.chat.database import Database
+from claw.sources.chat.history import History, digest
+
+
+class Cause(StrEnum):
+    asked = "asked"  # its own session was deleted
+    look_alike = "look_alike"  # it went with another session, and may have been somebody else's
+
+
+@dataclass
+class Tombstones:
+    database: Database
+
+    def add_turn(self, cause: Cause, system_key: str, history_key: str, reply_key: str) -> None:
+        self._add(digest(cause, system_key, history_key, reply_key))
+        self._add(digest("reply", reply_key))
+
+    def add_session(self, session_id: str) -> None:
+        self._add(digest("session", session_id))
+
+    def causes(self, history: History) -> set[Cause]:
+        """Why this same conversation was deleted, up to its last reply."""
+        turn = history.system_key, history.key_before, history.reply_key
+        return {cause for cause in Cause if self._has(digest(cause, *turn))}
+
+    def has_reply(self, reply_key: str | None) -> bool:
+        return self._has(digest("reply", reply_key))
+
+    def has_session(self, session_id: str) -> bool:
+        return self._has(digest("session", session_id))
+
+    def _add(self, key: str) -> None:
+        self.database.query("INSERT OR IGNORE INTO deleted VALUES (?)", key)
+
+    def _has(self, key: str) -> bool:
+        return bool(self.database.query("SELECT 1 FROM deleted WHERE key = ?", key))

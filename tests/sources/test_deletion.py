@@ -1,0 +1,152 @@
+"""Conversations stay apart, and what is deleted is gone."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chatting import BY_WORDS, SCRIPTED, Running, assistant, chat_arguments, system, user
+
+
+@pytest.fixture(scope="module")
+def server(model_path, tmp_path_factory):
+    quiet = "sampling.max_tokens=200", "train.tasks_per_step=999", "env.max_wait_s=1e6"
+    arguments = [*chat_arguments(model_path, tmp_path_factory.mktemp("run")), *BY_WORDS, SCRIPTED, *quiet]
+    with closing(Running(arguments)) as running:
+        yield running
+
+
+def emptied(server):
+    for table in ("turns", "deleted"):
+        server.store.query(f"DELETE FROM {table}")
+    server.store.empty_log()
+    return server
+
+
+@pytest.fixture
+def claw(server):
+    return emptied(server)
+
+
+class Person:
+    """A client that sends no id, and keeps those that it is given."""
+
+    def __init__(self, claw, *opening):
+        self.claw, self.history, self.ids = claw, list(opening), []
+
+    def say(self, text, reply, **options):
+        answer = self.claw.create([*self.history, user(text)], reply, **options)
+        self.history += [user(text), assistant(answer.choices[0].message.content)]
+        self.ids.append(answer.session_id)
+
+    def take_back(self):
+        text, self.history = self.history[-2]["content"], self.history[:-2]
+        return text
+
+
+def test_two_who_began_alike_get_their_own_ids_and_feedback(claw):
+    people = Person(claw), Person(claw)
+    for person in people:
+        person.say("hi", "Hello.", temperature=0)
+    for person, said in zip(people, ("wrong, secret-one", "thanks, secret-two"), strict=True):
+        person.say(said, "I see.")
+    claw.counts_reach(judged=2)
+    verdicts = {turn["session_id"]: turn["verdict"] for turn in claw.turns() if turn["verdict"]}
+    assert verdicts == {people[0].ids[1]: -1, people[1].ids[1]: 1}
+    assert people[0].ids[1] in claw.delete(people[0].ids[0])["look_alikes"]
+    claw.delete(people[0].ids[1])
+    assert (claw.holds("secret-one"), claw.holds("secret-two")) == (False, True)
+    assert {turn["session_id"] for turn in claw.turns()} == set(people[1].ids)
+
+
+def test_system_prompts_tell_them_apart(claw):
+    people = Person(claw, system("For the first.")), Person(claw, system("For the second."))
+    for person in people:
+        person.say("hi", "Hello.")
+    for person, said in zip(people, ("one", "two"), strict=True):
+        person.say(said, "I see.")
+    linked = [(turn["session_id"], turn["next_state"]) for turn in claw.turns()[:2]]
+    assert linked == [(people[0].ids[1], "one"), (people[1].ids[1], "two")]
+    claw.delete(people[0].ids[0])
+    assert (claw.holds("For the first."), claw.holds("For the second.")) == (False, True)
+
+
+@pytest.mark.parametrize("again", ["One.", "Another."])
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_regenerated_first_reply_is_deleted_with_its_conversation(claw, again, goes_on):
+    person = Person(claw)
+    person.say("my-secret", "One.")
+    person.say(person.take_back(), again)
+    if goes_on:
+        person.say("thanks", "Bye.")
+    claw.delete(person.ids[-1])
+    assert (claw.turns(), claw.holds("my-secret"), claw.delete(person.ids[0])["deleted_turns"]) == ([], False, 0)
+
+
+def test_a_named_session_is_not_taken_for_a_regeneration(claw):
+    claw.create([user("hi")], "Hello.", extra_body={"session_id": "mine"})
+    claw.delete(claw.create([user("hi")], "Hello.").session_id)
+    assert [turn["session_id"] for turn in claw.turns()] == ["mine"]
+
+
+@pytest.mark.parametrize("body", [{}, {"session_id": "mine"}])
+def test_a_deleted_conversation_that_is_sent_again_is_answered_and_not_stored(claw, body):
+    person = Person(claw)
+    person.say("my-secret", "One.", extra_body=body)
+    claw.delete(person.ids[0])
+    for reply in ("Two.", "Three."):
+        person.say("Go on.", reply, extra_body=body)
+    assert (person.history[-1]["content"], claw.turns(), claw.holds("my-secret")) == ("Three.", [], False)
+    claw.create([user("Afresh.")], "Four.", extra_body=body)
+    assert len(claw.turns()) == 1
+
+
+def test_a_reply_that_is_being_written_is_deleted_too(claw):
+    writing, go_on = threading.Event(), threading.Event()
+
+    def reply():
+        writing.set()
+        go_on.wait(60)
+        return "Late."
+
+    with ThreadPoolExecutor(1) as threads:
+        answer = threads.submit(claw.create, [user("my-secret")], reply, extra_body={"session_id": "mine"})
+        writing.wait(60)
+        claw.delete("mine")
+        go_on.set()
+    assert (answer.result().choices[0].message.content, claw.turns(), claw.holds("my-secret")) == ("Late.", [], False)
+
+
+ACTIONS = "hi", "hi", "private", "private", "regenerate", "edit", "delete"
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(ACTIONS)), min_size=8, max_size=20))
+def test_look_alike_conversations_and_deletions_in_any_order(server, actions):
+    claw = emptied(server)
+    people = [Person(claw) for _ in range(3)]
+    conversations, secrets = list(people), {person: [] for person in people}
+    for number, (who, action) in enumerate(actions):
+        person = people[who]
+        if action == "delete":
+            for session in dict.fromkeys(person.ids):
+                assert claw.http.delete(f"/sessions/{session}").status_code == 200
+            assert not any(map(claw.holds, secrets.pop(person)))
+            assert all(claw.holds(secret) for some in secrets.values() for secret in some)
+            conversations.append(fresh := Person(claw))
+            people[who], secrets[fresh] = fresh, []
+            continue
+        text = "hi" if action == "hi" or not person.history else f"secret-{number}-end"
+        if action in ("regenerate", "edit") and person.history:
+            before = person.take_back()
+            text = before if action == "regenerate" else text
+        person.say(text, "Hello.")  # one reply for all, which is the hardest case
+        secrets[person] += [text] * (text != "hi")
+    assert not any(set(one.ids) & set(other.ids) for one, other in combinations(conversations, 2))
+    for turn in claw.turns():
+        (owner,) = (one for one in conversations if turn["session_id"] in one.ids)
+        assert {turn["request"], turn["next_state"]} <= {"hi", None, *secrets.get(owner, ())}
