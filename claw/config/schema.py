@@ -187,7 +187,6 @@ class SamplingConfig:
 class TrainConfig:
     optimizer: Optimizer = Optimizer.adamw  # Muon is scaled so that it takes learning rates like AdamW's
     lr: float = number(5e-4, at_least=0)  # learning rate
-    rehearsal_lr: float = adjustable(5e-4, at_least=0)  # learning rate while a chat rehearses its lessons
     warmup_steps: int = number(0, at_least=0)  # steps over which the rate rises from 0
     decay_steps: int | None = number(None, at_least=1)  # the rate falls towards 0 at this step, and stops at a tenth
     beta1: float = number(0.9, at_least=0, below=1)  # AdamW's first beta, and Muon's momentum

@@ -66,8 +66,7 @@ class Learner:
 
     def update(self, prepared: PreparedBatch, step: int) -> Metrics:
         """Takes an optimiser step on each minibatch, `train.epochs` times over. Returns the mean of their metrics."""
-        rate = self.train.rehearsal_lr if prepared.minibatches[0].rehearsal else learning_rate(self.train, step)
-        updates: list[Metrics] = []
+        rate, updates = learning_rate(self.train, step), list[Metrics]()
         for minibatch in prepared.minibatches * self.train.epochs:
             metrics = self.backward(prepared, minibatch)
             norm = self.trainer.step(rate) if minibatch.learn else 0.0

@@ -94,8 +94,8 @@ def main() -> None:
     found = list(tasks(entries, database))
     FOLDER.mkdir(exist_ok=True)
     (FOLDER / "geography.sqlite").write_bytes(database.serialize())
-    for split in ("train", "dev", "test"):
-        rows = [(question, query) for where, question, query in found if where == split]
+    for split in ("train", "dev", "test", "train_and_dev"):
+        rows = [(question, query) for where, question, query in found if where in split.split("_and_")]
         with (FOLDER / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("question", "query"), *rows])
         print(f"{FOLDER / split}.csv: {len(rows)} questions")

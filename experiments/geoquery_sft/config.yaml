@@ -10,7 +10,7 @@ experiment:
 
 env:
   database: geoquery/geography.sqlite
-  tasks: geoquery/train.csv
+  tasks: geoquery/train_and_dev.csv
   test_tasks: geoquery/test.csv
   max_turns: 1
   prefill: SELECT
@@ -18,14 +18,14 @@ hardware:
   dtype: ${if_bf16:bfloat16,float32}
 sampling:
   max_tokens: 128
-steps: 132  # four passes
+steps: 144  # four passes
 eval:
   every: 1000  # only the first step and the last
 train:
   optimizer: muon
-  lr: 1.5e-3
+  lr: 6e-4
   beta1: 0.8
-  decay_steps: 140
+  decay_steps: 150
   tasks_per_step: 16
 
 hydra:

@@ -246,3 +246,9 @@ def test_another_address_needs_a_key_which_covers_every_route_but_health(chat, m
         for method, headers in (("GET", {}), ("POST", {"Authorization": "Bearer wrong"})):
             assert httpx.request(method, running.url + route, headers=headers).status_code == 401
     assert "secret-key" not in running.folder.config_file.read_text()
+
+
+def test_emoji_arrive_whole_in_a_stream(scripted):
+    text = "Tea 🍵👩‍👩‍👧 and 日本 ❤️"
+    chunks = scripted.create(HELLO, text, stream=True, max_tokens=99)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text

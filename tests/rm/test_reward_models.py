@@ -189,6 +189,20 @@ def test_truncation_keeps_the_task_and_the_newest_turns_and_is_reported(classifi
         }
 
 
+@pytest.mark.parametrize("middle", [[assistant("up " * 10**6)], [assistant("up"), user("down")] * 10**4])
+def test_a_huge_state_is_cut_before_it_is_tokenised(classifier, monkeypatch, middle):
+    reader, sizes = ModelBackend(classifier, "cpu")._classifier, []
+    encode = reader._control.encode
+    monkeypatch.setattr(reader._control, "encode", lambda text, **more: sizes.append(len(text)) or encode(text, **more))
+    for state in (
+        [user("Push each box"), *middle, user("left or right")],
+        f"Push each box {'up ' * 10**6}left or right",
+    ):
+        text = reader.tokenizer.decode((read := reader.read(state, 8192)).ids, skip_special_tokens=True)
+        assert (read.truncated, "Push each box" in text, text.endswith("left or right")) == (True, True, True)
+    assert max(sizes) < 4000
+
+
 def test_bad_requests_and_unfit_models_are_refused(classifier, model_path, tmp_path):
     config = RewardServerConfig(ModelPath(classifier), max_states=2, limits=Limits(body_bytes=2000))
     http = create_app(ModelBackend(classifier, "cpu"), config).test_client()

@@ -1,7 +1,7 @@
 """Moves lessons into the weights: the base model answers with them in its prompt, and the policy learns without them.
 
-The gap is the policy's KL from that teacher, on prompts that are never trained on. Lessons hold once it has fallen far
-enough, and come back into the prompt if later updates open it again.
+The gap is how much likelier the policy finds that teacher's replies with the lessons than without, on prompts that are
+never trained on. Lessons hold once they make little difference, and come back if later updates open the gap again.
 """
 
 import logging
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 REHEARSED = Topic.layout, Topic.length, Topic.tone, Topic.language, Topic.level
 UNCHANGED_EVERY = 4  # prompts, one is of those whose reply should stay as it is
 SYSTEM_SHARE = 0.25  # of the prompts get a system prompt, as many clients send one
+NEGLIGIBLE_NATS = 1.0
 SLACK = 1.5  # the gap may grow to this multiple of its goal before lessons come back
 
 
@@ -56,7 +57,7 @@ class Rehearsal:
         if _ids(lessons) != self._plan.lessons:
             gap, all_hold = self._gap(lessons) if lessons else 0.0, all(lesson.learned for lesson in lessons)
             goal, steps = (gap, 0) if all_hold else (gap * self._settings.gap_share, self._settings.max_steps)
-            self._save(Plan(_ids(lessons), goal, steps))
+            self._save(Plan(_ids(lessons), max(goal, NEGLIGIBLE_NATS), steps))
 
     def batch(self, step: int) -> list[Group]:
         """Returns [] if there is nothing to rehearse."""
@@ -138,8 +139,9 @@ class Rehearsal:
             self._checks = _ids(lessons), self._teach(asked, self._config.seed, "checks")
         if not (turns := self._checks[1]):
             return 0.0
-        student = self._weights.sampled_logprobs([(turn.prompt, turn.completion) for turn in turns]).sum().item()
-        return (sum(sum(turn.completion.logprobs) for turn in turns) - student) / len(turns)
+        told = [(self._policy.template.prompt(turn.teacher_messages or []), turn.completion) for turn in turns]
+        untold = [(turn.prompt, turn.completion) for turn in turns]
+        return (self._weights.sampled_logprobs(told) - self._weights.sampled_logprobs(untold)).sum().item() / len(turns)
 
 
 def _ids(lessons: Sequence[Lesson]) -> list[int]:
