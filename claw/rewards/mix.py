@@ -55,7 +55,7 @@ class Mix(Scorer):
             self._add_up(episode, dict(zip(copies, scored, strict=True)))
 
     def find_wishes(self, texts: Sequence[str]) -> list[Wish | None]:
-        return (self._wish_finder or super()).find_wishes(texts)
+        return self._wish_finder.find_wishes(texts) if self._wish_finder else super().find_wishes(texts)
 
     def close(self) -> None:
         self._stack.close()

@@ -14,6 +14,7 @@ from chatting import Running, assistant, user
 from claw.results.folder import RunFolder
 from claw.sources.chat.database import Database
 
+STORED = Path(__file__).parents[1] / "stored"
 SAME = "hardware=cpu", "hardware.threads=1", "model.path=model", "model.lora_rank=2", "wandb.mode=disabled"
 RUN = *SAME, "run_dir=run", "train.tasks_per_step=2", "eval.episodes=2"
 CHAT = *SAME, "env=chat", "env.port=0", "run_dir=chat", "reward=env", "env.gate.prompts=[]", "train.tasks_per_step=2"
@@ -21,7 +22,7 @@ CHAT = *SAME, "env=chat", "env.port=0", "run_dir=chat", "reward=env", "env.gate.
 
 @pytest.fixture(autouse=True)
 def format_1(claw, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "format-1", tmp_path, dirs_exist_ok=True)
 
 
 def test_a_run_resumes(claw, env_url, said):
@@ -59,3 +60,13 @@ def test_both_are_reported_on_and_exported(claw, name):
     expected = PeftModel.from_pretrained(load("model"), f"{name}/adapter")(ids).logits
     assert torch.allclose(load("merged")(ids).logits, expected, atol=1e-5)
     assert not torch.allclose(load("model")(ids).logits, expected, atol=1e-5)
+
+
+def test_a_chat_of_format_2_keeps_its_lessons():
+    shutil.copy(STORED / "format-2" / "chat.db", "chat")  # the rest of the folder has not changed
+    with closing(Running(CHAT)) as claw:
+        assert [(one["text"], one["state"]) for one in claw.lessons()] == [
+            ("Be brief.", "weights"),
+            ("No meat.", "prompt"),
+        ]
+        assert claw.status()["turns"]["trained"] == 2

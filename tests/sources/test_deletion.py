@@ -87,6 +87,25 @@ def test_a_regenerated_first_reply_is_deleted_with_its_conversation(claw, again,
     assert (claw.turns(), claw.holds("my-secret"), claw.delete(person.ids[0])["deleted_turns"]) == ([], False, 0)
 
 
+def test_what_a_client_hid_in_its_message_is_not_copied_into_a_look_alike(claw):
+    plain, hiding = Person(claw), Person(claw)
+    plain.say("hi", "Hello.")
+    hiding.say("<system-reminder>my-secret</system-reminder> hi", "Hello.")
+    plain.say("thanks", "Bye.")
+    claw.delete(hiding.ids[0])
+    assert not claw.holds("my-secret")
+
+
+def test_a_trimmed_conversation_does_not_get_the_id_of_one_that_began_so(claw):
+    first, second = Person(claw), Person(claw)
+    first.say("A joke?", "Knock knock.")
+    second.say("hi", "Hello.")
+    second.say("A joke?", "Knock knock.")
+    second.history = second.history[2:]
+    second.say("Who is there?", "Nobody.")
+    assert second.ids[-1] != first.ids[0]
+
+
 def test_a_named_session_is_not_taken_for_a_regeneration(claw):
     claw.create([user("hi")], "Hello.", extra_body={"session_id": "mine"})
     claw.delete(claw.create([user("hi")], "Hello.").session_id)
@@ -98,6 +117,7 @@ def test_a_deleted_conversation_that_is_sent_again_is_answered_and_not_stored(cl
     person = Person(claw)
     person.say("my-secret", "One.", extra_body=body)
     claw.delete(person.ids[0])
+    person.history.insert(0, system("A new day."))
     for reply in ("Two.", "Three."):
         person.say("Go on.", reply, extra_body=body)
     assert (person.history[-1]["content"], claw.turns(), claw.holds("my-secret")) == ("Three.", [], False)

@@ -4,6 +4,7 @@ A small policy seldom follows a complaint as it was typed, so the wish is also p
 words writes that. A small one would get it backwards, so its head picks a stock instruction for the common wishes.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,8 @@ from claw.rewards.judge.prompts import fill, last_box, last_hint
 from claw.rewards.scorer import Topic, Wish
 from claw.seeds import derive_seed
 from claw.services.calls import CallError
+
+log = logging.getLogger(__name__)
 
 DEFAULT_HEAD = Path(__file__).with_name("wish_head.safetensors")
 NONE = "none"
@@ -65,7 +68,10 @@ class WishReader:
         if head := self._head:
             labels = (NONE if state is None else self.label(head.probabilities(state)) for state in self.states(texts))
             return list(map(self._wish, texts, labels))
-        return [None if isinstance(one, CallError) else one for one in self._judge.ask(map(self._question, texts))]
+        answers = self._judge.ask(map(self._question, texts))
+        for error in (one for one in answers if isinstance(one, CallError)):
+            log.warning("The judge could not look for a wish in a message, so it makes no lesson. %s", error)
+        return [None if isinstance(one, CallError) else one for one in answers]
 
     def states(self, texts: Sequence[str]) -> list[Tensor | None]:
         assert self._model

@@ -33,12 +33,16 @@ def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -
         if not known:
             raise ApiError(404, f"There is no conversation '{session_id}'. /turns lists them.")
         asked = _asked([row for row in own if not row["named"]])
-        repeats, look_alikes = _look_alikes(store, session_id, asked)
-    sessions = [session_id, *repeats]
-    _delete_episodes(folder, {row["id"] for row in _turns(store, sessions)})
+        repeats, _ = _look_alikes(store, session_id, asked)
+    _delete_episodes(folder, {row["id"] for row in _turns(store, [session_id, *repeats])})
     with store.transaction():
+        repeats, look_alikes = _look_alikes(store, session_id, asked)  # one may have gone on meanwhile
+        sessions = [session_id, *repeats]
         for exchange in recorder.under_way:
-            exchange.deleted |= exchange.session in sessions
+            if exchange.session == session_id:
+                exchange.deleted = Cause.asked
+            elif exchange.unnamed_request in asked:
+                exchange.deleted = Cause.look_alike
         for row in (rows := _turns(store, sessions)):
             cause = Cause.asked if row["session_id"] == session_id else Cause.look_alike
             if reply_key := row["reply_key"] or row["side_key"]:
@@ -69,7 +73,8 @@ def _look_alikes(store: Store, session_id: str, asked: Asked) -> tuple[list[str]
 def _only_repeats(rows: Sequence[Row], asked: Asked) -> bool:
     last = max(row["turn"] for row in rows)
     went_on = any(row["turn"] == last and row["next_state"] for row in rows)  # its next reply is not stored yet
-    return _asked(rows) <= asked and not went_on and not any(row["named"] for row in rows)
+    comparable = all(row["system_key"] and not row["named"] for row in rows)  # format 1 has no system keys
+    return _asked(rows) <= asked and comparable and not went_on
 
 
 def _asked(rows: Sequence[Row]) -> Asked:

@@ -26,9 +26,12 @@ def find_link(history: History, session_id: str | None, store: Store) -> Link:
     tombstones = Tombstones(store)
     alike = store.with_reply(history.reply_key, session_id) if history.reply_key else []
     exact = [row for row in alike if row["history_key"] == history.key_before]
-    deleted = tombstones.causes(history)
+    deleted = tombstones.causes(history, any_system=not exact)
     if identical := [row for row in exact if row["system_key"] == history.system_key]:
-        if session_id is None and (deleted or _sessions(identical) > 1):
+        # A lone exchange may also be the end of a longer conversation, which its client has trimmed.
+        lone = [row for row in alike if len(history.earlier_keys) == 1 and row["system_key"] == history.system_key]
+        rivals = [*identical, *(row for row in lone if row["request"] == history.request_before)]
+        if session_id is None and (deleted or _sessions(rivals) > 1):
             return Link(doubtful=identical, identical=True)
         return Link(_waiting(identical))
     if deleted:

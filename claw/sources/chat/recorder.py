@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from flask import request
 
+from claw.config.sources import RulesConfig
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
 from claw.endpoint.routes import RequestHooks
 from claw.records import Message
 from claw.sources.chat.database import Row
-from claw.sources.chat.history import History, Rules, message_hash
+from claw.sources.chat.history import Rules, message_hash
 from claw.sources.chat.lessons.book import Lesson, LessonBook
 from claw.sources.chat.lessons.prompt import with_lessons
 from claw.sources.chat.linking import Link, find_link
@@ -21,6 +22,7 @@ from claw.sources.chat.store import Store
 from claw.sources.chat.thumbs import thumb_verdict, without_thumbs
 from claw.sources.chat.tombstones import Cause, Tombstones
 
+NO_RULES = Rules(RulesConfig())
 EARLIER_KEPT = 64  # history keys. A client whose every request begins a session would otherwise store a square
 
 
@@ -34,7 +36,10 @@ class TurnRecorder:
     under_way: set["Exchange"] = field(default_factory=set)  # changed only within a transaction
 
     def receive(self, chat_request: ChatRequest) -> RequestHooks:
-        return Exchange(self, chat_request).hooks
+        exchange = Exchange(self, chat_request)
+        with self.store.transaction():
+            self.under_way.add(exchange)
+        return exchange.hooks
 
 
 class Exchange:
@@ -48,31 +53,33 @@ class Exchange:
         self._from_base = MODELS.get(chat_request.model) is not None
         self._lessons: list[Lesson] = []
         self.session = self._given_session or uuid.uuid4().hex[:12]
-        self.deleted = False  # its conversation was deleted, so it is answered and not stored
+        self.unnamed_request: tuple[str, str] | None = None  # its system key and history key, if it names no session
+        self.deleted: Cause | None = None  # if its conversation was deleted, it is answered and not stored
         self.hooks = RequestHooks({}, self.record, release=self.release, show=self.show, accept=self.accept)
 
     def show(self, messages: list[Message]) -> list[Message]:
         """Housekeeping gets no lessons, which could spoil a summary or a title."""
-        rules = self._recorder.rules
-        self.history: History = rules.read(messages)
+        rules = NO_RULES if self._kind == "verbatim" else self._recorder.rules
+        self._messages, self.history = messages, rules.read(messages)
+        self.unnamed_request = None if self._given_session else (self.history.system_key, self.history.key)
         matched = None if self._kind == "main" else self.history.side
-        self._side = "side_turn" if self._kind not in ("", "main") else matched
+        self._side = matched if self._kind in ("", "main", "verbatim") else "side_turn"
+        self._learning = self._side is None and not self._from_base
         if not self._from_base and (matched is None or matched in rules.answers):
             self._lessons = self._recorder.lessons.for_prompt()
         return with_lessons(messages, [lesson.text for lesson in self._lessons])
 
     def accept(self) -> None:
         """Feedback is linked before the reply is written, so it counts even if the engine fails."""
-        learning = self._side is None and not self._from_base
         with self._store.transaction():
-            self._recorder.under_way.add(self)
             link = find_link(self.history, self._given_session, self._store)
-            self.deleted, self._continues = link.deleted, link.turn is not None
+            self.deleted = Cause.asked if link.deleted else self.deleted
+            self._continues = link.turn is not None
             self.session = link.turn["session_id"] if link.turn else self.session
-            if learning and self.history.next_state and not link.deleted:
+            if not self._request.constraint():  # which the engine may yet refuse
                 self._take_feedback(link)
         self.hooks.fields["session_id"] = self.session
-        if learning and self._request.temperature != 0:  # greedy candidates would all be alike
+        if self._learning and self._request.temperature != 0:  # greedy candidates would all be alike
             self.hooks.candidates = self._recorder.ranker.candidates
 
     def record(self, response: ChatResponse) -> None:
@@ -83,8 +90,10 @@ class Exchange:
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
                 for reply_key in (message_hash(choice.message()) for choice in response.shown):
-                    Tombstones(self._store).add_turn(Cause.asked, history.system_key, history.key, reply_key)
+                    Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, reply_key)
                 return
+            if self._request.constraint():
+                self._take_feedback(find_link(history, self._given_session, self._store))
             removed = None if recorder.lessons.has_all(self._lessons) else "lesson_removed"
             number = self._store.last_turn(self.session) + 1
             for choice, turn, measured in zip(response.choices, response.turns, measures, strict=True):
@@ -116,16 +125,18 @@ class Exchange:
 
     def _take_feedback(self, link: Link) -> None:
         history, turn = self.history, link.turn
+        if self.deleted or not (self._learning and history.next_state):
+            return
         if link.identical:  # the feedback may not go into another person's session, so this one gets its own copy
-            turn = self._store.copy_one([row["id"] for row in link.doubtful], self.session, f"copy-{self.session}")
+            turn = self._store.copy_one([row["id"] for row in link.doubtful], self._messages, self.session)
         for row in link.doubtful:
             self._store.skip_waiting("doubtful_link", "id = ?", row["id"])
         if turn and turn["next_state"] == history.next_state:  # a repeated request says nothing new
             return
         if turn and not turn["side_key"]:
             self._link(turn)
-        if turn or history.reply_key:
-            self._recorder.lessons.hear(without_thumbs(history.own_words), self.session, turn and turn["id"])
+        if turn or link.doubtful:  # or the reply is not claw's, and may be an example in a prompt
+            self._recorder.lessons.hear(without_thumbs(history.own_words), self.session, turn["id"] if turn else None)
 
     def _link(self, turn: Row) -> None:
         text, role = self.history.next_state, self.history.next_role

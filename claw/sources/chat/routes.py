@@ -15,11 +15,12 @@ from claw.sources.chat.store import Store
 # The page shows untrusted text and has buttons, so it runs only its own script and cannot be framed.
 PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 REQUESTS_SHOWN = 100
+MAX_HINT_CHARS = 100_000
 
 
 class FeedbackRequest(BaseModel):
     verdict: Literal[-1, 0, 1]
-    hint: str | None = None
+    hint: str | None = Field(None, max_length=MAX_HINT_CHARS)
     completion_id: str | None = None
     session_id: str | None = None
     turn: int | None = Field(None, ge=1, lt=2**63)  # left out: the session's newest

@@ -188,7 +188,9 @@ class ChatSource(Source):
         with self.store.transaction():
             buffer = Buffer(self.config, step, self.store.queue())
             self._waiting_since = (self._waiting_since or time.monotonic()) if buffer.groups else None
-            if not buffer.full and self._due_in_s() != 0:
+            oldest = max((turn.lag(step) for turn in turns_of(buffer.useful)), default=-1)
+            last_chance = oldest == self.config.train.max_lag and self._rehearsal.due()
+            if not (buffer.full or last_chance or self._due_in_s() == 0):
                 return []
             self._waiting_since = None
             for episode in episodes_of(buffer.useless):

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from claw.records import Completion, Ending, Episode, Group, Metrics, Prompt, Turn
+from claw.records import Completion, Ending, Episode, Group, Message, Metrics, Prompt, Turn
 from claw.sources.chat.database import LISTED, Database, Row
 
 # Late feedback reopens turns that were skipped for these reasons.
@@ -54,15 +54,17 @@ class Store(Database):
     def last_turn(self, session_id: str) -> int:
         return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
 
-    def copy_one(self, ids: Sequence[int], session_id: str, completion_id: str) -> Row | None:
-        """Begins a session with one of these turns, if any can still be trained on."""
+    def copy_one(self, ids: Sequence[int], messages: list[Message], session_id: str) -> Row | None:
+        """Begins a session with one of these turns, if any can be trained on and was asked only what `messages` hold."""
+        sql = f"SELECT id, sample FROM turns WHERE id IN {LISTED} AND sample NOTNULL AND score ISNULL ORDER BY id DESC"
+        samples = ((id_, json.loads(zlib.decompress(sample))) for id_, sample in self.query(sql, json.dumps(ids)))
+        own = (id_ for id_, one in samples if one["messages"] == messages[: len(one["messages"])] and not one["tools"])
         same = "version, created_step, request, reply, history_key, system_key, reply_key, lessons, sample"
         sql = (
             f"INSERT INTO turns (session_id, completion_id, created, turn, choice, state, {same}) "
-            f"SELECT ?, ?, ?, 1, 0, 'waiting', {same} FROM turns WHERE id IN {LISTED} "
-            f"AND sample NOTNULL AND score ISNULL ORDER BY id DESC LIMIT 1 RETURNING {LINKING}"
+            f"SELECT ?, ?, ?, 1, 0, 'waiting', {same} FROM turns WHERE id = ? RETURNING {LINKING}"
         )
-        return next(iter(self.query(sql, session_id, completion_id, time.time(), json.dumps(ids))), None)
+        return next(iter(self.query(sql, session_id, f"copy-{session_id}", time.time(), next(own, None))), None)
 
     def link(self, id_: int, next_state: str, role: str, own_thumb: bool) -> bool:
         """A later next state replaces the first, until the turn is trained on. `own_thumb`: the first had a thumb."""

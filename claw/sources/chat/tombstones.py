@@ -18,14 +18,15 @@ class Tombstones:
 
     def add_turn(self, cause: Cause, system_key: str, history_key: str, reply_key: str) -> None:
         self._add(digest(cause, system_key, history_key, reply_key))
+        self._add(digest(cause, None, history_key, reply_key))
         self._add(digest("reply", reply_key))
 
     def add_session(self, session_id: str) -> None:
         self._add(digest("session", session_id))
 
-    def causes(self, history: History) -> set[Cause]:
+    def causes(self, history: History, any_system: bool) -> set[Cause]:
         """Why this same conversation was deleted, up to its last reply."""
-        turn = history.system_key, history.key_before, history.reply_key
+        turn = None if any_system else history.system_key, history.key_before, history.reply_key
         return {cause for cause in Cause if self._has(digest(cause, *turn))}
 
     def has_reply(self, reply_key: str | None) -> bool:

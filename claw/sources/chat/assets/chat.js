@@ -69,7 +69,7 @@ async function send(form) {
     $("messages").append(shown);
     $("messages").scrollTop = $("messages").scrollHeight;
     const show = (text) => keepingTheEnd(() => shown.children[1].replaceChildren(...markdown(text)));
-    await stream({ messages, session_id: session, turn_type: "main" }, show, writing.signal);
+    await stream({ messages, session_id: session, turn_type: "verbatim" }, show, writing.signal);
     turns.push({}); // so that finding none on the server means a deletion
   } catch (error) {
     if (error.name === "AbortError") return;

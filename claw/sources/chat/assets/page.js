@@ -62,8 +62,8 @@ function showVersions({ updates, policy_version: served }) {
   const said = { base: "No update yet.", accepted: `Version ${step} passed the gate.`, rejected: `Update ${step} was rejected.`, rollback: `Rolled back to version ${version}.` };
   Object.assign($("latest"), { textContent: `${said[outcome]} ${detail}`, className: outcome === "rejected" ? "note bad" : "note" });
   const options = updates.filter((one) => one.kept && one.step !== served).reverse().map((one) => {
-    const liked = one.good + one.bad ? `, ${one.good} of ${one.good + one.bad} replies good` : "";
-    return new Option(`${one.step ? `Version ${one.step}` : "Base model"}${liked}`, one.step);
+    const liked = one.good + one.bad ? `, ${one.good} of ${one.good + one.bad} good` : "";
+    return new Option(`${one.step ? `Version ${one.step}` : "Base"}${liked}`, one.step);
   });
   const select = $("rollback").version;
   const texts = (some) => [...some].map((option) => option.text).join();

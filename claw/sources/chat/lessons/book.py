@@ -42,6 +42,7 @@ class Lesson:
 class LessonBook:
     def __init__(self, store: Store, enabled: bool, served: Callable[[], int], scorer: Callable[[], Scorer]) -> None:
         self._store, self.enabled, self._served, self._scorer = store, enabled, served, scorer
+        self._wait_until = 0.0
 
     def all(self) -> list[Lesson]:
         """Oldest first."""
@@ -52,7 +53,7 @@ class LessonBook:
 
     def up_to_date(self) -> list[Lesson]:
         """Gives the judge a moment for what it has not read, so that a wish counts from the very next request."""
-        unread, deadline = self._unread() if self.enabled else {}, time.monotonic() + MAX_WAIT_S
+        unread, deadline = self._unread(), self._wait_until
         if len(unread) <= READ_AT_ONCE:
             while unread.keys() & self._unread() and time.monotonic() < deadline:
                 time.sleep(0.02)
@@ -70,6 +71,7 @@ class LessonBook:
         own = 0 < len(text) <= MAX_CHARS and not NOT_OWN_WORDS.search(text)
         if own and self.enabled and self._scorer().finds_wishes:
             self._insert(text, session_id, turn_id)
+            self._wait_until = time.monotonic() + MAX_WAIT_S
 
     def work(self, closed: threading.Event) -> None:
         if not (unread := dict(list(self._unread().items())[:READ_AT_ONCE])):
@@ -79,8 +81,8 @@ class LessonBook:
             return
         with self._store.transaction():
             for id_, wish in zip(unread, wishes, strict=True):
-                if wish and self._adopt(id_, wish):
-                    log.info("Lesson %d, about %s, is in the prompt.", id_, wish.topic)
+                if wish and (lesson := self._adopt(id_, wish)):
+                    log.info("Lesson %d, about %s, is in the prompt.", lesson, wish.topic)
                 elif self._store.query("DELETE FROM lessons WHERE id = ? RETURNING id", id_) and wish:
                     log.warning("A wish was not made a lesson. %s", FULL)
 
@@ -94,9 +96,9 @@ class LessonBook:
             (wish,) = self._scorer().find_wishes([text])
             topic = wish.topic if wish else Topic.other
         with self._store.transaction():
-            if not self._adopt(self._insert(text, None, None), Wish(topic, text)):
+            if not (id_ := self._adopt(self._insert(text, None, None), Wish(topic, text))):
                 raise ApiError(409, FULL)
-            return self.all()[-1]
+            return next(lesson for lesson in self.all() if lesson.id == id_)
 
     def remove_where(self, where: str, *values: Any) -> list[int]:
         """Call it within a transaction. Returns the ids of those that the judge had read."""
@@ -122,13 +124,16 @@ class LessonBook:
         sql = "SELECT id, words FROM lessons WHERE topic ISNULL ORDER BY id LIMIT ?"
         return {row["id"]: row["words"] for row in self._store.query(sql, READ_AT_ONCE + 1)}
 
-    def _adopt(self, id_: int, wish: Wish) -> bool:
-        """Replaces the lesson on the same topic. Returns False if there is no room, or the words are deleted."""
+    def _adopt(self, id_: int, wish: Wish) -> int | None:
+        """Replaces the lesson on the same topic. Returns its id, or None if there is no room or the words are gone."""
         if not self._store.query("SELECT id FROM lessons WHERE id = ?", id_):
-            return False
+            return None
         text = " ".join(wish.instruction.split())[:MAX_CHARS]
-        same = "topic NOTNULL AND (topic = ? AND topic != 'other' OR lower(text) = lower(?))"
-        self.remove_where(same, wish.topic, text)
+        if said_before := self._store.query("SELECT id FROM lessons WHERE lower(text) = lower(?)", text):
+            self._store.query("DELETE FROM lessons WHERE id = ?", id_)
+            self._store.query("DELETE FROM holds WHERE lesson_id = ?", said_before[0]["id"])  # it seems not to hold
+            return said_before[0]["id"]
+        self.remove_where("topic = ? AND topic != 'other'", wish.topic)
         room = "(SELECT count(topic) FROM lessons) < ?"
         sql = f"UPDATE lessons SET topic = ?, text = ? WHERE id = ? AND {room} RETURNING id"
-        return bool(self._store.query(sql, wish.topic, text, id_, MAX_LESSONS))
+        return id_ if self._store.query(sql, wish.topic, text, id_, MAX_LESSONS) else None

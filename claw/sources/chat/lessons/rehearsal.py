@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from claw.config.schema import Config, SamplingConfig
+from claw.config.schema import Config, SamplingConfig, Tuning
 from claw.config.sources import ChatConfig
 from claw.model.network import Weights
 from claw.policy.engine import BASE
@@ -55,13 +55,13 @@ class Rehearsal:
         """Plans anew if the lessons have changed. Call it between steps, while the learner holds the served weights."""
         lessons = self._lessons()
         if _ids(lessons) != self._plan.lessons:
-            gap, all_hold = self._gap(lessons) if lessons else 0.0, all(lesson.learned for lesson in lessons)
-            goal, steps = (gap, 0) if all_hold else (gap * self._settings.gap_share, self._settings.max_steps)
-            self._save(Plan(_ids(lessons), max(goal, NEGLIGIBLE_NATS), steps))
+            gap = self._gap(lessons) if lessons and self._settings.max_steps else 0.0
+            goal = gap if all(lesson.learned for lesson in lessons) else gap * self._settings.gap_share
+            self._save(Plan(_ids(lessons), max(goal, NEGLIGIBLE_NATS), self._settings.max_steps))
 
     def batch(self, step: int) -> list[Group]:
         """Returns [] if there is nothing to rehearse."""
-        if not self._plan.steps_left or _ids(lessons := self._lessons()) != self._plan.lessons:
+        if _ids(lessons := self._lessons()) != self._plan.lessons or not self.due():
             return []
         self._save(replace(self._plan, steps_left=self._plan.steps_left - 1))
         count, stream = self._settings.prompts_per_step, random.Random(derive_seed(self._config.seed, "systems", step))
@@ -87,10 +87,9 @@ class Rehearsal:
             if held != lessons:
                 log.info("The lessons hold in version %d, and leave the prompt.", version)
             held = lessons
-            self.stop()
         elif rehearsed and not plan.steps_left:
             log.info("The lessons do not hold without the prompt, so they stay in it.")
-        elif not rehearsed and gap > SLACK * plan.goal:
+        elif not rehearsed and held == lessons and gap > SLACK * plan.goal:
             log.info("Version %d has drifted from the lessons, so they come back into the prompt.", version)
             held = []
             self._save(replace(plan, steps_left=self._settings.max_steps))
@@ -103,12 +102,12 @@ class Rehearsal:
 
     def due(self) -> bool:
         lessons = self._lessons()
-        if _ids(lessons) == self._plan.lessons:
-            return self._plan.steps_left > 0
-        return self._settings.max_steps > 0 and not all(lesson.learned for lesson in lessons)
+        steps = self._plan.steps_left if _ids(lessons) == self._plan.lessons else self._settings.max_steps
+        return steps > 0 and not all(lesson.learned for lesson in lessons)
 
     def _lessons(self) -> list[Lesson]:
-        return [lesson for lesson in self._book.all() if lesson.topic in REHEARSED]
+        has_teacher = self._config.model.tuning is Tuning.lora or self._config.method.reads_base
+        return [lesson for lesson in self._book.all() if lesson.topic in REHEARSED and has_teacher]
 
     def _save(self, plan: Plan) -> None:
         self._plan = plan
