@@ -55,7 +55,7 @@ class Store(Database):
         return self.query("SELECT coalesce(max(turn), 0) FROM turns WHERE session_id = ?", session_id)[0][0]
 
     def copy_one(self, ids: Sequence[int], messages: list[Message], session_id: str) -> Row | None:
-        """Begins a session with one of these turns, if any can be trained on and was asked only what `messages` hold."""
+        """Begins a session with one of these turns, if any can be trained on and holds no text but `messages`."""
         sql = f"SELECT id, sample FROM turns WHERE id IN {LISTED} AND sample NOTNULL AND score ISNULL ORDER BY id DESC"
         samples = ((id_, json.loads(zlib.decompress(sample))) for id_, sample in self.query(sql, json.dumps(ids)))
         own = (id_ for id_, one in samples if one["messages"] == messages[: len(one["messages"])] and not one["tools"])

@@ -1,7 +1,7 @@
 defaults:
   - override /method: rl
 
-steps: 29
+steps: 44
 reward:
   verdicts: false  # with a verdict of -1 for each failed query, dev accuracy fell to 0
 sampling:
@@ -9,6 +9,6 @@ sampling:
 train:
   optimizer: muon
   lr: 2e-4
-  decay_steps: 33
+  decay_steps: 50
   tasks_per_step: 8
   episodes_per_task: 4
