@@ -54,6 +54,7 @@ class RehearsalConfig:
     max_steps: int = number(12, at_least=0)  # after this many, lessons that do not hold stay in the prompt
     prompts_per_step: int = number(8, at_least=1)  # a quarter are prompts whose replies should not change
     reply_tokens: int = number(48, at_least=1)  # tokens generated for each of them
+    max_drift_nats: float = number(2.0, at_least=0)  # the gate's limit for a rehearsal, which is meant to change much
     gap_share: float = number(0.1, at_least=0)  # lessons hold once the difference that they make falls to this share
 
 

@@ -52,7 +52,7 @@ class Gate:
         if self._calls:
             self._sittings = {served: self._sittings.get(served) or self._examine(served)}
 
-    def check(self, candidate: int, served: int) -> GateResult:
+    def check(self, candidate: int, served: int, max_drift_nats: float) -> GateResult:
         """Call it while the learner holds the candidate's weights."""
         if not self._calls:
             return GateResult(True, "Not checked: env.gate.prompts is empty.", {})
@@ -61,7 +61,7 @@ class Gate:
         drift = self._drift(before.replies)
         # The limits are not relative to the served version, or a slow decay would pass step by step.
         faults = {
-            "It drifts too far. ": not drift <= config.max_drift_nats,
+            "It drifts too far. ": not drift <= max_drift_nats,
             "Its replies degenerate. ": now.degenerate > max(before.degenerate, config.max_degenerate_share),
             "It goes off the point. ": now.off_point > max(before.off_point, config.max_off_point_share),
             "It has lost facts. ": now.lost_facts > max(before.lost_facts, config.max_lost_facts_share),

@@ -117,11 +117,14 @@ class ChatSource(Source):
             self._rehearsal.stop()  # or it would undo the rollback
             log.info("Step %d rolls back to version %d.", step, version)
         else:
-            result = self._gate.check(step, version)
+            rehearsed = self._updating == "lessons"
+            result = self._gate.check(
+                step, version, (self.env.rehearsal if rehearsed else self.env.gate).max_drift_nats
+            )
             outcome, detail, metrics = "accepted" if result.passed else "rejected", result.detail, result.metrics
             if result.passed:
                 version = step
-                metrics |= self._rehearsal.review(step, rehearsed=self._updating == "lessons")
+                metrics |= self._rehearsal.review(step, rehearsed)
                 log.info("Version %d has passed the gate. %s", step, detail)
             else:
                 log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
