@@ -95,6 +95,13 @@ def test_arms_are_compared_and_too_few_seeds_are_admitted(tmp_path):
     assert all((tmp_path / f"report.{ending}").stat().st_size for ending in ("html", "png", "pdf", "csv"))
 
 
+def test_an_arm_with_a_first_stage_is_named_by_its_method(tmp_path):
+    written_run(tmp_path / "one", 0.4, "method=rl")
+    written_run(tmp_path / "two", 0.7, "method=rl", "train.lr=0.1", "+first_stage.method=sft", "+first_stage.steps=2")
+    written_run(tmp_path / "other", 0.5, "method=opd")
+    assert {arm.label for arm in write_report([tmp_path])} == {"method=rl", "method=rl first_stage=sft", "method=opd"}
+
+
 @pytest.mark.parametrize(
     ("metrics", "words"),
     [

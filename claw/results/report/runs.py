@@ -12,6 +12,7 @@ from claw.results.folder import FIRST_STAGE, RunFolder
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
+GROUP_NAMES |= dict.fromkeys(("first_stage.method", "first_stage.method.name"), "first_stage")
 
 
 @dataclass
@@ -96,13 +97,15 @@ def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
         arms.setdefault(repr(own), Arm("", own, [])).runs.append(run)
     naming = _naming_keys(list(arms.values()), differing)
     for arm in arms.values():
-        words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in naming]
+        named = (key for key in naming if arm.settings[key] is not None or key not in GROUP_NAMES)
+        words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in named]
         arm.label = " ".join(words) or f"method={arm.runs[0].config['method']['name']}"
     return list(arms.values())
 
 
 def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for one in settings for key in one)
+    """An empty section differs from a filled one by that one's keys."""
+    keys = dict.fromkeys(key for one in settings for key, value in one.items() if value != {})
     return [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]
 
 

@@ -89,8 +89,8 @@ class Exchange:
         greedy = "greedy" if recorder.ranker.candidates > self.hooks.candidates else None
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
-                for reply_key in (message_hash(choice.message()) for choice in response.shown):
-                    Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, reply_key)
+                for key in (message_hash(choice.message()) for choice in response.shown):
+                    Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, key)
                 return
             if self._request.constraint():
                 self._take_feedback(find_link(history, self._given_session, self._store))
