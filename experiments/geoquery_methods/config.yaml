@@ -1,4 +1,4 @@
-# Run experiments/geoquery/prepare.py first, in the same folder. Each recipe trains for eight to eleven minutes on one AVX2 core.
+# Run experiments/geoquery/prepare.py first, in the same folder. Each recipe trains for about ten minutes on one AVX2 core.
 defaults:
   - override /env: sql
   - override /engine: transformers
