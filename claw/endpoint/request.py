@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from claw.markup import well_formed
 from claw.records import Message
@@ -79,7 +79,7 @@ class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     model: str = "policy"
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[ChatMessage] = Field(min_length=1)
     tools: list[ToolSpec] = []
     tool_choice: Literal["auto", "none", "required"] | ToolSpec = "auto"
     n: int = Field(1, ge=1, le=16)
@@ -95,6 +95,14 @@ class ChatRequest(BaseModel):
     stream: bool = False
     stream_options: dict[str, Any] = {}
     response_format: dict[str, Any] = {}
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _refuse_too_many(cls, messages: Any) -> Any:
+        if isinstance(messages, list) and len(messages) > MAX_MESSAGES:
+            problem = f"There are over {MAX_MESSAGES} messages. Please reduce the length of the messages."
+            raise ApiError(400, problem, "context_length_exceeded", "messages")
+        return messages
 
     def plain_messages(self) -> list[Message]:
         return [message.plain() for message in self.messages]

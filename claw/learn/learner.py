@@ -20,6 +20,7 @@ from claw.learn.teacher import with_hint
 from claw.learn.trainer import Trainer
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import save_tokenizer
+from claw.model.network import reply_logprobs
 from claw.model.template import Template
 from claw.records import Group, Metrics, Prompt, Turn, episodes_of, turns_of
 
@@ -113,9 +114,9 @@ class Learner:
         coldest = min(MIN_TEMPERATURE, self._sampling.temperature)
         if cold := [turn for turn in turns if 0 < turn.completion.temperature < coldest]:
             replies = [(turn.prompt, replace(turn.completion, temperature=0)) for turn in cold]
-            scores = self.trainer.weights.sampled_logprobs(replies).split([len(one.ids) for _, one in replies])
+            scores = reply_logprobs(self.trainer.weights, replies)
             for turn, (_, completion), logprobs in zip(cold, replies, scores, strict=True):
-                turn.completion = replace(completion, logprobs=tuple(logprobs.tolist()))
+                turn.completion = replace(completion, logprobs=logprobs)
 
     def _prepare_rehearsal(self, turns: Sequence[Turn]) -> PreparedBatch:
         chosen = [

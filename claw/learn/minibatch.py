@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from claw.learn.batch import Batch, Sample
-from claw.model.network import Weights
+from claw.model.network import Weights, reply_logprobs
 from claw.records import Turn
 
 EpisodeSamples = list[tuple[Turn, Sample]]
@@ -47,9 +47,7 @@ class Minibatch:
                 sample.episode_log_ratio = log_ratio
 
     def _logprobs(self, weights: Weights) -> list[tuple[float, ...]]:
-        replies = [(sample.prompt, sample.completion) for sample in self.samples]
-        split = weights.sampled_logprobs(replies).split([len(completion.ids) for _, completion in replies])
-        return [tuple(some.tolist()) for some in split]
+        return reply_logprobs(weights, [(sample.prompt, sample.completion) for sample in self.samples])
 
 
 def cut_into_minibatches(

@@ -188,6 +188,12 @@ class Network:
         set_peft_model_state_dict(self.model, stored)
 
 
+def reply_logprobs(weights: Weights, replies: Sequence[Reply]) -> list[tuple[float, ...]]:
+    """`sampled_logprobs`, reply by reply."""
+    split = weights.sampled_logprobs(replies).split([len(completion.ids) for _, completion in replies])
+    return [tuple(some.tolist()) for some in split]
+
+
 def _positions(replies: Sequence[Reply]) -> list[Position]:
     return [(completion, index) for _, completion in replies for index in range(len(completion.ids))]
 

@@ -8,6 +8,7 @@ from functools import partial
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.template import Template, written_ids
+from claw.model.template.size import least_tokens
 from claw.policy.engine import Engine, Request, prefix_key_of
 from claw.records import Completion, Failure, Ids, Message, Tool, Turn
 from claw.seeds import derive_seed
@@ -54,6 +55,10 @@ class ReplyBuilder:
         self._call, self._sampling, self._template = call, sampling, template
         # Tokenizers join a space to the word after it, so the prefill's last spaces belong to the reply.
         self._prefill = call.prefill.rstrip(" ")
+        self.result: Turn | Failure | None = None
+        if least_tokens([call.messages, call.tools]) >= context_tokens:
+            self.result = Failure("context_overflow", f"A prompt is far over the context of {context_tokens} tokens.")
+            return
         self._prompt = template.prompt(call.messages, self._prefill, call.previous, call.tools, bool(call.choices))
         self._room = context_tokens - len(self._prompt.ids)
         spaces, end = call.prefill[len(self._prefill) :], template.stop_ids[:1]
@@ -62,7 +67,6 @@ class ReplyBuilder:
         if call.choices and not end:
             raise ClawError("Choices need a tokenizer with an end token. Use another model, or free-form replies.")
         self._drawn: list[Completion] = []
-        self.result: Turn | Failure | None = None
         if self._room < max(map(len, self._candidates), default=1):
             detail = f"A prompt of {len(self._prompt.ids)} tokens leaves no room in a context of {context_tokens}."
             self.result = Failure("context_overflow", detail)

@@ -43,7 +43,7 @@ class Trial:
     def run(self, users: Sequence[str], facts: bool) -> None:
         """Prints a line for each stage. Training is paused while replies are measured."""
         self._http.post("/pause")
-        self._report("before", users, facts)
+        self._report("before", users, facts and self._seed == 0)  # greedy answers are the same for every seed
         for count, name in enumerate(users, 1):
             complaints = self._converse(name)
             self._report("prompt", users[:count], False, complaints=complaints)

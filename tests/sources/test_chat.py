@@ -171,7 +171,8 @@ def test_a_huge_message_is_refused_before_it_is_tokenised(chat, monkeypatch):
     claw = chat()
     monkeypatch.setattr(claw.loop.learner.template, "prompt", lambda *_, **__: 1 / 0)
     tool = {"function": {"name": "f", "description": "a b " * 10**6}}
-    for body in ({"messages": [user("a b " * 2 * 10**6)]}, {"messages": [user("hi")], "tools": [tool]}):
+    long, many = [user("a b " * 2 * 10**6)], [user("")] * 20_000
+    for body in ({"messages": long}, {"messages": many}, {"messages": [user("hi")], "tools": [tool]}):
         assert claw.http.post("/v1/chat/completions", json=body).json()["error"]["code"] == "context_length_exceeded"
 
 

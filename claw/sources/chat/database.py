@@ -18,7 +18,7 @@ Row = sqlite3.Row
 class Database:
     def __init__(self, path: Path) -> None:
         path.touch(0o600)  # SQLite gives its side files the same mode
-        self._path, self._lock = path, threading.RLock()
+        self._path, self.lock = path, threading.RLock()
         self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
         self._connection.row_factory = Row
         try:
@@ -32,12 +32,12 @@ class Database:
             raise ClawError(f"Cannot open {path}: {error}. Restore it, or choose another run_dir.") from error
 
     def query(self, sql: str, *values: Any) -> list[Row]:
-        with self._lock, writing(self._path):
+        with self.lock, writing(self._path):
             return self._connection.execute(sql, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._lock, writing(self._path), self._connection:
+        with self.lock, writing(self._path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
@@ -53,5 +53,5 @@ class Database:
         self.query("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._connection.close()

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from claw.config.schema import SamplingConfig
 from claw.config.sources import GateConfig
 from claw.errors import ClawError
-from claw.model.network import Weights
+from claw.model.network import Weights, reply_logprobs
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
 from claw.records import Metrics, Turn, user_message
 from claw.rewards.text import is_degenerate
 
 ON_POINT_NATS = 5.0  # by which a reply is likelier after its own prompt than after another
-CLEAR_FACTOR = 3
+CLEAR_FACTOR = 3  # times those nats, on average, in a model that clearly follows its prompts
 SURE = 0.9  # the base model's probability for a fact that it counts as knowing
 
 
@@ -33,6 +33,10 @@ class Sitting(NamedTuple):
     degenerate: float
     off_point: float
     lost_facts: float
+
+    @property
+    def metrics(self) -> Metrics:
+        return {f"gate/{name}_share": getattr(self, name) for name in self._fields[1:]}
 
 
 class Gate:
@@ -66,13 +70,11 @@ class Gate:
             "It goes off the point. ": now.off_point > max(before.off_point, config.max_off_point_share),
             "It has lost facts. ": now.lost_facts > max(before.lost_facts, config.max_lost_facts_share),
         }
-        shares = {"degenerate": now.degenerate, "off_point": now.off_point, "lost_facts": now.lost_facts}
         figures = (
             f"{now.degenerate:.0%} degenerate, {now.off_point:.0%} off the point, {now.lost_facts:.0%} of facts lost"
         )
         detail = "".join(filter(faults.get, faults)) + f"Drift {drift:.2g} nats a token; {figures}."
-        metrics = {"gate/drift": drift} | {f"gate/{name}_share": share for name, share in shares.items()}
-        return GateResult(not any(faults.values()), detail, metrics)
+        return GateResult(not any(faults.values()), detail, {"gate/drift": drift} | now.metrics)
 
     def _examine(self, version: int) -> Sitting:
         turns = [turn for turn in self._policy.reply(self._calls, self._sampling, version) if isinstance(turn, Turn)]
@@ -91,8 +93,8 @@ class Gate:
     def _off_point_share(self, turns: list[Turn]) -> float:
         """A reply that is about as likely after another prompt does not answer its own, in any language or style."""
         swapped = [(other.prompt, turn.completion) for turn, other in zip(turns, turns[1:] + turns[:1], strict=True)]
-        scores = self._weights.sampled_logprobs(swapped).split([len(turn.completion.ids) for turn in turns])
-        gains = [sum(turn.completion.logprobs) - some.sum().item() for turn, some in zip(turns, scores, strict=True)]
+        scores = reply_logprobs(self._weights, swapped)
+        gains = [sum(turn.completion.logprobs) - sum(some) for turn, some in zip(turns, scores, strict=True)]
         if self._follows_prompts is None:
             self._follows_prompts = fmean(gains) >= CLEAR_FACTOR * ON_POINT_NATS
         return fmean(gain < ON_POINT_NATS for gain in gains) if self._follows_prompts else 0.0

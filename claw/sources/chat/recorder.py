@@ -33,11 +33,11 @@ class TurnRecorder:
     lessons: LessonBook
     current_step: Callable[[], int]
     ranker: CandidateRanker
-    under_way: set["Exchange"] = field(default_factory=set)  # changed only within a transaction
+    under_way: set["Exchange"] = field(default_factory=set)  # changed only under the store's lock
 
     def receive(self, chat_request: ChatRequest) -> RequestHooks:
         exchange = Exchange(self, chat_request)
-        with self.store.transaction():
+        with self.store.lock:
             self.under_way.add(exchange)
         return exchange.hooks
 
@@ -120,7 +120,7 @@ class Exchange:
                 self._store.skip_waiting("session_done", "session_id = ?", self.session)
 
     def release(self) -> None:
-        with self._store.transaction():
+        with self._store.lock:
             self._recorder.under_way.discard(self)
 
     def _take_feedback(self, link: Link) -> None:

@@ -57,7 +57,7 @@ class Store(Database):
     def copy_one(self, ids: Sequence[int], messages: list[Message], session_id: str) -> Row | None:
         """Begins a session with one of these turns, if any can be trained on and holds no text but `messages`."""
         sql = f"SELECT id, sample FROM turns WHERE id IN {LISTED} AND sample NOTNULL AND score ISNULL ORDER BY id DESC"
-        samples = ((id_, json.loads(zlib.decompress(sample))) for id_, sample in self.query(sql, json.dumps(ids)))
+        samples = ((id_, _decoded(sample)) for id_, sample in self.query(sql, json.dumps(ids)))
         own = (id_ for id_, one in samples if one["messages"] == messages[: len(one["messages"])] and not one["tools"])
         same = "version, created_step, request, reply, history_key, system_key, reply_key, lessons, sample"
         sql = (
@@ -217,13 +217,17 @@ def _groups(rows: Iterable[dict[str, Any]]) -> list[Group]:
     return list(map(Group, groups.values()))
 
 
+def _decoded(sample: bytes) -> dict[str, Any]:
+    return json.loads(zlib.decompress(sample))
+
+
 def _unpack(row: dict[str, Any]) -> Turn:
     turn = Turn([], Prompt(()), Completion((), (), 1.0, row["version"], "stop"), "", served_step=row["created_step"])
     turn.reward, turn.verdict, turn.hint = row["score"] or 0.0, row["verdict"], row["hint"]
     turn.votes = json.loads(row["votes"])
     if "sample" not in row:
         return turn
-    kept = json.loads(zlib.decompress(row["sample"]))
+    kept = _decoded(row["sample"])
     sampled = kept.pop("completion")
     turn.completion = Completion(**sampled | {"ids": tuple(sampled["ids"]), "logprobs": tuple(sampled["logprobs"])})
     turn.prompt, turn.user_text = Prompt(tuple(kept.pop("prompt_ids"))), row["request"]
