@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -40,13 +41,15 @@ def serve_rm(arguments: list[str]) -> None:
 
 
 def train_rm(arguments: list[str]) -> None:
-    """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4]
-    Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/."""
+    """train-rm RUN_DIR... [model.path=MODEL] [to=FOLDER] [epochs=4] [lr=1e-4] [tree=ROUNDS]
+    Fit a reward model to the returns of recorded episodes. It goes into the first run's reward-model/.
+    With a tree, the run's policy plays new continuations, and the model learns the values of partial episodes."""
     folders, rest = _folders(arguments)
     folders, settings = folders or [_folder([])], typed(commands.FittingConfig, parse_arguments(rest))
-    from claw.rm.fitting import fit
+    from claw.commands.value_trees import tree_examples
+    from claw.rm.fitting import fit, recorded_examples
 
-    fit(folders, settings)
+    fit(folders, settings, partial(tree_examples, config=settings) if settings.tree else recorded_examples)
 
 
 def check(arguments: list[str]) -> None:
@@ -80,6 +83,7 @@ def evaluate(arguments: list[str]) -> None:
     Score a checkpoint, or compare two task by task. Any key of the run can be changed, such as eval.episodes.
     With no run, score a plain model: claw eval model.path=MODEL env=qa env.tasks=FILE
     best_of=N reward=agentrm reward.model=MODEL lets a reward choose among tries.
+    beam=W expand=K, with such a reward, keeps the best partial episodes at each turn.
     A run with an environment, reward or program of its own needs trust=true."""
     paths, rest = _folders(arguments) if arguments else ([_folder(arguments)], [])
     own = [one for one in rest if one.partition("=")[0] in vars(commands.EvaluationConfig())]

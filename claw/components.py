@@ -26,6 +26,10 @@ from claw.services.cluster import Cluster, connected
 from claw.services.placement import Placement, ThisMachine
 
 PROBE_TEXT = "Tell me what happens next, please."
+VLLM_LACKS = (
+    "engine=vllm cannot show pictures: claw sends token ids to vLLM's /v1/completions, which takes no picture beside "
+    "them. Use engine=transformers."
+)
 
 
 class Components:
@@ -41,7 +45,10 @@ class Components:
 
     @cached_property
     def template(self) -> Template:
-        return load_template(self.config.model)
+        template = load_template(self.config.model)
+        if template.vision and isinstance(self.config.engine, VllmConfig):
+            template.why_no_pictures = VLLM_LACKS
+        return template
 
     @cached_property
     def folder(self) -> Path:
@@ -76,7 +83,8 @@ class Components:
     def trainer(self) -> Trainer:
         if self.hardware.learners:
             return self.stack.enter_context(closing(RankTrainer(self.config, self.placement, lambda: self.network)))
-        return LocalTrainer(self.network, self.config.method, self.config.train, load_teacher(self.config))
+        config = self.config
+        return LocalTrainer(self.network, config.method, config.train, load_teacher(config), seed=config.seed)
 
     @cached_property
     def weights(self) -> Weights:

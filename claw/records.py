@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 Ids = tuple[int, ...]
-Message = dict[str, Any]  # a role and a content, and perhaps tool calls
+Message = dict[str, Any]  # a role and a content, and perhaps tool calls or pictures
 Tool = dict[str, Any]  # in OpenAI's shape
 Metrics = dict[str, float]
 
@@ -76,6 +76,7 @@ class Turn:
     next_state: str | None = None
     next_role: str = "environment"  # or user, or tool
     next_board: str = ""
+    next_pictures: Sequence[Any] = field(default=(), kw_only=True)  # those whose marks the next state has
     feedback: Feedback = field(default_factory=Feedback)
     reward: float | None = None
 
@@ -87,6 +88,11 @@ class Turn:
     advantage: float | None = None
     pull: list[float] | None = None  # the teacher's log-prob less the student's, for each id
     skipped: str | None = None  # why this turn is not trained on
+
+    # With a critic, one for each id. `advantage` is then the mean.
+    values: Sequence[float] = field(default=(), kw_only=True)
+    token_advantages: Sequence[float] = field(default=(), kw_only=True)
+    value_targets: Sequence[float | None] = field(default=(), kw_only=True)  # None where the critic is not trained
 
     # Users' own scorers and advantage functions read these two.
     prompt_ids = property(lambda self: self.prompt.ids)
@@ -140,6 +146,7 @@ class Episode:
     row: dict[str, Any] | None = None  # the task as its file has it
     held_out: bool = False  # whether it reached a held-out task, even after its last turn
     env: str = ""  # in a mix, the name of its part
+    paused: bool = False  # a search has stopped it before its end, to score it
 
     def fail(self, failure: Failure) -> None:
         """A failure is not a reward: the episode leaves the baseline and the loss."""
@@ -157,6 +164,10 @@ class Episode:
 
     def conversation(self) -> list[Message]:
         return conversation([vars(turn) for turn in self.turns])
+
+    def state(self) -> list[Message]:
+        """What a reward model reads."""
+        return self.conversation() if self.paused else state_of(self.conversation(), len(self.turns))
 
 
 @dataclass

@@ -86,7 +86,7 @@ def _check(config: Config) -> None:
 
 def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
     if ids := next((turn.prompt.ids for episode in episodes for turn in episode.turns), None):
-        text = str(template.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        text = str(template.tokenizer.decode(template.plain_ids(ids), clean_up_tokenization_spaces=False))
         if (over := len(text) - SHOWN_CHARS) > 0:
             text = f"{text[: SHOWN_CHARS // 2]}\n[{over} characters are not shown]\n{text[-SHOWN_CHARS // 2 :]}"
         say(f"One prompt, as the model sees it ({len(ids)} tokens):", "bold")

@@ -33,5 +33,6 @@ def export(run_dir: Path, settings: ExportConfig) -> None:
         save_tokenizer(template, draft)
         make_readable(draft)
     say(f"Step {step} is merged into {target}")
-    text_only = " --language-model-only" * hasattr(model.config, "vision_config")  # the export has no image processor
+    # Only a model that claw can show pictures to is exported with its image processor.
+    text_only = " --language-model-only" * (hasattr(model.config, "vision_config") and not template.vision)
     say(f"To serve it: vllm serve {shlex.quote(str(target))} --dtype {settings.dtype}{text_only}")

@@ -26,7 +26,7 @@ class ServerConfig(ServingConfig):
     envs: dict[str, str] = field(default_factory=dict)  # classes to offer by name, beside the built-in ones
     options: dict[str, Any] = field(default_factory=dict)  # default options for each name
     workers: int = number(64, at_least=1)  # threads for one batch
-    idle_s: float = number(3600.0, above=0)  # an environment that is unused for this long is closed
+    idle_s: float = number(3600.0, above=0)  # an environment that is unused for this long is closed until its next use
     max_envs: int = number(20_000, at_least=1)  # environments open at once
 
 
@@ -59,6 +59,10 @@ class FittingConfig:
     max_length: int = number(8192, at_least=2)  # tokens of one episode
     held_out_share: float = number(0.2, above=0, at_most=0.5)  # share of tasks to measure the fit on
     seed: int = number(0, at_least=0)  # decides the new head and the order
+    tree: int = number(0, at_least=0)  # rounds of tree search, to fit values of partial episodes; 0 fits recorded ones
+    expand: int = number(4, at_least=1)  # continuations that a round plays from one node of each tree
+    tasks: int = number(64, at_least=2)  # training tasks of each run that get a tree
+    trust: bool = False  # for a tree, run the code that the run's config names
 
 
 @dataclass
@@ -69,6 +73,8 @@ class EvaluationConfig:
     k: str = ""  # such as `1,8`: report pass@k for these, from at least that many sampled tries at each task
     to: Path | None = None  # the folder for replies and scores; null is evaluations/DATE_TIME/ in the run folder
     best_of: int = number(1, at_least=1)  # tries at each task, among which the reward chooses
+    beam: int | None = number(None, at_least=1)  # partial episodes that a beam search keeps at each turn
+    expand: int | None = number(None, at_least=1)  # replies that it samples for each of them; null is 4
     trust: bool = False  # run the code that the run's config names
 
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from claw.config.checks import flatten
 from claw.config.method import Clipping, Credit, KlEstimator, MethodConfig, Ratio
-from claw.config.schema import Config, VllmConfig
+from claw.config.schema import Config, Tuning, VllmConfig
 from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
 VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
 # These shape only the policy-gradient term.
 RL_KEYS = "ratio", "clipping", "dual_clip", "importance_cap", "leave_one_out", "overlong_share"
-NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo"
+NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"
 
 
 def runnable(config: Config) -> Config:
-    for check in (_signals, _demonstrations, _advantages, _loss, _mix, _engine):
+    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine):
         for problem in check(config):
             raise ClawError(problem)
     return config
@@ -70,6 +70,18 @@ def _advantages(config: Config) -> Iterator[str]:
     if in_chat and (method.dynamic_sampling or method.overlong_share):
         remedy = "Set method.dynamic_sampling=0 method.overlong_share=0."
         yield f"In a chat, the user chooses the requests and their lengths. {remedy}"
+
+
+def _critic(config: Config) -> Iterator[str]:
+    method = config.method
+    if not method.has_critic:
+        return
+    if config.model.tuning is Tuning.full:
+        yield "The critic is a second adapter on the frozen base model. Use model.tuning=lora, or method=gigpo."
+    if not method.rl_weight:
+        yield f"method.credit={method.credit} trains a critic, which does nothing with method.rl_weight=0."
+    for key in (key for key in ("leave_one_out", "divide_by_deviation") if getattr(method, key)):
+        yield f"method.credit={method.credit} compares with a critic, and not within a group. Leave out method.{key}."
 
 
 def _loss(config: Config) -> Iterator[str]:

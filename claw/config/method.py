@@ -13,6 +13,10 @@ class Credit(StrEnum):
     token = "token"  # every turn gets the episode's return
     step = "step"  # every turn gets the discounted return from there on
     stepwise = "stepwise"  # the episode's return and the turn's verdict, standardised among turns of the same number
+    gigpo = "gigpo"  # as `token`, plus the return from there on against the group's other turns in the same state
+    masked_gae = "masked_gae"  # GAE over the model's tokens, across turns
+    turn_wise_gae = "turn_wise_gae"  # GAE over turns; a turn's tokens share its advantage
+    bi_level_gae = "bi_level_gae"  # GAE over turns, and then over the tokens of each
 
 
 class Distillation(StrEnum):
@@ -54,7 +58,11 @@ class MethodConfig:
     verdict_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the turn's verdict
     verdict_centring: float = number(0.0, at_least=0, below=1)  # share of the step's mean verdict that is subtracted
     credit: Credit = Credit.token  # how an episode's rewards are assigned to its turns
-    discount: float = number(0.9, at_least=0, at_most=1)  # discount per turn, under `credit=step`
+    discount: float = number(0.9, at_least=0, at_most=1)  # discount per turn, for a credit that looks ahead by turns
+    state_weight: float = number(1.0, at_least=0)  # under `credit=gigpo`, weight of the comparison within a state
+    token_discount: float = number(1.0, at_least=0, at_most=1)  # discount per token, in masked and bi-level GAE
+    gae_lambda: float = number(1.0, at_least=0, at_most=1)  # 1 trusts the rewards that followed, and 0 the critic
+    critic_lr_factor: float = number(1.0, above=0)  # the critic's learning rate is `train.lr` times this
     divide_by_deviation: bool = False  # divide advantages by the group's standard deviation
     sample_deviation: bool = False  # that deviation has n - 1 in its denominator and 1e-4 added, as in TRL
     leave_one_out: bool = False  # an episode's baseline is the mean of the others in its group
@@ -84,6 +92,10 @@ class MethodConfig:
     @property
     def other_teacher(self) -> str | None:
         return self.teacher_path if self.opd_weight else None
+
+    @property
+    def has_critic(self) -> bool:
+        return self.credit in (Credit.masked_gae, Credit.turn_wise_gae, Credit.bi_level_gae)
 
     @property
     def reads_base(self) -> bool:

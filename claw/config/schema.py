@@ -170,6 +170,7 @@ class ModelConfig:
     path: str = MISSING  # the hub name or folder of a model or an adapter
     context_tokens: int = number(8192, at_least=32)  # longest prompt and reply, up to the model's own limit
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as `enable_thinking`
+    picture_side: int = number(512, at_least=32, at_most=4096)  # pixels; a larger picture is scaled down to this
     tuning: Tuning = Tuning.lora  # train an adapter, or all weights
     lora_rank: int = number(16, at_least=1)  # LoRA's rank
     lora_alpha: int = number(32, at_least=1)  # LoRA's alpha

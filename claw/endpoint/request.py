@@ -2,11 +2,14 @@
 
 import json
 from contextlib import suppress
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from claw.errors import ClawError
 from claw.markup import well_formed
+from claw.pictures import Picture, bytes_of_url
 from claw.records import Message
 from claw.services.http.bodies import ApiError
 
@@ -35,10 +38,27 @@ class ToolCall(BaseModel):
     function: FunctionCall
 
 
+class ImageUrl(BaseModel):
+    url: str
+
+
 class ContentPart(BaseModel):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+
+    def plain(self) -> str:
+        """Its text, or its `Picture`."""
+        if self.type in ("text", "refusal"):
+            return self.text or self.refusal or ""
+        if self.type != "image_url" or self.image_url is None:
+            problem = f"claw reads text and image_url, and a message holds a part of type '{self.type}'. Remove it."
+            raise ApiError(400, problem, "unsupported_content", "messages")
+        try:
+            return Picture(bytes_of_url(self.image_url if isinstance(self.image_url, str) else self.image_url.url))
+        except ClawError as error:
+            raise ApiError(400, str(error), "invalid_image", "messages") from error
 
 
 class ChatMessage(BaseModel):
@@ -47,13 +67,17 @@ class ChatMessage(BaseModel):
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
 
+    @property
+    def parts(self) -> list[ContentPart]:
+        return self.content if isinstance(self.content, list) else [ContentPart(type="text", text=self.content)]
+
     def plain(self) -> Message:
-        parts = self.content if isinstance(self.content, list) else [ContentPart(type="text", text=self.content)]
-        if other := [part.type for part in parts if part.type not in ("text", "refusal")]:
-            problem = f"This model reads only text, and a message holds a part of type '{other[0]}'. Remove it."
-            raise ApiError(400, problem, "unsupported_content", "messages")
+        pieces = [part.plain() for part in self.parts]
+        runs = (("" if kind is Picture else "\n").join(some) for kind, some in groupby(pieces, type))
         role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
-        message: Message = {"role": role, "content": "\n".join(part.text or part.refusal or "" for part in parts)}
+        message: Message = {"role": role, "content": "".join(runs)}
+        if pictures := [piece for piece in pieces if isinstance(piece, Picture)]:
+            message["pictures"] = pictures
         if self.tool_calls:
             message["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": plain_call(call.function.name, call.function.arguments)}
@@ -103,6 +127,9 @@ class ChatRequest(BaseModel):
             problem = f"There are over {MAX_MESSAGES} messages. Please reduce the length of the messages."
             raise ApiError(400, problem, "context_length_exceeded", "messages")
         return messages
+
+    def count_pictures(self) -> int:
+        return sum(part.type == "image_url" for message in self.messages for part in message.parts)
 
     def plain_messages(self) -> list[Message]:
         return [message.plain() for message in self.messages]

@@ -12,9 +12,10 @@ from jinja2 import TemplateError
 from claw.config.schema import SamplingConfig
 from claw.endpoint.choice import Choice
 from claw.endpoint.request import UNSUPPORTED, ChatRequest, ToolSpec
-from claw.errors import first_line
+from claw.errors import ClawError, first_line
 from claw.markup import COMMON
 from claw.model.template.size import least_tokens
+from claw.pictures import MAX_PICTURES
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
 from claw.policy.policy import Policy
 from claw.records import Completion, Message, Turn, readable_text
@@ -38,6 +39,7 @@ class ChatResponse:
         """The prompt is made of what `show` gives for the messages. The turns keep the client's own."""
         self.request, self._policy, self._sampling = request, policy, sampling
         self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
+        self._refuse_pictures()  # before any is decoded
         self.messages, choice = request.plain_messages(), request.tool_choice
         self._tools = [] if choice == "none" else [tool.model_dump(exclude_none=True) for tool in request.tools]
         self._wanted_tool = choice.function.name if isinstance(choice, ToolSpec) else None
@@ -93,6 +95,13 @@ class ChatResponse:
         prompt, written = len(self.prompt.ids), sum(len(turn.completion.ids) for turn in self.turns[: self.request.n])
         return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
+    def _refuse_pictures(self) -> None:
+        if (count := self.request.count_pictures()) and (why := self._policy.template.why_no_pictures):
+            raise ApiError(400, why, "unsupported_content", "messages")
+        if count > MAX_PICTURES:
+            problem = f"There are over {MAX_PICTURES} pictures. Please reduce the length of the messages."
+            raise ApiError(400, problem, "context_length_exceeded", "messages")
+
     def _refuse_unsupported(self) -> None:
         request, extra = self.request, self.request.model_extra or {}
         if names := [name for name, harmless in UNSUPPORTED.items() if extra.get(name, harmless) != harmless]:
@@ -115,6 +124,8 @@ class ChatResponse:
         shown = show(self.messages)
         try:
             self.prompt = template.prompt(shown, self._prefill, tools=self._tools)
+        except ClawError as error:  # it is about a picture, and must not stop the run
+            raise ApiError(400, str(error), "invalid_image", "messages") from error
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
         if len(self.prompt.ids) >= limit:

@@ -3,9 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import add
 from typing import Any, ClassVar
 
+from claw.pictures import Picture
 from claw.records import Message, Tool
+
+PLACEHOLDER = "<image>"  # for a picture, in claw's own environments and in task files
 
 
 @dataclass(frozen=True)
@@ -20,13 +25,29 @@ class Observation:
     role: str = "user"  # or tool
     tools: Sequence[Tool] = ()  # the tools that the reply may call
     data: Any = None  # any JSON, for an agent that reads more than the text
-    images: dict[str, list[bytes]] = field(default_factory=dict)  # PNG files, by their placeholder in the text
+    images: dict[str, list[bytes]] = field(default_factory=dict)  # picture files, by their placeholder in the text
     history: Sequence[Message] = ()  # messages that come before the text, at the start of an episode
     row: dict[str, Any] | None = None  # the task's row in its file, for reward functions. The policy never sees it
+    split_key: str | None = None  # tasks that share one are all held out, or all trained on
 
     @property
     def content(self) -> str:
-        return self.text if self.key is None else self.key
+        return self.messages[-1]["content"] if self.key is None else self.key
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """The history and then the text. Pictures fill their placeholders in order, and any others open the text."""
+        messages = [*map(dict, self.history), {"role": self.role, "content": self.text}]
+        for placeholder, files in self.images.items():
+            pictures = list(map(Picture, files))
+            for message in (message for message in messages if message["role"] != "assistant"):
+                missing = len(pictures) - message["content"].count(placeholder) if message is messages[-1] else 0
+                first, *later = (placeholder * missing + message["content"]).split(placeholder, len(pictures))
+                own, pictures = pictures[: len(later)], pictures[len(later) :]
+                if own:
+                    message["content"] = first + "".join(map(add, own, later))
+                    message["pictures"] = [*message.get("pictures", ()), *own]
+        return messages
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from claw.config.checks import flatten, typed
 from claw.config.commands import ServerConfig
@@ -28,6 +28,8 @@ from claw.services.service import ManagedServer, Service
 
 START_TIMEOUT_S = 60
 UNLIMITED = 10**9
+
+Result = TypeVar("Result")
 
 # operation -> (route, request key, response key)
 ROUTES = {
@@ -81,10 +83,7 @@ class RemoteEnvs:
         self._create(slot for slot in tasks if slot not in self._envs)
         for slot in tasks:
             self._envs[slot].moves = []
-        results = self._call("reset", tasks)
-        if any(not isinstance(r, Failure) and wire.IMAGES in r[0] for r in results.values()):
-            raise ClawError("The environment shows pictures, and claw's policies read text. Set env.render_mode=text.")
-        return {slot: r if isinstance(r, Failure) else wire.unpack_observation(r[0]) for slot, r in results.items()}
+        return _unpacked(self._call("reset", tasks), lambda result: wire.unpack_observation(result[0]))
 
     def starts(self, seeds: Sequence[int]) -> list[Observation | Failure]:
         """Returns the first observation of each seed's task."""
@@ -93,8 +92,7 @@ class RemoteEnvs:
             return [start for batch in batches for start in self.reset(batch).values()]
 
     def step(self, replies: Mapping[int, str]) -> dict[int, Transition | Failure]:
-        results = self._call("step", replies)
-        return {slot: r if isinstance(r, Failure) else wire.unpack_step(r) for slot, r in results.items()}
+        return _unpacked(self._call("step", replies), wire.unpack_step)
 
     def system_prompts(self, slots: Iterable[int]) -> dict[int, str | Failure]:
         return self._call("system_prompt", dict.fromkeys(slots))
@@ -164,6 +162,16 @@ class RemoteEnvs:
         with ThreadPoolExecutor(len(self._services)) as threads:
             answers = (threads.map if len(by_server) > 1 else map)(ask, by_server, by_server.values())
             return {slot: result for answer in answers for slot, result in answer.items()}
+
+
+def _unpacked(results: Mapping[int, Any], unpack: Callable[[Any], Result]) -> dict[int, Result | Failure]:
+    def read(result: Any) -> Result | Failure:
+        try:
+            return result if isinstance(result, Failure) else unpack(result)
+        except ClawError as error:
+            return Failure("bad_picture", str(error))
+
+    return {slot: read(result) for slot, result in results.items()}
 
 
 def _launch(config: EnvConfig, name: str, number: int) -> Launch:

@@ -1,20 +1,28 @@
 """An environment whose tasks are the rows of a file."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from omegaconf import MISSING
 
-from claw.envs.base import Environment, Observation
+from claw.envs.base import PLACEHOLDER, Environment, Observation
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import name_list
+from claw.envs.taskfiles.images import PictureFiles, picture_sources, read_picture
 from claw.envs.taskfiles.questions import ANSWER, QUESTION, QuestionColumns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
 from claw.envs.taskfiles.values import normalize_text
+from claw.pictures import Picture
 from claw.records import readable_text
+
+
+class TaskFile(NamedTuple):
+    rows: Sequence[Row] = ()  # all checked
+    systems_differ: bool = True  # whether their system messages differ from each other
+    picture_paths: Collection[str] = ()
 
 
 @dataclass
@@ -29,6 +37,7 @@ class FileEnvironment(Environment):
     split: str | None = field(default=None, kw_only=True)  # the split or sheet to train on, if there are several
     test_split: str | None = field(default=None, kw_only=True)  # the split of test_tasks (or else tasks) to test on
     prompt: str | None = field(default=None, kw_only=True)  # a template of columns, such as "{passage}\n{question}"
+    image: str | None = field(default=None, kw_only=True)  # the column that holds a task's picture, or a list of them
 
     def __post_init__(self) -> None:
         self._questions = QuestionColumns(self.question, self.answer, self.references(), self.prompt)
@@ -36,8 +45,9 @@ class FileEnvironment(Environment):
             raise ValueError("prompt names no column, so all tasks would be alike. Put one in braces: {question}.")
         split, test_split = splits_of(self.split, self.test_split)
         test_file = self.test_tasks or (self.test_split and self.tasks)
-        self.rows, self._systems_differ = self._read(self.tasks, split) if self.tasks else ((), True)
-        self.test_rows = self._read(test_file, test_split, warn=False)[0] if test_file else ()
+        self._training = self._read(self.tasks, split) if self.tasks else TaskFile()
+        self._test = self._read(test_file, test_split, warn=False) if test_file else TaskFile()
+        self.rows, self.test_rows = self._training.rows, self._test.rows
 
     def references(self) -> tuple[str, ...]:
         """Returns the columns that may hold a task's reference answer. In each row, a blank one is None.
@@ -63,8 +73,10 @@ class FileEnvironment(Environment):
         """Builds the task's first observation. `more` sets further fields. Its `row` includes the `references`."""
         messages, row = self._questions.read(Row("The task", task))
         # A duplicate question that differs only in case or spacing must land on the same side of the split.
-        distinctive = [message for message in messages if self._systems_differ or message["role"] != "system"]
+        distinctive = [message for message in messages if self._training.systems_differ or message["role"] != "system"]
         key = normalize_text(" ".join(map(readable_text, distinctive)))
+        if self.image and (files := self._pictures(Row("The task", task), self.image)):
+            key, more = " ".join([key, *map(Picture, files)]), more | {"images": {PLACEHOLDER: files}}
         *history, last = messages
         return Observation(last["content"], role=last["role"], history=history or (), key=key, row=row, **more)
 
@@ -84,14 +96,19 @@ class FileEnvironment(Environment):
                 return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
         return None
 
-    def _read(self, file: str, split: Split, warn: bool = True) -> tuple[Sequence[Row], bool]:
-        """Returns the checked rows, and whether their system messages differ from each other."""
+    def _pictures(self, row: Row, column: str) -> list[bytes]:
+        named = self._training.picture_paths, self._test.picture_paths
+        return [read_picture(one, any(one in paths for paths in named)) for one in picture_sources(row, column)]
 
-        def read() -> tuple[Sequence[Row], bool]:
+    def _read(self, file: str, split: Split, warn: bool = True) -> TaskFile:
+        def read() -> TaskFile:
             found = read_rows(file, self._questions.columns(), self.encoding, split)
-            rows, systems_differ = self._questions.check(found, self.check_row)
+            files = PictureFiles(file, self.image) if self.image else None
+            rows, systems_differ = self._questions.check(map(files.resolve, found) if files else found, self.check_row)
+            if files:
+                files.require_column(rows[0])
             if warn:
-                self._questions.warn_of_unused(file, rows)
-            return rows, systems_differ
+                self._questions.warn_of_unused(file, rows, self.image)
+            return TaskFile(rows, systems_differ, files.paths if files else ())
 
         return cache.once(file, (type(self), repr(self), split), read)

@@ -2,12 +2,13 @@
 
 import random
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 from claw.config.schema import number
-from claw.envs.grid import MOVES, Cell, GridGame, View, directions, neighbour
+from claw.envs.drawing import Tile
+from claw.envs.grid import MOVES, Cell, GridGame, HoldOut, View, directions, neighbour
 
 LEGEND = "_ ice, O hole, G goal, P you, X you in a hole, √ you on the goal"
 SIDEWAYS = dict.fromkeys(("up", "down"), ("left", "right")) | dict.fromkeys(("left", "right"), ("up", "down"))
@@ -20,10 +21,20 @@ class FrozenLake(GridGame):
     p: float = number(0.8, above=0, at_most=1)  # the chance that a cell of a random map is ice and not a hole
     is_slippery: bool = False  # a move goes as intended or to either side, with equal chance
     desc: list[str] | None = None  # one fixed map for every seed: rows of S start, F ice, H hole and G goal
-    view: View = View.relative  # how the board is shown: relative (directions from the player) or grid
+    view: View = View.relative  # how the board is shown: relative (directions from the player), grid or picture
     choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
     goal_reward: float = 1.0  # the reward for reaching the goal
     format_penalty: float = 0.1  # subtracted for a reply that names no move
+    hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
+
+    tiles: ClassVar[dict[str, Tile]] = {
+        "_": Tile("aliceblue"),
+        "O": Tile("navy"),
+        "G": Tile("aliceblue", "rectangle", "gold"),
+        "P": Tile("aliceblue", "ellipse", "limegreen"),
+        "X": Tile("navy", "ellipse", "limegreen"),
+        "√": Tile("gold", "ellipse", "limegreen"),
+    }
 
     def __post_init__(self) -> None:
         if self.desc is not None:
@@ -31,7 +42,7 @@ class FrozenLake(GridGame):
             square = len(set(map(len, self.desc))) == 1 and len(tiles) <= 64**2
             if not (square and set(tiles) <= set("SFHG") and tiles.count("S") == tiles.count("G") == 1):
                 raise ValueError("desc needs rows of one length, of F and H, with one S and one G.")
-        legend = f" The board shows {LEGEND}." if self.view is View.grid else ""
+        legend = self.legend(LEGEND, "You are green, the goal yellow and holes dark blue.")
         slipping = " The ice is slippery, so you may slide sideways." * self.is_slippery
         self.system_prompt = f"Cross the ice to the goal. Avoid holes.{slipping}{legend} Move up, down, left or right."
 

@@ -4,14 +4,16 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
-from claw.envs.base import Environment, Observation, Transition
+from claw.envs.base import PLACEHOLDER, Environment, Observation, Transition
+from claw.envs.drawing import Tile, draw_png
 
 Cell = tuple[int, int]  # row, column
 
 MOVES: dict[str, Cell] = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 PREFILL = "I move "
+CELL_PIXELS, PICTURE_PIXELS = 64, 1024  # at most, for a side
 
 
 class View(StrEnum):
@@ -19,14 +21,24 @@ class View(StrEnum):
 
     relative = "relative"
     grid = "grid"
+    picture = "picture"
+
+
+class HoldOut(StrEnum):
+    """What a held-out task shares with no training task."""
+
+    shown = "shown"  # what the policy is shown
+    layout = "layout"  # what the relative view would show
 
 
 class GridGame(Environment):
     """A game in which the player moves up, down, left or right, once per turn."""
 
     view: View
+    hold_out: HoldOut
     choices: bool
     format_penalty: float
+    tiles: ClassVar[dict[str, Tile]]  # how each symbol is drawn
 
     @abstractmethod
     def new_board(self, seed: int) -> None: ...
@@ -56,6 +68,13 @@ class GridGame(Environment):
     @abstractmethod
     def lost(self) -> bool: ...
 
+    def drawn_cells(self) -> list[str]:
+        return self.cells()
+
+    def legend(self, symbols: str, colours: str) -> str:
+        """The part of the system prompt that explains the view."""
+        return {View.grid: f" The board shows {symbols}.", View.picture: f" {colours}"}.get(self.view, "")
+
     def reset(self, seed: int) -> Observation:
         self.new_board(seed)
         return self._observe()
@@ -78,9 +97,13 @@ class GridGame(Environment):
     def _observe(self) -> Observation:
         board = spaced(self.cells())
         text, key = self.relative() if self.view is View.relative else (board, board)
-        if self.choices:
-            return Observation(text, tuple(MOVES), PREFILL, key, board)
-        return Observation(text, key=key, board=board)
+        images, split_key = {}, self.relative()[1] if self.hold_out is HoldOut.layout else None
+        if self.view is View.picture:
+            cells = self.drawn_cells()
+            cell_pixels = min(CELL_PIXELS, PICTURE_PIXELS // max(len(cells), len(cells[0])))
+            text, images = PLACEHOLDER, {PLACEHOLDER: [draw_png(cells, self.tiles, cell_pixels)]}
+        choices, prefill = (tuple(MOVES), PREFILL) if self.choices else ((), "")
+        return Observation(text, choices, prefill, key, board, images=images, split_key=split_key)
 
 
 def neighbour(cell: Cell, move: str, steps: int = 1) -> Cell:

@@ -6,7 +6,6 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -36,8 +35,13 @@ class EnvError(Exception):
 
 @dataclass
 class LiveEnv:
+    """One that is idle goes to sleep: it is closed, and is built and replayed when it is next used."""
+
     env: Environment
     used: float
+    config: Any
+    asleep: bool = False
+    moves: list[Any] = field(default_factory=list)  # the episode's seed, and then its replies
     lock: threading.Lock = field(default_factory=threading.Lock)
     playing: bool = False
     last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
@@ -54,11 +58,12 @@ class Pool:
 
     def create(self, configs: Mapping[str, Any]) -> dict[str, Any]:
         with self._creating:
-            if len(self.slots) + sum(name not in self.slots for name in configs) > (most := self.config.max_envs):
-                raise EnvError("full", 429, f"There may be {most} environments. Close some, or raise max_envs.")
+            self._make_room(sum(name not in self.slots for name in configs))
             built = self._each(configs, lambda _, config: self._build(config))
             now = time.monotonic()
-            fresh = {name: LiveEnv(env, now) for name, env in built.items() if not isinstance(env, EnvError)}
+            fresh = {
+                name: LiveEnv(env, now, configs[name]) for name, env in built.items() if isinstance(env, Environment)
+            }
             self.close(dict.fromkeys(fresh))
             self.slots.update(fresh)
         return built
@@ -67,11 +72,14 @@ class Pool:
         now, idle_s = time.monotonic(), self.config.idle_s
         if now - self._swept > idle_s / SWEEPS_PER_IDLE:
             self._swept = now
-            slots = self.slots.copy()
-            self._drop([name for name, slot in slots.items() if now - slot.used > idle_s and not slot.lock.locked()])
+            for slot in self.slots.copy().values():
+                if now - slot.used > idle_s and not slot.asleep and slot.lock.acquire(blocking=False):
+                    slot.asleep = True
+                    threading.Thread(target=_catching, args=[slot.env.close], daemon=True).start()
+                    slot.lock.release()
 
     def reset(self, seeds: Mapping[str, Any]) -> dict[str, Any]:
-        return self._each_slot(seeds, _reset)
+        return self._each_slot(seeds, _reset, replay=False)
 
     def step(self, replies: Mapping[str, Any], key: str | None) -> dict[str, Any]:
         """Returns each result already encoded as JSON, because encoding it twice would add a tenth to the work."""
@@ -88,19 +96,44 @@ class Pool:
         closing = {name: slot for name in ids if (slot := self.slots.pop(name, None))}
         return dict.fromkeys(ids) | self._each(closing, lambda _, slot: _close(slot))
 
+    def _make_room(self, wanted: int) -> None:
+        """Forgets those that have slept longest, if that is enough."""
+        if (over := len(self.slots) + wanted - self.config.max_envs) <= 0:
+            return
+        sleeping = sorted((slot.used, name) for name, slot in self.slots.copy().items() if slot.asleep)
+        if over > len(sleeping):
+            limit = f"There may be {self.config.max_envs} environments."
+            raise EnvError("full", 429, f"{limit} Close some, or raise max_envs.")
+        self._drop([name for _, name in sleeping[:over]])
+
+    def _wake(self, slot: LiveEnv, replay: bool) -> None:
+        slot.env, slot.asleep = self._build(slot.config), False
+        if replay and slot.moves:
+            (seed, *replies), (_, last) = slot.moves, (last_step := slot.last_step)
+            _reset(slot, seed)
+            results = [_step(slot, reply) for reply in replies]
+            slot.last_step = last_step
+            if results and results[-1] != last:
+                slot.playing = False
+                raise EnvError("expired", 410, "The episode was idle for over idle_s, and does not replay. Reset it.")
+
     def _build(self, config: Any) -> Environment:
         try:
             return self.registry.build(config)
         except ClawError as error:
             raise EnvError("bad_request", 400, str(error)) from error
 
-    def _each_slot(self, arguments: Mapping[str, Any], act: Callable[[LiveEnv, Any], Any]) -> dict[str, Any]:
+    def _each_slot(
+        self, arguments: Mapping[str, Any], act: Callable[[LiveEnv, Any], Any], replay: bool = True
+    ) -> dict[str, Any]:
         def locked(name: str, argument: Any) -> Any:
             if (slot := self.slots.get(name)) is None:
                 message = f"There is no environment '{name}'. Create it with POST /environments."
                 raise EnvError("unknown_id", 404, message)
             with slot.lock:
                 slot.used = time.monotonic()
+                if slot.asleep:
+                    self._wake(slot, replay)
                 return act(slot, argument)
 
         results = self._each(arguments, locked)
@@ -111,7 +144,7 @@ class Pool:
     def _drop(self, names: list[str]) -> None:
         for name in names:
             if slot := self.slots.pop(name, None):
-                threading.Thread(target=_close_quietly, args=[slot], daemon=True).start()
+                threading.Thread(target=_catching, args=[_close, slot], daemon=True).start()
 
     def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
         results = run_with_deadline(partial(_catching, act), arguments, self.config.workers, self.config.timeout_s)
@@ -136,7 +169,7 @@ def _reset(slot: LiveEnv, seed: Any) -> list[Any]:
         raise EnvError("bad_request", 400, "This environment takes seeds. Give integers, or add a start(task) method.")
     slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
     observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))
-    slot.playing, slot.last_step = True, (None, None)
+    slot.playing, slot.last_step, slot.moves = True, (None, None), [seed]
     return [from_json(_as_json(observation)), {}]
 
 
@@ -158,17 +191,14 @@ def _step(slot: LiveEnv, reply: Any) -> bytes:
     _finite(step.reward)
     packed = _as_json(wire.pack_step(step, reply))
     slot.playing = not step.done
+    slot.moves.append(reply)
     return packed
 
 
 def _close(slot: LiveEnv) -> None:
     with slot.lock:
-        slot.env.close()
-
-
-def _close_quietly(slot: LiveEnv) -> None:
-    with suppress(Exception):
-        _close(slot)
+        if not slot.asleep:
+            slot.env.close()
 
 
 def _finite(reward: Any) -> float:

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from dataclasses import is_dataclass
+from functools import cache
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
 from claw.config.checks import construct, locate
 from claw.envs.base import Environment, Observation
@@ -42,8 +45,16 @@ class Registry:
             if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
                 remedy = f"Give null, or start the server with options.{name}.{key}=VALUE."
                 raise ClawError(f"A request may not choose {key}. {remedy}")
-        chosen = {key: value for key, value in options.items() if key not in kind.local_options}
+        given = {key: value for key, value in options.items() if value is not None or key not in _never_null(kind)}
+        chosen = {key: value for key, value in given.items() if key not in kind.local_options}
         return construct(kind, {**fixed, **chosen}, "env_config")
+
+
+@cache
+def _never_null(kind: type) -> set[str]:
+    """The options that cannot be None. For them, a request's null means the default."""
+    hints = get_type_hints(kind if is_dataclass(kind) else kind.__init__)  # type: ignore[misc]
+    return {name for name, hint in hints.items() if hint is not Any and NoneType not in get_args(hint)}
 
 
 def find_class(target: str) -> type[Environment]:

@@ -31,7 +31,7 @@ def create_app(pool: Pool) -> Flask:
 
     @app.get("/health")
     def health() -> dict[str, Any]:
-        live = [type(slot.env) for slot in pool.slots.copy().values()]
+        live = [type(slot.env) for slot in pool.slots.copy().values() if not slot.asleep]
         return {
             "status": "ok",
             "message": "claw's environment server is running",
@@ -72,7 +72,7 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
             return b"%s:%s" % (json.dumps(name).encode(), result)
 
         results = pool.step(replies, request.headers.get("Idempotency-Key"))
-        errors = [f'"errors":{json.dumps(found)}'.encode() for found in _errors(results).values()]
+        errors = [f'"{key}":{json.dumps(found)}'.encode() for key, found in _errors(results).items()]
         entries = b'"results":{%s}' % b",".join(starmap(entry, results.items()))
         return Response(b"{%s}" % b",".join([entries, *errors]), mimetype="application/json")
 
@@ -149,8 +149,11 @@ def _batch(key: str, results: dict[str, Any], placeholder: Any) -> dict[str, Any
 
 
 def _errors(results: dict[str, Any]) -> dict[str, Any]:
-    errors = {name: _describe(result) for name, result in results.items() if isinstance(result, EnvError)}
-    return {"errors": errors} if errors else {}
+    """VAGEN's client reads only `error`."""
+    if not (errors := {name: _describe(result) for name, result in results.items() if isinstance(result, EnvError)}):
+        return {}
+    name, first = next(iter(errors.items()))
+    return {"errors": errors, "error": f"{len(errors)} of {len(results)} failed. '{name}': {first['error']}"}
 
 
 def _describe(error: EnvError) -> dict[str, Any]:

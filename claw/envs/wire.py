@@ -7,7 +7,7 @@ from claw.envs.base import Observation, Transition
 
 # The fields that claw adds to VAGEN's observation, each with the default at which it is omitted.
 EXTRAS = {"choices": (), "prefill": "", "key": None, "board": "", "role": "user", "tools": (), "data": None}
-EXTRAS |= {"history": (), "row": None}
+EXTRAS |= {"history": (), "row": None, "split_key": None}
 IMAGES, IMAGE = "multi_modal_data", "__pil_image__"
 
 
@@ -27,7 +27,9 @@ def unpack_observation(packed: dict[str, Any]) -> Observation:
     extras = {name: packed[name] for name in EXTRAS if name in packed}
     extras["choices"] = tuple(packed.get("choices", ()))
     images = {mark: [b64decode(one[IMAGE]) for one in some] for mark, some in packed.get(IMAGES, {}).items()}
-    return Observation(packed["obs_str"], **extras, images=images)
+    observation = Observation(packed["obs_str"], **extras, images=images)
+    _ = images and observation.messages  # raises if a picture cannot be read
+    return observation
 
 
 def pack_step(step: Transition, reply: str) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, mean, pstdev
 
 from claw.config.method import Credit, MethodConfig
+from claw.learn.gae import assign_gae
 from claw.records import Episode, Group, Turn, episodes_of, turns_of
 
 
@@ -17,6 +18,9 @@ def assign_advantages(groups: Sequence[Group], method: MethodConfig) -> None:
         turn.skipped = turn.skipped or "low_spread"
     verdicts = [turn.verdict for turn in turns_of(groups) if turn.verdict and turn.skipped is None]
     verdict_baseline = method.verdict_centring * fmean(verdicts or [0])
+    if method.has_critic:
+        assign_gae([one for group in by_spread[:kept] for one in group.scored], method, verdict_baseline)
+        return
     for group in by_spread[:kept]:
         for turn, advantage in _advantages(group, method, verdict_baseline):
             turn.advantage = advantage
@@ -44,6 +48,8 @@ def learning_signals(advantage: float | None, hint: str | None, method: MethodCo
 
 def teaches(group: Group, method: MethodConfig) -> bool:
     """Whether any of its turns would have a learning signal."""
+    if method.has_critic:  # which learns from any turn
+        return any(turn.skipped is None for episode in group.scored for turn in episode.turns)
     usable = (pair for pair in _advantages(group, method) if pair[0].skipped is None)
     return any(any(learning_signals(advantage, turn.hint, method)) for turn, advantage in usable)
 
@@ -52,8 +58,10 @@ def _advantages(group: Group, method: MethodConfig, verdict_baseline: float = 0.
     if method.credit is Credit.stepwise:
         yield from _stepwise_advantages(group, method)
         return
+    by_state = _relative_to_state(group, method) if method.credit is Credit.gigpo else {}
     for episode, relative in zip(group.scored, _relative_returns(group, method), strict=True):
         for turn, value in zip(episode.turns, relative, strict=True):
+            value += method.state_weight * by_state.get(id(turn), 0.0)
             verdict = turn.verdict - verdict_baseline if turn.verdict else 0
             yield turn, method.group_weight * value + method.verdict_weight * verdict
 
@@ -73,10 +81,26 @@ def _stepwise_advantages(group: Group, method: MethodConfig) -> Iterator[tuple[T
         yield from ((turn, (reward - centre) / scale) for turn, reward in some)
 
 
+def _relative_to_state(group: Group, method: MethodConfig) -> dict[int, float]:
+    """GiGPO's second level, by each turn's `id`. Turns that saw one state are compared by what followed them."""
+    peers, relative = defaultdict(list), dict[int, float]()
+    for episode in group.scored:
+        for turn, ahead in zip(episode.turns, discounted_returns(episode, method.discount), strict=True):
+            peers[turn.board or turn.request].append((id(turn), ahead))
+    for some in peers.values():
+        if len({ahead for _, ahead in some}) > 1:
+            compared = _compared([[ahead] for _, ahead in some], method)
+            relative |= {key: value for (key, _), (value,) in zip(some, compared, strict=True)}
+    return relative
+
+
 def _relative_returns(group: Group, method: MethodConfig) -> list[list[float]]:
     if group.flat and len(set(_start_returns(group, method))) < 2:
         return [[0.0] * len(episode.turns) for episode in group.scored]
-    returns = [_returns(episode, method) for episode in group.scored]
+    return _compared([_returns(episode, method) for episode in group.scored], method)
+
+
+def _compared(returns: list[list[float]], method: MethodConfig) -> list[list[float]]:
     # Means of means: an episode counts once, however many turns it has.
     baseline = fmean(map(fmean, returns))
     deviation = math.sqrt(fmean(fmean((value - baseline) ** 2 for value in values) for values in returns))

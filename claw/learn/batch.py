@@ -20,6 +20,8 @@ class Sample:
     old_logprobs: tuple[float, ...] | None = None  # the ratio's denominator, where that is not the sampler's
     episode_tokens: int = 1
     episode_log_ratio: float = 0.0  # summed over those tokens. Only `method.ratio` by sequence or product sets it
+    token_advantages: tuple[float, ...] = ()  # in place of `advantage`
+    value_targets: tuple[float | None, ...] = ()
 
 
 @dataclass

@@ -14,6 +14,7 @@ from claw.config.schema import SamplingConfig, TrainConfig
 from claw.errors import ClawError
 from claw.learn.advantages import learning_signals, penalise_overlong
 from claw.learn.batch import Sample
+from claw.learn.gae import critic_metrics
 from claw.learn.minibatch import EpisodeSamples, Minibatch, cut_into_minibatches
 from claw.learn.optimizers import learning_rate
 from claw.learn.teacher import with_hint
@@ -58,8 +59,11 @@ class Learner:
             return self._prepare_rehearsal(list(turns_of(groups)))
         self._rescore_cold([turn for turn in turns_of(groups) if not (turn.skipped or turn.demonstrated)])
         penalise_overlong(groups, self.method.overlong_share, self._sampling.max_tokens)
+        if self.method.has_critic:
+            self._set_values([turn for group in groups for episode in group.scored for turn in episode.turns])
         self._assign_advantages(groups, self.method)
-        return self._prepare([episode.turns for episode in episodes_of(groups)], version)
+        prepared = self._prepare([episode.turns for episode in episodes_of(groups)], version)
+        return replace(prepared, metrics=prepared.metrics | critic_metrics(list(turns_of(groups))))
 
     def prepare_turns(self, turns: Sequence[Turn], version: int | None = None) -> PreparedBatch:
         """For turns that have their advantages. Each counts as an episode."""
@@ -108,6 +112,11 @@ class Learner:
 
     def load(self, folder: Path) -> None:
         self.trainer.load(folder)
+
+    def _set_values(self, turns: Sequence[Turn]) -> None:
+        values = self.trainer.values([(turn.prompt, turn.completion) for turn in turns])
+        for turn, some in zip(turns, values, strict=True):
+            turn.values = some
 
     def _rescore_cold(self, turns: Sequence[Turn]) -> None:
         """A gradient grows as 1 / temperature, so a client's cold reply is trained as a greedy one is: at 1."""
@@ -158,8 +167,10 @@ class Learner:
             teacher_prompt = self._teacher_prompt(turn) if taught else None
             cases[SIGNAL_CASES[rewarded, teacher_prompt is not None]] += 1
             signals = turn.advantage or 0.0, teacher_prompt, _is_fresh(turn, version)
-            samples.append(Sample(turn.prompt, turn.completion, *signals, weight, episode_tokens=tokens))
-            wanted.append(rewarded or teacher_prompt or turn.demonstrated or method.entropy_weight or method.kl_weight)
+            samples.append(sample := Sample(turn.prompt, turn.completion, *signals, weight, episode_tokens=tokens))
+            sample.token_advantages, sample.value_targets = tuple(turn.token_advantages), tuple(turn.value_targets)
+            regardless = turn.demonstrated or turn.value_targets or method.entropy_weight or method.kl_weight
+            wanted.append(rewarded or teacher_prompt or regardless)
         has_one_ratio = method.ratio is not Ratio.token and any(wanted)  # of which every turn is a part
         for turn, sample, is_wanted in zip(turns, samples, wanted, strict=True):
             if is_wanted or has_one_ratio:

@@ -114,8 +114,9 @@ def _token_rows(sample: Sample) -> Iterator[tuple[float, ...]]:
     """For each token: its weight, and then the first fields of `Signals`."""
     flags, episode = (bool(sample.teacher_prompt), sample.fresh), (sample.episode_tokens, sample.episode_log_ratio)
     drawn = sample.completion.logprobs
-    for sampler, old in zip(drawn, sample.old_logprobs or drawn, strict=True):
-        yield sample.weight, sampler, sample.advantage, *flags, old, *episode
+    advantages = sample.token_advantages or [sample.advantage] * len(drawn)
+    for sampler, advantage, old in zip(drawn, advantages, sample.old_logprobs or drawn, strict=True):
+        yield sample.weight, sampler, advantage, *flags, old, *episode
 
 
 def _resized(logprobs: Tensor, width: int) -> Tensor:

@@ -56,9 +56,10 @@ class MasterWeights:
         """A master weight, or the optimiser's state for one, as a checkpoint holds it."""
         return tensor.cpu()
 
-    def state_dict(self) -> dict[int, Tensor]:
-        """Only those that the model has in a rounded form."""
-        return {index: self.to_store(self.parameters[index].detach()) for index in self._low_precision}
+    def state_dict(self, every: bool = False) -> dict[int, Tensor]:
+        """By default only those that the model has in a rounded form."""
+        indices = range(len(self.parameters)) if every else self._low_precision
+        return {index: self.to_store(self.parameters[index].detach()) for index in indices}
 
     @torch.no_grad()
     def load_state_dict(self, stored: dict[int, Tensor]) -> None:

@@ -46,7 +46,7 @@ class Teacher:
 
     def state_dict(self) -> list[tuple[tuple[int, ...], Tensor]]:
         """Checkpointed, since states computed anew in another batch differ in their last bits."""
-        return [(span.ids, states) for span, states in self._cache.items()]
+        return [(tuple(map(int, span.ids)), states) for span, states in self._cache.items()]
 
     def load_state_dict(self, stored: list[tuple[tuple[int, ...], Tensor]]) -> None:
         self._cache = {Span(ids, len(states)): states.to(self.network.device) for ids, states in stored}

@@ -20,10 +20,12 @@ from claw.model.linear import keep_unpacked
 from claw.model.lora import with_adapter
 from claw.model.network import Network
 from claw.model.paths import adapter_settings, find_parts
+from claw.model.picture_encoder import PictureEncoder, tower_parts
 from claw.model.revisions import pinned_revision
 from claw.model.runner import ModelRunner
 from claw.model.runner_choice import choose_runner
 from claw.model.template import Template
+from claw.model.vision import load_vision
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ def load_template(config: ModelConfig) -> Template:
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(architecture)
     ends = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
-    template = Template(tokenizer, {tokenizer.eos_token_id, *ends} - {None}, config.template_args)
+    template = Template(tokenizer, {tokenizer.eos_token_id, *ends} - {None}, config.template_args, load_vision(config))
     _refuse_tokens_without_embeddings(template, architecture.get_text_config().vocab_size, config.path)
     return template
 
@@ -52,6 +54,8 @@ def save_tokenizer(template: Template, folder: Path) -> None:
     sources = {name: defaults + source for name, source in (others | {"default": template.source}).items()}
     tokenizer.chat_template = sources if others else sources["default"]
     tokenizer.save_pretrained(folder)
+    if template.vision:
+        template.vision.save(folder)
 
 
 @torch.random.fork_rng(devices=[])  # initialising layers draws numbers, and the calling program's must not change
@@ -63,17 +67,23 @@ def load_network(
         raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     context = context_tokens(load_architecture(config.path), config)
     adapted = seed is not None and config.tuning is Tuning.lora
+    vision, pictures = load_vision(config), None
 
     def load(trainable: bool, changing: bool = False) -> tuple[Any, ModelRunner]:
+        nonlocal pictures
         model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
         model.eval().requires_grad_(trainable)
+        if vision:
+            pictures = pictures or PictureEncoder(model, vision)
+            for part in tower_parts(model.base_model):
+                part.requires_grad_(False)
         for weight in model.parameters() if changing else ():
             keep_unpacked(weight)
         _fix_long_rope(model, context)
         if hasattr(model.base_model, "_rescale_layers"):  # RWKV would do it later, to weights that may be sharded
             model.base_model._rescale_layers()
         with place(model) if place else nullcontext(model.to(hardware.device)):
-            return model, choose_runner(model, hardware.micro_batch_tokens)
+            return model, choose_runner(model, hardware.micro_batch_tokens, pictures)
 
     if seed is None:
         return Network(*load(False), context)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
+from claw.model import vision
 from claw.model.linear import Linear
 from claw.model.paths import adapter_settings
 
@@ -51,7 +52,16 @@ def _new_settings(model: Any, config: ModelConfig) -> LoraConfig:
     if unknown := [layer for layer in config.lora_layers if not any(name.endswith(f".{layer}") for name in names)]:
         raise ClawError(f"The model has no layer '{unknown[0]}'. Remove it from model.lora_layers.")
     layers = config.lora_layers or _usual_layers(model)
+    if model.config.model_type in vision.FAMILIES:
+        layers = _language_layers(model, config.lora_layers)
     return LoraConfig(task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules=layers)
+
+
+def _language_layers(model: Any, wanted: Sequence[str]) -> list[str]:
+    """By their full names, since a vision tower has a q_proj too."""
+    inside, endings = set(model.get_decoder().modules()), tuple(f".{name}" for name in wanted) or ""
+    linear = (name for name, layer in model.named_modules() if isinstance(layer, nn.Linear) and layer in inside)
+    return [name for name in linear if name.endswith(endings)]
 
 
 def _usual_layers(model: Any) -> str | list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from claw.errors import ClawError
 from claw.model import attention
 from claw.model.fused import FusedLayer, fusable_layers
 from claw.model.head import Head
+from claw.model.picture_encoder import PictureEncoder
 from claw.model.row_runner import RowRunner
 from claw.model.runner import ModelRunner
 from claw.model.tree_runner import TreeRunner
@@ -26,7 +28,7 @@ TRIAL_ERRORS = (TypeError, AttributeError, RuntimeError, LookupError, ValueError
 
 
 @torch.no_grad()
-def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
+def choose_runner(model: Any, chunk_tokens: int, pictures: PictureEncoder | None = None) -> ModelRunner:
     """Returns the fastest runner that reproduces the logits of the model's own forward pass."""
     config, own_attention = model.config.get_text_config(), model.config._attn_implementation
     if getattr(config, "attn_logit_softcapping", None):  # only eager attention applies the cap
@@ -44,7 +46,9 @@ def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
     kinds = set(getattr(config, "layer_types", None) or [])
     if kinds <= {"full_attention", "sliding_attention"} and model.is_backend_compatible():
         model.set_attn_implementation(attention.IMPLEMENTATION)
-        tree, fusable = TreeRunner(model, head, chunk_tokens), fusable_layers(model)
+        if pictures:
+            model.set_attn_implementation({"vision_config": own_attention})
+        tree, fusable = TreeRunner(model, head, chunk_tokens, pictures), fusable_layers(model)
         for layer in fusable:
             layer.forward = FusedLayer(layer)
         if fusable and agrees(tree):
@@ -55,6 +59,8 @@ def choose_runner(model: Any, chunk_tokens: int) -> ModelRunner:
             return tree
         model.set_attn_implementation(own_attention)
     kind = config.model_type
+    if pictures:
+        raise ClawError(f"claw cannot reproduce the logits of this {kind} model on a token tree, which pictures need.")
     log.warning("A token tree does not fit %s models: each branch gets its own row, which is slower.", kind)
     if agrees(RowRunner(model, head, TRIAL_CHUNK, batched=True)):
         return RowRunner(model, head, chunk_tokens, batched=True)
@@ -77,7 +83,7 @@ def _checkpoint_layers(model: Any) -> None:
     """Turns on gradient checkpointing per layer, for models whose rows cannot be cut into chunks."""
 
     def forward(own: Any, *arguments: Any, **options: Any) -> Any:
-        run = partial(own, **options)
+        run = partial(copy_context().run, own, **options)  # a GPU's backward thread must see the same adapter
         return checkpoint(run, *arguments, use_reentrant=False) if torch.is_grad_enabled() else run(*arguments)
 
     for layer in model.modules():

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from claw.model.attention import Attention, TreeAttention
 from claw.model.head import Head
+from claw.model.picture_encoder import PictureEncoder
 from claw.model.prefix_cache import PrefixCache
 from claw.model.runner import Span, Visitor
 from claw.model.transfer import on_device, take
@@ -25,8 +26,9 @@ from claw.model.tree import ROOT, TokenTree
 class TreeRunner:
     """A `ModelRunner` that packs sequences into a token tree, so that a shared prefix is computed once."""
 
-    def __init__(self, model: Any, head: Head, chunk_tokens: int) -> None:
-        self._decoder, self._device = model.base_model, model.device
+    def __init__(self, model: Any, head: Head, chunk_tokens: int, pictures: PictureEncoder | None = None) -> None:
+        self._decoder = model.get_decoder() if pictures else model.base_model
+        self._device, self._pictures = model.device, pictures
         self.logits, self.chunk_tokens = head, chunk_tokens
 
     def new_cache(self) -> PrefixCache:
@@ -51,11 +53,15 @@ class TreeRunner:
         return len(tree)
 
     def _forward(self, tree: TokenTree, nodes: range, attention: Attention) -> Tensor:
-        ids = on_device(tree.tokens[nodes.start : nodes.stop], self._device)[None]
-        positions = on_device(tree.depths[nodes.start : nodes.stop], self._device)[None]
+        if self._pictures:
+            inputs = self._pictures.inputs(self._decoder, tree, nodes)
+        else:
+            ids = on_device(tree.tokens[nodes.start : nodes.stop], self._device)[None]
+            positions = on_device(tree.depths[nodes.start : nodes.stop], self._device)[None]
+            inputs = {"input_ids": ids, "position_ids": positions}
         # Without a mask, transformers reads the positions back from the device to look for packed sequences.
-        options = {"attention_mask": torch.ones_like(ids), "use_cache": False, "tree": attention}
-        return self._decoder(input_ids=ids, position_ids=positions, **options)[0][0]
+        mask = torch.ones(1, len(nodes), dtype=torch.long, device=self._device)
+        return self._decoder(**inputs, attention_mask=mask, use_cache=False, tree=attention)[0][0]
 
 
 class Chunk:

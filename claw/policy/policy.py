@@ -9,6 +9,7 @@ from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
 from claw.model.template import Template, written_ids
 from claw.model.template.size import least_tokens
+from claw.pictures import MAX_PICTURES, pictures_in
 from claw.policy.engine import Engine, Request, prefix_key_of
 from claw.records import Completion, Failure, Ids, Message, Tool, Turn
 from claw.seeds import derive_seed
@@ -58,6 +59,10 @@ class ReplyBuilder:
         self.result: Turn | Failure | None = None
         if least_tokens([call.messages, call.tools]) >= context_tokens:
             self.result = Failure("context_overflow", f"A prompt is far over the context of {context_tokens} tokens.")
+            return
+        if len(pictures_in(call.messages)) > MAX_PICTURES:
+            detail = f"A prompt has over {MAX_PICTURES} pictures. Lower env.history_turns."
+            self.result = Failure("context_overflow", detail)
             return
         self._prompt = template.prompt(call.messages, self._prefill, call.previous, call.tools, bool(call.choices))
         self._room = context_tokens - len(self._prompt.ids)

@@ -16,6 +16,7 @@ from claw.config.schema import Config
 from claw.errors import ClawError
 from claw.results.checkpoints import Checkpoints, scores_of
 from claw.results.files import read_rows, write_text
+from claw.results.picture_folder import PictureFolder
 
 FORMAT_VERSION = 1
 FIRST_STAGE = "first_stage"  # a run folder of its own, inside the run that starts from it
@@ -34,7 +35,7 @@ class RunFolder:
         self.episodes_file = path / "episodes.jsonl"
         self.summary_file = path / "summary.json"
         self.adapter = path / "adapter"
-        self.checkpoints = Checkpoints(path)
+        self.checkpoints, self.pictures = Checkpoints(path), PictureFolder(path)
 
     def config(self) -> dict[str, Any]:
         """Keys that are newer than the run have their defaults."""

@@ -14,7 +14,7 @@ from claw.config.compose import to_plain
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
 from claw.model.template import Template
-from claw.records import Group, Metrics, episodes_of
+from claw.records import Group, Metrics, episodes_of, turns_of
 from claw.results import metrics
 from claw.results.checkpoints import best_step, scores_of
 from claw.results.console import Display, duration, say
@@ -103,6 +103,7 @@ class Tracker:
             row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
         row |= self._timings | {"time/total": time.monotonic() - self._started}
         self._timings = {}
+        self.folder.pictures.save(turns_of([*groups, *evaluated]))
         append_rows(self.folder.episodes_file, episodes)
         append_rows(self.folder.metrics_file, [row])
         self.history.append(row)

@@ -11,7 +11,7 @@ from claw.config.schema import Config, number
 from claw.errors import ClawError, first_line
 from claw.model.memory import RewardModel
 from claw.model.paths import require_folder
-from claw.records import Failure, Group, state_of
+from claw.records import Failure, Group
 from claw.rewards.scorer import Resources, Scorer, scorable
 from claw.rm import Backend, HttpBackend, ModelBackend, RewardClient, ScoringError
 from claw.rm.backends import KEY_VARIABLE
@@ -58,7 +58,7 @@ class AgentRm(Scorer):
 
     def score(self, groups: Sequence[Group]) -> None:
         episodes = scorable(groups)
-        rows = self._ask([state_of(one.conversation(), len(one.turns)) for one in episodes])
+        rows = self._ask([one.state() for one in episodes])
         for episode, row in zip(episodes, rows, strict=True):
             if row["score"] is None:
                 episode.fail(Failure("reward_model_failed", row["error"]))

@@ -3,7 +3,7 @@
 import json
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -27,17 +27,34 @@ WARMUP_SHARE = 0.1
 
 
 class Example(NamedTuple):
-    """One recorded episode, and the return to predict for it."""
+    """One episode, whole or partial, and the return to predict for it."""
 
     task: str  # the first prompt
     state: list[Message]
     outcome: float
 
 
-def fit(folders: Sequence[Path], config: FittingConfig) -> None:
+def recorded_examples(run: Path) -> Iterator[Example]:
+    """Yields the scored training episodes, except those that show an evaluation task, which must stay unseen."""
+    folder = RunFolder(run)
+    holds_out = folder.config()["eval"]["split"] != "train"
+    evaluated = (row["turns"] for row in folder.episodes() if row["kind"] == "eval" and row["turns"])
+    test_tasks = {turns[0]["messages"][-1]["content"] for turns in evaluated}
+    for row in folder.episodes():
+        if row["kind"] != "train" or not (turns := row["turns"]) or row["outcome"] is None:
+            continue
+        # Older runs marked only their turns, and not a last observation.
+        marked = any(turn["skipped"] == "held_out" for turn in turns)
+        if not row.get("held_out", marked or (turns[-1]["next_state"] in test_tasks and holds_out)):
+            yield Example(json.dumps(turns[0]["messages"]), state_of(conversation(turns), len(turns)), row["outcome"])
+
+
+def fit(
+    folders: Sequence[Path], config: FittingConfig, examples: Callable[[Path], Iterable[Example]] = recorded_examples
+) -> None:
     target = config.to or folders[0] / "reward-model"
     target = target.absolute() if (target / "fit.json").exists() else fresh_folder(target)  # an earlier fit is replaced
-    training, held_out = _split([one for folder in folders for one in _examples(RunFolder(folder))], config)
+    training, held_out = _split([one for folder in folders for one in examples(folder)], config)
     outcomes = [example.outcome for example in training]
     centre, scale = fmean(outcomes), pstdev(outcomes)
     if not scale:
@@ -60,20 +77,6 @@ def fit(folders: Sequence[Path], config: FittingConfig) -> None:
     say(f"  mean squared error {quality['error']:.3g}, against {quality['error_of_mean']:.3g} for always the mean")
     say(f"  {quality['pairs_in_order']} of {quality['pairs']} pairs with one task and unequal returns are in order")
     say(f"The model is in {target}")
-
-
-def _examples(folder: RunFolder) -> Iterator[Example]:
-    """Yields the scored training episodes, except those that show an evaluation task, which must stay unseen."""
-    holds_out = folder.config()["eval"]["split"] != "train"
-    evaluated = (row["turns"] for row in folder.episodes() if row["kind"] == "eval" and row["turns"])
-    test_tasks = {turns[0]["messages"][-1]["content"] for turns in evaluated}
-    for row in folder.episodes():
-        if row["kind"] != "train" or not (turns := row["turns"]) or row["outcome"] is None:
-            continue
-        # Older runs marked only their turns, and not a last observation.
-        marked = any(turn["skipped"] == "held_out" for turn in turns)
-        if not row.get("held_out", marked or (turns[-1]["next_state"] in test_tasks and holds_out)):
-            yield Example(json.dumps(turns[0]["messages"]), state_of(conversation(turns), len(turns)), row["outcome"])
 
 
 def _split(examples: list[Example], config: FittingConfig) -> tuple[list[Example], list[Example]]:

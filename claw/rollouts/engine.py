@@ -70,7 +70,10 @@ class RolloutEngine:
             reply = partial(self._policy.reply, sampling=sampling)
             RolloutRunner(self._env, self._envs, reply, cache=CacheSize.of(self._policy)).play(rollouts)
             self._scorer.score([Group([rollout.episode]) for rollout in rollouts])
-        return [trajectory_of(rollout, mode == "token", config.method.discount) for rollout in rollouts]
+        trajectories = [trajectory_of(rollout, mode == "token", config.method.discount) for rollout in rollouts]
+        for tokens in (tokens for trajectory in trajectories for tokens in trajectory.sequences):
+            tokens.ids = self._policy.template.plain_ids(tokens.ids)
+        return trajectories
 
     def close(self) -> None:
         self._stack.close()

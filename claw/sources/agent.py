@@ -29,14 +29,14 @@ class Agent:
 
     def messages(self) -> list[Message]:
         *earlier, now = shown = self.shown()
-        opening = self.observations[0].history
+        opening = self.observations[0].messages[:-1]
         own = [message for message in opening[:1] if message["role"] == "system"]
         messages: list[Message] = own or [{"role": "system", "content": self.system_prompt}] * bool(self.system_prompt)
         if shown[0] is self.observations[0]:
             messages = [*messages, *opening[len(own) :]]
         for seen, reply in zip(earlier, self.replies[len(self.replies) - len(earlier) :], strict=True):
-            messages += [{"role": seen.role, "content": seen.text}, {"role": "assistant", "content": reply}]
-        return [*messages, {"role": now.role, "content": now.text}]
+            messages += [dict(seen.messages[-1]), {"role": "assistant", "content": reply}]
+        return [*messages, dict(now.messages[-1])]
 
     def act(self, reply: str) -> str:
         return reply

@@ -59,7 +59,7 @@ class Tasks:
         share, episodes = self._eval.held_out_share, self._eval.episodes or DEFAULT_EVAL_EPISODES
         survey = self._survey(max(SURVEYED, math.ceil(1.5 * episodes / (share or 1))))
 
-        hashes = sorted(_hash(task.start) for task in survey[:SURVEYED])
+        hashes = sorted({_split_key(task.start): _hash(task.start) for task in survey[:SURVEYED]}.values())
         held_out = round(share * len(hashes))
         self._last_test = hashes[held_out - 1] if held_out and not test_set else -1
         # Validation tasks are set apart only in a run that evaluates on them.
@@ -170,8 +170,12 @@ def apportion(weights: Mapping[str, float], total: int, seed: int) -> dict[str, 
     return {name: cuts[at + 1] - cuts[at] for at, name in enumerate(weights)}
 
 
+def _split_key(observation: Observation) -> str:
+    return observation.content if observation.split_key is None else observation.split_key
+
+
 def _hash(observation: Observation) -> int:
-    return derive_seed("split", observation.content)
+    return derive_seed("split", _split_key(observation))
 
 
 def _none_found(split: Split) -> ClawError:

@@ -12,7 +12,8 @@ env:
   p: 0.8  # the chance that a cell is ice
   is_slippery: false
   desc: null  # one map for every seed, such as [SFF,FHF,FFG]
-  view: relative  # or grid
+  view: relative  # or grid, picture
+  hold_out: shown  # or layout: maps are held out by what the relative view shows
   choices: true
   goal_reward: 1.0
   format_penalty: 0.1

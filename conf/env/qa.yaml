@@ -12,6 +12,7 @@ test_split: null
 question: question  # the columns
 answer: answer
 prompt: null  # such as "{passage}\n{question}"
+image: null  # the column of pictures, for a model that sees
 encoding: null
 generator: {}
 check: auto  # or exact, numeric, math, module.function

@@ -13,7 +13,8 @@ env:
   inner_walls: 0
   min_moves: 1  # the shortest solution's length
   max_moves: 4
-  view: relative  # or grid
+  view: relative  # or grid, picture
+  hold_out: shown  # or layout: a board and its shifted copies are held out together
   choices: true  # false: free-form replies, whose last direction counts
   solved_reward: 1.0
   box_reward: 0.0  # for a box onto a target, and taken back for one off it

@@ -67,7 +67,7 @@ wishes:
   kinds:  # any other wish goes into the prompt in the user's own words
     prose: [layout, Answer in one plain paragraph.]
     lists: [layout, Answer with a list of bullet points.]
-    short: [length, Answer in one short sentence.]
+    short: [length, Your whole answer must be one short sentence of at most 12 words.]
     long: [length, Give a long and detailed answer.]
     warm: [tone, "Answer like a warm, encouraging friend. Begin with a few kind words."]
     blunt: [tone, Be blunt and direct.]

@@ -77,8 +77,8 @@ def rank_of(settings):
 def backward(trainer, samples):
     """The whole gradient, with None for a weight that has none."""
     trainer.backward(Batch(samples, 24, learn=True))
-    trainer._masters.collect_gradients()
-    return [None if one.grad is None else gather(one.grad).clone() for one in trainer._masters.parameters]
+    trainer._updater.masters.collect_gradients()
+    return [None if one.grad is None else gather(one.grad).clone() for one in trainer._updater.masters.parameters]
 
 
 def flat(tensors):
@@ -88,17 +88,17 @@ def flat(tensors):
 def compare_steps(settings, tolerance):
     config, shards, rank = rank_of(settings)
     alone = trainer_of(config)
-    before = flat(alone._masters.parameters)
+    before = flat(alone._updater.masters.parameters)
     for shares in STEPS:
         found, expected = backward(rank, shares[distributed.get_rank()]), backward(alone, shares[0] + shares[1])
         assert [one is None for one in found] == [one is None for one in expected]
         tiny.assert_same_gradient(flat(found), flat(expected), tolerance)
-        with patch.object(alone._masters, "collect_gradients"):  # they are collected already
+        with patch.object(alone._updater.masters, "collect_gradients"):  # they are collected already
             assert rank.step(1e-4) == pytest.approx(alone.step(1e-4), rel=tolerance)
-    moved = (flat(map(gather, one._masters.parameters)) - before for one in (rank, alone))
+    moved = (flat(map(gather, one._updater.masters.parameters)) - before for one in (rank, alone))
     tiny.assert_same_gradient(*moved, max(2e-2, 5 * tolerance))
     with shards.on_host(True):
-        rounded = [gather(one).to(rank.weights.trainable()[0].dtype) for one in rank._masters.parameters]
+        rounded = [gather(one).to(rank.weights.trainable()[0].dtype) for one in rank._updater.masters.parameters]
         return torch.equal(flat(rank.weights.trainable()), flat(rounded))
 
 

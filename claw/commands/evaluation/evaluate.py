@@ -9,27 +9,24 @@ from typing import Any
 
 import yaml
 
-from claw.commands.build import open_env
 from claw.commands.evaluation import scores
-from claw.commands.evaluation.subjects import Subject, find_subjects
-from claw.components import Components
+from claw.commands.evaluation.search import best_of, check_search, search_table, search_with_beam
+from claw.commands.evaluation.subjects import Subject, find_subjects, open_subject
 from claw.config.commands import EvaluationConfig
 from claw.config.compose import to_plain
 from claw.config.sources import ChatConfig
 from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
-from claw.model import machine
 from claw.model.paths import hub_revisions
-from claw.model.revisions import pinned
-from claw.records import Episode, Group, Message, episodes_of, readable_text
+from claw.records import Episode, Group, Message, episodes_of, readable_text, turns_of
 from claw.results.console import say, show_table
 from claw.results.files import append_rows, fresh_folder, unused_path, write_text
 from claw.results.folder import FIRST_STAGE, RunFolder
 from claw.results.metrics import episode_rows, mean_measures
+from claw.results.picture_folder import PictureFolder
 from claw.results.report import tables
 from claw.results.report.statistics import mean
 from claw.results.tracker import versions
-from claw.rewards.scorer import Reads
 from claw.sources.source import Source
 
 UNPAIRED = "The two have different tasks, so they cannot be paired. Give both the same, as with env.test_tasks."
@@ -37,16 +34,14 @@ UNPAIRED = "The two have different tasks, so they cannot be paired. Give both th
 
 def evaluate(paths: list[Path], settings: EvaluationConfig, arguments: list[str]) -> None:
     subjects, ks = find_subjects(paths, settings, arguments), _read_ks(settings.k)
-    if settings.best_of > 1 and (len(subjects) > 1 or ks):
-        raise ClawError("best_of scores one checkpoint in its own way. Leave out k, and any second checkpoint.")
+    searches = check_search(settings, subjects)
     for subject in subjects:
         _set_tries(subject, ks)
     _refuse_unpaired(subjects)
     target, results, tasks = _target_folder(settings.to, subjects[0].folder), [], list[object]()
     for number, subject in enumerate(subjects, 1):
-        machine.tune_process(subject.config.hardware)
         with ExitStack() as stack:
-            source = _open(subject, settings.best_of, stack)
+            source = open_subject(subject, stack)
             tasks.append([task.start.content for task in source.tasks.evaluation] if hasattr(source, "tasks") else None)
             if tasks[-1] != tasks[0]:
                 raise ClawError(UNPAIRED)
@@ -54,8 +49,8 @@ def evaluate(paths: list[Path], settings: EvaluationConfig, arguments: list[str]
             name = f"{subject.name} of {subject.folder.path}" if subject.folder and len(paths) > 1 else subject.name
             groups = _play(subject, source, folder)
             results.append((name, scores.task_scores(groups, ks)))
-            if settings.best_of > 1:
-                _best_of(subject, source, groups, settings.best_of, folder)
+            if searches:
+                _search(subject, source, groups, settings, folder)
             else:
                 _show(groups, results[-1][1], name, subject.tasks_name, folder)
     if len(results) == 2:
@@ -102,27 +97,9 @@ def _target_folder(given: Path | None, run: RunFolder | None) -> Path:
     return fresh_folder(given) if given else unused_path(parent / "evaluations" / time.strftime("%Y-%m-%d_%H-%M-%S"))
 
 
-def _open(subject: Subject, best_of: int, stack: ExitStack) -> Any:
-    """Returns the source, with the subject's weights published."""
-    config, run, step = subject.config, subject.folder, subject.step
-    stack.enter_context(machine.torch_settings(config.hardware))
-    stack.enter_context(pinned(run.revisions() if run else {}))
-    components = Components(config, stack)
-    if best_of > 1 and (Reads.next_state in components.reward_reads or isinstance(config.env, ChatConfig)):
-        raise ClawError("best_of needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL.")
-    source = open_env(components)
-    if run and subject.has_own_tasks:
-        run.refuse_other_tasks(source.split_digest())
-    if run and step is not None:
-        components.network.load_weights(run.checkpoints.weights(step))
-    components.publisher.publish(step or 0)
-    return source
-
-
 def _play(subject: Subject, source: Source, folder: Path) -> list[Group]:
-    folder.mkdir(parents=True, exist_ok=True)
     groups, run = source.evaluate(subject.step or 0), subject.folder
-    append_rows(folder / "episodes.jsonl", episode_rows(groups, subject.step or 0, "eval", source.components.template))
+    _save(groups, subject, source, folder)
     facts = {"run": run and str(run.path), "step": subject.step, "revisions": hub_revisions(subject.config.model.path)}
     record = facts | {"versions": versions(), "config": to_plain(subject.config)}
     write_text(folder / "settings.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
@@ -131,12 +108,20 @@ def _play(subject: Subject, source: Source, folder: Path) -> list[Group]:
     return groups
 
 
-def _best_of(subject: Subject, source: Source, once: list[Group], tries: int, folder: Path) -> None:
-    config = subject.config
-    config.eval.episodes_per_task, config.eval.temperature = tries, config.sampling.temperature
-    tried = _play(subject, source, folder / f"best-of-{tries}")
-    _show_failures(list(episodes_of(once + tried)))
-    table = scores.best_of_table(once, tried, f"{subject.name}, on {len(once)} {subject.tasks_name}")
+def _save(groups: list[Group], subject: Subject, source: Source, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    PictureFolder(folder).save(turns_of(groups))
+    append_rows(folder / "episodes.jsonl", episode_rows(groups, subject.step or 0, "eval", source.components.template))
+
+
+def _search(subject: Subject, source: Any, once: list[Group], settings: EvaluationConfig, folder: Path) -> None:
+    beam = search_with_beam(source, settings, subject.step or 0) if settings.beam else None
+    tried = best_of(source, settings.best_of, subject.step or 0, beam)
+    _save(tried, subject, source, folder / f"best-of-{len(tried[0].episodes)}")
+    if beam:
+        _save([Group([episode]) for episode in beam.best], subject, source, folder / "beam")
+    _show_failures([*episodes_of(once + tried), *(beam.best if beam else ())])
+    table = search_table(once, tried, beam, f"{subject.name}, on {len(once)} {subject.tasks_name}")
     _show_and_save(table, (subject.folder.path if subject.folder else folder) / "search.csv")
 
 

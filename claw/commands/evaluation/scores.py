@@ -1,10 +1,8 @@
 """The tables that `claw eval` shows and saves. Every interval is over tasks."""
 
-import math
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
-from claw.records import Group, episodes_of
+from claw.records import Group
 from claw.results.metrics import by_env
 from claw.results.report import tables
 from claw.results.report.statistics import Estimate, mean, pass_at, share, sign_test
@@ -27,7 +25,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def scores_table(scores: dict[str, list[float]], title: str) -> tables.Table:
-    rows = [[name, len(values), *_cells(estimate(values))] for name, values in scores.items()]
+    rows = [[name, len(values), *cells(estimate(values))] for name, values in scores.items()]
     return tables.Table(f"{title}, with 95% intervals", COLUMNS, rows)
 
 
@@ -37,29 +35,8 @@ def difference_table(first: dict[str, list[float]], second: dict[str, list[float
     for name in (name for name in first if name in second):
         changes = [after - before for before, after in zip(first[name], second[name], strict=True)]
         better, worse = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
-        rows.append([name, len(changes), *_cells(mean(changes)), better, worse, round(sign_test(better, worse), 4)])
+        rows.append([name, len(changes), *cells(mean(changes)), better, worse, round(sign_test(better, worse), 4)])
     return tables.Table(f"{title}, with paired 95% intervals", [*COLUMNS, "better", "worse", "sign test p"], rows)
-
-
-def best_of_table(single: Sequence[Group], tried: Sequence[Group], title: str) -> tables.Table:
-    """The reward picks the best try, and the environment decides success. A try without a score is never picked."""
-    count, usual = len(tried[0].episodes), [episode.success for episode in episodes_of(single)]
-    at_random = [fmean(episode.success for episode in group.scored or group.episodes) for group in tried]
-    best = [
-        max(group.episodes, key=lambda one: -math.inf if one.outcome is None else one.outcome).success
-        for group in tried
-    ]
-    ceiling = [any(episode.success for episode in group.episodes) for group in tried]
-    greedy = all(turn.completion.temperature == 0 for episode in episodes_of(single) for turn in episode.turns)
-    estimates = {
-        "greedy" if greedy else "one try": share(sum(usual), len(usual)),
-        f"a random pick of {count}": mean(at_random),
-        f"best of {count}": share(sum(best), len(best)),
-        f"any of {count} (the ceiling)": share(sum(ceiling), len(ceiling)),
-        "best less random, task by task": mean([one - other for one, other in zip(best, at_random, strict=True)]),
-    }
-    rows = [[name, *_cells(one)] for name, one in estimates.items()]
-    return tables.Table(f"{title}, with 95% intervals", ["choice", "success", "low", "high"], rows)
 
 
 def _measures(groups: Sequence[Group], ks: Sequence[int]) -> Iterator[tuple[str, list[float]]]:
@@ -70,5 +47,5 @@ def _measures(groups: Sequence[Group], ks: Sequence[int]) -> Iterator[tuple[str,
         yield f"pass@{k}", [pass_at(k, count, tries) for count in solved]
 
 
-def _cells(value: Estimate) -> list[float]:
+def cells(value: Estimate) -> list[float]:
     return [round(number, 3) for number in vars(value).values()]

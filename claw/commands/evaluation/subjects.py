@@ -1,5 +1,6 @@
 """What `claw eval` is to score: a run's checkpoint or a plain model, with the settings that it is scored under."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -7,16 +8,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from claw.commands.build import open_env
+from claw.components import Components
 from claw.config.checks import flatten, parse_arguments, unknown_key
 from claw.config.commands import EvaluationConfig
 from claw.config.compose import CONF, compose, compose_plain, from_plain, to_plain
 from claw.config.conflicts import runnable
 from claw.config.errors import explained
-from claw.config.schema import Config, Split
+from claw.config.schema import Config, EnvConfig, Split
 from claw.config.sources import ChatConfig, ProgramsConfig
 from claw.config.trust import untrusted_keys
 from claw.envs.qa import gym
 from claw.errors import ClawError
+from claw.model import machine
+from claw.model.revisions import pinned
 from claw.results.console import SPLIT_NAMES
 from claw.results.folder import RunFolder
 from claw.services.http.access import is_loopback
@@ -70,6 +75,28 @@ def find_subjects(paths: list[Path], settings: EvaluationConfig, arguments: list
         raise ClawError("claw eval compares two at a time. For more, use claw report.")
     pairs = list(zip(paths * 2, checkpoints * 2, strict=False))[: max(len(paths), len(checkpoints))]
     return [_checkpoint(path, checkpoint, arguments, settings.trust) for path, checkpoint in pairs]
+
+
+def open_subject(subject: Subject, stack: ExitStack) -> Any:
+    """Returns the source, with the subject's weights published."""
+    config, run, step = subject.config, subject.folder, subject.step
+    machine.tune_process(config.hardware)
+    stack.enter_context(machine.torch_settings(config.hardware))
+    stack.enter_context(pinned(run.revisions() if run else {}))
+    source = open_env(components := Components(config, stack))
+    if run and subject.has_own_tasks:
+        run.refuse_other_tasks(source.split_digest())
+    if run and step is not None:
+        components.network.load_weights(run.checkpoints.weights(step))
+    components.publisher.publish(step or 0)
+    return source
+
+
+def refuse_unsearchable(subject: Subject) -> None:
+    if not isinstance(env := subject.config.env, EnvConfig):
+        raise ClawError(f"A search replays partial episodes of one environment, and env={env.name} is none.")
+    if not subject.config.sampling.temperature:
+        raise ClawError("Greedy replies are all alike, so there is nothing to search. Raise sampling.temperature.")
 
 
 def _plain_model(arguments: list[str]) -> Subject:

@@ -1,9 +1,11 @@
 """Sokoban as an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from claw.config.schema import number
-from claw.envs.grid import Cell, GridGame, View
+from claw.envs.drawing import Tile
+from claw.envs.grid import Cell, GridGame, HoldOut, View
 from claw.envs.sokoban.board import LEGEND, grid_view, layout, relative_view
 from claw.envs.sokoban.generator import generate
 from claw.envs.sokoban.solver import TooHardError, solve
@@ -17,20 +19,31 @@ class Sokoban(GridGame):
     min_moves: int = number(1, at_least=1)  # the fewest moves that a board's shortest solution may have
     max_moves: int = number(4, at_least=1, at_most=1000)  # the most moves that a board's shortest solution may have
     width: int | None = number(None, at_least=5, at_most=64)  # the number of columns; null makes the board square
-    view: View = View.relative  # how the board is shown: relative (directions from the player) or grid
+    view: View = View.relative  # how the board is shown: relative (directions from the player), grid or picture
     choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
     solved_reward: float = 1.0  # the reward for solving the board
     box_reward: float = 0.0  # added for pushing a box onto a target, and subtracted for pushing one off
     move_reward: float = 0.0  # added for every move
     format_penalty: float = 0.1  # subtracted for a reply that names no move
     end_when_stuck: bool = True  # end the episode once the board can no longer be solved
+    hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
+
+    tiles: ClassVar[dict[str, Tile]] = {
+        "#": Tile("dimgray"),
+        "_": Tile("white"),
+        "O": Tile("red"),
+        "X": Tile("white", "rectangle", "gold"),
+        "√": Tile("red", "rectangle", "gold"),
+        "P": Tile("white", "ellipse", "limegreen"),
+        "S": Tile("red", "ellipse", "limegreen"),
+    }
 
     def __post_init__(self) -> None:
         if self.max_moves < max(self.min_moves, self.boxes):
             raise ValueError("max_moves must be at least min_moves, and at least the number of boxes.")
         if 2 * self.boxes + self.inner_walls >= (self.size - 2) * ((self.width or self.size) - 2):
             raise ValueError("the boxes, their targets and the inner walls do not fit. Raise size.")
-        legend = f" The board shows {LEGEND}." if self.view is View.grid else ""
+        legend = self.legend(LEGEND, "You are green, boxes yellow and targets red.")
         self.system_prompt = f"You play Sokoban. Push each box onto a target.{legend} Move up, down, left or right."
 
     def new_board(self, seed: int) -> None:
@@ -42,6 +55,10 @@ class Sokoban(GridGame):
 
     def cells(self) -> list[str]:
         return grid_view(self.board)
+
+    def drawn_cells(self) -> list[str]:
+        """The picture's edge stands for the outer walls."""
+        return [row[1:-1] for row in self.cells()[1:-1]]
 
     def relative(self) -> tuple[str, str]:
         return relative_view(self.board), repr([(thing, offset) for thing, offset, _ in layout(self.board)])

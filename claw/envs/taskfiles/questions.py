@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 QUESTION, ANSWER = "question", "answer"  # the defaults, which a file need not have
 CONVERSATIONS = ("messages", "conversations", "conversation", "prompt")
+IMAGES = "image", "images", "picture", "pictures"
 SAMPLED_ROWS = 1000  # rows that are checked for columns that the model is not shown
 LETTER, ID = re.compile(r"[^\W\d_]"), re.compile(r"(.* )?(id|uid|uuid|idx|index)")
 PIECE = re.compile(r"\{(?P<literal>\{[^{}]*\})\}|\{(?P<column>\w[\w .-]*)\}|(?P<escape>\\\\n|\\n)")
@@ -90,11 +91,16 @@ class QuestionColumns:
             raise blank_error(unanswered.place, names or "reference reply")
         return checked, len(systems) > 1
 
-    def warn_of_unused(self, file: str, rows: Sequence[Row]) -> None:
-        """Warns about text columns that the model is not shown, since a missing passage makes a task unanswerable."""
+    def warn_of_unused(self, file: str, rows: Sequence[Row], image: str | None = None) -> None:
+        """Warns about columns that the model is not shown, since a missing passage makes a task unanswerable."""
+        image_columns = [image] if image else [name for name in IMAGES if has(rows[0].values, name)]
+        if image_columns and not image:
+            log.warning(
+                "The model is not shown the pictures of %s. To show them, set env.image=%s.", file, image_columns[0]
+            )
         if self.prompt is not None:
             return
-        used = [self.question, *self.references]
+        used = [self.question, *self.references, *image_columns]
 
         def unused(values: dict[str, Any]) -> dict[str, Any]:
             asked = self._find(values, self.question)

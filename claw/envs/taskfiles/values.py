@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import unicodedata
+from base64 import b64encode
 from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
@@ -43,6 +44,7 @@ def to_json_text(value: Any) -> str:
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             return value.decode()
+        return f"data:application/octet-stream;base64,{b64encode(value).decode()}"  # such as a picture
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
 
 

@@ -1,16 +1,13 @@
 """Sokoban and FrozenLake, wrapped in VAGEN's options, prompts, pictures and rewards."""
 
-import io
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache
 from typing import Any, ClassVar
-
-from PIL import Image, ImageDraw
 
 from claw.config.schema import number
 from claw.envs import frozenlake
 from claw.envs.base import Environment, Observation, Transition
+from claw.envs.drawing import draw_png
 from claw.envs.grid import MOVES, GridGame, spaced
 from claw.envs.sokoban import Sokoban, board
 from claw.envs.vagen import replies
@@ -18,7 +15,6 @@ from claw.envs.vagen.states import Legend, state_score
 
 ACTIONS = {move.title(): move for move in MOVES}
 TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
-TileStyle = tuple[str, str, str]  # (background colour, shape drawn on it, the shape's colour)
 MOVES_PER_BOX = 5
 
 
@@ -49,7 +45,6 @@ class VagenGame(Environment):
     max_steps: int = number(100, at_least=1)  # the most moves in an episode
     cell_format: str = " {} \t"  # how a cell is written in text, with {} for its symbol
 
-    tile_styles: ClassVar[dict[str, TileStyle]]
     cell_pixels: ClassVar[int]
     legend: ClassVar[Legend]
 
@@ -111,30 +106,9 @@ class VagenGame(Environment):
         shown, images = "\n".join(before + (after + before).join(row) + after for row in cells), {}
         if self.render_mode is RenderMode.vision:
             shown = self.image_placeholder
-            images = {shown: [_render_png(cells, self.tile_styles, self.cell_pixels)]}
+            images = {shown: [draw_png(cells, self._game.tiles, self.cell_pixels)]}
         text, board = f"{prefix}The board:\n{shown}\nWhat are your next moves?\n{self._instructions}", spaced(cells)
         return Observation(text, key=board, board=board, images=images)
-
-
-def _render_png(cells: list[str], tile_styles: dict[str, TileStyle], cell_pixels: int) -> bytes:
-    image = Image.new("RGB", (len(cells[0]) * cell_pixels, len(cells) * cell_pixels))
-    for row, symbols in enumerate(cells):
-        for column, symbol in enumerate(symbols):
-            image.paste(_tile(tile_styles[symbol], cell_pixels), (column * cell_pixels, row * cell_pixels))
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return file.getvalue()
-
-
-@cache
-def _tile(style: TileStyle, pixels: int) -> Image.Image:
-    ground, shape, colour = style
-    tile, margin = Image.new("RGB", (pixels, pixels), ground), pixels // 6
-    pen = ImageDraw.Draw(tile)
-    pen.rectangle((0, 0, pixels, pixels), outline="gray")
-    if shape:
-        getattr(pen, shape)((margin, margin, pixels - margin, pixels - margin), fill=colour)
-    return tile
 
 
 @dataclass
@@ -144,15 +118,6 @@ class VagenSokoban(VagenGame):
 
     cell_pixels = 16
     legend = Legend({"player": "PS", "box": "X√", "target": "O√S"}, {"box": 0.5, "target": 0.5}, half_credit=False)
-    tile_styles: ClassVar[dict[str, TileStyle]] = {
-        "#": ("dimgray", "", ""),
-        "_": ("white", "", ""),
-        "O": ("red", "", ""),
-        "X": ("white", "rectangle", "gold"),
-        "√": ("red", "rectangle", "gold"),
-        "P": ("white", "ellipse", "limegreen"),
-        "S": ("red", "ellipse", "limegreen"),
-    }
 
     def __post_init__(self) -> None:
         if len(self.dim_room) != 2 or not all(5 <= side <= 64 for side in self.dim_room):
@@ -179,14 +144,6 @@ class VagenFrozenLake(VagenGame):
 
     cell_pixels = 64
     legend = Legend({"player": "PX√", "target": "G√", "hole": "OX"}, {"target": 0.7, "hole": 0.3}, half_credit=True)
-    tile_styles: ClassVar[dict[str, TileStyle]] = {
-        "_": ("aliceblue", "", ""),
-        "O": ("navy", "", ""),
-        "G": ("aliceblue", "rectangle", "gold"),
-        "P": ("aliceblue", "ellipse", "limegreen"),
-        "X": ("navy", "ellipse", "limegreen"),
-        "√": ("gold", "ellipse", "limegreen"),
-    }
 
     def __post_init__(self) -> None:
         game = frozenlake.FrozenLake(self.size, self.p, self.is_slippery, self.desc, goal_reward=self.goal_reward)

@@ -48,10 +48,13 @@ def example(format_name: str, thing: str, symbol: str) -> str:
 def read(reply: str, format_name: str, separator: str, max_actions: int, tags: Sequence[str]) -> dict[str, Any]:
     """Parses a reply into the fields of a step's `info`. Only formats with inner tags tolerate text around the tags."""
     parts, reply = FORMATS[format_name][0], reply.strip()
-    found = _pattern(parts).match(reply, max(reply.find("<think>"), 0) if parts else 0)
-    correct = found is not None and found.span() == (0, len(reply))
+    opening = re.search(rf"<think>\s*+<{parts[0]}>", reply) if parts else None
+    found = _pattern(parts).match(reply, opening.start() if opening else 0)
+    correct = found is not None and found.start() == 0 and reply.endswith("</answer>")  # even if it is a second one
     described = found.groupdict() if found and (correct or parts) else {}
     contents = {part: described.get(part, "") for part in ("think", "action", *(parts or ()))}
+    if parts and described:
+        contents["think"] = "".join(f"<{part}>{contents[part]}</{part}>" for part in parts)
     everything = "".join(contents.values())
     for tag in (tag for tag in tags if tag and tag in everything):
         contents = {part: text.replace(tag, "") for part, text in contents.items()}
@@ -67,10 +70,10 @@ def read(reply: str, format_name: str, separator: str, max_actions: int, tags: S
 
 @cache
 def _pattern(parts: tuple[str, ...] | None) -> re.Pattern[str]:
-    def block(tag: str, name: str) -> str:
-        return rf"(?><{tag}>(?P<{name}>.*?)</{tag}>)\s*+"  # atomic, so that matching takes linear time
-
-    think = "" if parts is None else block("think", "think")
-    if parts:
-        think = rf"<think>\s*+(?P<think>{''.join(block(part, part) for part in parts)})</think>\s*+"
-    return re.compile(think + block("answer", "action"), re.DOTALL)
+    """A part runs to the first closing tag that the next opening tag follows. Atomic groups keep the time linear."""
+    names = ["action"] if parts is None else [*(parts or ["think"]), "action"]
+    blocks = [f"<{part}>|</{part}>" for part in parts or ()]
+    thought = "" if parts is None else r"\s*+".join(["<think>", *blocks, "</think>"]) if parts else "<think>|</think>"
+    first, *between = rf"{thought}\s*+<answer>|</answer>".split("|")
+    groups = (f"(?>(?P<{name}>.*?){tags})" for name, tags in zip(names, between, strict=True))
+    return re.compile(first + "".join(groups), re.DOTALL)

@@ -23,7 +23,7 @@ from claw.learn.trainer import LocalTrainer, load_teacher
 from claw.model import machine
 from claw.model.loading import load_network
 from claw.model.memory import shards_layers
-from claw.model.network import Reply
+from claw.model.network import Reply, reply_logprobs
 from claw.results.console import show_logs
 from claw.seeds import derive_seed
 from claw.services.child import listen
@@ -60,8 +60,11 @@ class Rank:
         self._shards = shards = Shards(init_device_mesh(device, (ranks,)), shards_layers(config))
         network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"), shards.place)
         teacher, masters = load_teacher(config, shards.place), partial(ShardedMasterWeights, shards=shards)
-        self._trainer = LocalTrainer(network, config.method, config.train, teacher, masters)
+        self._trainer = LocalTrainer(network, config.method, config.train, teacher, masters, config.seed)
         return network.context_tokens, self._trainer.teacher_context
+
+    def values(self, replies: list[Reply]) -> list[list[float]]:
+        return self._trainer.values(replies)
 
     def backward(self, batch: Batch) -> LossStats:
         return self._trainer.backward(batch)
@@ -85,8 +88,8 @@ class Rank:
         with self._shards.on_host(self._first):
             return written_by(self._trainer.weights.save_weights, folder) if self._first else {}
 
-    def sampled_logprobs(self, replies: list[Reply]) -> Tensor | None:
-        return self._shards.run(lambda: self._trainer.weights.sampled_logprobs(replies) if replies else None)
+    def logprobs(self, replies: list[Reply]) -> list[tuple[float, ...]]:
+        return self._shards.run(lambda: reply_logprobs(self._trainer.weights, replies) if replies else [])
 
     def trainable(self) -> list[Tensor]:
         with self._shards.on_host(self._first):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -56,6 +56,9 @@ class RankTrainer:
             self.context_tokens, self.teacher_context = joined[0]
             self._stack = stack.pop_all()
 
+    def values(self, replies: Sequence[Reply]) -> list[list[float]]:
+        return self._for_each_reply("values", replies)
+
     def backward(self, batch: Batch) -> LossStats:
         shares = balance([one.prompt.ids + one.completion.ids for one in batch.samples], len(self._ranks))
         return LossStats.joined(self._call("backward", [(batch.part(share),) for share in shares]), shares)
@@ -77,13 +80,7 @@ class RankTrainer:
         self._write("save_weights", folder)
 
     def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
-        shares = balance([prompt.ids + completion.ids for prompt, completion in replies], len(self._ranks))
-        answers = self._call("sampled_logprobs", [([replies[at] for at in share],) for share in shares])
-        found: dict[int, torch.Tensor] = {}
-        for share, values in zip(shares, answers, strict=True):
-            split = values.split([len(replies[at][1].ids) for at in share]) if share else ()
-            found |= dict(zip(share, split, strict=True))
-        return torch.cat([found[at] for at in range(len(replies))])
+        return torch.tensor(list(chain(*self._for_each_reply("logprobs", replies))))
 
     @torch.no_grad()
     def local(self) -> Network:
@@ -94,6 +91,12 @@ class RankTrainer:
 
     def close(self) -> None:
         self._stack.close()
+
+    def _for_each_reply(self, method: str, replies: Sequence[Reply]) -> list[Any]:
+        shares = balance([prompt.ids + completion.ids for prompt, completion in replies], len(self._ranks))
+        answers = self._call(method, [([replies[at] for at in share],) for share in shares])
+        found = dict(zip(chain(*shares), chain(*answers), strict=True))
+        return [found[at] for at in range(len(replies))]
 
     def _call_first(self, method: str, *arguments: Any) -> Any:
         """The first rank answers, with the others' shards."""

@@ -12,9 +12,10 @@ import torch
 
 from claw.errors import ClawError, first_line, writing
 from claw.learn.batch import Batch, LossStats, Sample
+from claw.pictures import Picture, PictureToken
 from claw.records import Completion, Prompt
 
-RECORDS: list[Any] = [Prompt, Completion, Sample, LossStats, Batch]
+RECORDS: list[Any] = [Prompt, Completion, Sample, LossStats, Batch, Picture, PictureToken]
 
 Files = dict[str, torch.Tensor]  # bytes by relative path. A rank may be on a machine that cannot see the run folder
 

@@ -13,6 +13,7 @@ from claw.model.template import history
 from claw.model.template.control_tokens import ControlTokens
 from claw.model.template.families import InferredMarkup, Phi, markup_of
 from claw.model.template.translation import is_common, native_message
+from claw.pictures import MARK
 from claw.records import Message, Tool
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,9 @@ PROBE = "zz_probe"
 class Renderer:
     """A chat template, with its family's markup and its control tokens."""
 
-    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
-        self._tokenizer, self._warned = tokenizer, False
+    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any], placeholder: str | None = None) -> None:
+        """`placeholder` is the control token that the template writes for a picture."""
+        self._tokenizer, self._placeholder, self._warned = tokenizer, placeholder, False
         self._arguments = dict(arguments) if tokenizer.chat_template else {"chat_template": PLAIN}
         chosen = self._arguments.get("chat_template")
         self.source: str = tokenizer.get_chat_template(chosen)
@@ -51,6 +53,10 @@ class Renderer:
         return self._apply(history.without_system(history.alternating(messages)), tools, ended)
 
     def _escaped(self, message: Message, tools: bool) -> Message:
+        if own := message.get("pictures"):
+            text = self.control.escape(message["content"])
+            text = MARK.sub(lambda found: self._placeholder or "" if found[0] in own else found[0], text)
+            return self.control.escape(message) | {"content": text}
         if message["role"] != "assistant":
             return self.control.escape(message)
         message = native_message(message, self.markup, self._tool_source, tools)
@@ -89,7 +95,26 @@ class Renderer:
             return PROBE in self._apply([{"role": "user", "content": "x"}, *messages], [tool])
         return False
 
+    @cached_property
+    def _takes_text(self) -> bool:
+        """Some templates read only lists of parts, and silently drop plain text."""
+        with suppress(TemplateError, TypeError):
+            probe = [{"role": "user", "content": PROBE}]
+            return PROBE in self._tokenizer.apply_chat_template(probe, tokenize=False, **self._arguments)
+        return False
+
+    def _in_parts(self, message: Message, placeholder: str) -> Message:
+        first, *later = (message.get("content") or "").split(placeholder)
+        if not later and self._takes_text:
+            return message
+        parts = [{"type": "text", "text": first}] if first or not later else []
+        for text in later:
+            parts += [{"type": "image"}, *[{"type": "text", "text": text}] * bool(text)]
+        return message | {"content": parts}
+
     def _apply(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
+        if self._placeholder:
+            messages = [self._in_parts(message, self._placeholder) for message in messages]
         return self._tokenizer.apply_chat_template(
             messages, tools=list(tools) or None, tokenize=False, add_generation_prompt=not ended, **self._arguments
         )

@@ -3,25 +3,35 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from operator import eq
 from typing import Any
 
+from claw.errors import ClawError
 from claw.markup import END_THINK, MARKS, THINK
 from claw.model.template.control_tokens import any_of, unescape
 from claw.model.template.renderer import PROBE, Renderer
 from claw.model.template.translation import common_reply, native_prefill
+from claw.model.vision import Vision
+from claw.pictures import Picture, pictures_in
 from claw.records import Ids, Message, Prompt, Tool, Turn
 
 log = logging.getLogger(__name__)
+
+TEXT_ONLY = "This model reads only text, and was given a picture. Choose one that sees, such as model=smolvlm_256m."
 
 
 class Template:
     """A tokenizer and its chat template. Prefills, replies and the history are in the common markup."""
 
-    def __init__(self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any]) -> None:
-        self.tokenizer, self._renderer = tokenizer, Renderer(tokenizer, arguments)
+    def __init__(
+        self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any], vision: Vision | None = None
+    ) -> None:
+        placeholder = vision and tokenizer.convert_ids_to_tokens(vision.placeholder_id)
+        self.tokenizer, self._renderer = tokenizer, Renderer(tokenizer, arguments, placeholder)
+        self.vision, self.why_no_pictures = vision, None if vision else TEXT_ONLY
         self.source, self.markup, self._control = self._renderer.source, self._renderer.markup, self._renderer.control
         self.arguments = {name: value for name, value in arguments.items() if name != "chat_template"}
         ends = {*stop_ids, *(self._control.ids[end] for end in self.markup.ends if end in self._control.ids)}
@@ -62,11 +72,18 @@ class Template:
 
         A `direct` prompt is followed by the answer at once, as one with a prefill is.
         """
-        text = self._renderer.render(messages, tools)
+        text, pictures = self._renderer.render(messages, tools), pictures_in(messages)
         added, opening = self._begin(text, prefill, direct)
         if previous and previous.completion.allowed is None and (rest := self._after(previous, text)) is not None:
-            return Prompt(previous.prompt.ids + written_ids(previous) + self.encode(rest + added), opening)
-        return Prompt(self.encode(text + added), opening)
+            seen = pictures_in(previous.messages)
+            if pictures[: len(seen)] == seen:  # the text alone does not tell pictures apart
+                new = self._with_pictures(self.encode(rest + added), pictures[len(seen) :])
+                return Prompt(previous.prompt.ids + written_ids(previous) + new, opening)
+        return Prompt(self._with_pictures(self.encode(text + added), pictures), opening)
+
+    def plain_ids(self, ids: Iterable[int]) -> list[int]:
+        """As the model's own processor gives them, with one id for every token of every picture."""
+        return [self.vision.placeholder_id if self.vision and id_ < 0 else id_ for id_ in ids]
 
     def reply(self, prompt: Prompt, ids: Ids, tools: Sequence[Tool]) -> str:
         return common_reply(prompt.opening + self.decode(ids), self.markup, tools or None)
@@ -75,6 +92,23 @@ class Template:
         self, messages: list[Message], prefill: str = "", tools: Sequence[Tool] = ()
     ) -> tuple[Prompt, Ids]:
         """Returns the prompt for the last message, and the ids with which the model would write that message."""
+        prompt, ids = self._demonstration(messages, prefill, tools)
+        return replace(prompt, ids=self._with_pictures(prompt.ids, pictures_in(messages[:-1]))), ids
+
+    def _with_pictures(self, ids: Ids, pictures: Sequence[Picture]) -> Ids:
+        """Puts each picture's tokens in the place of its placeholder."""
+        if not pictures:
+            return ids
+        if self.why_no_pictures or not self.vision:
+            raise ClawError(self.why_no_pictures)
+        if ids.count(self.vision.placeholder_id) != len(pictures):
+            raise ClawError("The model's chat template leaves out a picture. Put it in a user's message.")
+        upcoming, (before, after), shown = iter(pictures), map(self.encode, self.vision.surrounded_by), list[int]()
+        for id_ in ids:
+            shown += before + self.vision.tokens(next(upcoming)) + after if id_ == self.vision.placeholder_id else [id_]
+        return tuple(shown)
+
+    def _demonstration(self, messages: list[Message], prefill: str, tools: Sequence[Tool]) -> tuple[Prompt, Ids]:
         *asked, reply = messages
         if reasoning := (reply := dict(reply)).pop("reasoning_content", None):  # which many templates would drop
             reply["content"] = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{reply['content']}"

@@ -1,6 +1,7 @@
 """Writes a self-contained report.html, and its figure and numbers as separate files beside it."""
 
 import base64
+import io
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +11,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from claw.errors import ClawError
+from claw.pictures import MARK
 from claw.results.files import atomic_write
 from claw.results.report import tables
 from claw.results.report.figure import draw
 from claw.results.report.runs import Arm, Run, find_runs, sort_into_arms
 
 PAGE_BYTES = 12 * 2**20
+THUMBNAIL_PIXELS = 256
 EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure")
 TURN_KEYS = "reply", "board", "next_board", "next_state", "reward", "verdict", "hint", "advantage", "skipped", "tokens"
 
@@ -62,7 +66,22 @@ def _sample_run(run: Run, budget: int) -> dict[str, Any]:
             for total, line in enumerate(lines, 1):
                 if (total - 1) % stride == 0:
                     episodes += _slim(line)
-    return {"name": run.name, "total": total, "episodes": episodes}
+    return {"name": run.name, "total": total, "episodes": episodes, "pictures": _thumbnails(run, episodes, budget)}
+
+
+def _thumbnails(run: Run, episodes: Sequence[dict[str, Any]], budget: int) -> dict[str, str]:
+    """Data URLs by their marks. The newest episodes come first, in case not all fit."""
+    texts = (turn[key] or "" for one in reversed(episodes) for turn in one["turns"] for key in ("seen", "next_state"))
+    urls = {}
+    for mark in dict.fromkeys(mark for text in texts for mark in MARK.findall(text)):
+        with suppress(ClawError):  # a mark that somebody typed, or a deleted picture
+            image, file = run.folder.pictures.load(mark).image(), io.BytesIO()
+            image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
+            image.save(file, "WEBP")
+            urls[mark] = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+            if (budget := budget - len(urls[mark])) < 0:
+                break
+    return urls
 
 
 def _slim(line: bytes) -> Iterator[dict[str, Any]]:

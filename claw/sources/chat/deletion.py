@@ -51,6 +51,8 @@ def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -
             tombstones.add_session(repeat)
         lessons = recorder.lessons.remove_where(f"session_id IN {LISTED}", json.dumps(sessions))
         store.query(f"DELETE FROM turns WHERE session_id IN {LISTED}", json.dumps(sessions))
+        if folder.pictures.folder.exists():
+            folder.pictures.keep_only(store.needed_pictures() | _recorded_pictures(folder))
     store.empty_log()
     return {"deleted_turns": len(rows), "deleted_lessons": len(lessons), "look_alikes": look_alikes}
 
@@ -87,6 +89,11 @@ def _earlier(rows: Sequence[Row]) -> Asked:
 
 def _turns(store: Store, sessions: Sequence[str]) -> list[Row]:
     return store.query(f"SELECT {COLUMNS} FROM turns WHERE session_id IN {LISTED}", json.dumps(sessions))
+
+
+def _recorded_pictures(folder: RunFolder) -> set[str]:
+    messages = (message for row in folder.episodes() for turn in row["turns"] for message in turn["messages"])
+    return {mark for message in messages for mark in message.get("pictures", ())}
 
 
 def _delete_episodes(folder: RunFolder, turn_ids: Collection[int]) -> None:

@@ -10,9 +10,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
+from claw.pictures import pictures_in, restore_tokens
 from claw.records import Completion, Ending, Episode, Group, Message, Metrics, Prompt, Turn
+from claw.results.picture_folder import PictureFolder
 from claw.sources.chat.database import LISTED, Database, Row
 
 # Late feedback reopens turns that were skipped for these reasons.
@@ -30,6 +33,10 @@ CANDIDATES = 256  # the newest turns with one reply that a link may go to
 
 
 class Store(Database):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._pictures = PictureFolder(path.parent)
+
     def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
         fields |= {"state": "skipped" if turn.skipped else "waiting", "reason": turn.skipped}
@@ -37,6 +44,7 @@ class Store(Database):
             fields |= {"score": turn.reward, "measures": json.dumps(measures), "judged_by": "reward"}
             fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
         fields["sample"] = _pack(turn) if turn.skipped is None else None
+        self._pictures.save([turn] if fields["sample"] else [])
         self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
 
     def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
@@ -88,7 +96,7 @@ class Store(Database):
     def unjudged(self, limit: int) -> list[Group]:
         """Turns that have a next state, without any verdict of the user's."""
         sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
-        return _groups(dict(row) | {"verdict": None} for row in self.query(sql, limit))
+        return _groups((dict(row) | {"verdict": None} for row in self.query(sql, limit)), self._pictures)
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """Stores the judge's result. A user's verdict is kept, and gets the judge's hint only if the two agree."""
@@ -117,14 +125,16 @@ class Store(Database):
 
     def queue(self) -> list[Group]:
         """The judged turns that no update has claimed, oldest first. Their messages and ids are not read."""
-        return _groups(map(dict, self.query(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")))
+        return _groups(
+            map(dict, self.query(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")), self._pictures
+        )
 
     def skip(self, id_: int, reason: str) -> None:
         self.query("UPDATE turns SET state = 'skipped', reason = ? WHERE id = ?", reason, id_)
 
     def claim(self, ids: Sequence[int], step: int) -> list[Group]:
         sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
-        return _groups(map(dict, self.query(sql, step, json.dumps(ids))))
+        return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self._pictures)
 
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
         with self.transaction():
@@ -170,6 +180,10 @@ class Store(Database):
         self.query(f"UPDATE turns SET {skipped} WHERE {saw_it} AND {untrained}", lesson_id)
         self.query(f"UPDATE turns SET sample = NULL WHERE {saw_it}", lesson_id)
 
+    def needed_pictures(self) -> set[str]:
+        samples = self.query("SELECT sample FROM turns WHERE sample NOTNULL")
+        return {mark for (one,) in samples for said in _decoded(one)["messages"] for mark in said.get("pictures", ())}
+
     def counts(self) -> dict[str, Any]:
         counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
         for state, reason, count in self.query("SELECT state, reason, count(*) FROM turns GROUP BY state, reason"):
@@ -202,11 +216,11 @@ def _pack(turn: Turn) -> bytes:
     return zlib.compress(json.dumps(kept | {"completion": asdict(turn.completion)}).encode())
 
 
-def _groups(rows: Iterable[dict[str, Any]]) -> list[Group]:
+def _groups(rows: Iterable[dict[str, Any]], pictures: PictureFolder) -> list[Group]:
     """A turn is an episode whose task is its id. Candidates for one reply make a group, and other turns stand alone."""
     groups = defaultdict(list)
     for row in sorted(rows, key=lambda row: row["id"]):
-        turn, alone = _unpack(row), row["score"] is None
+        turn, alone = _unpack(row, pictures), row["score"] is None
         outcome = turn.verdict or 0 if alone else row["score"]
         episode = Episode(row["id"], [turn], Ending.DONE, turn.verdict == 1, outcome, None, json.loads(row["measures"]))
         groups[row["id"] if alone else row["completion_id"]].append(episode)
@@ -221,7 +235,7 @@ def _decoded(sample: bytes) -> dict[str, Any]:
     return json.loads(zlib.decompress(sample))
 
 
-def _unpack(row: dict[str, Any]) -> Turn:
+def _unpack(row: dict[str, Any], pictures: PictureFolder) -> Turn:
     turn = Turn([], Prompt(()), Completion((), (), 1.0, row["version"], "stop"), "", served_step=row["created_step"])
     turn.reward, turn.verdict, turn.hint = row["score"] or 0.0, row["verdict"], row["hint"]
     turn.votes = json.loads(row["votes"])
@@ -230,5 +244,7 @@ def _unpack(row: dict[str, Any]) -> Turn:
     kept = _decoded(row["sample"])
     sampled = kept.pop("completion")
     turn.completion = Completion(**sampled | {"ids": tuple(sampled["ids"]), "logprobs": tuple(sampled["logprobs"])})
-    turn.prompt, turn.user_text = Prompt(tuple(kept.pop("prompt_ids"))), row["request"]
+    kept["messages"] = pictures.restore(kept["messages"])
+    ids = restore_tokens(kept.pop("prompt_ids"), pictures_in(kept["messages"]))
+    turn.prompt, turn.user_text = Prompt(ids), row["request"]
     return replace(turn, **kept, **{name: row[name] for name in ("reply", "next_state", "next_role")})

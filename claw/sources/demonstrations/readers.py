@@ -115,7 +115,7 @@ def _successes(folder: RunFolder) -> list[Demonstration]:
     """Only training episodes, and as text, so that another model can learn from them."""
 
     def example(turn: dict[str, Any]) -> Example:
-        messages = [*turn["messages"], {"role": "assistant", "content": turn["reply"]}]
+        messages = [*folder.pictures.restore(turn["messages"]), {"role": "assistant", "content": turn["reply"]}]
         return Example(messages, turn.get("tools", ()), turn.get("prefill", ""))
 
     solved = (row for row in folder.episodes() if row["kind"] == "train" and row["success"] and not row["failure"])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeGuard, TypeVar
 
 from claw.config.schema import EnvConfig
@@ -37,6 +37,8 @@ class Rollout:
     expected: Observation | None = None  # how this task began when it was put into its split
     seconds: dict[str, float] = field(default_factory=lambda: {"model": 0.0, "env": 0.0, "total": 0.0})
     deadline: float | None = None
+    replayed: Sequence[Turn] = ()  # its first turns, which are not sampled again
+    pause_at: int | None = None  # after this many turns
 
     def fail(self, failure: Failure) -> None:
         """An episode that breaks off is no success, whatever its last step said."""
@@ -73,14 +75,24 @@ class Rollout:
 
     def record(self, step: Transition, budgets: EnvConfig) -> None:
         turn, seen = self.episode.turns[-1], step.observation
-        turn.next_state, turn.next_board, turn.reward = seen.text, seen.board, step.reward
+        turn.next_state, turn.next_pictures = seen.messages[-1]["content"], seen.messages[-1].get("pictures", ())
+        turn.next_board, turn.reward = seen.board, step.reward
         turn.feedback = _feedback(step.info)
         turn.next_role = "tool" if seen.role == "tool" else "environment"
+        if (number := len(self.episode.turns)) <= len(self.replayed) and not _alike(turn, self.replayed[number - 1]):
+            problem = "The environment gave two different episodes for one seed and the same replies."
+            raise ClawError(f"{problem} A search replays them, so it may draw only from random.Random(seed).")
+        self.episode.paused = number == self.pause_at and number < budgets.max_turns
         self.episode.success, left = step.success, self._tokens_left(budgets)
         if step.done or (left is not None and left <= 0):
             self.episode.ending = Ending.DONE if step.done else Ending.OUT_OF_TOKENS
+            self.episode.paused = False
         with self.catching_agent_errors():
             self.agent.observe(turn.reply, step)
+
+    def next_replayed(self) -> Turn | None:
+        number = len(self.episode.turns)
+        return replace(self.replayed[number]) if number < len(self.replayed) else None
 
     def in_time(self) -> bool:
         late = self.deadline is not None and time.monotonic() > self.deadline
@@ -89,6 +101,10 @@ class Rollout:
     def _tokens_left(self, budgets: EnvConfig) -> int | None:
         written = sum(len(turn.completion.ids) for turn in self.episode.turns)
         return None if budgets.max_response_tokens is None else budgets.max_response_tokens - written
+
+
+def _alike(turn: Turn, other: Turn) -> bool:
+    return (turn.next_state, turn.next_board) == (other.next_state, other.next_board)
 
 
 def _feedback(info: dict[str, Any]) -> Feedback:
@@ -139,7 +155,8 @@ class RolloutRunner:
 
     def _unfinished(self, batch: RolloutBatch) -> list[int]:
         limit = self.config.max_turns
-        going_on = (slot for slot, one in batch.items() if not one.episode.ending and len(one.episode.turns) < limit)
+        episodes = {slot: rollout.episode for slot, rollout in batch.items()}
+        going_on = (slot for slot, one in episodes.items() if not (one.ending or one.paused) and len(one.turns) < limit)
         return [slot for slot in going_on if batch[slot].in_time()]
 
     def _begin(self, batch: RolloutBatch) -> None:
@@ -160,12 +177,13 @@ class RolloutRunner:
 
     def _take_turn(self, batch: RolloutBatch) -> None:
         calls, actions = {}, {}
-        for slot, rollout in batch.items():
-            with rollout.catching_agent_errors():
-                calls[slot] = rollout.call(self.config)
+        turns: dict[int, Turn | Failure] = {slot: turn for slot, one in batch.items() if (turn := one.next_replayed())}
+        for slot in (slot for slot in batch if slot not in turns):
+            with batch[slot].catching_agent_errors():
+                calls[slot] = batch[slot].call(self.config)
         with _timed(batch.values(), "model"):
-            turns = self.reply(list(calls.values()))
-        for slot, turn in zip(calls, turns, strict=True):
+            turns |= zip(calls, self.reply(list(calls.values())), strict=True)
+        for slot, turn in turns.items():
             if (rollout := batch[slot]).accept(turn):
                 rollout.episode.turns.append(turn)
                 with rollout.catching_agent_errors():
@@ -181,7 +199,8 @@ class RolloutRunner:
                 batch[slot].episode.held_out |= self.held_out(step.observation)
 
     def _finish(self, batch: RolloutBatch) -> None:
-        completed = {slot: one for slot, one in batch.items() if one.episode.turns and not one.episode.failure}
+        played = {slot: one for slot, one in batch.items() if one.episode.turns and not one.episode.failure}
+        completed = {slot: one for slot, one in played.items() if not one.episode.paused}
         with _timed(completed.values(), "env"):
             bonuses = self.envs.final_rewards(completed)
         for slot, bonus in bonuses.items():

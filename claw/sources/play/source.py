@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Self
 
 from claw.components import Components
@@ -13,7 +14,8 @@ from claw.config.schema import EnvConfig
 from claw.envs import registry
 from claw.envs.client import RemoteEnvs
 from claw.envs.taskfiles import cache
-from claw.records import Episode, Group
+from claw.errors import ClawError
+from claw.records import Episode, Group, Turn
 from claw.rewards.env import EnvScorer
 from claw.seeds import derive_seed
 from claw.sources.agent import make_agent
@@ -21,6 +23,8 @@ from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.play.schedule import CacheSize
 from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Task, Tasks
+
+Start = tuple[Task, Sequence[Turn]]  # a task, and the turns that have been played on it
 
 
 def open_envs(
@@ -47,22 +51,33 @@ class EnvSource(TaskSource):
 
     def load(self) -> Self:
         """Loads the models. It comes apart from opening, so that every part of a mix is checked first."""
+        if any(task.start.images for task in self.tasks.evaluation) and (
+            why := self.components.template.why_no_pictures
+        ):
+            raise ClawError(why)
         self._policy, self._scorer = self.components.policy, self.components.scorer
         return self
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:
         config = self.config
-        rollouts = [
-            Rollout(Episode(seed, env=name), seed, derive_seed(config.seed, label, slot), make_agent(self.env), start)
-            for slot, (seed, start, name) in enumerate(task for task in tasks for _ in range(size))
-        ]
         temperature = config.sampling.temperature if evaluated is None else config.eval.temperature
-        sampling = replace(config.sampling, temperature=temperature)
-        reply = partial(self._policy.reply, sampling=sampling, version=evaluated)
         with self._own_cache():
-            RolloutRunner(self.env, self.envs, reply, self.tasks.held_out, CacheSize.of(self._policy)).play(rollouts)
-        episodes = [rollout.episode for rollout in rollouts]
-        groups = [Group(episodes[at : at + size]) for at in range(0, len(episodes), size)]
+            return self.play_on([[(task, ())] * size for task in tasks], label, evaluated, temperature)
+
+    def play_on(
+        self, starts: Sequence[Sequence[Start]], label: object, version: int | None, temperature: float, turns: int = 0
+    ) -> list[Group]:
+        """A scored group for each list of starts. Each goes on for that many `turns`, or by default to its end."""
+        rollouts = []
+        for slot, ((seed, first, name), earlier) in enumerate(chain(*starts)):
+            stream, pause_at = derive_seed(self.config.seed, label, slot), len(earlier) + turns if turns else None
+            episode, agent = Episode(seed, env=name), make_agent(self.env)
+            rollouts.append(Rollout(episode, seed, stream, agent, first, replayed=earlier, pause_at=pause_at))
+        sampling = replace(self.config.sampling, temperature=temperature)
+        reply = partial(self._policy.reply, sampling=sampling, version=version)
+        RolloutRunner(self.env, self.envs, reply, self.tasks.held_out, CacheSize.of(self._policy)).play(rollouts)
+        episodes = (rollout.episode for rollout in rollouts)
+        groups = [Group(list(islice(episodes, len(some)))) for some in starts]
         self._scorer.score(groups)
         return groups
 

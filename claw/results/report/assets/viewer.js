@@ -2,6 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const runs = JSON.parse(byId("data").textContent);
 const MAX_LISTED = 1000;
+const MARK = /(<picture:[0-9a-f]{32}>)/;
 let listed = [];
 let frame = 0;
 
@@ -11,6 +12,16 @@ const current = () => listed[byId("episode").selectedIndex];
 
 function element(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+// Text with a picture in the place of each mark.
+function withPictures(text) {
+  const pictures = runs[byId("run").selectedIndex].pictures;
+  const piece = (part, index) => {
+    if (index % 2 === 0) return part;
+    return pictures[part] ? Object.assign(new Image(), { src: pictures[part], alt: "What the model saw" }) : "[a picture]";
+  };
+  return text.split(MARK).map(piece);
 }
 
 function chooseRun() {
@@ -57,7 +68,9 @@ function turnItem(turn, index) {
   if (turn.hint) facts.push(`hint: ${turn.hint}`);
   if (turn.skipped) facts.push(`not trained: ${turn.skipped}`);
   const item = element("li", index === frame ? "current" : "", "");
-  item.append(element("div", "seen", turn.seen), replyOf(turn), element("div", "note", facts.join(" · ")));
+  const seen = element("div", "seen", "");
+  seen.append(...withPictures(turn.seen));
+  item.append(seen, replyOf(turn), element("div", "note", facts.join(" · ")));
   item.onclick = () => show(index);
   return item;
 }
@@ -66,7 +79,8 @@ function show(wanted) {
   const turns = current()?.turns ?? [];
   frame = Math.max(0, Math.min(wanted, turns.length));
   const last = turns.at(-1);
-  byId("board").textContent = frame < turns.length ? turns[frame].board || turns[frame].seen : last?.next_board || last?.next_state || "";
+  const [board, seen] = frame < turns.length ? [turns[frame].board, turns[frame].seen] : [last?.next_board, last?.next_state];
+  byId("board").replaceChildren(...withPictures(seen?.match(MARK)?.[0] || board || seen || ""));
   byId("position").textContent = `move ${frame} of ${turns.length}`;
   byId("back").disabled = frame === 0;
   byId("next").disabled = frame === turns.length;

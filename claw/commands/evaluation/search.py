@@ -1,0 +1,81 @@
+"""`claw eval best_of=N` and `beam=W`: the reward chooses, and the environment decides success."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from claw.commands.evaluation.scores import cells, estimate
+from claw.commands.evaluation.subjects import Subject, refuse_unsearchable
+from claw.config.commands import EvaluationConfig
+from claw.config.sources import ChatConfig
+from claw.errors import ClawError
+from claw.records import Episode, Group, episodes_of, turns_of
+from claw.results.report import tables
+from claw.results.report.statistics import mean
+from claw.rewards.scorer import Reads, make_scorer
+from claw.sources.play.search import BeamResult, beam_search, score_of
+
+DEFAULT_EXPAND = 4
+
+
+def check_search(settings: EvaluationConfig, subjects: Sequence[Subject]) -> bool:
+    """Returns whether one is asked for."""
+    if settings.expand and not settings.beam:
+        raise ClawError("expand belongs to a beam search. Add beam=W, such as beam=2.")
+    if settings.best_of == 1 and not settings.beam:
+        return False
+    name, config = "beam" if settings.beam else "best_of", subjects[0].config
+    if len(subjects) > 1 or settings.k:
+        raise ClawError(f"{name} scores one checkpoint in its own way. Leave out k, and any second checkpoint.")
+    if Reads.next_state in make_scorer(config.reward).reads or isinstance(config.env, ChatConfig):
+        raise ClawError(f"{name} needs tasks to play, and a reward that chooses: reward=agentrm reward.model=MODEL.")
+    if settings.beam:
+        refuse_unsearchable(subjects[0])
+    return True
+
+
+def search_with_beam(source: Any, settings: EvaluationConfig, version: int) -> BeamResult:
+    return beam_search(source, source.tasks.evaluation, settings.beam or 1, settings.expand or DEFAULT_EXPAND, version)
+
+
+def best_of(source: Any, tries: int, version: int, beam: BeamResult | None) -> list[Group]:
+    """Beside a beam, and unless `tries` says otherwise, it gets the fewest tries that sample as many tokens."""
+    config = source.config
+    config.eval.episodes_per_task, config.eval.temperature = tries, config.sampling.temperature
+    groups: list[Group] = source.evaluate(version)
+    while beam and tries == 1 and 0 < _tokens(groups) < beam.sampled_tokens:
+        more = source.play(source.tasks.evaluation, 1, ("best_of", len(groups[0].episodes)), version)
+        groups = [Group(one.episodes + other.episodes) for one, other in zip(groups, more, strict=True)]
+    return groups
+
+
+def search_table(single: Sequence[Group], tried: Sequence[Group], beam: BeamResult | None, title: str) -> tables.Table:
+    """A try without a score is never picked."""
+    count, tokens = len(tried[0].episodes), _tokens(tried)
+    at_random = [fmean(episode.success for episode in group.scored or group.episodes) for group in tried]
+    best = _successes(max(group.episodes, key=score_of) for group in tried)
+    ceiling = [float(any(episode.success for episode in group.episodes)) for group in tried]
+    greedy = all(turn.completion.temperature == 0 for turn in turns_of(single))
+    rows: list[list[Any]] = [
+        ["greedy" if greedy else "one try", *cells(estimate(_successes(episodes_of(single)))), _tokens(single)],
+        [f"a random pick of {count}", *cells(mean(at_random)), tokens],
+        [f"best of {count}", *cells(estimate(best)), tokens],
+        [f"any of {count} (the ceiling)", *cells(estimate(ceiling)), tokens],
+        ["best less random, task by task", *_difference(best, at_random), ""],
+    ]
+    if beam:
+        rows.append(["beam", *cells(estimate(found := _successes(beam.best))), beam.sampled_tokens])
+        rows.append(["beam less best, task by task", *_difference(found, best), ""])
+    return tables.Table(f"{title}, with 95% intervals", ["choice", "success", "low", "high", "sampled tokens"], rows)
+
+
+def _successes(episodes: Iterable[Episode]) -> list[float]:
+    return [float(episode.success) for episode in episodes]
+
+
+def _difference(first: Sequence[float], second: Sequence[float]) -> list[float]:
+    return cells(mean([one - other for one, other in zip(first, second, strict=True)]))
+
+
+def _tokens(groups: Sequence[Group]) -> int:
+    return sum(len(turn.completion.ids) for turn in turns_of(groups))

@@ -1,0 +1,103 @@
+"""Pictures in messages and in prompts. Both stand for a picture by its content, so two pictures never compare equal.
+
+A message's text has a mark where each picture goes, and its `pictures` lists them. A mark alone is only text.
+"""
+
+import base64
+import hashlib
+import io
+import re
+from collections.abc import Iterable
+from typing import Any, Self
+
+from PIL import Image, ImageOps
+
+from claw.errors import ClawError
+
+FORMATS = "PNG", "JPEG", "WEBP", "GIF"
+MAX_BYTES, MAX_PIXELS = 8 * 2**20, 2**24
+MAX_PICTURES = 64  # in one prompt
+MARK = re.compile(r"<picture:[0-9a-f]{32}>")
+INDEX_BITS = 20
+
+
+class Picture(str):
+    """A picture file that can be read. As text it is its mark, which is all that JSON and hashes see of it."""
+
+    data: bytes
+    size: tuple[int, int]  # width and height
+
+    def __new__(cls, data: bytes) -> Self:
+        if len(data) > MAX_BYTES:
+            raise ClawError(f"A picture is over {MAX_BYTES // 2**20} MiB. Make it smaller.")
+        picture = super().__new__(cls, f"<picture:{hashlib.sha256(data).hexdigest()[:32]}>")
+        picture.data, picture.size = data, _decode(data).size
+        return picture
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Picture, (self.data,)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def image(self) -> Image.Image:
+        """Upright, and with white behind whatever is transparent."""
+        image = _decode(self.data).convert("RGBA")
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+class PictureToken(int):
+    """One of the positions that a picture takes in a prompt. It is negative, unlike any id of the vocabulary."""
+
+    picture: Picture
+    index: int
+
+    def __new__(cls, picture: Picture, index: int) -> Self:
+        token = super().__new__(cls, ~(int(digest_of(picture), 16) << INDEX_BITS | index))
+        token.picture, token.index = picture, index
+        return token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PictureToken, (self.picture, self.index)
+
+
+def digest_of(mark: str) -> str:
+    return mark.removeprefix("<picture:").removesuffix(">")
+
+
+def pictures_in(messages: Iterable[dict[str, Any]]) -> list[Picture]:
+    """In the order of their marks."""
+    found = []
+    for message in (message for message in messages if message.get("pictures")):
+        own = {picture: picture for picture in message["pictures"]}
+        found += [own[mark] for mark in MARK.findall(message["content"]) if mark in own]
+    return found
+
+
+def restore_tokens(ids: Iterable[int], pictures: Iterable[Picture]) -> tuple[int, ...]:
+    """For a prompt that was stored as plain numbers."""
+    by_number = {int(digest_of(picture), 16): picture for picture in pictures}
+    return tuple(id_ if id_ >= 0 else PictureToken(by_number[~id_ >> INDEX_BITS], ~id_ % 2**INDEX_BITS) for id_ in ids)
+
+
+def bytes_of_url(url: str) -> bytes:
+    head, _, content = url.partition(",")
+    if not (head.lower().startswith("data:") and head.lower().endswith(";base64")):
+        raise ClawError("claw fetches no URL. Give the picture itself, as data:image/png;base64,...")
+    try:
+        return base64.b64decode(content)
+    except ValueError as error:
+        raise ClawError("A picture's data is not valid base64. Encode it again.") from error
+
+
+def _decode(data: bytes) -> Image.Image:
+    too_large = ClawError(f"A picture has over {MAX_PIXELS:,} pixels. Make it smaller.")
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        return ImageOps.exif_transpose(image)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise ClawError(f"A picture is damaged, or is none of {', '.join(FORMATS)}. Save it again.") from error

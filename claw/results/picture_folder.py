@@ -1,0 +1,44 @@
+"""A run folder's pictures/. Each picture is stored once, and episodes name it by its mark."""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from claw.errors import ClawError
+from claw.pictures import MARK, Picture, digest_of, pictures_in
+from claw.records import Message, Turn
+from claw.results.files import atomic_write
+
+
+class PictureFolder:
+    """Only the owner can read them, since they may be a chat's."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / "pictures"
+
+    def save(self, turns: Iterable[Turn]) -> None:
+        for picture in {one for turn in turns for one in (*pictures_in(turn.messages), *turn.next_pictures)}:
+            if not (path := self._path(picture)).exists():
+                self.folder.mkdir(0o700, exist_ok=True)
+                with atomic_write(path) as draft:
+                    draft.write_bytes(picture.data)
+
+    def load(self, mark: str) -> Picture:
+        try:
+            return Picture(self._path(mark).read_bytes())
+        except OSError as error:
+            raise ClawError(f"{self._path(mark)} is missing. Copy the whole run folder.") from error
+
+    def restore(self, messages: Sequence[Message]) -> list[Message]:
+        """For messages that were stored as JSON."""
+        return [
+            one | {"pictures": list(map(self.load, one["pictures"]))} if "pictures" in one else one for one in messages
+        ]
+
+    def keep_only(self, marks: Collection[str]) -> None:
+        for path in set(self.folder.glob("*")) - set(map(self._path, marks)):
+            path.unlink()
+
+    def _path(self, mark: str) -> Path:
+        if not MARK.fullmatch(mark):
+            raise ClawError(f"{self.folder.parent} names a picture as {mark[:60]!r}, which claw does not write.")
+        return self.folder / digest_of(mark)

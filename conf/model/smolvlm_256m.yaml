@@ -1,0 +1,4 @@
+defaults:
+  - /hydra/types/model@_here_
+
+path: HuggingFaceTB/SmolVLM-256M-Instruct
