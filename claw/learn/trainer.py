@@ -71,9 +71,10 @@ class LocalTrainer:
         self.teacher_context = self._teacher.network.context_tokens
         self._critic = critic = Critic(network, seed) if method.has_critic else None
         self._updater = Updater(masters(network.trainable()), train, network.hidden_matrices())
-        self._critic_updater = critic and Updater(
-            masters(critic.trainable()), train, [weight.dim() > 1 for weight in critic.trainable()]
-        )
+        self._critic_updater: Updater | None = None
+        if critic:
+            matrices = [weight.dim() > 1 for weight in critic.trainable()]
+            self._critic_updater = Updater(masters(critic.trainable()), train, matrices)
 
     def values(self, replies: Sequence[Reply]) -> list[list[float]]:
         return self._within_memory(lambda: self._critic.values(replies) if self._critic and replies else [])

@@ -83,7 +83,11 @@ def _checkpoint_layers(model: Any) -> None:
     """Turns on gradient checkpointing per layer, for models whose rows cannot be cut into chunks."""
 
     def forward(own: Any, *arguments: Any, **options: Any) -> Any:
-        run = partial(copy_context().run, own, **options)  # a GPU's backward thread must see the same adapter
+        context = copy_context()  # a GPU's backward thread must see the same adapter
+
+        def run(*inputs: Any) -> Any:
+            return context.run(own, *inputs, **options)
+
         return checkpoint(run, *arguments, use_reentrant=False) if torch.is_grad_enabled() else run(*arguments)
 
     for layer in model.modules():

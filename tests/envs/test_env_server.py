@@ -139,15 +139,51 @@ def test_a_batch_mixes_kinds_and_slow_ones_step_together():
     assert [result[1] for result in results.values()] == [1, 1, 1, 0, 0.1]
 
 
-def test_idle_environments_expire(monkeypatch):
-    clock = [time.monotonic()]
-    monkeypatch.setattr("claw.envs.pool.time", SimpleNamespace(monotonic=lambda: clock[0]))
+@pytest.fixture
+def clock(monkeypatch):
+    now = [time.monotonic()]
+    monkeypatch.setattr("claw.envs.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
+    return now
+
+
+def test_idle_environments_are_closed_and_still_work(clock):
     http = toys.toy_server(idle_s=100).test_client()
-    start(http, "idle", "busy")
+    http.post("/environments", json={"ids2configs": {"new": {"env_name": "Counter"}}})
+    start(http, "begun", "busy")
+    http.post("/step/begun", json={"action": "a"})
     for _ in range(2):
         clock[0] += 60
         assert http.get("/reward/busy").status_code == 200
-    assert http.get("/reward/idle").json["cause"] == "unknown_id"
+    assert http.get("/health").json["active_environments"] == 1
+    assert http.post("/batch/reset", json={"ids2seeds": {"new": 7}}).json["results"]["new"][0]["obs_str"] == "task 7"
+    seen, reward, *_ = http.post("/batch/step", json={"ids2actions": {"begun": "b"}}).json["results"]["begun"]
+    assert (seen["obs_str"], reward) == ("2", 1.0)
+
+
+def test_an_idle_episode_that_does_not_replay_is_an_error_and_sleepers_make_room(clock):
+    http = toys.toy_server(idle_s=100, max_envs=1).test_client()
+    http.post("/environments", json={"ids2configs": {"a": {"env_name": "Dice"}}})
+    http.post("/reset/a", json={"seed": 0})
+    http.post("/step/a", json={"action": "a"})
+    clock[0] += 200
+    assert http.get("/reward/a").status_code == 410
+    clock[0] += 200
+    start(http, "b")
+    assert http.get("/reward/a").json["cause"] == "unknown_id"
+
+
+def test_a_failure_is_under_both_names_and_null_is_the_default():
+    http = toys.toy_server().test_client()
+    nulls = dict.fromkeys(["dim_room", "format_reward", "render_mode", "special_token_list"])
+    configs = {
+        "a": {"env_name": "sokoban", "env_config": nulls},
+        "b": {"env_name": "sokoban", "env_config": {"x": None}},
+    }
+    created = http.post("/environments", json={"ids2configs": configs}).json
+    assert list(created["errors"]) == ["b"] and "1 of 2 failed. 'b': There is no setting" in created["error"]
+    assert "multi_modal_data" in http.post("/reset/a").json["observation"]
+    stepped = http.post("/batch/step", json={"ids2actions": {"a": "", "b": ""}}).json
+    assert stepped["errors"]["b"]["error"] in stepped["error"]
 
 
 def test_there_are_limits_on_count_and_size():

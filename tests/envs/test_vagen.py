@@ -2,10 +2,11 @@
 
 import base64
 import io
+import re
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.optimize import linear_sum_assignment
@@ -13,7 +14,6 @@ from scipy.optimize import linear_sum_assignment
 import toys
 from claw.envs.vagen import VagenFrozenLake, VagenSokoban, replies, states
 from claw.envs.vagen.games import RenderMode
-from claw.errors import ClawError
 
 PARTS = {"observation": "seen", "reasoning": "why", "prediction": "next"}
 TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
@@ -122,9 +122,21 @@ def test_any_reply_can_be_read(text):
         assert not info["format_correct"] or text.strip().endswith("</answer>")
 
 
-def test_a_run_refuses_pictures(open_loop):
-    with pytest.raises(ClawError, match="render_mode=text"):
-        open_loop("env=vagen_frozenlake", "env.render_mode=vision")
+@pytest.mark.parametrize("name", replies.THOUGHTS)
+@settings(max_examples=200)
+@given(st.data())
+def test_doubled_and_stray_tags_are_read_as_a_backtracking_pattern_reads_them(name, data):
+    """VAGEN asks whether the whole reply fits its format, and takes the moves from the first part that does."""
+    pieces = re.findall("<[^>]+>|[^<]+", reply("Up", name))
+    for _ in range(data.draw(st.integers(0, 3))):
+        start, size, place = (data.draw(st.integers(0, len(pieces))) for _ in range(3))
+        pieces[place:place] = data.draw(st.sampled_from([pieces[start : start + size], [" "], ["x"]]))
+    text = "".join(pieces)
+    pattern = re.sub("Up|seen|why|next", "(.*?)", reply("Up", name)).replace("><", r">\s*<")
+    correct, found = re.fullmatch(pattern, text.strip(), re.S), re.search(pattern, text, re.S)
+    moves = found.groups()[-1] if correct or (found and replies.THOUGHTS[name]) else ""
+    info = replies.read(text, name, ",", 3, ())
+    assert (info["format_correct"], info["action_content"]) == (bool(correct), moves.strip())
 
 
 @pytest.mark.parametrize(

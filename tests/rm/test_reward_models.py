@@ -19,7 +19,7 @@ from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.results.folder import RunFolder
 from claw.rm import HttpBackend, ModelBackend, RewardClient
-from claw.rm.fitting import _examples
+from claw.rm.fitting import recorded_examples
 from claw.rm.server import create_app
 
 GOOD = {"score": 0.5, "n_tokens": 3}
@@ -270,7 +270,7 @@ def test_no_example_ends_on_a_held_out_board(open_loop):
     trained = [row["turns"] for row in rows if row["kind"] == "train" and row["turns"][-1]["skipped"] != "held_out"]
     assert any(turns[-1]["next_state"] in held_out for turns in trained)
     for _ in ("as it is stored now", "as the first release stored it"):
-        shown = {message["content"] for example in _examples(folder) for message in example.state}
+        shown = {message["content"] for example in recorded_examples(folder.path) for message in example.state}
         assert shown and not shown & held_out
         older = ({key: value for key, value in row.items() if key != "held_out"} for row in rows)
         folder.episodes_file.write_text("".join(json.dumps(row) + "\n" for row in older))

@@ -64,6 +64,7 @@ def test_pictures_are_refused_before_a_model_or_engine_that_cannot_see_them_load
         open_loop(seer, "env.view=picture", "engine=vllm")
 
 
+@pytest.mark.slow
 def test_held_out_layouts_have_no_shifted_copy_in_training(open_loop):
     tasks, game = open_loop("env.view=grid", "env.hold_out=layout", "eval.episodes=128").source.tasks, Sokoban()
 
@@ -122,6 +123,7 @@ def test_mistakes_in_an_image_column_are_named(tmp_path, said):
     assert "env.image=image" in said()
 
 
+@pytest.mark.slow
 def test_sft_learns_one_question_about_different_pictures_and_from_a_runs_episodes(train, seer, tmp_path):
     rows = [{"question": "What?", "answer": "up", "image": data_url(png(seed))} for seed in range(10)]
     (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -161,3 +163,10 @@ def test_a_chat_learns_from_pictures_and_deletes_them_with_their_conversation(ch
         answer = claw.http.post("/v1/chat/completions", json={"messages": [asking(*urls)]})
         assert answer.status_code == 400
         assert re.search(problem, answer.json()["error"]["message"])
+
+
+@pytest.mark.distributed
+def test_ranks_read_pictures_with_a_sharded_tower(train, seer):
+    more = "env.view=picture", "env.max_turns=1", "hardware.learners=2", "hardware.shard_layers=true", "steps=1"
+    row = RunFolder(train(seer, *more)).metrics()[1]
+    assert row["train/logprob_gap"] < 1e-4 < row["train/grad_norm"]

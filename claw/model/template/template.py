@@ -29,7 +29,7 @@ class Template:
     def __init__(
         self, tokenizer: Any, stop_ids: Iterable[int], arguments: Mapping[str, Any], vision: Vision | None = None
     ) -> None:
-        placeholder = vision and tokenizer.convert_ids_to_tokens(vision.placeholder_id)
+        placeholder = tokenizer.convert_ids_to_tokens(vision.placeholder_id) if vision else None
         self.tokenizer, self._renderer = tokenizer, Renderer(tokenizer, arguments, placeholder)
         self.vision, self.why_no_pictures = vision, None if vision else TEXT_ONLY
         self.source, self.markup, self._control = self._renderer.source, self._renderer.markup, self._renderer.control

@@ -177,7 +177,7 @@ class RolloutRunner:
 
     def _take_turn(self, batch: RolloutBatch) -> None:
         calls, actions = {}, {}
-        turns: dict[int, Turn | Failure] = {slot: turn for slot, one in batch.items() if (turn := one.next_replayed())}
+        turns: dict[int, Turn | Failure] = {slot: old for slot, one in batch.items() if (old := one.next_replayed())}
         for slot in (slot for slot in batch if slot not in turns):
             with batch[slot].catching_agent_errors():
                 calls[slot] = batch[slot].call(self.config)
