@@ -83,7 +83,9 @@ class Rehearsal:
         if not (held or rehearsed) or _ids(lessons) != plan.lessons:  # they have changed during the update
             self._book.mark_learned(held, version)
             return {}
-        if (gap := self._gap(lessons)) <= plan.goal:
+        # One step can close the gap by making the policy deaf to the lessons, before it follows them.
+        practised = not plan.steps_left or self._settings.max_steps - plan.steps_left >= self._settings.min_steps
+        if (gap := self._gap(lessons)) <= plan.goal and (practised or held == lessons):
             if held != lessons:
                 log.info("The lessons hold in version %d, and leave the prompt.", version)
             held = lessons
