@@ -5,10 +5,10 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: For a half-trained policy, the best of 8 tries by a fitted reward model beats a random pick on held-out boards.
+  claim: For a half-trained policy, a search by a fitted reward model beats greedy play on held-out boards.
   then:
-    - train-rm {run_dir}
-    - eval {run_dir} best_of=8 reward=agentrm reward.model={run_dir}/reward-model
+    - train-rm {run_dir} tree=3 tasks=64
+    - eval {run_dir} beam=2 expand=4 reward=agentrm reward.model={run_dir}/reward-model
 
 steps: 15
 eval:
