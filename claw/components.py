@@ -45,9 +45,12 @@ class Components:
 
     @cached_property
     def template(self) -> Template:
-        template = load_template(self.config.model)
+        template, teacher = load_template(self.config.model), self.config.method.other_teacher
         if template.vision and isinstance(self.config.engine, VllmConfig):
             template.why_no_pictures = VLLM_LACKS
+        elif template.vision and teacher and not template.vision.matches(replace(self.config.model, path=teacher)):
+            problem = f"The teacher {teacher} cannot read this model's picture tokens."
+            template.why_no_pictures = f"{problem} Choose one of the same family, with patches of the same size."
         return template
 
     @cached_property

@@ -42,7 +42,10 @@ class Picture(str):
 
     def image(self) -> Image.Image:
         """Upright, and with white behind whatever is transparent."""
-        image = _decode(self.data).convert("RGBA")
+        image = _decode(self.data)
+        if image.mode == "I;16":  # Pillow would clip it at 255
+            image = image.point(lambda grey: grey / 256)
+        image = image.convert("RGBA")
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 

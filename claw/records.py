@@ -1,6 +1,7 @@
 """The vocabulary. Everything claw learns from is a model call, and what happened next."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -161,6 +162,13 @@ class Episode:
             turn.reward = reward if turn is self.turns[-1] else 0.0
 
     pay = set_reward  # its name in the first release, which users' scorers call
+
+    def rewards(self) -> list[float]:
+        """Each turn's. Where a scorer has set only the outcome, the last turn makes up the difference."""
+        rewards = [turn.reward or 0.0 for turn in self.turns]
+        if rewards and self.outcome is not None and not math.isclose(self.outcome, sum(rewards), abs_tol=1e-9):
+            rewards[-1] += self.outcome - sum(rewards)
+        return rewards
 
     def conversation(self) -> list[Message]:
         return conversation([vars(turn) for turn in self.turns])

@@ -42,6 +42,7 @@ class LiveEnv:
     config: Any
     asleep: bool = False
     moves: list[Any] = field(default_factory=list)  # the episode's seed, and then its replies
+    seen: bytes = b""  # what the last of those gave
     lock: threading.Lock = field(default_factory=threading.Lock)
     playing: bool = False
     last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
@@ -107,15 +108,12 @@ class Pool:
         self._drop([name for _, name in sleeping[:over]])
 
     def _wake(self, slot: LiveEnv, replay: bool) -> None:
-        slot.env, slot.asleep = self._build(slot.config), False
-        if replay and slot.moves:
-            (seed, *replies), (_, last) = slot.moves, (last_step := slot.last_step)
-            _reset(slot, seed)
-            results = [_step(slot, reply) for reply in replies]
-            slot.last_step = last_step
-            if results and results[-1] != last:
-                slot.playing = False
-                raise EnvError("expired", 410, "The episode was idle for over idle_s, and does not replay. Reset it.")
+        """One that does not replay stays asleep until it is reset."""
+        fresh = LiveEnv(self._build(slot.config), slot.used, slot.config)
+        if replay and slot.moves and _catching(_replay, fresh, slot.moves) != slot.seen:
+            _catching(fresh.env.close)
+            raise EnvError("expired", 410, "The episode was idle for over idle_s, and does not replay. Reset it.")
+        slot.env, slot.asleep = fresh.env, False
 
     def _build(self, config: Any) -> Environment:
         try:
@@ -169,8 +167,16 @@ def _reset(slot: LiveEnv, seed: Any) -> list[Any]:
         raise EnvError("bad_request", 400, "This environment takes seeds. Give integers, or add a start(task) method.")
     slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
     observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))
+    slot.seen = _as_json(observation)
     slot.playing, slot.last_step, slot.moves = True, (None, None), [seed]
-    return [from_json(_as_json(observation)), {}]
+    return [from_json(slot.seen), {}]
+
+
+def _replay(slot: LiveEnv, moves: list[Any]) -> bytes:
+    _reset(slot, moves[0])
+    for reply in moves[1:]:
+        _step(slot, reply)
+    return slot.seen
 
 
 def _step_once(slot: LiveEnv, reply: Any, key: str | None) -> Any:
@@ -189,10 +195,10 @@ def _step(slot: LiveEnv, reply: Any) -> bytes:
     if not isinstance(step, Transition):
         raise TypeError(f"step must return a claw.envs.Transition, not a {type(step).__name__}.")
     _finite(step.reward)
-    packed = _as_json(wire.pack_step(step, reply))
+    slot.seen = _as_json(wire.pack_step(step, reply))
     slot.playing = not step.done
     slot.moves.append(reply)
-    return packed
+    return slot.seen
 
 
 def _close(slot: LiveEnv) -> None:

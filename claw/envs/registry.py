@@ -52,8 +52,8 @@ class Registry:
 
 @cache
 def _never_null(kind: type) -> set[str]:
-    """The options that cannot be None. For them, a request's null means the default."""
-    hints = get_type_hints(kind if is_dataclass(kind) else kind.__init__)  # type: ignore[misc]
+    """A dataclass's options that cannot be None. For them, a request's null means the default."""
+    hints = get_type_hints(kind) if is_dataclass(kind) else {}
     return {name for name, hint in hints.items() if hint is not Any and NoneType not in get_args(hint)}
 
 

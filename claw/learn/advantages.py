@@ -125,7 +125,7 @@ def _returns(episode: Episode, method: MethodConfig) -> list[float]:
 
 def discounted_returns(episode: Episode, discount: float) -> list[float]:
     returns, future = [], 0.0
-    for turn in reversed(episode.turns):
-        future = (turn.reward or 0.0) + discount * future
+    for reward in reversed(episode.rewards()):
+        future = reward + discount * future
         returns.append(future)
     return returns[::-1]

@@ -14,8 +14,8 @@ def assign_gae(episodes: Sequence[Episode], method: MethodConfig, verdict_baseli
     for episode in episodes:
         verdicts = (turn.verdict - verdict_baseline if turn.verdict else 0 for turn in episode.turns)
         rewards = [
-            method.group_weight * (turn.reward or 0.0) + method.verdict_weight * verdict
-            for turn, verdict in zip(episode.turns, verdicts, strict=True)
+            method.group_weight * reward + method.verdict_weight * verdict
+            for reward, verdict in zip(episode.rewards(), verdicts, strict=True)
         ]
         for turn, advantages in zip(episode.turns, _advantages(episode.turns, rewards, method), strict=True):
             turn.token_advantages = advantages

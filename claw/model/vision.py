@@ -36,6 +36,16 @@ class Vision(ABC):
     @abstractmethod
     def _configure(self, processor: Any) -> None: ...
 
+    @property
+    @abstractmethod
+    def _stride(self) -> int:
+        """The side of one token, in pixels."""
+
+    def matches(self, config: ModelConfig) -> bool:
+        """Whether another model gives each picture the same tokens."""
+        other = load_vision(config)
+        return other is not None and type(other) is type(self) and other._stride == self._stride
+
     def tokens(self, picture: Picture) -> Ids:
         rows, columns = self.grid(picture)
         return tuple(PictureToken(picture, index) for index in range(rows * columns))
@@ -92,8 +102,7 @@ class QwenVl(Vision):
     def grid(self, picture: Picture) -> tuple[int, int]:
         from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
-        (width, height), size = picture.size, self._processor.size
-        stride = self._processor.patch_size * self._processor.merge_size
+        (width, height), size, stride = picture.size, self._processor.size, self._stride
         try:
             height, width = smart_resize(height, width, stride, size["shortest_edge"], size["longest_edge"])
         except ValueError as error:
@@ -103,6 +112,10 @@ class QwenVl(Vision):
     def _configure(self, processor: Any) -> None:
         least = min(processor.size["shortest_edge"], self._side**2)  # despite their names, both are areas
         processor.size = type(processor.size)(shortest_edge=least, longest_edge=self._side**2)
+
+    @property
+    def _stride(self) -> int:
+        return self._processor.patch_size * self._processor.merge_size
 
 
 FAMILIES: dict[str, type[SmolVlm | QwenVl]] = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from claw.errors import ClawError
 from claw.pictures import MARK, Picture, digest_of, pictures_in
@@ -14,6 +15,7 @@ class PictureFolder:
 
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "pictures"
+        self._in_use: WeakValueDictionary[str, Picture] = WeakValueDictionary()  # every later turn shows it again
 
     def save(self, turns: Iterable[Turn]) -> None:
         for picture in {one for turn in turns for one in (*pictures_in(turn.messages), *turn.next_pictures)}:
@@ -24,7 +26,8 @@ class PictureFolder:
 
     def load(self, mark: str) -> Picture:
         try:
-            return Picture(self._path(mark).read_bytes())
+            picture = self._in_use[str(mark)] = self._in_use.get(mark) or Picture(self._path(mark).read_bytes())
+            return picture
         except OSError as error:
             raise ClawError(f"{self._path(mark)} is missing. Copy the whole run folder.") from error
 

@@ -1,6 +1,7 @@
 """`claw train-rm`: fits a reward model to the returns of recorded episodes."""
 
 import json
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,12 +16,15 @@ import transformers
 from claw.config.commands import FittingConfig
 from claw.errors import ClawError
 from claw.model.files import make_readable
+from claw.pictures import MARK
 from claw.records import Message, conversation, state_of
 from claw.results.console import say
 from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import FORMAT_VERSION, RunFolder
 from claw.rm.classifier import Classifier
 from claw.seeds import derive_seed
+
+log = logging.getLogger(__name__)
 
 BATCH_TOKENS = 4096
 WARMUP_SHARE = 0.1
@@ -55,6 +59,8 @@ def fit(
     target = config.to or folders[0] / "reward-model"
     target = target.absolute() if (target / "fit.json").exists() else fresh_folder(target)  # an earlier fit is replaced
     training, held_out = _split([one for folder in folders for one in examples(folder)], config)
+    if any(MARK.search(example.task) for example in training):
+        log.warning("These episodes show pictures, and a reward model reads only their text.")
     outcomes = [example.outcome for example in training]
     centre, scale = fmean(outcomes), pstdev(outcomes)
     if not scale:

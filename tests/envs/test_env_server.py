@@ -151,6 +151,7 @@ def test_idle_environments_are_closed_and_still_work(clock):
     http.post("/environments", json={"ids2configs": {"new": {"env_name": "Counter"}}})
     start(http, "begun", "busy")
     http.post("/step/begun", json={"action": "a"})
+    assert http.post("/step/begun", json={"action": 5}).status_code == 400
     for _ in range(2):
         clock[0] += 60
         assert http.get("/reward/busy").status_code == 200
@@ -166,7 +167,7 @@ def test_an_idle_episode_that_does_not_replay_is_an_error_and_sleepers_make_room
     http.post("/reset/a", json={"seed": 0})
     http.post("/step/a", json={"action": "a"})
     clock[0] += 200
-    assert http.get("/reward/a").status_code == 410
+    assert [http.get("/reward/a").status_code for _ in range(2)] == [410, 410]
     clock[0] += 200
     start(http, "b")
     assert http.get("/reward/a").json["cause"] == "unknown_id"

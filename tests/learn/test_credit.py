@@ -83,6 +83,16 @@ def test_a_failed_episode_and_a_held_out_turn_stay_out_of_the_whitening():
     assert failed.turns[0].advantage is None
 
 
+@pytest.mark.parametrize("method", ["ppo", "gigpo"])
+def test_a_scorer_may_set_the_outcome_alone(method):
+    def advantages(last_rewards):
+        episodes = [Episode(0, [turn_of(0.0), turn_of(last)], outcome=at) for at, last in enumerate(last_rewards)]
+        assign_advantages([Group(episodes)], compose([f"method={method}"]).method)
+        return [turn.advantage for episode in episodes for turn in episode.turns]
+
+    assert advantages([0.0, 0.0]) == advantages([0.0, 1.0]) != [0.0] * 4
+
+
 @pytest.mark.parametrize("divided", [False, True])
 @given(st.lists(st.lists(st.tuples(NUMBER, st.sampled_from("abc")), min_size=1, max_size=4), min_size=2, max_size=4))
 def test_gigpo_equals_the_papers_formula(divided, played):

@@ -142,6 +142,7 @@ def test_a_picture_is_read_as_a_person_sees_it():
     (exif := Image.Exif())[0x0112] = 6  # a phone that was held upright
     assert Picture(saved(Image.new("RGB", (8, 4)), "JPEG", exif=exif)).size == (4, 8)
     assert Picture(saved(Image.new("RGBA", (2, 2), (0, 0, 0, 0)), "PNG")).image().getpixel((0, 0)) == (255, 255, 255)
+    assert Picture(saved(Image.new("I;16", (2, 2), 2**15), "PNG")).image().getpixel((0, 0)) == (128, 128, 128)
 
 
 @pytest.mark.parametrize(

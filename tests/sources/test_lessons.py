@@ -140,7 +140,7 @@ def test_rehearsal_is_the_forward_kl_to_the_base_model_that_sees_the_lesson(chat
 def test_a_lesson_leaves_the_prompt_while_it_holds_and_a_rollback_brings_it_back(chat, monkeypatch):
     gaps = [30.0, 5.0, 2.0]
     monkeypatch.setattr(Rehearsal, "_gap", lambda *_: gaps.pop(0))
-    arguments = *QUICK, "train.tasks_per_step=1", "checkpoint.keep=1"
+    arguments = *QUICK, "train.tasks_per_step=1", "checkpoint.keep=1", "env.rehearsal.min_steps=1"
     claw = chat(*arguments)
     teach(claw, "No meat.", "other")
     with_one = prompt_tokens(claw)

@@ -18,6 +18,7 @@ from claw.errors import ClawError
 from claw.pictures import MARK, Picture, digest_of, pictures_in
 from claw.results.folder import RunFolder
 from claw.results.report.write import write_report
+from claw.rollouts import Agent
 from seeing import data_url, png
 
 
@@ -170,3 +171,13 @@ def test_ranks_read_pictures_with_a_sharded_tower(train, seer):
     more = "env.view=picture", "env.max_turns=1", "hardware.learners=2", "hardware.shard_layers=true", "steps=1"
     row = RunFolder(train(seer, *more)).metrics()[1]
     assert row["train/logprob_gap"] < 1e-4 < row["train/grad_norm"]
+
+
+class Blind(Agent):
+    def messages(self):
+        return [{"role": "user", "content": self.observations[-1].text}]
+
+
+def test_an_agent_that_drops_the_picture_fails_its_episode(open_loop, seer, said):
+    with pytest.raises(ClawError, match=r"no message shows it.*observation\.messages"):
+        open_loop(seer, "env.view=picture", f"env.agent={__name__}.Blind").run()

@@ -96,7 +96,8 @@ class Store(Database):
     def unjudged(self, limit: int) -> list[Group]:
         """Turns that have a next state, without any verdict of the user's."""
         sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
-        return _groups((dict(row) | {"verdict": None} for row in self.query(sql, limit)), self._pictures)
+        with self.lock:  # or a deletion could take a picture between the query and its reading
+            return _groups((dict(row) | {"verdict": None} for row in self.query(sql, limit)), self._pictures)
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """Stores the judge's result. A user's verdict is kept, and gets the judge's hint only if the two agree."""
@@ -134,7 +135,8 @@ class Store(Database):
 
     def claim(self, ids: Sequence[int], step: int) -> list[Group]:
         sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
-        return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self._pictures)
+        with self.lock:
+            return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self._pictures)
 
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
         with self.transaction():

@@ -14,11 +14,16 @@ from claw.sources.tasks import TaskSet
 
 def held_out_texts(config: Config, tasks: TaskSet) -> set[str]:
     """All of them for a task file. For any other environment, those that the survey of its tasks met."""
-    texts = {text for task in tasks.known_held_out for text in (task.start.text, task.start.key)}
+    texts = {text for task in tasks.known_held_out for text in (*_texts(task.start), task.start.key)}
     for name, env in env_parts(config).items():
         for start, question in _file_tasks(env):
-            texts |= {start.text, question} if tasks.held_out(start, name) else set()
+            texts |= {*_texts(start), question} if tasks.held_out(start, name) else set()
     return {normalize_text(text) for text in texts if text}
+
+
+def _texts(start: Observation) -> tuple[str, str]:
+    """With placeholders for its pictures, and with their marks."""
+    return start.text, start.messages[-1]["content"]
 
 
 def _file_tasks(settings: object) -> Iterator[tuple[Observation, str | None]]:

@@ -17,6 +17,7 @@ from claw.config.schema import EnvConfig
 from claw.envs import Observation, Transition
 from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
+from claw.pictures import pictures_in
 from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Feedback, Turn
 from claw.seeds import derive_seed
@@ -61,8 +62,11 @@ class Rollout:
 
     def call(self, budgets: EnvConfig) -> Call:
         turns, now = self.episode.turns, self.agent.observations[-1]
+        messages = deepcopy(self.agent.messages())  # it may go on writing in its own list
+        if now.images and not pictures_in(messages):
+            raise ClawError("The observation has a picture, and no message shows it. Begin from observation.messages.")
         return Call(
-            deepcopy(self.agent.messages()),  # it may go on writing in its own list
+            messages,
             derive_seed(self.seed, len(turns)),
             now.prefill,
             now.choices,
