@@ -10,7 +10,7 @@ class ClawError(Exception):
     """Something that the user can fix. The message names the cause and the remedy."""
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException | str) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

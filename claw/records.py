@@ -34,6 +34,7 @@ class Completion:
     version: int
     stop_reason: Literal["stop", "stop_sequence", "length"]  # an end token, a client's own text, or the limit
     allowed: tuple[Ids, ...] | None = None  # the tokens offered at each position; None is the whole vocabulary
+    masks: Sequence[str] = ()  # what a grammar left of the vocabulary at each position, if there was one
 
     def __post_init__(self) -> None:
         if len(self.logprobs) != len(self.ids) or (self.allowed is not None and len(self.allowed) != len(self.ids)):
@@ -43,7 +44,7 @@ class Completion:
         if len(self.ids) <= tokens:
             return self
         kept = self.ids[:tokens], self.logprobs[:tokens], self.temperature, self.version
-        return Completion(*kept, "length", self.allowed and self.allowed[:tokens])
+        return Completion(*kept, "length", self.allowed and self.allowed[:tokens], self.masks[:tokens])
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Turn:
     reply: str  # starts with the prefill
     prefill: str = ""
     tools: Sequence[Tool] = ()
+    template_args: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # the request's own
     board: str = ""  # the state as a person would draw it; the policy never sees this
     user_text: str = ""  # in a chat, the user's last words without the client's additions
     served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version

@@ -137,8 +137,6 @@ def family_template(name, source=None, **arguments):
 class Reciter:
     """An engine that says each of its replies in turn: a text, which then ends, or the ids as they are."""
 
-    supports_response_format = False
-
     def __init__(self, template, *replies):
         self.template, self.replies, self.prompts = template, list(replies), []
 

@@ -46,6 +46,7 @@ def register() -> None:
     """Adds claw's schemas and resolvers to Hydra's global state."""
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
+    OmegaConf.register_new_resolver("if_any", lambda some, yes, no: yes if some else no, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")

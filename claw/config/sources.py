@@ -111,7 +111,7 @@ class ProgramsConfig(SourceConfig):
     encoding: str | None = None  # the task files' text encoding
     host: str = adjustable("127.0.0.1")  # address to bind; any but loopback needs `CLAW_API_KEY`
     port: int | None = location(None, at_least=0, at_most=65535)  # null is any free one with a command, or else 10086
-    parallel: int = adjustable(16, at_least=1)  # episodes under way at once
+    parallel: int = adjustable(16, at_least=1)  # episodes under way at once; without `tasks`, at least four batches
     timeout_s: float = adjustable(600.0, above=0)  # time limit for the command, or between two calls over HTTP
     retries: int = adjustable(2, at_least=0)  # how often a failed episode is offered again
     success_at: float = 1.0  # the least reward that is a success, unless the program says

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from claw.markup import Parsed, drop_partial_mark
@@ -13,12 +14,22 @@ from claw.records import Message, Tool
 class Choice:
     """One of a request's `n` replies, decoded incrementally."""
 
-    def __init__(self, index: int, template: Template, opening: str, stops: list[str], tools: Sequence[Tool]) -> None:
+    def __init__(
+        self,
+        index: int,
+        template: Template,
+        opening: str,
+        stops: list[str],
+        tools: Sequence[Tool],
+        one_call: bool = False,
+    ) -> None:
         """`opening` is the start of the reply that the prompt already contains."""
+        self._one_call = one_call
         self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
         self.tokens: list[Token] = []  # without the one that ends the turn
         self.text = ""
         self.stopped = False
+        self.stop_sequence: str | None = None  # the client's own text that ended it
         self._ids: list[int] = []
         self._context = self._read = 0  # ids before `_read` are decoded; those from `_context` on affect the next
         self._sent, self._tokens_sent = Parsed(), 0
@@ -33,6 +44,7 @@ class Choice:
         if self._template.shows(token.id):
             self._ids.append(token.id)
             self._decode(final=False)
+        self.stopped |= self._one_call and bool(self._tools and self._parse(final=False).calls)
         return self.stopped
 
     def delta(self, final: bool) -> dict[str, Any]:
@@ -69,14 +81,16 @@ class Choice:
             return
         self._context, self._read = self._read, len(self._ids)
         self.text += text[len(known) :]
-        if found := [self.text.find(stop) for stop in self._stops if stop in self.text]:
-            self.text, self.stopped = self.text[: min(found)], True
+        if found := [(self.text.find(stop), stop) for stop in self._stops if stop in self.text]:
+            end, self.stop_sequence = min(found)
+            self.text, self.stopped = self.text[:end], True
 
     def _parse(self, final: bool) -> Parsed:
         if final and self._read < len(self._ids):
             self._decode(final)
         text = self.text if final else drop_partial_mark(self.text, self._stops)
-        return self._template.markup.parse(self._opening + text, self._tools or None, final)
+        parsed = self._template.markup.parse(self._opening + text, self._tools or None, final)
+        return replace(parsed, calls=parsed.calls[:1]) if self._one_call else parsed
 
     def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
         self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]

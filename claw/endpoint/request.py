@@ -21,6 +21,12 @@ UNSUPPORTED: dict[str, Any] = {"frequency_penalty": 0, "presence_penalty": 0, "r
 UNSUPPORTED |= {"logit_bias": {}, "functions": []}
 
 
+class TooLongError(ApiError):
+    def __init__(self, message: str, tokens: int | None = None) -> None:
+        super().__init__(400, message, "context_length_exceeded", "messages")
+        self.tokens = tokens  # None if the messages were refused uncounted
+
+
 def plain_call(name: str, arguments: Any) -> dict[str, Any]:
     """Parses the call's arguments, because chat templates take them as an object."""
     with suppress(ValueError, TypeError, RecursionError):
@@ -66,6 +72,8 @@ class ChatMessage(BaseModel):
     content: str | list[ContentPart] | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None  # vLLM's name for it
 
     @property
     def parts(self) -> list[ContentPart]:
@@ -83,6 +91,8 @@ class ChatMessage(BaseModel):
                 {"id": call.id, "type": "function", "function": plain_call(call.function.name, call.function.arguments)}
                 for call in self.tool_calls
             ]
+        if role == "assistant" and isinstance(thought := self.reasoning_content or self.reasoning, str) and thought:
+            message["reasoning_content"] = thought
         return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
 
 
@@ -90,6 +100,7 @@ class FunctionSpec(BaseModel):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = Field(None, exclude=True)  # the model is not told
 
 
 class ToolSpec(BaseModel):
@@ -119,14 +130,28 @@ class ChatRequest(BaseModel):
     stream: bool = False
     stream_options: dict[str, Any] = {}
     response_format: dict[str, Any] = {}
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
 
     @field_validator("messages", mode="before")
     @classmethod
     def _refuse_too_many(cls, messages: Any) -> Any:
         if isinstance(messages, list) and len(messages) > MAX_MESSAGES:
             problem = f"There are over {MAX_MESSAGES} messages. Please reduce the length of the messages."
-            raise ApiError(400, problem, "context_length_exceeded", "messages")
+            raise TooLongError(problem)
         return messages
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def wanted_tool(self) -> str | None:
+        return self.tool_choice.function.name if isinstance(self.tool_choice, ToolSpec) else None
+
+    def callable_tools(self) -> list[ToolSpec]:
+        offered = [] if self.tool_choice == "none" else self.tools
+        return [tool for tool in offered if self.wanted_tool in (None, tool.function.name)]
 
     def count_pictures(self) -> int:
         return sum(part.type == "image_url" for message in self.messages for part in message.parts)

@@ -1,5 +1,6 @@
 """Answers one chat request: builds its prompt, generates its choices, and records them as turns."""
 
+import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -11,18 +12,20 @@ from jinja2 import TemplateError
 
 from claw.config.schema import SamplingConfig
 from claw.endpoint.choice import Choice
-from claw.endpoint.request import UNSUPPORTED, ChatRequest, ToolSpec
+from claw.endpoint.constraints import constrains_calls, grammar_for
+from claw.endpoint.request import UNSUPPORTED, ChatRequest, TooLongError
 from claw.errors import ClawError, first_line
 from claw.markup import COMMON
 from claw.model.template.size import least_tokens
 from claw.pictures import MAX_PICTURES
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
 from claw.policy.policy import Policy
-from claw.records import Completion, Message, Turn, readable_text
+from claw.records import Completion, Message, Prompt, Turn, readable_text
 from claw.seeds import derive_seed
 from claw.services.http.bodies import ApiError
 
 MODELS = {"policy": None, "base": BASE}  # any other name is the policy too
+ID_PREFIX = "chatcmpl-"
 GREEDY_BELOW = 0.01  # lower temperatures overflow
 
 
@@ -35,21 +38,39 @@ class ChatResponse:
         policy: Policy,
         sampling: SamplingConfig,
         show: Callable[[list[Message]], list[Message]] = list,
+        overflow_reply: str | None = None,
     ) -> None:
         """The prompt is made of what `show` gives for the messages. The turns keep the client's own."""
         self.request, self._policy, self._sampling = request, policy, sampling
-        self.id, self.created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
-        self._refuse_pictures()  # before any is decoded
-        self.messages, choice = request.plain_messages(), request.tool_choice
-        self._tools = [] if choice == "none" else [tool.model_dump(exclude_none=True) for tool in request.tools]
-        self._wanted_tool = choice.function.name if isinstance(choice, ToolSpec) else None
-        self._refuse_unsupported()
-        self._build_prompt(show)
+        self.number, self.created = uuid.uuid4().hex, int(time.time())
+        self.id = ID_PREFIX + self.number
         self.choices: list[Choice] = []
         self.turns: list[Turn] = []  # one for each choice; those past `request.n` are hidden candidates
-        self.disconnected = False
+        self.client_left: Callable[[], bool] = lambda: False
+        self.overflow: TooLongError | None = None  # if `overflow_reply` answers in the model's place
+        offered = [] if request.tool_choice == "none" else request.tools
+        self._tools = [tool.model_dump(exclude_none=True) for tool in offered]
+        try:
+            self._refuse_pictures()  # before any is decoded
+            self.messages = request.plain_messages()
+            self._refuse_unsupported()
+            self._build_prompt(show)
+        except TooLongError as error:
+            if overflow_reply is None:
+                raise
+            self.overflow, self.prompt = error, Prompt(())
+            self.choices = [Choice(index, policy.template, overflow_reply, [], ()) for index in range(request.n)]
+        else:
+            self._grammar = grammar_for(request, policy, self.prompt.opening)
+
+    @property
+    def disconnected(self) -> bool:
+        return self.client_left()
 
     def generate(self, progress: Callable[[Choice], None], version: int | None, candidates: int) -> None:
+        if self.overflow:
+            return
+
         def add_token(choice: Choice, token: Token) -> bool:
             ended = choice.add_token(token)
             if candidates == 1:  # else it is not known yet which will be shown
@@ -57,7 +78,8 @@ class ChatResponse:
             return ended or self.disconnected
 
         request, template, count = self.request, self._policy.template, max(self.request.n, candidates)
-        choices = [Choice(index, template, self.prompt.opening, request.stops(), self._tools) for index in range(count)]
+        reading = template, self.prompt.opening, request.stops(), self._tools, not request.parallel_tool_calls
+        choices = [Choice(index, *reading) for index in range(count)]
         engine_requests = [self._engine_request(one.index, partial(add_token, one), version) for one in choices]
         for choice, completion in zip(choices, self._run_engine(engine_requests), strict=True):
             if completion is not None:
@@ -65,7 +87,7 @@ class ChatResponse:
                     completion = replace(completion, stop_reason="stop_sequence")
                 reply = readable_text(choice.message())
                 turn = Turn(self.messages, self.prompt, completion, reply, self._prefill, self._tools)
-                turn.skipped = self._skip_reason()
+                turn.skipped, turn.template_args = self._skip_reason(), request.chat_template_kwargs
                 self.choices.append(choice)
                 self.turns.append(turn)
         self.reorder(range(len(self.choices)))
@@ -100,27 +122,28 @@ class ChatResponse:
             raise ApiError(400, why, "unsupported_content", "messages")
         if count > MAX_PICTURES:
             problem = f"There are over {MAX_PICTURES} pictures. Please reduce the length of the messages."
-            raise ApiError(400, problem, "context_length_exceeded", "messages")
+            raise TooLongError(problem)
 
     def _refuse_unsupported(self) -> None:
         request, extra = self.request, self.request.model_extra or {}
         if names := [name for name, harmless in UNSUPPORTED.items() if extra.get(name, harmless) != harmless]:
             raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
-        if request.constraint() and not self._policy.engine.supports_response_format:
-            problem = "This engine cannot enforce a response_format. Leave it out, or start claw with engine=vllm."
-            raise ApiError(400, problem, "unsupported_parameter", "response_format")
-        if self._wanted_tool and not self._policy.template.markup.call_name:
+        if request.wanted_tool and not self._policy.template.markup.call_name:
             problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
             raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
-        names = [tool.function.name for tool in request.tools]
-        if (request.tool_choice == "required" and not names) or self._wanted_tool not in (None, *names):
+        if request.forces_call and not request.callable_tools():
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
 
     def _build_prompt(self, show: Callable[[list[Message]], list[Message]]) -> None:
-        template, limit = self._policy.template, self._policy.context_tokens
-        self._prefill = "" if self.request.tool_choice in ("auto", "none") else COMMON.begin_call(self._wanted_tool)
-        if least_tokens([self.messages, self._tools]) >= limit:
-            raise _too_long(limit, f"over {limit}")
+        request, limit = self.request, self._policy.context_tokens
+        prefilled = request.forces_call and not constrains_calls(request, self._policy)
+        self._prefill = COMMON.begin_call(request.wanted_tool) if prefilled else ""
+        if least_tokens([self.messages, self._tools, request.chat_template_kwargs]) >= limit:
+            raise _too_long(limit, None)
+        try:
+            template = self._policy.template.with_arguments(request.chat_template_kwargs)
+        except (ValueError, RecursionError) as error:
+            raise ApiError(400, f"chat_template_kwargs: {error}", "invalid_value", "chat_template_kwargs") from error
         shown = show(self.messages)
         try:
             self.prompt = template.prompt(shown, self._prefill, tools=self._tools)
@@ -129,7 +152,7 @@ class ChatResponse:
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise ApiError(400, f"The model's chat template refuses these messages: {first_line(error)}") from error
         if len(self.prompt.ids) >= limit:
-            raise _too_long(limit, str(len(self.prompt.ids)))
+            raise _too_long(limit, len(self.prompt.ids))
 
     def _engine_request(self, index: int, listener: Callable[[Token], bool], version: int | None) -> Request:
         request = self.request
@@ -146,7 +169,7 @@ class ChatResponse:
             alternatives=request.top_logprobs,
             top_p=request.top_p or 1.0,
             top_k=max(request.top_k, 0),
-            response_format=request.constraint(),
+            grammar=self._grammar,
             prefix_key=prefix_key_of(self.messages),
         )
 
@@ -154,15 +177,20 @@ class ChatResponse:
         reasons = {
             "base_model": MODELS.get(self.request.model) is not None,
             "disconnected": self.disconnected,
-            "response_format": self.request.constraint() is not None,
             "top_p_or_top_k": self.request.top_p < 1 or self.request.top_k > 0,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def _too_long(limit: int, tokens: str) -> ApiError:
+def completion_id(given: str) -> str:
+    """A reply's id as it is stored, from its id in any format."""
+    return re.sub(r"\A(resp|msg)_", ID_PREFIX, given)
+
+
+def _too_long(limit: int, counted: int | None) -> TooLongError:
+    tokens = counted or f"over {limit}"
     problem = (  # clients shorten their history only on OpenAI's own wording
         f"This model's maximum context length is {limit} tokens. However, your messages resulted in {tokens} tokens, "
         "and the reply needs at least 1. Please reduce the length of the messages."
     )
-    return ApiError(400, problem, "context_length_exceeded", "messages")
+    return TooLongError(problem, counted)

@@ -1,30 +1,41 @@
-"""The OpenAI routes: chat completions, streamed or not, and the list of models."""
+"""The model's routes. Whatever its format, a request takes one path, streamed or not."""
 
-import json
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NoReturn
 
-from flask import Flask, Response, jsonify
+from flask import Flask, Response, g, jsonify, request
 from werkzeug.exceptions import HTTPException
 
 from claw.config.schema import EndpointLimits, SamplingConfig
+from claw.endpoint.apis.api import Api
+from claw.endpoint.apis.chat import ChatCompletions
+from claw.endpoint.apis.messages import Messages
+from claw.endpoint.apis.responses import Responses
 from claw.endpoint.choice import Choice
-from claw.endpoint.request import ChatRequest
+from claw.endpoint.request import ChatRequest, TooLongError
 from claw.endpoint.response import MODELS, ChatResponse
+from claw.endpoint.response_history import ResponseHistory
 from claw.errors import ClawError, first_line
+from claw.markup import Json
 from claw.policy.policy import Policy
 from claw.records import Message
 from claw.services.calls import RefusedError
 from claw.services.http.apps import ConcurrencyLimit, guarded_app, headers_of
-from claw.services.http.bodies import ApiError, read_body
+from claw.services.http.bodies import ApiError
 
 log = logging.getLogger(__name__)
 
+APIS: dict[str, type[Api]] = {
+    "/v1/chat/completions": ChatCompletions,
+    "/v1/responses": Responses,
+    "/v1/messages": Messages,
+}
 ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
@@ -39,6 +50,8 @@ class RequestHooks:
     candidates: int = 1  # to generate, of which `record` puts the best first
     show: Callable[[list[Message]], list[Message]] = list  # gives the messages that the model reads
     accept: Callable[[], None] = lambda: None  # called once it is sure that the request will not be refused
+    overflow_reply: str | None = None  # answers a request that is over the context, in place of an error
+    remember: bool = True  # whether a later request may name this reply as its previous one
 
 
 @dataclass
@@ -50,10 +63,14 @@ class Endpoint:
     limits: EndpointLimits
     on_request: Callable[[ChatRequest], RequestHooks]  # called in Flask's context, even if then refused
     on_failure: Callable[[ClawError], None]  # of the engine, the reward or the disk
+    responses: ResponseHistory = field(default_factory=ResponseHistory)
 
     def create_app(self, name: str, own_key: Callable[[], bool] = lambda: False) -> Flask:
         app, self._limit = guarded_app(name, self.limits, own_key), ConcurrencyLimit(self.limits.requests)
-        app.post("/v1/chat/completions")(self._complete)
+        for route, kind in APIS.items():
+            app.post(route, endpoint=route)(partial(self._answer, kind))
+        app.post("/v1/messages/count_tokens")(self._count_tokens)
+        app.post("/v1/completions")(_no_completions)
         app.get("/v1/models", endpoint="models")(lambda: {"object": "list", "data": list(map(self._model, MODELS))})
         app.get("/v1/models/<path:name>")(self._model)
         app.get("/healthz", endpoint="health")(lambda: {"ok": True})
@@ -65,76 +82,76 @@ class Endpoint:
         context = self.policy.context_tokens
         return {"id": name, "object": "model", "created": 0, "owned_by": "claw", "max_model_len": context}
 
-    def _complete(self) -> Response:
+    def _answer(self, kind: type[Api]) -> Response:
         with ExitStack() as on_refusal:
             self._limit.acquire()
             on_refusal.callback(self._limit.release)
-            hooks = self.on_request(request := read_body(ChatRequest))
+            api = kind(self.responses)
+            hooks = self.on_request(api.request)
             on_refusal.callback(hooks.release)
-            reply = ChatResponse(request, self.policy, self.sampling, hooks.show)
+            api.reply = ChatResponse(api.request, self.policy, self.sampling, hooks.show, hooks.overflow_reply)
             hooks.accept()
             on_refusal.pop_all()
-        head = {"id": reply.id, "created": reply.created, "model": request.model} | hooks.fields
-        if request.stream:
-            events: SimpleQueue[Any] = SimpleQueue()
-            threading.Thread(target=self._generate_stream, args=[reply, hooks, events.put], daemon=True).start()
-            lines = self._read_stream(head | {"object": "chat.completion.chunk"}, reply, events)
-            response = Response(lines, mimetype="text/event-stream", headers={"Cache-Control": "no-cache"})
-            response.call_on_close(lambda: setattr(reply, "disconnected", True))
-            return response
-        self._generate(reply, hooks, progress=lambda _: None)
-        choices = [_part(reply, choice, choice.finish_reason(), message=choice.message()) for choice in reply.shown]
-        return jsonify(head | {"object": "chat.completion", "choices": choices, "usage": reply.usage()})
+        api.fields = hooks.fields
+        api.reply.client_left = request.environ.get("waitress.client_disconnected", lambda: False)
+        if not api.request.stream:
+            self._generate(api, hooks, progress=lambda _: None)
+            return jsonify(api.whole())
+        events: SimpleQueue[tuple[list[Json], bool]] = SimpleQueue()
+        events.put((api.opening(), False))
+        threading.Thread(target=self._generate_stream, args=[api, hooks, events.put], daemon=True).start()
+        response = Response(self._read_stream(api, events), mimetype="text/event-stream")
+        response.headers["Cache-Control"] = "no-cache"
+        response.call_on_close(lambda: setattr(api.reply, "client_left", lambda: True))
+        return response
 
-    def _generate(self, reply: ChatResponse, hooks: RequestHooks, progress: Callable[[Choice], None]) -> None:
+    def _count_tokens(self) -> Json:
+        hooks = self.on_request(asked := Messages(self.responses).request)
         try:
-            reply.generate(progress, hooks.version, hooks.candidates)
-            hooks.record(reply)
+            return {"input_tokens": len(ChatResponse(asked, self.policy, self.sampling, hooks.show).prompt.ids)}
+        except TooLongError as error:
+            if error.tokens is None:
+                raise
+            return {"input_tokens": error.tokens}
+        finally:
+            hooks.release()
+
+    def _generate(self, api: Api, hooks: RequestHooks, progress: Callable[[Choice], None]) -> None:
+        try:
+            api.reply.generate(progress, hooks.version, hooks.candidates)
+            hooks.record(api.reply)
+            if hooks.remember:
+                api.remember()
         finally:
             self._limit.release()
             hooks.release()
 
-    def _generate_stream(self, reply: ChatResponse, hooks: RequestHooks, send: Callable[[Any], None]) -> None:
-        """Sends chunks, and whether they are the last. Those go together, so that no keep-alive comes between."""
-
-        def new_chunks(choice: Choice, final: bool) -> list[Any]:
-            delta = choice.delta(final)
-            return [{"choices": [_part(reply, choice, None, delta=delta)]}] if delta else []
+    def _generate_stream(self, api: Api, hooks: RequestHooks, send: Callable[[Any], None]) -> None:
+        """Sends events, and whether they are the last. Those go together, so that no keep-alive comes between."""
 
         def progress(choice: Choice) -> None:
-            if chunks := new_chunks(choice, final=False):
-                send((chunks, False))
+            if new := api.progress(choice):
+                send((new, False))
 
-        last: list[Any] = []
         try:
-            self._generate(reply, hooks, progress)
-            for choice in reply.shown:
-                last += new_chunks(choice, final=True)
-                last.append({"choices": [_part(reply, choice, choice.finish_reason(), delta={})]})
-            if reply.request.stream_options.get("include_usage"):
-                last.append({"choices": [], "usage": reply.usage()})
+            self._generate(api, hooks, progress)
+            send((api.closing(), True))
         except Exception as error:
-            last.append(self._as_api_error(error).body)
-        send((last, True))
+            send(([api.failure(self._as_api_error(error))], True))
 
-    def _read_stream(self, head: dict[str, Any], reply: ChatResponse, events: SimpleQueue[Any]) -> Iterator[str]:
-        def chunk(index: int, **delta: str) -> dict[str, Any]:
-            return {"choices": [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None}]}
-
-        for index in range(reply.request.n):
-            yield f"data: {json.dumps(head | chunk(index, role='assistant', content=''))}\n\n"
+    def _read_stream(self, api: Api, events: SimpleQueue[tuple[list[Json], bool]]) -> Iterator[str]:
         ended = False
         while not ended:
             try:
-                chunks, ended = events.get(timeout=self.limits.keep_alive_s)
+                some, ended = events.get(timeout=self.limits.keep_alive_s)
             except Empty:
-                chunks = [chunk(0)]  # some clients drop a silent stream, and do not count comments
-            yield from (f"data: {json.dumps(one if 'error' in one else head | one)}\n\n" for one in chunks)
-        yield "data: [DONE]\n\n"
+                some = [api.keep_alive()]
+            yield from map(api.frame, some)
+        yield api.end_of_stream
 
     def _error_response(self, error: Exception) -> Response:
-        refusal = self._as_api_error(error)
-        response = jsonify(refusal.body)
+        g.refusal = refusal = self._as_api_error(error)
+        response = jsonify((Messages if request.path.startswith("/v1/messages") else Api).error_body(refusal))
         response.status_code = refusal.status
         if isinstance(error, HTTPException):
             response.headers.extend(headers_of(error))
@@ -157,6 +174,5 @@ class Endpoint:
         return ApiError(500, f"claw could not answer: {first_line(error)}")
 
 
-def _part(reply: ChatResponse, choice: Choice, finish_reason: str | None, **content: Any) -> dict[str, Any]:
-    logprobs = choice.new_logprobs() if reply.request.logprobs else None
-    return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": finish_reason}
+def _no_completions() -> NoReturn:
+    raise ApiError(404, "claw trains on conversations, so it has no /v1/completions. Use /v1/chat/completions.")

@@ -1,7 +1,7 @@
 """The interface that every environment implements: `reset` and `step`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import add
@@ -66,6 +66,10 @@ class Environment(ABC):
 
     system_prompt: str = ""
     local_options: ClassVar[tuple[str, ...]] = ()  # options that name files or code, so a request may not set them
+
+    @classmethod  # noqa: B027 (optional)
+    def prepare(cls, options: Mapping[str, Any]) -> None:
+        """Called once in a server's main thread, with its `local_options`. Some imports fail in any other thread."""
 
     @abstractmethod
     def reset(self, seed: int) -> Observation: ...

@@ -31,6 +31,8 @@ class Registry:
         self._options = options
         if unknown := options.keys() - targets.keys():
             raise ClawError(f"There are options for '{min(unknown)}', but no such environment. Add envs.NAME=CLASS.")
+        for name, own in options.items():
+            self.kinds[name].prepare(own)
 
     def build(self, config: Any) -> Environment:
         """`env_name` is a registered name, or the dotted path of a registered class."""

@@ -1,6 +1,7 @@
 """Runs an environment that was written to rLLM's interface."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -29,14 +30,20 @@ def _unpack_action(reply: str) -> Any:
 @dataclass
 class RllmEnv(Environment):
     env_class: str = MISSING  # the rLLM environment, as module.Class
-    env_args: dict[str, Any] = field(default_factory=dict)  # arguments for the class's from_dict
+    env_args: dict[str, Any] = field(default_factory=dict)  # for its from_dict; `reward_fn` is a module.function
     tasks: str | None = None  # a task file; without one, each task is {"seed": N}
     max_steps: int = 8  # the turn limit that from_dict is given
     success_at: float = 1.0  # the least total reward that counts as a success
 
     local_options = ("env_class", "env_args", "tasks")
 
+    @classmethod
+    def prepare(cls, options: Mapping[str, Any]) -> None:
+        """rLLM sets a signal handler when it is imported."""
+        _ = options.get("env_class") and locate(options["env_class"]), _imported(options.get("env_args") or {})
+
     def __post_init__(self) -> None:
+        self._code = _imported(self.env_args)
         self._kind, self._rows = locate(self.env_class), read_tasks(self.tasks) if self.tasks else []
         self._env: Any = None
 
@@ -46,7 +53,8 @@ class RllmEnv(Environment):
     def start(self, task: dict[str, Any]) -> Observation:
         self.close()
         # rLLM's trainer passes the task's fields as arguments, and AgentSDK's wrapper passes it as `task`.
-        self._env = self._kind.from_dict(deepcopy(task | self.env_args | {"task": task, "max_steps": self.max_steps}))
+        arguments = deepcopy(task | self.env_args | {"task": task, "max_steps": self.max_steps})
+        self._env = self._kind.from_dict(arguments | deepcopy(self._code))
         self._rewards: list[float] = []
         self._final: float | None = None
         return _observed(*self._env.reset())
@@ -68,6 +76,14 @@ class RllmEnv(Environment):
         env, self._env = self._env, None
         if hasattr(env, "close"):
             env.close()
+
+
+def _imported(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that rLLM takes as code, which a config can only name."""
+    code = {"reward_fn": locate(name)} if isinstance(name := arguments.get("reward_fn"), str) else {}
+    if isinstance(tools := arguments.get("tool_map"), dict):
+        code["tool_map"] = {name: locate(target) for name, target in tools.items()}
+    return code
 
 
 def _observed(observation: Any, info: Any) -> Observation:

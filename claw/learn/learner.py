@@ -185,7 +185,8 @@ class Learner:
         if turn.hint or turn.teacher_messages:
             messages = with_hint(messages, self.method.hint_label + turn.hint) if turn.hint else messages
             direct = bool(turn.completion.allowed)
-            prompt = self.template.prompt(messages, turn.prefill, tools=turn.tools, direct=direct)
+            template = self.template.with_arguments(turn.template_args)
+            prompt = template.prompt(messages, turn.prefill, tools=turn.tools, direct=direct)
         return prompt if len(prompt.ids) + len(turn.completion.ids) <= self.trainer.teacher_context else None
 
 

@@ -42,7 +42,7 @@ class Teacher:
 
     @torch.no_grad()
     def logprobs(self, states: Tensor, targets: Targets) -> Tensor:
-        return self.network.logprobs(states, targets.temperature, targets.allowed)
+        return self.network.logprobs(states, targets.temperature, targets.allowed, targets.masks)
 
     def state_dict(self) -> list[tuple[tuple[int, ...], Tensor]]:
         """Checkpointed, since states computed anew in another batch differ in their last bits."""

@@ -15,6 +15,7 @@ from claw.errors import ClawError
 from claw.model.adapter_files import read_adapter, write_adapter
 from claw.model.files import adapter_size
 from claw.model.lora import Adapter, copy_adapter, lora_layers
+from claw.model.masks import masked
 from claw.model.projections import install_projections
 from claw.model.runner import ModelRunner, Span
 from claw.model.transfer import on_device, take
@@ -35,6 +36,7 @@ class Targets:
     columns: Tensor  # where each sampled id stands among the allowed tokens
     temperature: float
     allowed: Ids | None
+    masks: Sequence[str] = ()  # one for each position, if they were sampled under a grammar
 
     @cached_property
     def rows(self) -> Tensor:
@@ -93,12 +95,13 @@ class Network:
         """Returns a frozen copy of the current weights, as a network and the adapter to use with it."""
         return self, copy_adapter(self._adapted)
 
-    def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None) -> Tensor:
+    def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None, masks: Sequence[str] = ()) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
         logits = self.runner.logits(states, allowed).float()
         if logits.requires_grad:
             logits.register_hook(lambda gradient: torch.nn.functional.hardshrink(gradient, NEGLIGIBLE))
-        return (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
+        logits = logits if temperature in (0, 1) else logits / temperature
+        return (masked(logits, masks) if masks else logits).log_softmax(-1)
 
     @torch.no_grad()
     def states(self, spans: Sequence[Span]) -> list[Tensor]:
@@ -128,7 +131,7 @@ class Network:
             gradient = torch.zeros_like(states) if torch.is_grad_enabled() else None
             for rows, targets in self._batches(indices, positions):
                 some = states[places := on_device(rows, self.device)].requires_grad_()
-                value = loss(targets, self.logprobs(some, targets.temperature, targets.allowed))
+                value = loss(targets, self.logprobs(some, targets.temperature, targets.allowed, targets.masks))
                 if gradient is not None and value is not None:
                     value.backward()  # into the head too, where that is trained
                     gradient[places] = cast(Tensor, some.grad)
@@ -157,11 +160,12 @@ class Network:
             completion, at = positions[index]
             allowed = completion.allowed[at] if completion.allowed else None
             column = allowed.index(completion.ids[at]) if allowed else completion.ids[at]
-            alike[completion.temperature, allowed].append((row, index, column))
-        for (temperature, allowed), members in alike.items():
+            mask = completion.masks[at] if completion.masks else None
+            alike[completion.temperature, allowed, bool(mask)].append((row, index, column, mask))
+        for (temperature, allowed, has_masks), members in alike.items():
             for start in range(0, len(members), HEAD_ROWS):
-                rows, some, columns = map(list, zip(*members[start : start + HEAD_ROWS], strict=True))
-                yield rows, Targets(some, on_device(columns, self.device), temperature, allowed)
+                rows, some, columns, masks = map(list, zip(*members[start : start + HEAD_ROWS], strict=True))
+                yield rows, Targets(some, on_device(columns, self.device), temperature, allowed, masks * has_masks)
 
     def trainable(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]

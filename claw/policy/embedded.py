@@ -20,6 +20,7 @@ from claw.model.lora import Adapter, use_adapter
 from claw.model.network import Network, Weights
 from claw.model.transfer import on_device, take
 from claw.policy.engine import BASE, TRIAL, Request, Token
+from claw.policy.grammar import next_mask
 from claw.policy.trial import scramble_snapshot
 from claw.records import Completion
 from claw.services.placement import Placement
@@ -53,7 +54,12 @@ class Generation:
     done: bool = False
     error: BaseException | None = None
 
+    def __post_init__(self) -> None:
+        self.matcher = self.request.grammar.matcher() if self.request.grammar else None
+
     def add_token(self, token: Token) -> None:
+        if self.matcher:
+            self.matcher.consume_token(token.id)
         self.ids.append(token.id)
         self.logprobs.append(token.logprob)
         enough = self.request.listener is not None and self.request.listener(token)
@@ -61,7 +67,7 @@ class Generation:
 
 
 class EmbeddedEngine:
-    supports_response_format, keeps_versions, replicas = False, True, 1
+    keeps_versions, replicas = True, 1
 
     def __init__(self, config: Config, weights: Weights, placement: Placement | None = None) -> None:
         assert isinstance(config.engine, EmbeddedConfig)
@@ -174,9 +180,10 @@ class EmbeddedEngine:
             states = version.cache.states([generation.cursor for generation in generations])
         alike = defaultdict(list)
         for row, generation in enumerate(generations):
-            alike[generation.request.temperature, generation.request.allowed].append(row)
-        for (temperature, allowed), rows in alike.items():
-            logprobs = version.network.logprobs(take(states, rows), temperature, allowed)
+            alike[generation.request.temperature, generation.request.allowed, not generation.matcher].append(row)
+        for (temperature, allowed, _), rows in alike.items():
+            masks = [next_mask(matcher) for row in rows if (matcher := generations[row].matcher)]
+            logprobs = version.network.logprobs(take(states, rows), temperature, allowed, masks)
             draws = [(generations[row].request, generations[row].stream.random()) for row in rows]
             for row, token in zip(rows, _sample_tokens(logprobs, draws), strict=True):
                 generations[row].add_token(token)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
+from claw.policy.grammar import Grammar
 from claw.records import Completion, Ids, Message, Prompt
 from claw.seeds import derive_seed
 
@@ -33,16 +34,17 @@ class Request:
     alternatives: int = 0  # of the likeliest tokens, passed to the listener
     prefix_key: int | None = None  # requests with one key share a prefix, and so a replica
     replica: int | None = None
+    grammar: Grammar | None = None  # the log-probs are renormalised over the tokens that it allows
 
     # The learner cannot reproduce these, so replies that use them are not trained on.
     top_p: float = 1.0
     top_k: int = 0
-    response_format: dict[str, Any] | None = None
 
     def completion(self, ids: Sequence[int], logprobs: Sequence[float], version: int) -> Completion:
         reason: Literal["stop", "length"] = "stop" if ids[-1] in self.stop_ids else "length"
         allowed = (self.allowed,) * len(ids) if self.allowed else None
-        return Completion(tuple(ids), tuple(logprobs), self.temperature, version, reason, allowed)
+        masks = self.grammar.masks(ids) if self.grammar else ()
+        return Completion(tuple(ids), tuple(logprobs), self.temperature, version, reason, allowed, masks)
 
 
 def prefix_key_of(messages: Sequence[Message]) -> int:
@@ -51,7 +53,6 @@ def prefix_key_of(messages: Sequence[Message]) -> int:
 
 
 class Engine(Protocol):
-    supports_response_format: bool
     keeps_versions: bool  # whether it holds the base and several versions at once. If not, to publish is to serve
     replicas: int
 

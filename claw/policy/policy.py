@@ -2,8 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+
+from llguidance import LLTokenizer
+from llguidance.hf import from_tokenizer
 
 from claw.config.schema import SamplingConfig
 from claw.errors import ClawError
@@ -37,6 +41,13 @@ class Policy:
     engine: Engine
     template: Template
     context_tokens: int
+
+    @cached_property
+    def vocabulary(self) -> LLTokenizer | None:
+        """The tokenizer as grammars read it, if they can."""
+        with suppress(ValueError):
+            return from_tokenizer(self.template.tokenizer)
+        return None
 
     def reply(
         self, calls: Sequence[Call], sampling: SamplingConfig, version: int | None = None

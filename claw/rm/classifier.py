@@ -11,6 +11,7 @@ import transformers
 from jinja2 import TemplateError
 from torch import Tensor
 
+from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.errors import ClawError
 from claw.markup import MARKS
 from claw.model.files import load_tokenizer
@@ -107,8 +108,13 @@ def _ends(state: Any, chars: int) -> Any:
 
 
 def _messages(state: Any) -> list[Message]:
-    with suppress(LookupError, TypeError):
+    with suppress(LookupError, TypeError):  # with plain text, a message may have any role
         messages = [{"role": message["role"], "content": readable_text(message)} for message in state]
         if isinstance(state, list) and state and all(isinstance(message["role"], str) for message in messages):
             return messages
-    raise ValueError("A state is text, or a list of messages that each have a role and text for content.")
+    if not is_conversation(state):
+        raise ValueError("A state is text, or a list of messages in OpenAI's format or ShareGPT's.")
+    try:
+        return [{"role": one["role"], "content": readable_text(one)} for one in as_messages(state, "The state")]
+    except ClawError as error:
+        raise ValueError(str(error)) from error

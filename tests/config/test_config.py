@@ -10,6 +10,7 @@ from claw.config.compose import CONF, EXPERIMENTS, compose, experiments, from_pl
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
 OPTIONS += sorted(f"experiment={name}" for name in experiments())
 REQUIRED = {"env=custom": ["env._target_=a.B"], "env=qa": ["env.tasks=a.csv"], "env=rllm": ["env.env_class=a.B"]}
+REQUIRED |= {"env=gym": ["env.id=Taxi-v4"]}
 REQUIRED |= {"reward=function": ["reward.function=a.b"], "env=none": ["method=sft"]}
 REQUIRED |= {"method=sft": ["env=none"], "+recipe=geoquery_sft": ["experiment=geoquery_methods"]}
 REQUIRED |= {"env=mix": ["+env.parts.a=sql", "+env.parts.b=b.csv"]}

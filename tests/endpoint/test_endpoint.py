@@ -19,9 +19,7 @@ from claw.sources.chat.store import _unpack
 
 CONTEXT = 512
 HELLO = [user("hello")]
-TOOLS = [
-    {"type": "function", "function": {"name": name, "strict": True, "parameters": {"type": "object"}}} for name in "fg"
-]
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in "fg"]
 CALLS = (
     '<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>\n<tool_call>{"name": "g", "arguments": {}}</tool_call>'
 )
@@ -49,7 +47,7 @@ def real(request, tmp_path_factory):
 
 def stored(running, completion_id):
     rows = running.store.query("SELECT * FROM turns WHERE completion_id = ?", completion_id)
-    return [_unpack(dict(row)) for row in rows]
+    return [_unpack(dict(row), running.folder.pictures) for row in rows]
 
 
 def test_a_seeded_forced_call_is_stored_alike_streamed_and_not(real):
@@ -86,24 +84,6 @@ def test_the_context_is_counted_to_the_token(real):
         real.create([user("z" * (CONTEXT + 1 - overhead))])
 
 
-def test_a_response_format_is_honoured_or_refused_and_never_trained_on(real):
-    schema = {
-        "type": "object",
-        "properties": {"a": {"type": "boolean"}},
-        "required": ["a"],
-        "additionalProperties": False,
-    }
-    options = {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}, "seed": 0}
-    if real.loop.config.engine.name == "transformers":
-        with pytest.raises(openai.BadRequestError, match="engine=vllm"):
-            real.create(HELLO, **options)
-        return
-    assert list(json.loads(real.create(HELLO, max_tokens=400, **options).choices[0].message.content)) == ["a"]
-    assert real.turns()[-1]["reason"] == "response_format"
-    with pytest.raises(openai.BadRequestError):
-        real.create(HELLO, response_format={"type": "nonsense"})
-
-
 def test_feedback_changes_the_served_model_and_not_the_base(real):
     def logprob(model):
         reply = real.create(HELLO, model=model, temperature=0, max_tokens=1, logprobs=True)
@@ -116,6 +96,24 @@ def test_feedback_changes_the_served_model_and_not_the_base(real):
     assert real.folder.metrics()[1]["train/logprob_gap"] < 1e-4
     assert logprob("base") == pytest.approx(before, abs=1e-5)
     assert logprob("policy") != pytest.approx(before, abs=1e-4)
+
+
+def test_replies_follow_their_schemas_and_are_trained_under_the_same_masks(real):
+    schema = {"type": "object", "properties": {"a": {"enum": [1, "x", True]}}, "required": ["a"]}
+    schema |= {"additionalProperties": False}
+    tools = [{"type": "function", "function": {"name": name, "strict": True, "parameters": schema}} for name in "fg"]
+    shaped = {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}}
+    called = {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
+    step = real.status()["updates"][-1]["step"] + 1
+    first, second = (real.say([user(str(at))], max_tokens=99, seed=0, **one) for at, one in enumerate([shaped, called]))
+    (call,) = second[-1]["tool_calls"]
+    for text in (first[-1]["content"], call["function"]["arguments"]):
+        assert json.loads(text) in [{"a": 1}, {"a": "x"}, {"a": True}]
+    for history in (first, second):
+        real.say([*history, user("wrong")], max_tokens=1)
+    real.step_reaches(step)
+    row = real.folder.metrics()[step]
+    assert (row["turns/trained"], row["train/logprob_gap"] < 1e-4, 0 < row["train/grad_norm"] < 1e3) == (2, True, True)
 
 
 def test_a_stream_with_reasoning_text_and_two_calls(scripted):
@@ -143,6 +141,7 @@ def test_stops_caps_and_tool_choice(scripted):
     assert ending(CALLS + "z" * 300, tools=TOOLS)[1:] == (2, "length")
     assert ending(CALLS, tools=TOOLS, tool_choice="none") == (CALLS, 0, "stop")
     assert ending('"f"}</tool_call>', tools=TOOLS, tool_choice="required") == (None, 1, "tool_calls")
+    assert ending(CALLS + "z" * 300, tools=TOOLS, parallel_tool_calls=False) == (None, 1, "tool_calls")
 
 
 def test_what_clients_really_send_is_accepted(scripted):
@@ -171,6 +170,9 @@ def test_what_clients_really_send_is_accepted(scripted):
         ({"temperature": 3}, "temperature"),
         ({"frequency_penalty": 1}, "not offered"),
         ({"tool_choice": TOOLS[0]}, "not in tools"),
+        ({"response_format": {"type": "nonsense"}}, "json_schema"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "x"}}}}, "cannot follow"),
+        ({"extra_body": {"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}}, "not a variable"),
     ],
 )
 def test_what_cannot_be_done_is_refused_in_openais_shape(scripted, options, words):

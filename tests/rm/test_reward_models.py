@@ -176,6 +176,18 @@ def test_tool_calls_are_read_as_text(classifier):
     assert first == pytest.approx(second)
 
 
+def test_content_parts_and_sharegpt_turns_score_as_plain_messages_do(classifier):
+    http = create_app(ModelBackend(classifier, "cpu"), RewardServerConfig(ModelPath(classifier))).test_client()
+    states = [
+        [user("go"), assistant("left")],
+        [user([{"type": "text", "text": "go"}]), assistant([{"type": "text", "text": "left"}])],
+        [{"from": "human", "value": "go"}, {"from": "gpt", "value": "left"}],
+    ]
+    first, *others = ModelBackend(classifier, "cpu").score_batch(states, 64)
+    assert others == [pytest.approx(first)] * 2
+    assert http.post("/score_batch", json={"states": states}).status_code == 200
+
+
 def test_truncation_keeps_the_task_and_the_newest_turns_and_is_reported(classifier):
     model = ModelBackend(classifier, "cpu")
     state = [user("Push each box"), *[assistant("up"), user("down")] * 40, assistant("left or right")]

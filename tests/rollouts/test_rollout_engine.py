@@ -122,6 +122,34 @@ def test_an_agent_and_an_environment_written_for_rllm(arguments):
     assert ([step.reward for step in climb.steps], climb.success, len(climb.sequences)) == ([0.25, 40], True, 1)
 
 
+SIGNALLING = """
+import signal
+import toys
+
+signal.signal(signal.SIGALRM, signal.SIG_IGN)  # as importing rLLM does
+
+class Climb(toys.Climb):
+    @staticmethod
+    def from_dict(arguments):
+        return toys.Climb.from_dict(arguments | {"scale": arguments["reward_fn"]()})
+
+def seven():
+    return 7
+"""
+
+
+@pytest.mark.slow
+def test_an_rllm_environment_may_set_a_signal_handler_and_take_a_reward_function(arguments, tmp_path, monkeypatch):
+    (tmp_path / "signalling.py").write_text(SIGNALLING)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    classes = "env.env_class=signalling.Climb", f"env.agent={__name__}.Climber"
+    reward = "+env.env_args.reward_fn=signalling.seven"
+    with RolloutEngine(*arguments, "env=rllm", *classes, reward, "sampling.max_tokens=2") as rollouts:
+        (climb,) = rollouts.run([{"top": 4}])
+    assert climb.steps[-1].reward == 28
+
+
 class Diarist(Agent):
     """It hands out the list that it goes on writing in."""
 

@@ -189,8 +189,6 @@ def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background,
         assert list(model.chat.completions.create(model="any", messages=[user("Hi")], stream=True))
         named = {"client_uuid": "me", "episode_uuid": given["episode_uuid"]}
         assert http.post("/can_continue_episode", json=named).json() == {"can_continue": True}
-        if task_id == "b" and reward == 0:
-            assert claim()["fail_cause"] == "No available episodes to claim."
         output = {"reward": reward, "is_success": None, "metadata": {}, "log_metrics": {"cost": 2, "note": "x"}}
         counted = http.post(route, json=named | {"task_id": task_id, "workflow_output": output}).json()["success"]
         assert http.post("/can_continue_episode", json=named).json() == {"can_continue": False}
@@ -210,7 +208,7 @@ def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background,
     assert [one.success for one in episodes_of(loop.evaluate(0))] == [True]
     assert http.get("/get_engine_status").json()["engine_status"] == "ENGINE.WEIGHT_SYNCING"
     assert claim()["fail_cause"] == "Engine is syncing weights."
-    for route in ("/end_episode", "/abort_episode", "/can_continue_episode", "/start_engine"):
+    for route in ("/end_episode", "/abort_episode", "/can_continue_episode", "/sync_train_config"):
         assert http.post(route, json={}).status_code == 400
 
 

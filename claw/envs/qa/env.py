@@ -8,12 +8,15 @@ from typing import Any
 from claw.config.checks import locate
 from claw.envs.base import Observation, Transition
 from claw.envs.from_file import FileEnvironment
+from claw.envs.functions import Functions
 from claw.envs.qa import gym
 from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.envs.taskfiles.values import as_text, normalize_text
+from claw.envs.tools import answer_calls, shown_results
 from claw.errors import ClawError
+from claw.records import Tool
 
 
 @dataclass
@@ -26,14 +29,18 @@ class QA(FileEnvironment):
     system_prompt: str = ""  # the system message of tasks that have none of their own
     prefill: str = ""  # text that every reply begins with
     choices: list[str] = field(default_factory=list)  # the only endings that a reply may have, such as [yes,no]
+    tools: list[str] = field(default_factory=list, kw_only=True)  # functions that the policy may call first
+    tool_timeout_s: float = field(default=20.0, kw_only=True, metadata={"above": 0})  # a slower call ends its episode
 
-    local_options = ("tasks", "test_tasks", "check", "generator")
+    local_options = ("tasks", "test_tasks", "check", "generator", "tools")
 
     def __post_init__(self) -> None:
         if self.check not in CHECKS and "." not in self.check:
             raise ValueError(f"check is one of {', '.join(CHECKS)}, or module.function, and not '{self.check}'.")
         self._check = CHECKS.get(self.check) or locate(self.check)
-        self._gym = None
+        if self.tools and (self.choices or self.prefill):
+            raise ValueError("a reply with choices or a prefill cannot call a tool. Leave those out, or the tools.")
+        self._functions, self._gym = Functions(self.tools, self.tool_timeout_s), None
         if self.tasks and self.tasks.startswith(gym.PREFIX):
             self._gym = gym.open_gym(self.tasks.removeprefix(gym.PREFIX), json.dumps(self.generator))
             if self.test_tasks or self.test_split or self.split or self.prompt:
@@ -54,7 +61,7 @@ class QA(FileEnvironment):
             return super().reset(seed)
         self._task = self._gym.task(seed)
         self._references, question = _answers(self._task["answer"]), as_text(self._task["question"])
-        return Observation(question, tuple(self.choices), self.prefill, key=normalize_text(question))
+        return Observation(question, tuple(self.choices), self.prefill, normalize_text(question), tools=self._offered)
 
     def test_seeds(self) -> Sequence[int]:
         return () if self._gym else super().test_seeds()
@@ -71,11 +78,25 @@ class QA(FileEnvironment):
     def start(self, task: dict[str, Any]) -> Observation:
         if self._gym:
             raise TypeError("reasoning-gym's scorers trust their tasks, so those can only be chosen by seed.")
-        start = self.first_observation(task, choices=tuple(self.choices), prefill=self.prefill)
+        start = self.first_observation(task, choices=tuple(self.choices), prefill=self.prefill, tools=self._offered)
         self._references = _answers(start.row[self.answer] if start.row and self.answer else None)
         return start
 
     def step(self, reply: str) -> Transition:
+        try:
+            results = answer_calls(reply, self._functions.call) if self.tools else []
+        except TimeoutError as error:
+            return Transition(Observation(f"Error: {error}.", role="tool"), 0.0, True, info={"verdict": -1})
+        if not results:
+            return self._score(reply)
+        failed = any(result.startswith("Error:") for result in results)
+        return Transition(shown_results(results, self._offered), 0.0, False, info={"verdict": -1} if failed else {})
+
+    @property
+    def _offered(self) -> Sequence[Tool]:
+        return self._functions.tools or ()
+
+    def _score(self, reply: str) -> Transition:
         answers = self._references
         reply = reply if marked(reply) else reply.removeprefix(self.prefill.rstrip(" "))
         if self._gym and self.check == "auto":

@@ -18,12 +18,13 @@ from claw.envs.sql.queries import query_in, with_strict_names
 from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.questions import ANSWER
+from claw.envs.tools import answer_calls, shown_results, text_tool
 from claw.errors import ClawError
 from claw.records import Tool
 
 log = logging.getLogger(__name__)
 
-SHOWN_ROWS, SHOWN_CHARS, MAX_CALLS = 10, 2000, 4
+SHOWN_ROWS, SHOWN_CHARS = 10, 2000
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
 PROMPT = "Answer each question with one SQLite query, and nothing else."
 PROMPT_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
@@ -98,10 +99,9 @@ class Sql(FileEnvironment):
         return self._reference.text if self._reference else None
 
     def step(self, reply: str) -> Transition:
+        if results := self._tools and answer_calls(reply, self._call):
+            return self._after_calls(results)
         parsed = markup.parse(reply, tools=bool(self._tools), final=True)
-        malformed = bool(self._tools and markup.OPENING.search(parsed.content))
-        if parsed.calls or malformed:
-            return self._use_tool(parsed.calls, malformed)
         if self._reference and not self.database:
             return _verdict(numeric(parsed.content, self._reference.text), {})
         return self._score_final_reply(without_reasoning(parsed.content))
@@ -122,18 +122,16 @@ class Sql(FileEnvironment):
         may_use_words = bool(self._tools) or not reference.query  # without the tool, words could only be a guess
         return _verdict(may_use_words and reference.matches_reply(reply, wanted), info, seen)
 
-    def _use_tool(self, calls: list[dict[str, str]], malformed: bool) -> Transition:
-        results = [self._call(**call) for call in calls[:MAX_CALLS]]
-        results += ['Error: a call must be {"name": ..., "arguments": {...}}, between its tags.'] * malformed
-        shown = Observation("\n".join(results), role="tool", tools=self._tools)
+    def _after_calls(self, results: list[str]) -> Transition:
+        shown = shown_results(results, self._tools)
         if errors := [result for result in results if result.startswith("Error")]:
             hint = {"hint": f"Call run_sql with a query on {shop.TABLE}, and avoid this: {errors[0]}"}
             info = {"verdict": -1} | (self._hint_info() if self.database else hint)
             return Transition(shown, -self.error_penalty, done=False, info=info)
         return Transition(shown, 0.0, done=False)
 
-    def _call(self, name: str, arguments: str) -> str:
-        query = json.loads(arguments).get("query")
+    def _call(self, name: str, arguments: dict[str, Any]) -> str:
+        query = arguments.get("query")
         if name != "run_sql" or not isinstance(query, str):
             return "Error: the one tool is run_sql, and its one argument is query."
         try:
@@ -148,9 +146,7 @@ class Sql(FileEnvironment):
 
 
 def _tool(database: str) -> Tool:
-    parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
-    description = f"Runs one SQLite query on {database}."
-    return {"type": "function", "function": {"name": "run_sql", "description": description, "parameters": parameters}}
+    return text_tool("run_sql", f"Runs one SQLite query on {database}.", "query")
 
 
 def _verdict(right: bool, info: dict[str, Any], why_not: str = "") -> Transition:

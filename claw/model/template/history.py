@@ -27,7 +27,8 @@ def with_tools_on_system(messages: list[Message], tools: Sequence[Tool]) -> list
 def calls_as_text(message: Message, markup: Markup) -> Message:
     if not (calls := [call["function"] for call in message.get("tool_calls") or ()]):
         return message
-    return {"role": message["role"], "content": "\n".join(filter(None, [message["content"], markup.write(calls)]))}
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | {"content": "\n".join(filter(None, [message["content"], markup.write(calls)]))}
 
 
 def result_as_text(message: Message) -> Message:

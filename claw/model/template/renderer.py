@@ -1,8 +1,10 @@
 """Renders messages with the chat template, rewriting whatever the template would drop or refuse."""
 
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +42,15 @@ class Renderer:
         self.control = ControlTokens(tokenizer, self.source + self._tool_source, self.markup.marks)
         if not (is_common(self.markup) or isinstance(self.markup, Phi | InferredMarkup) or self._shows_tools):
             self.markup = COMMON  # claw's own tool instructions ask for the common markup
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Renderer":
+        """These may be a client's, so they are only the template's own variables, and their text stays text."""
+        taken = {*inspect.signature(self._tokenizer.apply_chat_template).parameters, "messages", "conversations"}
+        if names := sorted(name for name in arguments if name in taken or name.endswith("_token")):
+            raise ValueError(f"{names[0]} is not a variable that a request may set.")
+        changed = copy(self)
+        changed._arguments = self._arguments | self.control.escape(arguments)
+        return changed
 
     def render(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
         """Returns the prompt text, with control tokens that were typed as text escaped. If `ended`, no reply opens."""

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
@@ -40,6 +41,14 @@ class Template:
         self._end = any_of(token for token, id_ in self._control.ids.items() if id_ in ends)
         added = tokenizer.added_tokens_decoder.items()
         self.special_tokens = {id_: str(token) for id_, token in added if token.special}
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Template":
+        """With further values for the chat template, such as `enable_thinking`."""
+        if not arguments:
+            return self
+        changed = copy(self)
+        changed._renderer = self._renderer.with_arguments(arguments)
+        return changed
 
     def encode(self, text: str) -> Ids:
         """Encodes trusted text: control tokens in it get their ids."""

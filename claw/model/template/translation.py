@@ -46,7 +46,7 @@ def native_message(message: Message, markup: Markup, source: str, tools: bool) -
     if not (markup.reasoning_field and markup.reasoning_field in source):
         thought = "".join(text.partition(END_THINK)[:2]) if text.lstrip().startswith(THINK) else ""
         return own | {"content": thought + content if calls or broken else text}
-    reasoning = parsed.reasoning
+    reasoning = parsed.reasoning or own.pop("reasoning_content", "")
     if own.get("tool_calls") and not markup.text_beside_calls:
         reasoning, content = f"{reasoning}\n{content}".strip(), ""
     return own | {"content": content} | ({markup.reasoning_field: reasoning} if reasoning else {})

@@ -53,7 +53,7 @@ def _size(request: Request) -> int:
 
 
 class VllmEngine:
-    supports_response_format, kept_tokens = True, None
+    kept_tokens = None
 
     def __init__(self, config: Config, weights: Weights, placement: Placement) -> None:
         settings = config.engine

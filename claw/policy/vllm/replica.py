@@ -61,8 +61,8 @@ class Replica:
         def continue_reply() -> None:
             if tokens and (len(tokens) == request.max_tokens or tokens[-1].id in request.stop_ids):
                 return
-            if tokens and request.response_format:
-                raise RefusedError("vLLM was lost in a reply with a response_format. Ask again.")
+            if tokens and request.grammar:
+                raise RefusedError("vLLM was lost in a reply that follows a schema. Ask again.")
             rest = replace(
                 request,
                 prompt=request.prompt.extended(tuple(token.id for token in tokens)),
@@ -143,8 +143,8 @@ def _body(request: Request) -> dict[str, Any]:
         "seed": request.seed,
         "allowed_token_ids": request.allowed,
         "stop_token_ids": request.stop_ids,
-        "ignore_eos": request.response_format is None,  # a grammar ends with the end token
-        "response_format": request.response_format,
+        "ignore_eos": request.grammar is None,  # a grammar ends with the end token
+        "structured_outputs": request.grammar and {"grammar": request.grammar.source},
         "logprobs": request.alternatives,
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
@@ -177,6 +177,7 @@ def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) 
         "gpu-memory-utilization": settings.gpu_memory_share or CPU_MEMORY_SHARE,
         "generation-config": "vllm",
         "logprobs-mode": "processed_logprobs",
+        "structured-outputs-config.backend": "guidance",  # llguidance, whose masks the learner uses
         "middleware": "claw_guard.Guard",
     }
     revisions = {"revision": pinned_revision(parts.model), "tokenizer-revision": pinned_revision(parts.tokenizer)}

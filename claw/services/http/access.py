@@ -37,7 +37,8 @@ def check_address(host: str, key: str) -> None:
 
 
 def request_api_key() -> str:
-    return (request.authorization and (request.authorization.token or request.authorization.password)) or ""
+    given = request.authorization
+    return (given and (given.token or given.password)) or request.headers.get("X-Api-Key", "")  # as Anthropic's do
 
 
 def guard(app: Flask, own_key: Callable[[], bool] = lambda: False) -> None:

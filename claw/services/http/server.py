@@ -36,6 +36,7 @@ class Server:
             channels,
             sockets=[self._listener],
             threads=SPARE_THREADS,
+            channel_request_lookahead=1,  # so that a request can tell that its client has left
             connection_limit=4 * self._most_threads,
             max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],  # up to this, the app writes the refusal
         ).task_dispatcher

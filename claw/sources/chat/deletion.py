@@ -47,6 +47,7 @@ def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -
             cause = Cause.asked if row["session_id"] == session_id else Cause.look_alike
             if reply_key := row["reply_key"] or row["side_key"]:
                 tombstones.add_turn(cause, row["system_key"], row["history_key"], reply_key)
+        recorder.responses.forget(sessions)
         for repeat in repeats:
             tombstones.add_session(repeat)
         lessons = recorder.lessons.remove_where(f"session_id IN {LISTED}", json.dumps(sessions))

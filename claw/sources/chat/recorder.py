@@ -10,6 +10,7 @@ from flask import request
 from claw.config.sources import RulesConfig
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import MODELS, ChatResponse
+from claw.endpoint.response_history import ResponseHistory
 from claw.endpoint.routes import RequestHooks
 from claw.records import Message
 from claw.sources.chat.database import Row
@@ -33,6 +34,7 @@ class TurnRecorder:
     lessons: LessonBook
     current_step: Callable[[], int]
     ranker: CandidateRanker
+    responses: ResponseHistory = field(default_factory=ResponseHistory)
     under_way: set["Exchange"] = field(default_factory=set)  # changed only under the store's lock
 
     def receive(self, chat_request: ChatRequest) -> RequestHooks:
@@ -76,8 +78,7 @@ class Exchange:
             self.deleted = Cause.asked if link.deleted else self.deleted
             self._continues = link.turn is not None
             self.session = link.turn["session_id"] if link.turn else self.session
-            if not self._request.constraint():  # which the engine may yet refuse
-                self._take_feedback(link)
+            self._take_feedback(link)
         self.hooks.fields["session_id"] = self.session
         if self._learning and self._request.temperature != 0:  # greedy candidates would all be alike
             self.hooks.candidates = self._recorder.ranker.candidates
@@ -89,11 +90,10 @@ class Exchange:
         greedy = "greedy" if recorder.ranker.candidates > self.hooks.candidates else None
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
+                self.hooks.remember = False
                 for key in (message_hash(choice.message()) for choice in response.shown):
                     Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, key)
                 return
-            if self._request.constraint():
-                self._take_feedback(find_link(history, self._given_session, self._store))
             removed = None if recorder.lessons.has_all(self._lessons) else "lesson_removed"
             number = self._store.last_turn(self.session) + 1
             for choice, turn, measured in zip(response.choices, response.turns, measures, strict=True):

@@ -7,6 +7,7 @@ from flask import Flask, Response, request, send_from_directory
 from pydantic import BaseModel, Field
 from werkzeug.routing import PathConverter
 
+from claw.endpoint.response import completion_id
 from claw.services.http.bodies import ApiError, read_body
 from claw.sources.chat.lessons.book import LessonBook
 from claw.sources.chat.lessons.routes import add_lesson_routes
@@ -95,7 +96,7 @@ def _find_turn(given: FeedbackRequest, store: Store) -> Any:
         "ORDER BY id DESC LIMIT 1"
     )
     sql = f"SELECT id, session_id, state, reason FROM turns WHERE completion_id = coalesce(?1, ({newest})) ORDER BY id"
-    choices = store.query(sql, given.completion_id, given.session_id, given.turn)
+    choices = store.query(sql, given.completion_id and completion_id(given.completion_id), given.session_id, given.turn)
     if given.choice >= len(choices):
         raise ApiError(404, "There is no such turn. /turns lists them.")
     return choices[given.choice]

@@ -85,7 +85,9 @@ class ChatSource(Source):
         self._recorder = recorder = TurnRecorder(
             self.store, self._rules, self.lessons, lambda: self.versions.step, ranker
         )
-        endpoint = Endpoint(components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail)
+        endpoint = Endpoint(
+            components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail, recorder.responses
+        )
         app = endpoint.create_app(__name__)
         add_routes(app, self.store, self.lessons, self.status, self._between_steps)
         self.server.start(app, chat.limits.requests)

@@ -4,20 +4,16 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
-import tempfile
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 from claw.config.sources import ProgramsConfig
 from claw.errors import ClawError
 from claw.records import Failure
+from claw.services.capture import Tail, capture
 from claw.services.service import KEY_VARIABLE
-from claw.services.tether import DETACHED, kill_all
 from claw.sources.programs.results import Result, read_result
 from claw.sources.programs.sessions import POLL_S, Session, Sessions
 
@@ -61,16 +57,12 @@ class Command:
                     sessions.end(session.id, result)
 
     def _run(self, session: Session, base_url: str) -> Result | Failure:
-        variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        variables |= {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": session.key}
-        # Files are used because a program that reads nothing, or one of its children, could block a pipe forever.
-        with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            task.write(json.dumps(session.assignment.task).encode() + b"\n")
-            task.seek(0)
-            environment = variables | {"PATH": self._path}
-            process = subprocess.Popen(self._words, stdin=task, stdout=out, stderr=errors, env=environment, **DETACHED)
-            status = self._wait(process)
-            last, stderr = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
+        task, limits = json.dumps(session.assignment.task).encode() + b"\n", (TAIL_BYTES, TAIL_BYTES)
+        variables = _variables(base_url, session.key) | {"PATH": self._path}
+        status, out, errors = capture(
+            self._words, task, self._config.timeout_s, limits, self._closed.is_set, env=variables
+        )
+        last, stderr = _last_lines(out)[-1:], "\n".join(_last_lines(errors))[-2000:]
         if status is None:
             return Failure("timeout", f"The program took over {self._config.timeout_s:g} s. Raise env.timeout_s.")
         if status:
@@ -81,18 +73,14 @@ class Command:
         shapes = 'a number, or {"reward": 1, "hint": "..."}'
         return Failure("bad_reward", f"The program's last line must be {shapes}, not {''.join(last)[:200]!r}.")
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
-        """Returns the exit status, or None on a timeout. Any processes that the program started are killed."""
-        deadline = time.monotonic() + self._config.timeout_s
-        while process.poll() is None and time.monotonic() < deadline and not self._closed.is_set():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(POLL_S)
-        status = process.poll()
-        kill_all(process)
-        process.wait()
-        return status
+
+def _variables(base_url: str, key: str) -> dict[str, str]:
+    """The Agents SDK would send its traces to OpenAI with the episode's key, which OpenAI does not know."""
+    own = {name: value for name, value in os.environ.items() if name not in (KEY_VARIABLE, "ANTHROPIC_AUTH_TOKEN")}
+    openai = {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": key}
+    anthropic = {"ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"), "ANTHROPIC_API_KEY": key}
+    return {"OPENAI_AGENTS_DISABLE_TRACING": "1"} | own | openai | anthropic
 
 
-def _last_lines(file: IO[bytes]) -> list[str]:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-    return file.read().decode(errors="replace").strip().split("\n")[-SHOWN_LINES:]
+def _last_lines(tail: Tail) -> list[str]:
+    return tail.text().strip().split("\n")[-SHOWN_LINES:]

@@ -17,6 +17,12 @@ MAX_WAITING_BATCHES = 4
 EVALUATION_WAIT_S = 60
 
 
+@dataclass(frozen=True)
+class Played:
+    episode_id: str
+    client: str
+
+
 @dataclass
 class Assignment:
     """An episode that is on offer to a program."""
@@ -28,6 +34,7 @@ class Assignment:
     number: int = 0  # of the task, for the record
     group: int = 0  # or in an open round, the step at which it was offered
     attempts: int = 0
+    played: Played | None = None  # once it has ended
 
 
 class AssignedRound:
@@ -70,6 +77,7 @@ class OpenRound:
         self._ready: list[Group] = []
         self._failed: list[Group] = []
         self._evaluated: list[Group] = []
+        self.completed: dict[str, list[tuple[Played, float]]] = {}  # by task id: the rewards that no step has taken
 
     def offer(self, evaluation: bool) -> Assignment | None:
         if self._has_batch():
@@ -89,6 +97,8 @@ class OpenRound:
             return
         _, group = self._forming.setdefault(task_id, (self.step, Group([])))
         group.episodes.append(episode)
+        assert assignment.played
+        self.completed.setdefault(task_id, []).append((assignment.played, episode.outcome or 0.0))
         if len(group.episodes) == self._config.train.episodes_per_task:
             self._ready.append(self._forming.pop(task_id)[1])
 
@@ -106,6 +116,7 @@ class OpenRound:
         oldest = self.step + 1 - (0 if self._overflowing() else self._config.env_as(ProgramsConfig).group_wait_steps)
         short = [self._forming.pop(name)[1] for name, (step, _) in list(self._forming.items()) if step < oldest]
         groups, self._ready, self._failed = [*self._ready, *short, *self._failed], [], []
+        self.completed = {name: self.completed[name][-len(one.episodes) :] for name, (_, one) in self._forming.items()}
         return groups
 
     def evaluations(self) -> list[Group]:

@@ -1,26 +1,31 @@
 """Episodes over HTTP, in the shapes of AgentJet's swarm server."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+import logging
+import time
+from typing import Any, Literal
 
 from flask import Flask, Response, g, request
 from pydantic import BaseModel, Field
 
+from claw.endpoint.routes import APIS
 from claw.records import Failure
 from claw.services.http.bodies import ApiError, read_body
 from claw.sources.programs.results import read_result
 from claw.sources.programs.rounds import OpenRound
 from claw.sources.programs.sessions import Sessions
 
+log = logging.getLogger(__name__)
+
 # AgentJet's client reads these two sentences, to know how long to wait.
 NONE_FREE, TRAINING = "No available episodes to claim.", "Engine is syncing weights."
-CLAIM_WAIT_S = 1.0
+CLAIM_WAIT_S, STUCK_S = 1.0, 20.0
 
 
 class ClaimRequest(BaseModel):
     client_uuid: str = ""
     episode_type: Literal["train", "eval"] = "train"
     discard_episode_timeout: float | None = Field(None, gt=0)
+    throttle_policy: dict[str, Any] = {}
 
 
 class EpisodeId(BaseModel):
@@ -28,8 +33,23 @@ class EpisodeId(BaseModel):
 
 
 class EndRequest(EpisodeId):
+    client_uuid: str = ""
     task_id: str | int = ""
     workflow_output: dict[str, Any]
+
+
+class StuckWarning:
+    """Says once that a client seems to wait for more episodes before it ends those that it has."""
+
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions, self._warned = sessions, False
+
+    def __call__(self) -> None:
+        live, now = self._sessions.live(), time.monotonic()
+        idle = all(not one.answering and now - one.active > STUCK_S for one in live)
+        if idle and len(live) >= self._sessions.places and not self._warned:
+            self._warned = True
+            log.warning("Programs hold %d idle episodes, and ask for more. Raise env.parallel.", len(live))
 
 
 def admit_call(sessions: Sessions) -> bool:
@@ -39,21 +59,26 @@ def admit_call(sessions: Sessions) -> bool:
     return "session" in g
 
 
-def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_step: Callable[[], int | None]) -> None:
+def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float) -> None:
+    warn_if_stuck = StuckWarning(sessions)
+
     @app.after_request
     def note_refused_call(response: Response) -> Response:
-        if "session" in g and request.path == "/v1/chat/completions":
+        if "session" in g and request.path in APIS:
             g.session.refusal = None
-            if response.status_code != 200:
-                error = response.get_json()["error"]
-                cause = "context_overflow" if error["code"] == "context_length_exceeded" else "call_refused"
-                g.session.refusal = Failure(cause, f"Its last model call was refused: {error['message']}")
+            if error := g.get("refusal"):
+                cause = "context_overflow" if error.code == "context_length_exceeded" else "call_refused"
+                g.session.refusal = Failure(cause, f"Its last model call was refused: {error}")
         return response
 
     @app.post("/claim_episode")
     def claim() -> dict[str, Any]:
         asked = read_body(ClaimRequest)
-        session = sessions.begin(asked.episode_type == "eval", asked.discard_episode_timeout or idle_s, CLAIM_WAIT_S)
+        patience_s = asked.discard_episode_timeout or idle_s
+        if session := sessions.begin(asked.episode_type == "eval", patience_s, CLAIM_WAIT_S, asked.client_uuid):
+            session.wanted_task = str(asked.throttle_policy.get("current_task_id") or "")
+        else:
+            warn_if_stuck()
         return {
             "success": session is not None,
             "client_uuid": asked.client_uuid,
@@ -71,7 +96,8 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_st
         if ended.task_id == "" and isinstance(sessions.round_of(ended.episode_uuid), OpenRound):
             raise ApiError(400, "Give a task_id: episodes with the same one are compared.", "invalid_value", "task_id")
         failure = sessions.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))
-        return {"success": failure is None, "fail_cause": failure.detail if failure else ""}
+        taken = failure is None or (ended.client_uuid and failure.cause == "context_overflow")  # or AgentJet's raises
+        return {"success": bool(taken), "fail_cause": failure.detail if failure else ""}
 
     @app.post("/abort_episode")
     def abort() -> dict[str, Any]:
@@ -81,13 +107,3 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float, current_st
     @app.post("/can_continue_episode")
     def can_continue() -> dict[str, Any]:
         return {"can_continue": sessions.round_of(read_body(EpisodeId).episode_uuid) is not None}
-
-    @app.get("/get_engine_status")
-    def status() -> dict[str, Any]:
-        step = current_step()
-        state = "ROLLING" if sessions.rounds else "BOOTING" if step is None else "WEIGHT_SYNCING"
-        return {"engine_status": f"ENGINE.{state}", "engine_status_detail": None, "global_step": step or 0}
-
-    @app.post("/<any(sync_train_config, start_engine, stop_engine):route>")
-    def not_offered(route: str) -> NoReturn:
-        raise ApiError(400, f"There is no /{route}. A run is configured, started and stopped on its command line.")

@@ -21,9 +21,11 @@ from claw.seeds import derive_seed
 from claw.services.http.access import request_api_key
 from claw.services.http.bodies import ApiError
 from claw.sources.programs.results import Result
-from claw.sources.programs.rounds import Assignment, Round
+from claw.sources.programs.rounds import MAX_WAITING_BATCHES, Assignment, Played, Round
 
 POLL_S = 0.1
+# AgentJet's server answers so, and its programs look for these words.
+AGENTJET_OVERFLOW = "AgentJet: Exceeded max model context length. token_overflow"
 
 
 @dataclass
@@ -34,12 +36,15 @@ class Session:
     assignment: Assignment
     episode: Episode
     idle_s: float
+    client: str = ""  # AgentJet's client names itself
+    wanted_task: str = ""  # the task id that it has announced
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     key: str = field(default_factory=lambda: f"sk-claw-{secrets.token_hex(24)}")
     active: float = field(default_factory=time.monotonic)
     calls: "count[int]" = field(default_factory=count)
     answering: int = 0
     refusal: Failure | None = None  # of its last call
+    overflow: Failure | None = None  # of a call that was answered with `AGENTJET_OVERFLOW`
 
 
 class Sessions:
@@ -52,6 +57,8 @@ class Sessions:
         self.rounds: list[Round] = []  # on offer, oldest first
         self.first_failures: list[Failure] | None = []  # None once an episode has gone well
         self._warn_of_failures = FailureWarnings()
+        self.places = places_for(config)
+        self.offline = False  # a client has stopped the engine, and none has started it again
 
     def run_round(self, round_: Round, should_continue: Callable[[], bool]) -> bool:
         """Offers the round's episodes. Returns whether it filled."""
@@ -70,11 +77,17 @@ class Sessions:
         with self._changed:
             return call()
 
-    def begin(self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0) -> Session | None:
+    def live(self) -> list[Session]:
+        return list(self._live.copy().values())
+
+    def begin(
+        self, evaluation: bool = False, idle_s: float = math.inf, wait_s: float = 0, client: str = ""
+    ) -> Session | None:
         def offered() -> Session | None:
-            for round_ in self.rounds if len(self._live) < self._env.parallel else ():
+            for round_ in self.rounds if len(self._live) < self.places and not self.offline else ():
                 if not round_.full() and (assignment := round_.offer(evaluation)):
-                    session = Session(round_, assignment, Episode(assignment.number, row=assignment.task), idle_s)
+                    episode = Episode(assignment.number, row=assignment.task)
+                    session = Session(round_, assignment, episode, idle_s, client)
                     self._live[session.id] = session
                     return session
             return None
@@ -96,11 +109,14 @@ class Sessions:
                 episode.fail(session.refusal)
             elif isinstance(result, Failure):
                 episode.fail(result)
+            elif session.overflow and not episode.turns:
+                episode.fail(session.overflow)
             elif not episode.turns:
                 cause = f"The likely cause is its base URL, which must be {self.base_url}, with the episode's key."
                 episode.fail(Failure("no_model_call", f"The program ended without calling the model. {cause}"))
             else:
                 result.apply(episode, self._env.success_at)
+            session.assignment.played = Played(session.id, session.client)
             session.round.finish(session.assignment, episode, task_id)
             if self.first_failures is not None:
                 self.first_failures = [*self.first_failures[-100:], episode.failure] if episode.failure else None
@@ -111,7 +127,7 @@ class Sessions:
     def session(self) -> Session:
         """Returns the session that owns the current request's API key."""
         key = request_api_key().encode()
-        if found := [one for one in self._live.copy().values() if secrets.compare_digest(one.key.encode(), key)]:
+        if found := [one for one in self.live() if secrets.compare_digest(one.key.encode(), key)]:
             return found[0]
         raise ApiError(401, "This key belongs to no episode under way. Each episode has its own.", "invalid_api_key")
 
@@ -126,11 +142,16 @@ class Sessions:
         chat_request.seed = derive_seed(assignment.seed, next(session.calls), *attempt)
         self._count_answering(session, 1)
         release = partial(self._count_answering, session, -1)
-        return RequestHooks({}, partial(self._record, session), assignment.version, release)
+        overflow_reply = AGENTJET_OVERFLOW if session.client else None
+        record = partial(self._record, session)
+        return RequestHooks({}, record, assignment.version, release, overflow_reply=overflow_reply)
 
     def _record(self, session: Session, response: ChatResponse) -> None:
+        """A reply that the program did not wait for had no part in its reward."""
         with self._changed:
-            if session.id in self._live:
+            if response.overflow:
+                session.overflow = Failure("context_overflow", str(response.overflow))
+            elif session.id in self._live and not response.disconnected:
                 session.episode.turns += response.turns
 
     def _count_answering(self, session: Session, change: int) -> None:
@@ -141,3 +162,9 @@ class Sessions:
         for one in list(self._live.values()):
             if not one.answering and time.monotonic() - one.active > one.idle_s:
                 self.end(one.id, Failure("timeout", f"The episode made no call for {one.idle_s:g} s, and did not end."))
+
+
+def places_for(config: Config) -> int:
+    """Programs that choose their own tasks may hold whole batches before they end an episode."""
+    env, batch = config.env_as(ProgramsConfig), config.train.tasks_per_step * config.train.episodes_per_task
+    return env.parallel if env.tasks else max(env.parallel, MAX_WAITING_BATCHES * batch)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from claw.components import Components
@@ -15,6 +16,7 @@ from claw.services.http.access import check_address
 from claw.services.http.server import Server
 from claw.sources.buffer import Buffer
 from claw.sources.programs.command import Command
+from claw.sources.programs.engine_routes import add_engine_routes
 from claw.sources.programs.rounds import AssignedRound, Assignment, OpenRound, Round
 from claw.sources.programs.routes import add_episode_routes, admit_call
 from claw.sources.programs.sessions import Sessions
@@ -48,10 +50,12 @@ class ProgramSource(TaskSource):
         self._open_round = OpenRound(self.config)
         self._step: int | None = None
         self._scorer = components.scorer
-        endpoint = Endpoint(components.policy, self.config.sampling, env.limits, sessions.receive, self.fail)
+        limits = replace(env.limits, requests=max(env.limits.requests, sessions.places))  # a call for each episode
+        endpoint = Endpoint(components.policy, self.config.sampling, limits, sessions.receive, self.fail)
         app = endpoint.create_app(__name__, own_key=partial(admit_call, sessions))
-        add_episode_routes(app, sessions, env.timeout_s, lambda: self._step)
-        self.server.start(app, env.limits.requests + env.parallel)
+        add_episode_routes(app, sessions, env.timeout_s)
+        add_engine_routes(app, sessions, self._open_round, self.config.train, lambda: self._step)
+        self.server.start(app, limits.requests + sessions.places)
         keep(closing(self.server))  # before the engine goes
         if self._command:
             keep(closing(self._command)).start(self._sessions)

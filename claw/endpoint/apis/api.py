@@ -1,0 +1,138 @@
+"""What the endpoint needs of a format, and what the formats with content blocks share."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+
+from claw.endpoint.choice import Choice
+from claw.endpoint.request import ChatRequest
+from claw.endpoint.response import ChatResponse
+from claw.endpoint.response_history import ResponseHistory
+from claw.markup import Json
+from claw.services.http.bodies import ApiError
+
+
+class Api(ABC):
+    """One is made for each request, and reads its body."""
+
+    request: ChatRequest
+    reply: ChatResponse
+    fields: Json  # the source's own, such as `session_id`
+    end_of_stream = ""
+
+    def __init__(self, history: ResponseHistory) -> None:
+        self._history = history
+        self.request = self.read()
+
+    @abstractmethod
+    def read(self) -> ChatRequest: ...
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The answer to a request that is not streamed."""
+
+    @abstractmethod
+    def opening(self) -> list[Json]:
+        """A stream's first events."""
+
+    @abstractmethod
+    def progress(self, choice: Choice) -> list[Json]:
+        """The events for whatever has become final since the last call."""
+
+    @abstractmethod
+    def closing(self) -> list[Json]: ...
+
+    @abstractmethod
+    def keep_alive(self) -> Json:
+        """An event that says nothing. Some clients drop a silent stream, and do not count comments."""
+
+    def remember(self) -> None:  # noqa: B027 (optional)
+        """Called once the reply is recorded."""
+
+    def frame(self, event: Json) -> str:
+        return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
+
+    def failure(self, error: ApiError) -> Json:
+        """The event that ends a stream after an error."""
+        return self.error_body(error)
+
+    @staticmethod
+    def error_body(error: ApiError) -> Json:
+        return error.body
+
+
+@dataclass
+class Block:
+    """A run of reasoning or of text, or one tool call."""
+
+    index: int
+    kind: Literal["reasoning_content", "content", "call"]
+    text: str = ""  # or a call's arguments
+    call_id: str = ""
+    name: str = ""
+
+
+class BlockApi(Api):
+    """A format whose one reply is a list of blocks. A stream starts each, adds to it, and stops it."""
+
+    def __init__(self, history: ResponseHistory) -> None:
+        super().__init__(history)
+        self.blocks: list[Block] = []
+
+    @abstractmethod
+    def body(self) -> Json:
+        """The finished reply."""
+
+    @abstractmethod
+    def started(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def added(self, block: Block, text: str) -> Json: ...
+
+    @abstractmethod
+    def stopped(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def ended(self) -> list[Json]:
+        """A stream's last events."""
+
+    def whole(self) -> Json:
+        self._take(self.reply.shown[0].delta(final=True))
+        return self.body()
+
+    def progress(self, choice: Choice) -> list[Json]:
+        return self._take(choice.delta(final=False))
+
+    def closing(self) -> list[Json]:
+        return [*self._take(self.reply.shown[0].delta(final=True)), *self._stop_last(), *self.ended()]
+
+    def _take(self, delta: Json) -> list[Json]:
+        events, kinds = [], ("reasoning_content", "content")
+        pieces: list[Any] = [(kind, delta[kind], "", "") for kind in kinds if kind in delta]
+        for call in delta.get("tool_calls", ()):
+            pieces.append(("call", call["function"]["arguments"], call["id"], call["function"]["name"]))
+        for kind, text, call_id, name in pieces:
+            if kind == "call" or not self.blocks or self.blocks[-1].kind != kind:
+                events += self._stop_last()
+                self.blocks.append(Block(len(self.blocks), kind, "", call_id, name))
+                events += self.started(self.blocks[-1])
+            self.blocks[-1].text += text
+            events.append(self.added(self.blocks[-1], text))
+        return events
+
+    def _stop_last(self) -> list[Json]:
+        return self.stopped(self.blocks[-1]) if self.blocks else []
+
+
+def add_to_reply(messages: list[Json], text: str = "", reasoning: str = "", call: Json | None = None) -> None:
+    """Blocks that follow each other are one assistant's message."""
+    if not messages or messages[-1]["role"] != "assistant":
+        messages.append({"role": "assistant", "content": "", "reasoning_content": "", "tool_calls": []})
+    messages[-1]["content"] += text
+    messages[-1]["reasoning_content"] += reasoning
+    messages[-1]["tool_calls"] += [call] if call else []
+
+
+def refuse(what: str, param: str) -> NoReturn:
+    raise ApiError(400, f"claw does not offer {what}. Leave it out.", "unsupported_parameter", param)

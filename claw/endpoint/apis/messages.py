@@ -1,0 +1,171 @@
+"""Anthropic's Messages API."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, refuse
+from claw.endpoint.request import ChatRequest, TooLongError
+from claw.markup import Json
+from claw.services.http.bodies import ApiError, read_body, validated
+
+ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
+ERROR_TYPES |= {404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
+STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+DELTAS = {"reasoning_content": ("thinking_delta", "thinking"), "content": ("text_delta", "text")}
+DELTAS["call"] = "input_json_delta", "partial_json"
+
+
+class Source(BaseModel):
+    media_type: str = ""
+    data: Any = ""
+    url: str | None = None
+
+
+class Content(BaseModel):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    source: Source = Source()
+    id: str = ""
+    name: str = ""
+    input: Json = {}
+    tool_use_id: str = ""
+    content: "str | list[Content] | None" = None
+
+    def for_chat(self) -> Json:
+        if self.type != "image":
+            return {"type": self.type, "text": self.text}
+        source = self.source
+        return {"type": "image_url", "image_url": source.url or f"data:{source.media_type};base64,{source.data}"}
+
+
+class Message(BaseModel):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Content]
+
+
+class ToolChoice(BaseModel):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class OutputConfig(BaseModel):
+    format: Json | None = None
+
+
+class MessagesRequest(BaseModel):
+    """Other fields, such as `max_tokens` and `stream`, are the same as in a chat request."""
+
+    model_config = ConfigDict(extra="allow")
+
+    messages: list[Message] = Field(min_length=1)
+    system: str | list[Content] = ""
+    tools: list[Json] = []
+    tool_choice: ToolChoice = ToolChoice()
+    stop_sequences: list[str] = []
+    thinking: Json = {}
+    output_config: OutputConfig = OutputConfig()
+    chat_template_kwargs: Json = {}
+
+
+class Messages(BlockApi):
+    def read(self) -> ChatRequest:
+        body = read_body(MessagesRequest)
+        if body.messages[-1].role == "assistant":
+            refuse("a prefill, which is an assistant's message at the end", "messages")
+        system = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
+        choice, wanted = body.tool_choice, body.output_config.format
+        thinking = {"enable_thinking": body.thinking.get("type") != "disabled"} if body.thinking else {}
+        translated = {
+            "messages": [*system, *_messages(body.messages)],
+            "tools": list(map(_function, body.tools)),
+            "tool_choice": {"any": "required", "tool": {"function": {"name": choice.name}}}.get(
+                choice.type, choice.type
+            ),
+            "parallel_tool_calls": not choice.disable_parallel_tool_use,
+            "stop": body.stop_sequences,
+            "response_format": wanted and {"type": "json_schema", "json_schema": wanted},
+            "chat_template_kwargs": thinking | body.chat_template_kwargs,
+            "n": 1,
+        }
+        return validated(ChatRequest, (body.model_extra or {}) | translated)
+
+    def body(self) -> Json:
+        return self._unfinished() | self._ending() | {"content": list(map(_block, self.blocks))}
+
+    def opening(self) -> list[Json]:
+        return [{"type": "message_start", "message": self._unfinished()}]
+
+    def keep_alive(self) -> Json:
+        return {"type": "ping"}
+
+    def started(self, block: Block) -> list[Json]:
+        return [{"type": "content_block_start", "index": block.index, "content_block": _block(block)}]
+
+    def added(self, block: Block, text: str) -> Json:
+        kind, field = DELTAS[block.kind]
+        return {"type": "content_block_delta", "index": block.index, "delta": {"type": kind, field: text}}
+
+    def stopped(self, block: Block) -> list[Json]:
+        return [{"type": "content_block_stop", "index": block.index}]
+
+    def ended(self) -> list[Json]:
+        ending = self._ending()
+        return [{"type": "message_delta", "usage": ending.pop("usage"), "delta": ending}, {"type": "message_stop"}]
+
+    @staticmethod
+    def error_body(error: ApiError) -> Json:
+        lead = "prompt is too long: " if isinstance(error, TooLongError) else ""  # the words that clients look for
+        kind = ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else ERROR_TYPES[400])
+        return {"type": "error", "error": {"type": kind, "message": f"{lead}{error}"}}
+
+    def _unfinished(self) -> Json:
+        head = {"id": f"msg_{self.reply.number}", "type": "message", "role": "assistant", "model": self.request.model}
+        usage = {"input_tokens": len(self.reply.prompt.ids), "output_tokens": 0}
+        return head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage} | self.fields
+
+    def _ending(self) -> Json:
+        (choice,), usage = self.reply.shown, self.reply.usage()
+        reason = STOP_REASONS[choice.finish_reason()]
+        return {
+            "stop_reason": "stop_sequence" if choice.stop_sequence and reason == "end_turn" else reason,
+            "stop_sequence": choice.stop_sequence,
+            "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
+        }
+
+
+def _block(block: Block) -> Json:
+    if block.kind == "call":
+        return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": json.loads(block.text or "{}")}
+    if block.kind == "content":
+        return {"type": "text", "text": block.text}
+    return {"type": "thinking", "thinking": block.text, "signature": ""}
+
+
+def _function(tool: Json) -> Json:
+    if tool.get("type") not in (None, "custom"):
+        refuse(f"a tool of type '{str(tool['type'])[:40]}'", "tools")
+    return {"function": tool | {"parameters": tool.get("input_schema")}}
+
+
+def _messages(given: list[Message]) -> list[Json]:
+    messages: list[Json] = []
+    for message in given:
+        blocks = message.content if isinstance(message.content, list) else [Content(type="text", text=message.content)]
+        if message.role == "assistant":
+            for block in blocks:
+                call = {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
+                add_to_reply(messages, block.text, block.thinking, call if block.type == "tool_use" else None)
+            continue
+        for result in (block for block in blocks if block.type == "tool_result"):
+            messages.append({"role": "tool", "tool_call_id": result.tool_use_id, "content": _parts(result.content)})
+        if said := [block for block in blocks if block.type != "tool_result"]:
+            messages.append({"role": message.role, "content": _parts(said)})
+    return messages
+
+
+def _parts(content: str | list[Content] | None) -> Any:
+    return [block.for_chat() for block in content] if isinstance(content, list) else content

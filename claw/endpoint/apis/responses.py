@@ -1,0 +1,197 @@
+"""OpenAI's Responses API."""
+
+from itertools import count
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, refuse
+from claw.endpoint.request import ChatRequest
+from claw.markup import Json
+from claw.services.http.bodies import ApiError, read_body, validated
+
+EVENTS = {"reasoning_content": "reasoning_text", "content": "output_text", "call": "function_call_arguments"}
+ID_PREFIXES = {"reasoning_content": "rs", "content": "msg", "call": "fc"}
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+    image_url: str | None = None
+
+    def for_chat(self) -> Json:
+        kinds = {"input_text": "text", "output_text": "text", "input_image": "image_url"}
+        return self.model_dump() | {"type": kinds.get(self.type, self.type)}
+
+
+class Item(BaseModel):
+    type: str = "message"
+    role: str = ""
+    content: str | list[Part] | None = None
+    summary: list[Part] = []
+    call_id: str = ""
+    name: str = ""
+    arguments: str = ""
+    output: str | list[Part] = ""
+
+
+class TextOptions(BaseModel):
+    format: Json | None = None
+
+
+class ResponsesRequest(BaseModel):
+    """Other fields, such as `temperature` and `stream`, are the same as in a chat request."""
+
+    model_config = ConfigDict(extra="allow")
+
+    input: str | list[Item] = []
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    store: bool = True
+    tools: list[Json] = []
+    tool_choice: Literal["auto", "none", "required"] | Json = "auto"
+    text: TextOptions = TextOptions()
+    max_output_tokens: int | None = None
+
+
+class Responses(BlockApi):
+    def read(self) -> ChatRequest:
+        self._body = body = read_body(ResponsesRequest)
+        self._numbers, extra = count(), body.model_extra or {}
+        for name in filter(extra.get, ("conversation", "background", "prompt")):
+            refuse(name, name)
+        self._said = _messages([Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input)
+        system = [{"role": "system", "content": body.instructions}] * bool(body.instructions)
+        earlier, wanted = self._history.messages(body.previous_response_id), body.text.format or {"type": "text"}
+        translated = {
+            "messages": [*system, *earlier, *self._said],
+            "tools": list(map(_function, body.tools)),
+            "tool_choice": body.tool_choice if isinstance(body.tool_choice, str) else _function(body.tool_choice),
+            "response_format": {"type": wanted.get("type"), "json_schema": wanted},
+            "max_tokens": body.max_output_tokens,
+            "n": 1,
+        }
+        return validated(ChatRequest, extra | translated)
+
+    def remember(self) -> None:
+        if self._body.store:
+            said = [*self._said, self.reply.shown[0].message()]
+            self._history.add(self._id, self._body.previous_response_id, said, self.fields.get("session_id"))
+
+    def body(self) -> Json:
+        usage, cut = self.reply.usage(), self.reply.shown[0].finish_reason() == "length"
+        return self._unfinished() | {
+            "status": "incomplete" if cut else "completed",
+            "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+            "output": list(map(self._item, self.blocks)),
+            "usage": {
+                "input_tokens": usage["prompt_tokens"],
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                "output_tokens": usage["completion_tokens"],
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": usage["total_tokens"],
+            },
+        }
+
+    def opening(self) -> list[Json]:
+        return [{"type": "response.created", "response": self._unfinished()}, self.keep_alive()]
+
+    def keep_alive(self) -> Json:
+        return {"type": "response.in_progress", "response": self._unfinished()}
+
+    def started(self, block: Block) -> list[Json]:
+        item = self._item(block) | {"status": "in_progress"} | ({} if block.kind == "call" else {"content": []})
+        events = [self._event("output_item.added", block, item=item)]
+        return (
+            events if block.kind == "call" else [*events, self._event("content_part.added", block, part=_part(block))]
+        )
+
+    def added(self, block: Block, text: str) -> Json:
+        return self._event(f"{EVENTS[block.kind]}.delta", block, delta=text, logprobs=[])
+
+    def stopped(self, block: Block) -> list[Json]:
+        done = self._event("output_item.done", block, item=self._item(block))
+        if block.kind == "call":
+            return [self._event("function_call_arguments.done", block, name=block.name, arguments=block.text), done]
+        text = self._event(f"{EVENTS[block.kind]}.done", block, text=block.text, logprobs=[])
+        return [text, self._event("content_part.done", block, part=_part(block)), done]
+
+    def ended(self) -> list[Json]:
+        response = self.body()
+        return [{"type": f"response.{response['status']}", "response": response}]
+
+    def failure(self, error: ApiError) -> Json:
+        failed = {"status": "failed", "error": {"code": "server_error", "message": str(error)}}
+        return {"type": "response.failed", "response": self._unfinished() | failed}
+
+    def frame(self, event: Json) -> str:
+        return super().frame(event | {"sequence_number": next(self._numbers)})
+
+    @property
+    def _id(self) -> str:
+        return f"resp_{self.reply.number}"
+
+    def _unfinished(self) -> Json:
+        asked = self._body.model_dump(include={"instructions", "previous_response_id", "tools", "tool_choice"})
+        asked |= self.request.model_dump(include={"model", "parallel_tool_calls", "temperature", "top_p"})
+        head = {"id": self._id, "object": "response", "created_at": self.reply.created, "status": "in_progress"}
+        return head | asked | {"output": [], "error": None} | self.fields
+
+    def _item(self, block: Block) -> Json:
+        item = {"id": self._item_id(block), "status": "completed"}
+        if block.kind == "call":
+            return item | {
+                "type": "function_call",
+                "call_id": block.call_id,
+                "name": block.name,
+                "arguments": block.text,
+            }
+        if block.kind == "content":
+            return item | {"type": "message", "role": "assistant", "content": [_part(block)]}
+        return item | {"type": "reasoning", "summary": [], "content": [_part(block)]}
+
+    def _item_id(self, block: Block) -> str:
+        return f"{ID_PREFIXES[block.kind]}_{self.reply.number}{block.index}"
+
+    def _event(self, kind: str, block: Block, **more: Any) -> Json:
+        place = {"item_id": self._item_id(block), "output_index": block.index, "content_index": 0}
+        return {"type": f"response.{kind}"} | place | more
+
+
+def _part(block: Block) -> Json:
+    return {"type": EVENTS[block.kind], "text": block.text} | ({"annotations": []} if block.kind == "content" else {})
+
+
+def _function(tool: Json) -> Json:
+    if tool.get("type") != "function":
+        refuse(f"a tool of type '{str(tool.get('type'))[:40]}'", "tools")
+    return {"type": "function", "function": tool}
+
+
+def _messages(items: list[Item]) -> list[Json]:
+    messages: list[Json] = []
+    for item in items:
+        match item.type, item.role:
+            case "message", "assistant":
+                add_to_reply(messages, text=_text(item.content))
+            case "message", role:
+                messages.append({"role": role, "content": _content(item.content)})
+            case "reasoning", _:
+                add_to_reply(messages, reasoning=_text(item.content or item.summary))
+            case "function_call", _:
+                function = {"name": item.name, "arguments": item.arguments}
+                add_to_reply(messages, call={"id": item.call_id, "function": function})
+            case "function_call_output", _:
+                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": _content(item.output)})
+            case kind, _:
+                refuse(f"an item of type '{kind[:40]}'", "input")
+    return messages
+
+
+def _content(content: str | list[Part] | None) -> Any:
+    return [part.for_chat() for part in content] if isinstance(content, list) else content
+
+
+def _text(content: str | list[Part] | None) -> str:
+    return "".join(part.text or part.refusal or "" for part in content) if isinstance(content, list) else content or ""

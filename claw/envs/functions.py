@@ -1,0 +1,99 @@
+"""Plain Python functions as tools. They are imported and called in worker processes, which a time limit can end."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import docstring_parser
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from claw.config.checks import locate
+from claw.envs.tools import describe_tool
+from claw.errors import ClawError, first_line
+from claw.markup import well_formed
+from claw.records import Tool
+from claw.services.workers import Workers
+
+IMPORT_S, MAX_WORKERS, SHOWN_CHARACTERS = 600.0, 32, 4000
+
+_workers = Workers(__name__, max_workers=MAX_WORKERS)
+
+
+class Functions:
+    """`targets` are each a module.function."""
+
+    def __init__(self, targets: Sequence[str], timeout_s: float) -> None:
+        self.tools, self._timeout_s = list(map(_described, targets)), timeout_s
+        self._targets = {tool["function"]["name"]: target for tool, target in zip(self.tools, targets, strict=True)}
+        if len(self._targets) < len(targets):
+            raise ValueError("two tools have the same name. Rename one.")
+
+    def call(self, name: str, arguments: dict[str, Any]) -> str:
+        """The result, or the error. Raises TimeoutError if the function hangs, or ends its process."""
+        if name not in self._targets:
+            return f"Error: there is no tool {name[:80]}. The tools are {', '.join(self._targets)}."
+        while not (worker := _workers.take()):
+            pass
+        try:
+            worker.call(IMPORT_S, _describe, self._targets[name])  # a new worker's imports do not count
+            return worker.call(self._timeout_s, _run, self._targets[name], arguments)
+        finally:
+            _workers.give_back(worker)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+@cache
+def _described(target: str) -> Tool:
+    try:
+        return _workers.call(IMPORT_S, _describe, target)
+    except TimeoutError as error:
+        raise ClawError(f"Cannot load '{target}': {error}. Try importing it in Python by itself.") from None
+
+
+@cache
+def _load(target: str) -> tuple[Callable[..., Any], TypeAdapter[Any]]:
+    """The adapter checks and converts the arguments, and calls the function."""
+    try:
+        if not inspect.isroutine(inspect.unwrap(function := locate(target))):
+            raise ClawError(f"'{target}' is not a function. Give env.tools=[module.function].")
+        return function, TypeAdapter(function)
+    except ClawError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ClawError(f"Cannot load '{target}' ({type(error).__name__}: {first_line(error)}).") from None
+
+
+@cache
+def _describe(target: str) -> Tool:
+    function, adapter = _load(target)
+    try:
+        schema = adapter.json_schema(schema_generator=_WithoutTitles)
+    except PydanticUserError as error:
+        raise ClawError(f"A model cannot write the arguments of '{target}': {first_line(error)}.") from None
+    if schema["type"] != "object":
+        raise ClawError(f"A model names its arguments, and '{target}' takes some by position. Give each a name.")
+    text = docstring_parser.parse(inspect.getdoc(function) or "")
+    for one in (one for one in text.params if one.description and one.arg_name in schema["properties"]):
+        schema["properties"][one.arg_name]["description"] = one.description
+    schema.pop("additionalProperties", None)
+    return describe_tool(function.__name__, (text.description or "").strip(), schema)
+
+
+def _run(target: str, arguments: dict[str, Any]) -> str:
+    try:
+        result = _load(target)[1].validate_python(arguments)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+        text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
+    except ValidationError as error:
+        text = "Error: " + " ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}." for one in error.errors())
+    except (Exception, SystemExit) as error:
+        text = f"Error: {type(error).__name__}: {error}"
+    return well_formed(text[:SHOWN_CHARACTERS]) + " [cut]" * (len(text) > SHOWN_CHARACTERS)

@@ -1,0 +1,107 @@
+"""Runs one shell command in bubblewrap.
+
+Each command has a sandbox of its own, so nothing outlives it. Its folder is in memory, and passes from one command to
+the next as an archive that only sandboxes unpack. So no command writes to this machine's disks.
+"""
+
+import io
+import os
+import shutil
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from claw.config.fields import number
+from claw.errors import ClawError, first_line
+from claw.services.capture import capture
+
+MB, NOBODY, PACKING_S = 2**20, 65534, 20.0
+MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
+# The system's programs. /usr/local and /usr/src are left out, since users keep their own files there.
+VISIBLE = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/etc/alternatives"]
+VISIBLE += ["/etc/ld.so.cache", "/bin", "/sbin", "/lib", "/lib64"]
+VARIABLES = {"PATH": "/usr/bin:/bin", "HOME": "/work", "LANG": "C.UTF-8", "TERM": "dumb"}
+ISOLATION = "--unshare-all --unshare-user --disable-userns --die-with-parent --new-session --as-pid-1 --cap-drop ALL"
+# As process 1, this script cannot be killed from inside. The archive comes and goes on its standard streams.
+SUPERVISOR = """
+exec 3>&2 2>/dev/null
+tar -xpf - || exit
+(ulimit -u "$2" -v "$3" -f "$4" -c 0; exec timeout -s KILL "$1" bash -c "$5") </dev/null >&3 2>&3 3>&-
+status=$?
+kill -KILL -1
+chmod -R u+rX .
+tar -cSf - .
+exit $status
+"""
+KILLED = 137
+
+
+@dataclass
+class SandboxLimits:
+    seconds: float = number(10.0, above=0)  # for one command
+    memory_mb: int = number(512, at_least=16)  # address space of each process
+    processes: int = number(32, at_least=4)  # processes and threads at once
+    disk_mb: int = number(16, at_least=1)  # of the working folder, and again of /tmp
+    output_bytes: int = number(2000, at_least=1)  # the end of a command's output that the policy sees
+
+
+class Ran(NamedTuple):
+    status: int
+    output: str  # standard output and errors, as a terminal would show them
+    folder: bytes  # afterwards
+
+
+def pack_files(files: Mapping[str, str]) -> bytes:
+    """A file that begins with #! can be run."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for name, text in files.items():
+            entry, data = tarfile.TarInfo(name), text.encode()
+            entry.size, entry.mode = len(data), 0o755 if text.startswith("#!") else 0o644
+            archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def run_command(command: str, folder: bytes, limits: SandboxLimits) -> Ran:
+    if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
+        return Ran(2, f"A command may have {MAX_COMMAND_BYTES} bytes, and no null byte.", folder)
+    sizes = limits.seconds, limits.processes, limits.memory_mb * 1024, limits.disk_mb * 1024
+    words = [*_bubblewrap(limits), "bash", "-c", SUPERVISOR, "bash", *map(str, sizes), command]
+    kept = 2 * limits.disk_mb * MB, limits.output_bytes
+    # Linux does not limit root's processes.
+    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    status, after, output = capture(words, folder, limits.seconds + PACKING_S, kept, env=VARIABLES, cwd="/", **user)
+    text = "[cut] " * output.cut + output.text()
+    if status is None or after.cut or not after.kept:
+        return Ran(status or 1, f"{text}\nThe folder could not be kept, so this command is undone.", folder)
+    ending = f"\nKilled. A command may take {limits.seconds:g} s." * (status == KILLED)
+    return Ran(status, text + ending, bytes(after.kept))
+
+
+@cache
+def require_sandbox() -> None:
+    """Commands are never run without one."""
+    remedy = "On Linux, install bubblewrap 0.8 or newer, and allow unprivileged user namespaces."
+    if not shutil.which("bwrap"):
+        raise ClawError(f"env=terminal runs commands only in a sandbox, and there is no bwrap. {remedy}")
+    try:
+        status, output, _ = run_command("true", pack_files({}), SandboxLimits())
+    except OSError as error:
+        status, output = 1, str(error)
+    if status:
+        raise ClawError(f"env=terminal runs commands only in a sandbox, and it fails: {first_line(output)}. {remedy}")
+
+
+def _bubblewrap(limits: SandboxLimits) -> list[str]:
+    words = [shutil.which("bwrap") or "bwrap", *ISOLATION.split(), "--hostname", "sandbox"]
+    for path in map(Path, VISIBLE):
+        words += (
+            ["--symlink", str(path.readlink()), str(path)]
+            if path.is_symlink()
+            else ["--ro-bind-try", str(path), str(path)]
+        )
+    for writable in ("/work", "/tmp"):
+        words += ["--size", str(limits.disk_mb * MB), "--tmpfs", writable]
+    return [*words, "--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]
