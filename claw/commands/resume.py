@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from claw.config.compose import CONF
 from claw.config.schema import Config, Dtype
+from claw.config.sources import ProgramsConfig
 from claw.results.folder import RunFolder
 
 
@@ -27,3 +28,5 @@ def keep_as_begun(config: Config, overrides: Iterable[str]) -> None:
         config.method.hinted_only = stored["method"]["hinted_only"]
     if "hardware.dtype" not in given and stored["hardware"]["device"] == config.hardware.device:
         config.hardware.dtype = Dtype(stored["hardware"]["dtype"])
+    if "sampling.max_tokens" not in given and isinstance(config.env, ProgramsConfig):
+        config.sampling.max_tokens = stored["sampling"]["max_tokens"]

@@ -56,6 +56,7 @@ class LarkWriter:
         added = template.tokenizer.added_tokens_decoder.items()
         self._special = {str(token): id_ for id_, token in added if vocabulary.is_special_token(id_)}
         self._rules = list(TERMINALS)
+        self._other_ends = [f"<[{id_}]>" for id_ in template.stop_ids if id_ != vocabulary.eos_token]
 
     def write(self, request: ChatRequest, opening: str, calls: bool) -> str:
         if calls:
@@ -69,7 +70,8 @@ class LarkWriter:
             marks = " | ".join(self._literal(mark) for mark in self._markup.think if mark in self._special)
             thoughts = f"(TEXT ({marks}))*" if marks else ""
             start = f"({thoughts} {self._text_until(QWEN)} call)* {thoughts} TEXT"
-        return "\n".join([f"start: {start}", *self._rules])
+        ending = f"({' | '.join(self._other_ends)})?" if self._other_ends else ""  # a turn may have its own end token
+        return "\n".join([f"start: {start} {ending}", *self._rules])
 
     def _reasoning(self, opening: str) -> str:
         think, end = self._markup.think

@@ -15,7 +15,7 @@ from werkzeug.exceptions import HTTPException
 from claw.config.schema import EndpointLimits, SamplingConfig
 from claw.endpoint.apis.api import Api
 from claw.endpoint.apis.chat import ChatCompletions
-from claw.endpoint.apis.messages import Messages
+from claw.endpoint.apis.messages import CountedMessages, Messages
 from claw.endpoint.apis.responses import Responses
 from claw.endpoint.choice import Choice
 from claw.endpoint.request import ChatRequest, TooLongError
@@ -51,7 +51,6 @@ class RequestHooks:
     show: Callable[[list[Message]], list[Message]] = list  # gives the messages that the model reads
     accept: Callable[[], None] = lambda: None  # called once it is sure that the request will not be refused
     overflow_reply: str | None = None  # answers a request that is over the context, in place of an error
-    remember: bool = True  # whether a later request may name this reply as its previous one
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Endpoint:
         return response
 
     def _count_tokens(self) -> Json:
-        hooks = self.on_request(asked := Messages(self.responses).request)
+        hooks = self.on_request(asked := CountedMessages(self.responses).request)
         try:
             return {"input_tokens": len(ChatResponse(asked, self.policy, self.sampling, hooks.show).prompt.ids)}
         except TooLongError as error:
@@ -120,8 +119,7 @@ class Endpoint:
         try:
             api.reply.generate(progress, hooks.version, hooks.candidates)
             hooks.record(api.reply)
-            if hooks.remember:
-                api.remember()
+            api.remember()
         finally:
             self._limit.release()
             hooks.release()

@@ -74,9 +74,11 @@ class Gym(Environment):
             return Transition(self._observe(), -self.format_penalty, False, info={"verdict": -1})
         self._state, reward, terminated, truncated, info = self._env.step(action)
         self._return += float(reward)
-        success = bool(info.get("is_success", self._return >= self._threshold))
+        done = bool(terminated or truncated)
+        decided = done or self._threshold > 0  # where each step costs, a return starts above the threshold
+        success = bool(info.get("is_success", decided and self._return >= self._threshold))
         feedback = {name: info[name] for name in ("verdict", "hint") if name in info}
-        return Transition(self._observe(), float(reward), bool(terminated or truncated), success, feedback)
+        return Transition(self._observe(), float(reward), done, success, feedback)
 
     def close(self) -> None:
         self._env.close()

@@ -12,7 +12,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 import tiny
-from chatting import BY_WORDS, SCRIPTED, Running, ScriptedEngine, chat_arguments, user
+from chatting import BY_WORDS, SCRIPTED, Running, ScriptedEngine, assistant, chat_arguments, user
 from claw.endpoint import response_history
 from claw.services.http.bodies import ApiError
 from claw.sources.chat.store import _unpack
@@ -149,7 +149,7 @@ def test_each_api_has_its_own_errors(claw):
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long") as refusal:
         claw.anthropic.messages.create(model="x", max_tokens=9, messages=long)
     assert (refusal.value.body["type"], refusal.value.body["error"]["type"]) == ("error", "invalid_request_error")
-    assert claw.anthropic.messages.count_tokens(model="x", messages=long).input_tokens > 2000
+    assert claw.anthropic.messages.count_tokens(model="x", messages=[*long, assistant("a")]).input_tokens > 2000
     with pytest.raises(anthropic.NotFoundError, match="not_found_error"):
         claw.anthropic.messages.batches.list()
     with pytest.raises(openai.BadRequestError, match="maximum context length"):

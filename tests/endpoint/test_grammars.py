@@ -65,6 +65,13 @@ def test_a_mark_that_is_spelled_out_begins_a_call_too(policy):
     assert grammar_of(policy, {"tools": TOOLS}).matcher().try_consume_tokens(letters) == len(letters) - 1
 
 
+@pytest.mark.parametrize(("options", "text"), [({"tools": TOOLS}, "Hello."), (SHAPED, '{"x": 1}')])
+def test_a_reply_may_end_with_any_of_the_models_end_tokens(options, text):
+    policy = Policy(None, Template(tiny.make_tokenizer(), [0, 1], {}), 512)
+    (matcher := grammar_of(policy, options).matcher()).consume_tokens(policy.template.encode(text))
+    assert all(matcher.compute_logit_bias()[:2])
+
+
 def test_loose_tools_need_no_grammar(policy):
     assert grammar_of(policy, {"tools": TOOLS[1:]}) is None
 

@@ -33,7 +33,7 @@ def test_a_command_sees_its_folder_and_no_file_or_variable_of_the_user(tmp_path,
         f"cat in/a.txt; env; cat /proc/*/environ; ln -s {outside} link; cat link {outside} {__file__}"
     )
     assert (status, output[:4], "my-secret" in output, output.count("No such file")) == (1, "text", False, 3)
-    assert run("touch /usr/bin/x /x /dev/shm/x").output.count("Read-only") == 3
+    assert run("touch /usr/bin/x /x /dev/x").output.count("Read-only") == 3
 
 
 def test_a_command_cannot_reach_a_server_on_loopback():
@@ -45,7 +45,7 @@ def test_a_command_cannot_reach_a_server_on_loopback():
             server.accept()
 
 
-@pytest.mark.parametrize("ending", ["true", "sleep 99"])
+@pytest.mark.parametrize("ending", ["true", "sleep 99", "kill -STOP $PPID 1; sleep 99"])
 def test_nothing_outlives_a_command(ending):
     seconds = f"98.{time.time_ns()}"
     status, output, folder = run(f"touch made; setsid nohup sleep {seconds} >/dev/null 2>&1 & {ending}", seconds=0.5)
@@ -59,6 +59,7 @@ def test_memory_processes_disk_and_output_are_limited():
     assert "fork: retry" in run("for n in $(seq 20); do sleep 9 & done", processes=8, seconds=0.5).output
     assert "No space left" in run("for n in 1 2 3; do head -c 500K /dev/zero > $n; done", disk_mb=1).output
     assert run("seq 100000", output_bytes=13).output == "[cut] 99999\n100000\n"
+    assert run("echo a > /dev/stderr; touch /dev/shm/b; exit 3")[:2] == (3, "a\n")
     assert run("echo a\0b").status == 2
 
 

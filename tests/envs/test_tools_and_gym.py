@@ -144,6 +144,8 @@ def test_text_actions_arrays_and_pictures():
     step = echo.step(f"<think>hm</think> {(word := echo.reset(0).text)}\n")
     assert (step.success, step.info) == (True, {"hint": word})
     assert Gym("CartPole-v1").reset(0).text == "[0.014,-0.023,-0.046,-0.048]"
+    (car := Gym("MountainCar-v0")).reset(0)
+    assert not car.step("1").success  # though -1 is above its threshold of -110
     (picture,) = construct(Gym, LAKE | {"view": "picture"}, "env").reset(0).messages[-1]["pictures"]
     assert picture.size == (256, 256)
 

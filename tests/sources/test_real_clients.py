@@ -14,6 +14,7 @@ import pytest
 from chatting import eventually, user
 from claw.client import Client
 from claw.commands.build import build
+from claw.commands.resume import keep_as_begun
 from claw.config.compose import compose
 from claw.model.loading import load_template
 from claw.policy.embedded import EmbeddedEngine
@@ -145,6 +146,13 @@ def test_a_reply_that_the_program_gave_up_on_is_not_trained(collecting, monkeypa
 
 def test_a_call_without_a_limit_has_room_for_agentjets_longest_reply():
     assert compose(["env=agent"]).sampling.max_tokens >= 4000
+
+
+def test_a_run_that_began_with_another_default_limit_resumes_with_it(start, arguments):
+    loop = start("sampling.max_tokens=64")
+    loop.tracker.save(0, loop.learner)
+    keep_as_begun(config := compose([*arguments, "env=agent"]), arguments)
+    assert config.sampling.max_tokens == 64
 
 
 def test_only_the_tail_of_a_programs_output_is_kept():

@@ -72,9 +72,11 @@ class MessagesRequest(BaseModel):
 
 
 class Messages(BlockApi):
+    replies = True
+
     def read(self) -> ChatRequest:
         body = read_body(MessagesRequest)
-        if body.messages[-1].role == "assistant":
+        if body.messages[-1].role == "assistant" and self.replies:
             refuse("a prefill, which is an assistant's message at the end", "messages")
         system = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
         choice, wanted = body.tool_choice, body.output_config.format
@@ -135,6 +137,12 @@ class Messages(BlockApi):
             "stop_sequence": choice.stop_sequence,
             "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
         }
+
+
+class CountedMessages(Messages):
+    """A history that is only counted may end with a reply."""
+
+    replies = False
 
 
 def _block(block: Block) -> Json:

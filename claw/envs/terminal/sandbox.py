@@ -25,13 +25,16 @@ VISIBLE = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/
 VISIBLE += ["/etc/ld.so.cache", "/bin", "/sbin", "/lib", "/lib64"]
 VARIABLES = {"PATH": "/usr/bin:/bin", "HOME": "/work", "LANG": "C.UTF-8", "TERM": "dumb"}
 ISOLATION = "--unshare-all --unshare-user --disable-userns --die-with-parent --new-session --as-pid-1 --cap-drop ALL"
-# As process 1, this script cannot be killed from inside. The archive comes and goes on its standard streams.
+# As process 1, this script cannot be stopped from inside, so it keeps the time.
+# The archive comes and goes on its standard streams.
 SUPERVISOR = """
 exec 3>&2 2>/dev/null
 tar -xpf - || exit
-(ulimit -u "$2" -v "$3" -f "$4" -c 0; exec timeout -s KILL "$1" bash -c "$5") </dev/null >&3 2>&3 3>&-
-status=$?
+exec 4< <(ulimit -u "$2" -v "$3" -f "$4" -n 128 -c 0; bash -c "$5" </dev/null >&3 2>&3 3>&-; exit)
+read -t "$1" <&4
 kill -KILL -1
+wait $!
+status=$?
 chmod -R u+rX .
 tar -cSf - .
 exit $status
@@ -44,7 +47,7 @@ class SandboxLimits:
     seconds: float = number(10.0, above=0)  # for one command
     memory_mb: int = number(512, at_least=16)  # address space of each process
     processes: int = number(32, at_least=4)  # processes and threads at once
-    disk_mb: int = number(16, at_least=1)  # of the working folder, and again of /tmp
+    disk_mb: int = number(16, at_least=1)  # of the working folder, and again of /tmp and /dev/shm
     output_bytes: int = number(2000, at_least=1)  # the end of a command's output that the policy sees
 
 
@@ -95,13 +98,22 @@ def require_sandbox() -> None:
 
 
 def _bubblewrap(limits: SandboxLimits) -> list[str]:
-    words = [shutil.which("bwrap") or "bwrap", *ISOLATION.split(), "--hostname", "sandbox"]
+    words = [
+        shutil.which("bwrap") or "bwrap",
+        *ISOLATION.split(),
+        "--hostname",
+        "sandbox",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
     for path in map(Path, VISIBLE):
         words += (
             ["--symlink", str(path.readlink()), str(path)]
             if path.is_symlink()
             else ["--ro-bind-try", str(path), str(path)]
         )
-    for writable in ("/work", "/tmp"):
+    for writable in ("/work", "/tmp", "/dev/shm"):
         words += ["--size", str(limits.disk_mb * MB), "--tmpfs", writable]
-    return [*words, "--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]
+    return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]

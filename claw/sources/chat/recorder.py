@@ -90,7 +90,6 @@ class Exchange:
         greedy = "greedy" if recorder.ranker.candidates > self.hooks.candidates else None
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
-                self.hooks.remember = False
                 for key in (message_hash(choice.message()) for choice in response.shown):
                     Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, key)
                 return
@@ -122,6 +121,8 @@ class Exchange:
     def release(self) -> None:
         with self._store.lock:
             self._recorder.under_way.discard(self)
+            if self.deleted:
+                self._recorder.responses.forget([self.session])
 
     def _take_feedback(self, link: Link) -> None:
         history, turn = self.history, link.turn

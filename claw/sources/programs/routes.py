@@ -33,7 +33,6 @@ class EpisodeId(BaseModel):
 
 
 class EndRequest(EpisodeId):
-    client_uuid: str = ""
     task_id: str | int = ""
     workflow_output: dict[str, Any]
 
@@ -76,6 +75,7 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float) -> None:
         asked = read_body(ClaimRequest)
         patience_s = asked.discard_episode_timeout or idle_s
         if session := sessions.begin(asked.episode_type == "eval", patience_s, CLAIM_WAIT_S, asked.client_uuid):
+            session.from_agentjet = "throttle_policy" in (request.get_json(force=True, silent=True) or {})
             session.wanted_task = str(asked.throttle_policy.get("current_task_id") or "")
         else:
             warn_if_stuck()
@@ -95,8 +95,9 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float) -> None:
         ended = read_body(EndRequest)
         if ended.task_id == "" and isinstance(sessions.round_of(ended.episode_uuid), OpenRound):
             raise ApiError(400, "Give a task_id: episodes with the same one are compared.", "invalid_value", "task_id")
+        from_agentjet = any(one.from_agentjet for one in sessions.live() if one.id == ended.episode_uuid)
         failure = sessions.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))
-        taken = failure is None or (ended.client_uuid and failure.cause == "context_overflow")  # or AgentJet's raises
+        taken = failure is None or (from_agentjet and failure.cause == "context_overflow")  # or AgentJet's raises
         return {"success": bool(taken), "fail_cause": failure.detail if failure else ""}
 
     @app.post("/abort_episode")

@@ -36,7 +36,8 @@ class Session:
     assignment: Assignment
     episode: Episode
     idle_s: float
-    client: str = ""  # AgentJet's client names itself
+    client: str = ""
+    from_agentjet: bool = False
     wanted_task: str = ""  # the task id that it has announced
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     key: str = field(default_factory=lambda: f"sk-claw-{secrets.token_hex(24)}")
@@ -142,7 +143,7 @@ class Sessions:
         chat_request.seed = derive_seed(assignment.seed, next(session.calls), *attempt)
         self._count_answering(session, 1)
         release = partial(self._count_answering, session, -1)
-        overflow_reply = AGENTJET_OVERFLOW if session.client else None
+        overflow_reply = AGENTJET_OVERFLOW if session.from_agentjet else None
         record = partial(self._record, session)
         return RequestHooks({}, record, assignment.version, release, overflow_reply=overflow_reply)
 
