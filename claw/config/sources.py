@@ -51,7 +51,7 @@ class GateConfig:
 
 @dataclass
 class RehearsalConfig:
-    min_steps: int = number(3, at_least=1)  # before lessons may leave the prompt
+    min_steps: int = number(8, at_least=1)  # before lessons may leave the prompt
     max_steps: int = number(12, at_least=0)  # after this many, lessons that do not hold stay in the prompt
     prompts_per_step: int = number(8, at_least=1)  # a quarter are prompts whose replies should not change
     reply_tokens: int = number(48, at_least=1)  # tokens generated for each of them

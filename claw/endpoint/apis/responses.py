@@ -101,7 +101,8 @@ class Responses(BlockApi):
         return {"type": "response.in_progress", "response": self._unfinished()}
 
     def started(self, block: Block) -> list[Json]:
-        item = self._item(block) | {"status": "in_progress"} | ({} if block.kind == "call" else {"content": []})
+        empty: Json = {} if block.kind == "call" else {"content": []}
+        item = self._item(block) | {"status": "in_progress"} | empty
         events = [self._event("output_item.added", block, item=item)]
         return (
             events if block.kind == "call" else [*events, self._event("content_part.added", block, part=_part(block))]

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from claw.config.fields import number
 from claw.errors import ClawError, first_line
@@ -74,7 +74,7 @@ def run_command(command: str, folder: bytes, limits: SandboxLimits) -> Ran:
     words = [*_bubblewrap(limits), "bash", "-c", SUPERVISOR, "bash", *map(str, sizes), command]
     kept = 2 * limits.disk_mb * MB, limits.output_bytes
     # Linux does not limit root's processes.
-    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    user: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     status, after, output = capture(words, folder, limits.seconds + PACKING_S, kept, env=VARIABLES, cwd="/", **user)
     text = "[cut] " * output.cut + output.text()
     if status is None or after.cut or not after.kept:

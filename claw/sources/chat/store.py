@@ -215,8 +215,8 @@ class Store(Database):
 
 def _pack(turn: Turn) -> bytes:
     kept = {"messages": turn.messages, "prompt_ids": turn.prompt.ids, "prefill": turn.prefill, "tools": turn.tools}
-    kept |= {"template_args": turn.template_args, "completion": asdict(turn.completion)}
-    return zlib.compress(json.dumps(kept).encode())
+    more = {"template_args": turn.template_args, "completion": asdict(turn.completion)}
+    return zlib.compress(json.dumps(kept | more).encode())
 
 
 def _groups(rows: Iterable[dict[str, Any]], pictures: PictureFolder) -> list[Group]:
@@ -246,7 +246,7 @@ def _unpack(row: dict[str, Any], pictures: PictureFolder) -> Turn:
         return turn
     kept = _decoded(row["sample"])
     sampled = kept.pop("completion")
-    turn.completion = Completion(**{key: tuple(one) if isinstance(one, list) else one for key, one in sampled.items()})
+    turn.completion = Completion(**sampled | {key: tuple(one) for key, one in sampled.items() if isinstance(one, list)})
     kept["messages"] = pictures.restore(kept["messages"])
     ids = restore_tokens(kept.pop("prompt_ids"), pictures_in(kept["messages"]))
     turn.prompt, turn.user_text = Prompt(ids), row["request"]

@@ -83,7 +83,7 @@ class Rehearsal:
         if not (held or rehearsed) or _ids(lessons) != plan.lessons:  # they have changed during the update
             self._book.mark_learned(held, version)
             return {}
-        # One step can close the gap by making the policy deaf to the lessons, before it follows them.
+        # A few steps can close the gap by making the policy deaf to the lessons, before it follows them.
         practised = not plan.steps_left or self._settings.max_steps - plan.steps_left >= self._settings.min_steps
         if (gap := self._gap(lessons)) <= plan.goal and (practised or held == lessons):
             if held != lessons:
