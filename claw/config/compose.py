@@ -42,8 +42,8 @@ PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
 _HYDRA_LOCK = threading.Lock()
 
 
-def register() -> None:
-    """Adds claw's schemas and resolvers to Hydra's global state."""
+def register(with_experiments: bool = True) -> None:
+    """Adds claw's schemas and resolvers to Hydra's global state. The experiments take most of the time."""
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
     OmegaConf.register_new_resolver("if_any", lambda some, yes, no: yes if some else no, replace=True)
@@ -65,6 +65,8 @@ def register() -> None:
         store.store(name, _plain(OmegaConf.structured(source)), group=TYPES, package="env")
     playing = {key: one for key, one in _plain(OmegaConf.structured(schema.EnvConfig)).items() if key in PLAY_KEYS}
     store.store("env", playing, group=TYPES, package="env")
+    if not with_experiments:
+        return
     for name, path in experiments().items():
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
         store.store(name, overlay, group="experiment", package="_global_")
@@ -97,14 +99,14 @@ def _hydra_settings() -> HydraConf:
 
 def compose(overrides: Sequence[str] = ()) -> schema.Config:
     """The config for these command-line arguments."""
-    with _private_hydra():
+    with _private_hydra(overrides):
         values = _resolved(hydra.compose("config", list(map(quote_template, overrides))))
     return checked_plain(values)
 
 
 def compose_plain(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """The same as plain values, of which some may still be missing."""
-    with _private_hydra():
+    with _private_hydra(overrides):
         return _plain(hydra.compose("config", list(overrides)), resolve=True)
 
 
@@ -119,7 +121,7 @@ def compose_section(group: str, given: str | dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _private_hydra() -> Iterator[None]:
+def _private_hydra(overrides: Sequence[str] = ()) -> Iterator[None]:
     """The calling program may use Hydra too, so its global state is put back afterwards."""
     Plugins.instance()  # Hydra's plugins store their configs only once, so that must not happen in the copy
     with _HYDRA_LOCK:
@@ -127,7 +129,7 @@ def _private_hydra() -> Iterator[None]:
         saved = store.repo, current.hydra, version.version_base, BaseContainer._resolvers
         store.repo, current.hydra, BaseContainer._resolvers = _copy_tree(store.repo), None, dict(saved[3])
         try:
-            register()
+            register(any("experiment" in one or "recipe" in one for one in overrides))
             with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
                 yield
         finally:

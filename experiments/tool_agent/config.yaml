@@ -1,6 +1,6 @@
 # Run it in the repository's root, after pip install openai-agents.
 defaults:
-  - override /method: rl
+  - override /method: opd
   - override /env: agent
   - override /engine: transformers
   - override /model: granite4_350m
@@ -23,8 +23,8 @@ train:
   optimizer: muon
   lr: 5e-4
   beta1: 0.5
-  tasks_per_step: 4
-  episodes_per_task: 4
+  tasks_per_step: 8
+  episodes_per_task: 1
 
 hydra:
   mode: MULTIRUN

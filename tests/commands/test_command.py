@@ -78,7 +78,7 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
         ("lr=0.1", "Did you mean train.lr?"),
         ("env.sise=7", "Did you mean env.size?"),
         ("+env.sise=7", "Did you mean env.size?"),
-        ("method=ppo", "Choose from: cispo, combine, dapo"),
+        ("method=trpo", "Choose from: cispo, combine, dapo"),
         ("model=gpt5", "set model.path"),
         ("model.path=/no/such/model", "or its folder"),
         ("model.lora_layers=[q_proj,v_prj]", "no layer 'v_prj'"),

@@ -1,6 +1,8 @@
 """Credit over many turns, against the formulas written out as sums."""
 
 import json
+from dataclasses import replace
+from functools import cache
 
 import numpy
 import pytest
@@ -24,6 +26,11 @@ NUMBER = st.integers(-20, 20).map(lambda tenths: tenths / 10)
 TURNS = st.lists(st.tuples(NUMBER, st.lists(NUMBER, min_size=1, max_size=4)), min_size=1, max_size=4)  # reward, values
 SHARE = st.sampled_from([0.0, 0.7, 0.95, 1.0])
 GAES = Credit.masked_gae, Credit.turn_wise_gae, Credit.bi_level_gae
+
+
+@cache
+def named(method):
+    return compose([f"method={method}"]).method
 
 
 def turn_of(reward, values=(0.0,), state=""):
@@ -87,7 +94,7 @@ def test_a_failed_episode_and_a_held_out_turn_stay_out_of_the_whitening():
 def test_a_scorer_may_set_the_outcome_alone(method):
     def advantages(last_rewards):
         episodes = [Episode(0, [turn_of(0.0), turn_of(last)], outcome=at) for at, last in enumerate(last_rewards)]
-        assign_advantages([Group(episodes)], compose([f"method={method}"]).method)
+        assign_advantages([Group(episodes)], named(method))
         return [turn.advantage for episode in episodes for turn in episode.turns]
 
     assert advantages([0.0, 0.0]) == advantages([0.0, 1.0]) != [0.0] * 4
@@ -102,7 +109,7 @@ def test_gigpo_equals_the_papers_formula(divided, played):
         return (value - numpy.mean(peers)) / (numpy.std(peers, ddof=1) + 1e-4 if divided else 1)
 
     episodes = [episode_of(*(turn_of(reward, state=state) for reward, state in turns)) for turns in played]
-    method = compose(["method=gigpo", f"method.divide_by_deviation={divided}", "method.state_weight=0.5"]).method
+    method = replace(named("gigpo"), divide_by_deviation=divided, state_weight=0.5)
     assign_advantages([Group(episodes)], method)
     steps = [
         (episode, turn, sum(0.95**k * later.reward for k, later in enumerate(episode.turns[t:])))

@@ -16,6 +16,7 @@ from claw.envs.qa import QA
 from claw.envs.sokoban import Sokoban
 from claw.errors import ClawError
 from claw.pictures import MARK, Picture, digest_of, pictures_in
+from claw.policy.engine import BASE
 from claw.results.folder import RunFolder
 from claw.results.report.write import write_report
 from claw.rollouts import Agent
@@ -178,6 +179,6 @@ class Blind(Agent):
         return [{"role": "user", "content": self.observations[-1].text}]
 
 
-def test_an_agent_that_drops_the_picture_fails_its_episode(open_loop, seer, said):
-    with pytest.raises(ClawError, match=r"no message shows it.*observation\.messages"):
-        open_loop(seer, "env.view=picture", f"env.agent={__name__}.Blind").run()
+def test_an_agent_that_drops_the_picture_fails_its_episode(open_loop, seer):
+    group, *_ = open_loop(seer, "env.view=picture", f"env.agent={__name__}.Blind").evaluate(BASE)
+    assert "no message shows it" in group.episodes[0].failure.detail
