@@ -8,7 +8,10 @@ from contextlib import suppress
 
 from agents import Agent, AgentsException, Runner, function_tool
 
-HINT = "Call find_product first. Then call count_stock with the code that it gave. Then say the number."
+HINT = (
+    "Step 1: call find_product. Step 2: call count_stock with product set to the code, such as P1234. "
+    "Step 3: give the number in stock."
+)
 
 
 def code_of(name: str) -> str:

@@ -16,14 +16,15 @@ hardware:
   dtype: ${if_bf16:bfloat16,float32}
 sampling:
   max_tokens: 64
-steps: 6
+steps: 8
 eval:
   every: 1000  # only the first step and the last
 train:
   optimizer: muon
-  lr: 5e-4
+  lr: 1e-3
   beta1: 0.5
-  tasks_per_step: 8
+  decay_steps: 12
+  tasks_per_step: 5
   episodes_per_task: 1
 
 hydra:

@@ -40,13 +40,13 @@ class Trial:
         self._complaints = json.loads((DATA / "complaints.json").read_text(encoding="utf-8"))[split]
         self._facts = list(map(json.loads, (DATA / "facts.jsonl").read_text(encoding="utf-8").splitlines()))
 
-    def run(self, users: Sequence[str], facts: bool, rehearse: bool) -> None:
+    def run(self, users: Sequence[str], facts: bool, rehearse: bool, facts_in_prompt: bool) -> None:
         """Prints a line for each stage. Training is paused while replies are measured."""
         self._http.post("/pause")
         self._report("before", users, facts and self._seed == 0)  # greedy answers are the same for every seed
         for count, name in enumerate(users, 1):
             complaints = self._converse(name)
-            self._report("prompt", users[:count], False, complaints=complaints)
+            self._report("prompt", users[:count], facts_in_prompt, complaints=complaints)
             if not rehearse:
                 continue
             minutes = self._rehearse()
@@ -113,9 +113,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", action="store_true", help="other complaints and prompts, and no facts")
     parser.add_argument("--prompt-only", action="store_true", help="no rehearsal, and no facts")
+    parser.add_argument("--facts-in-prompt", action="store_true", help="ask the facts with the lesson in the prompt")
     options = parser.parse_intermixed_args()
     if unknown := set(users := options.users.split(",")) - RULES.keys():
         parser.error(f"There is no user {min(unknown)}.")
     with chat_server(["model=granite4_350m", f"seed={options.seed}", *options.overrides]) as url:
         trial = Trial(url, options.seed, Split.validation if options.validation else Split.test)
-        trial.run(users, facts=not (options.validation or options.prompt_only), rehearse=not options.prompt_only)
+        facts = not (options.validation or options.prompt_only)
+        trial.run(users, facts, not options.prompt_only, options.facts_in_prompt)

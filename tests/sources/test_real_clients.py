@@ -151,8 +151,7 @@ def test_a_call_without_a_limit_has_room_for_agentjets_longest_reply():
 def test_a_run_that_began_with_another_default_limit_resumes_with_it(start, arguments):
     loop = start("sampling.max_tokens=64")
     with loop.tracker.running():
-        loop.tracker.log(0, [], {}, [])
-        loop.tracker.save(0, loop.learner)
+        loop.start(None)
     keep_as_begun(config := compose([*arguments, "env=agent"]), arguments)
     assert config.sampling.max_tokens == 64
 
