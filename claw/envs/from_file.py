@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from omegaconf import MISSING
 
@@ -38,6 +38,8 @@ class FileEnvironment(Environment):
     test_split: str | None = field(default=None, kw_only=True)  # the split of test_tasks (or else tasks) to test on
     prompt: str | None = field(default=None, kw_only=True)  # a template of columns, such as "{passage}\n{question}"
     image: str | None = field(default=None, kw_only=True)  # the column that holds a task's picture, or a list of them
+
+    own_columns: ClassVar[tuple[str, ...]] = ()  # further columns that it reads, and does not show
 
     def __post_init__(self) -> None:
         self._questions = QuestionColumns(self.question, self.answer, self.references(), self.prompt)
@@ -108,7 +110,7 @@ class FileEnvironment(Environment):
             if files:
                 files.require_column(rows[0])
             if warn:
-                self._questions.warn_of_unused(file, rows, self.image)
+                self._questions.warn_of_unused(file, rows, self.image, self.own_columns)
             return TaskFile(rows, systems_differ, files.paths if files else ())
 
         return cache.once(file, (type(self), repr(self), split), read)

@@ -1,5 +1,5 @@
+# Each recipe trains for about the same time. A step of PPO costs more, for its critic.
 defaults:
-  - override /method: gigpo
   - override /env: sokoban
   - override /engine: transformers
   - override /model: smollm2_135m
@@ -13,15 +13,12 @@ reward:
   verdicts: false
   hints: false
 
-steps: 60
 eval:
   every: 20
 method:
   entropy_weight: 0.1
   discount: 0.7
 train:
-  lr: 1.5e-3
-  decay_steps: 70
   tasks_per_step: 6
   episodes_per_task: 24
 
@@ -29,5 +26,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      method: grpo,gigpo,ppo
+      +recipe: credit_grpo,credit_gigpo,credit_ppo
       seed: 0,1,2

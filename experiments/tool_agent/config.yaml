@@ -16,14 +16,14 @@ hardware:
   dtype: ${if_bf16:bfloat16,float32}
 sampling:
   max_tokens: 64
-steps: 8
+steps: 6
 eval:
   every: 1000  # only the first step and the last
 train:
   optimizer: muon
-  lr: 1e-3
+  lr: 5e-4
   beta1: 0.5
-  decay_steps: 12
+  decay_steps: 7
   tasks_per_step: 5
   episodes_per_task: 1
 

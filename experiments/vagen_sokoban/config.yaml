@@ -5,7 +5,7 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: With VAGEN's rewards and standardised groups, GRPO raises success on held-out layouts. This has not been run.
+  claim: With VAGEN's rewards and standardised groups, GRPO raises success on held-out layouts.
 
 reward:
   verdicts: false
@@ -29,4 +29,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: 0,1,2
+      seed: "0"

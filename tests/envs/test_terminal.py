@@ -89,11 +89,12 @@ def test_every_kind_of_chore_fails_undone_and_passes_after_its_solution():
         assert env.step("Done.").success
 
 
-def test_an_error_is_the_next_state_and_the_last_reply_is_checked(tmp_path):
+def test_an_error_is_the_next_state_and_the_last_reply_is_checked(tmp_path, said):
     row = {"Instruction": "Make b.", "Files": json.dumps({"run.sh": "#!/bin/sh\ntouch b"}), "Check": "test -e b"}
     (tmp_path / "tasks.json").write_text(json.dumps([row]))
     env = construct(Terminal, {"tasks": str(tmp_path / "tasks.json"), "max_steps": 2}, "env")
     assert "test -e" not in json.dumps(env.reset(0).messages)
+    assert "not shown" not in said()
     failed = env.step(bash("cat b"))
     assert (failed.observation.text, failed.info) == ("Exit code 1\ncat: b: No such file or directory", {"verdict": -1})
     last = env.step(bash("./run.sh"))

@@ -91,7 +91,9 @@ class QuestionColumns:
             raise blank_error(unanswered.place, names or "reference reply")
         return checked, len(systems) > 1
 
-    def warn_of_unused(self, file: str, rows: Sequence[Row], image: str | None = None) -> None:
+    def warn_of_unused(
+        self, file: str, rows: Sequence[Row], image: str | None = None, known: Sequence[str] = ()
+    ) -> None:
         """Warns about columns that the model is not shown, since a missing passage makes a task unanswerable."""
         image_columns = [image] if image else [name for name in IMAGES if has(rows[0].values, name)]
         if image_columns and not image:
@@ -100,7 +102,7 @@ class QuestionColumns:
             )
         if self.prompt is not None:
             return
-        used = [self.question, *self.references, *image_columns]
+        used = [self.question, *self.references, *image_columns, *known]
 
         def unused(values: dict[str, Any]) -> dict[str, Any]:
             asked = self._find(values, self.question)

@@ -33,6 +33,7 @@ class Terminal(FileEnvironment):
     limits: SandboxLimits = field(default_factory=SandboxLimits)
 
     local_options = ("tasks", "test_tasks", "limits")
+    own_columns = ("files", "solution")
 
     def __post_init__(self) -> None:
         require_sandbox()

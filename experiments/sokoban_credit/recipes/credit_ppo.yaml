@@ -1,0 +1,7 @@
+defaults:
+  - override /method: ppo
+
+steps: 40
+train:
+  lr: 7e-4  # at 1.5e-3, validation success fell after step 30
+  decay_steps: 50
