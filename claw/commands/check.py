@@ -120,6 +120,7 @@ def _references(config: Config) -> list[Finding]:
 def _reference_fault(env: FileEnvironment, reply: str) -> str | None:
     try:
         step = env.step(reply)
+        step = step if step.done else env.step("Done.")  # the reference was a tool call
     except Exception as error:  # the check may be the user's code
         return f"raises {type(error).__name__}: {error}"
     return None if step.success else f"gets {step.reward:g}"

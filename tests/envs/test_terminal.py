@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from chatting import eventually
+from claw.commands.check import _reference_fault
 from claw.config.checks import construct
 from claw.config.lent import lend
 from claw.envs.terminal import Terminal, sandbox
@@ -87,6 +88,12 @@ def test_every_kind_of_chore_fails_undone_and_passes_after_its_solution():
         env.reset(seed)
         assert env.step(env.reference_reply()).observation.text == "Exit code 0"
         assert env.step("Done.").success
+
+
+def test_claw_check_tries_a_solution_to_its_end():
+    (env := Terminal()).reset(0)
+    assert _reference_fault(env, bash("true")) == "gets 0"
+    assert _reference_fault(env, env.reference_reply()) is None
 
 
 def test_an_error_is_the_next_state_and_the_last_reply_is_checked(tmp_path, said):

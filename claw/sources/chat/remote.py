@@ -31,7 +31,7 @@ def command(action: str, config: RemoteConfig) -> str:
         case "forget" if config.lesson_id:
             lesson = _call(config, "DELETE", f"/lessons/{quote(config.lesson_id, safe='')}")["deleted"]
             undo = f"claw chat rollback version={lesson['version']}"
-            return f"Deleted lesson {lesson['id']}. What was rehearsed of it stays in the weights, until: {undo}"
+            return f"Deleted lesson {lesson['id']}. If it was rehearsed, it stays in the weights until: {undo}"
     lessons = "lessons, teach text=WISH, forget lesson_id=ID"
     raise ClawError(f"Give one of: status, pause, resume, rollback [version=N], delete session_id=ID, {lessons}.")
 
