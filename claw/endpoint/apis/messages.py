@@ -12,6 +12,7 @@ from claw.services.http.bodies import ApiError, read_body, validated
 
 ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
 ERROR_TYPES |= {404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
+NO_THREADS = "thread_unsupported_request"
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 DELTAS = {"reasoning_content": ("thinking_delta", "thinking"), "content": ("text_delta", "text")}
 DELTAS["call"] = "input_json_delta", "partial_json"
@@ -76,6 +77,11 @@ class Messages(BlockApi):
 
     def read(self) -> ChatRequest:
         body = read_body(MessagesRequest)
+        extra = body.model_extra or {}
+        if "thread" in extra:  # on this code, the SDK's tool runner sends whole conversations instead
+            raise ApiError(400, "claw keeps no threads. Send the whole conversation.", NO_THREADS)
+        for name in filter(extra.get, ("compaction", "mcp_servers")):
+            refuse(name, name)
         if body.messages[-1].role == "assistant" and self.replies:
             refuse("a prefill, which is an assistant's message at the end", "messages")
         system = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
@@ -93,7 +99,7 @@ class Messages(BlockApi):
             "chat_template_kwargs": thinking | body.chat_template_kwargs,
             "n": 1,
         }
-        return validated(ChatRequest, (body.model_extra or {}) | translated)
+        return validated(ChatRequest, extra | translated)
 
     def body(self) -> Json:
         return self._unfinished() | self._ending() | {"content": list(map(_block, self.blocks))}
@@ -122,7 +128,8 @@ class Messages(BlockApi):
     def error_body(error: ApiError) -> Json:
         lead = "prompt is too long: " if isinstance(error, TooLongError) else ""  # the words that clients look for
         kind = ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else ERROR_TYPES[400])
-        return {"type": "error", "error": {"type": kind, "message": f"{lead}{error}"}}
+        details = {"details": {"error_code": NO_THREADS}} if error.code == NO_THREADS else {}
+        return {"type": "error", "error": {"type": kind, "message": f"{lead}{error}"} | details}
 
     def _unfinished(self) -> Json:
         head = {"id": f"msg_{self.reply.number}", "type": "message", "role": "assistant", "model": self.request.model}
