@@ -149,9 +149,11 @@ class ChatRequest(BaseModel):
     def wanted_tool(self) -> str | None:
         return self.tool_choice.function.name if isinstance(self.tool_choice, ToolSpec) else None
 
+    def offered_tools(self) -> list[ToolSpec]:
+        return [] if self.tool_choice == "none" else self.tools
+
     def callable_tools(self) -> list[ToolSpec]:
-        offered = [] if self.tool_choice == "none" else self.tools
-        return [tool for tool in offered if self.wanted_tool in (None, tool.function.name)]
+        return [tool for tool in self.offered_tools() if self.wanted_tool in (None, tool.function.name)]
 
     def count_pictures(self) -> int:
         return sum(part.type == "image_url" for message in self.messages for part in message.parts)

@@ -48,8 +48,7 @@ class ChatResponse:
         self.turns: list[Turn] = []  # one for each choice; those past `request.n` are hidden candidates
         self.client_left: Callable[[], bool] = lambda: False
         self.overflow: TooLongError | None = None  # if `overflow_reply` answers in the model's place
-        offered = [] if request.tool_choice == "none" else request.tools
-        self._tools = [tool.model_dump(exclude_none=True) for tool in offered]
+        self._tools = [tool.model_dump(exclude_none=True) for tool in request.offered_tools()]
         try:
             self._refuse_pictures()  # before any is decoded
             self.messages = request.plain_messages()

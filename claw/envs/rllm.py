@@ -40,7 +40,9 @@ class RllmEnv(Environment):
     @classmethod
     def prepare(cls, options: Mapping[str, Any]) -> None:
         """rLLM sets a signal handler when it is imported."""
-        _ = options.get("env_class") and locate(options["env_class"]), _imported(options.get("env_args") or {})
+        if options.get("env_class"):
+            locate(options["env_class"])
+        _imported(options.get("env_args") or {})
 
     def __post_init__(self) -> None:
         self._code = _imported(self.env_args)

@@ -1,7 +1,7 @@
 """Runs one shell command in bubblewrap.
 
 Each command has a sandbox of its own, so nothing outlives it. Its folder is in memory, and passes from one command to
-the next as an archive that only sandboxes unpack. So no command writes to this machine's disks.
+the next as an archive that only sandboxes unpack. On its way in, the archive lies in a temporary file.
 """
 
 import io

@@ -98,7 +98,7 @@ def add_episode_routes(app: Flask, sessions: Sessions, idle_s: float) -> None:
         from_agentjet = any(one.from_agentjet for one in sessions.live() if one.id == ended.episode_uuid)
         failure = sessions.end(ended.episode_uuid, read_result(ended.workflow_output), str(ended.task_id))
         taken = failure is None or (from_agentjet and failure.cause == "context_overflow")  # or AgentJet's raises
-        return {"success": bool(taken), "fail_cause": failure.detail if failure else ""}
+        return {"success": taken, "fail_cause": failure.detail if failure else ""}
 
     @app.post("/abort_episode")
     def abort() -> dict[str, Any]:
