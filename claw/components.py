@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from claw.config.checks import locate
 from claw.config.gpus import visible_gpus
@@ -20,10 +21,14 @@ from claw.model.network import Network, Weights
 from claw.model.template import Template
 from claw.policy.policy import Policy
 from claw.policy.publisher import Publisher
+from claw.results.spending import Spending
 from claw.rewards.scorer import Scorer, make_scorer
 from claw.seeds import derive_seed
 from claw.services.cluster import Cluster, connected
 from claw.services.placement import Placement, ThisMachine
+
+if TYPE_CHECKING:
+    from claw.tinker.weights import TinkerWeights
 
 PROBE_TEXT = "Tell me what happens next, please."
 VLLM_LACKS = (
@@ -42,11 +47,14 @@ class Components:
         self._scorer = make_scorer(config.reward)
         self.reward_reads = self._scorer.reads
         self.machine = machine.describe(config.hardware)
+        self.spending = Spending(config.hardware.max_tokens)
 
     @cached_property
     def template(self) -> Template:
         template, teacher = load_template(self.config.model), self.config.method.other_teacher
-        if template.vision and isinstance(self.config.engine, VllmConfig):
+        if template.vision and self.config.hardware.hosted:
+            template.why_no_pictures = "claw sends no pictures to Tinker. Use other hardware."
+        elif template.vision and isinstance(self.config.engine, VllmConfig):
             template.why_no_pictures = VLLM_LACKS
         elif template.vision and teacher and not template.vision.matches(replace(self.config.model, path=teacher)):
             problem = f"The teacher {teacher} cannot read this model's picture tokens."
@@ -84,6 +92,10 @@ class Components:
 
     @cached_property
     def trainer(self) -> Trainer:
+        if self.hardware.hosted:
+            from claw.tinker.trainer import TinkerTrainer
+
+            return TinkerTrainer(self.config, self._hosted_weights)
         if self.hardware.learners:
             return self.stack.enter_context(closing(RankTrainer(self.config, self.placement, lambda: self.network)))
         config = self.config
@@ -91,12 +103,21 @@ class Components:
 
     @cached_property
     def weights(self) -> Weights:
+        if self.hardware.hosted:
+            return self._hosted_weights
         return self.trainer.weights if self.hardware.learners and self._open_folder else self.network
+
+    def load_weights(self, folder: Path) -> None:
+        """For weights that are only sampled from."""
+        (self._hosted_weights if self.hardware.hosted else self.network).load_weights(folder)
 
     @cached_property
     def policy(self) -> Policy:
-        engine = locate(self.config.engine._target_)(self.config, self.weights, self.placement)
-        return Policy(self.stack.enter_context(closing(engine)), self.template, self.weights.context_tokens)
+        weights = self.weights  # first, since it completes the config
+        engine = self.stack.enter_context(
+            closing(locate(self.config.engine._target_)(self.config, weights, self.placement))
+        )
+        return Policy(engine, self.template, weights.context_tokens, can_mask=not self.hardware.hosted)
 
     @cached_property
     def publisher(self) -> Publisher:
@@ -106,3 +127,11 @@ class Components:
     def scorer(self) -> Scorer:
         self._scorer.open(self)
         return self.stack.enter_context(closing(self._scorer))
+
+    @cached_property
+    def _hosted_weights(self) -> "TinkerWeights":
+        from claw.tinker.weights import TinkerWeights  # its SDK is an extra
+
+        self.spending.continue_in(self.folder)
+        self.stack.callback(self.spending.record)
+        return TinkerWeights(self.config, self.spending)

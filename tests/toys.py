@@ -90,6 +90,19 @@ class Copy(Sokoban):
 
 
 @dataclass
+class Echo(Sokoban):
+    """A free-form reply must be a letter after one task, and anything else after the other."""
+
+    def reset(self, seed):
+        self.wants_letter = bool(seed % 2)
+        return Observation("hello" if self.wants_letter else "Box 1 up 2 left.", prefill="I move" * self.wants_letter)
+
+    def step(self, reply):
+        right = reply.removeprefix("I move").strip().isalpha() == self.wants_letter
+        return Transition(Observation("over"), float(right), done=True, success=right)
+
+
+@dataclass
 class Lefty(Sokoban):
     """Left wins, whatever the task."""
 
@@ -188,7 +201,7 @@ class Rambling(Sokoban):
         return Transition(Observation(f"{self.said:010d}"), 0.0, False)
 
 
-KINDS = (Counter, Flaky, Constant, Exam, Copy, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
+KINDS = (Counter, Flaky, Constant, Exam, Copy, Echo, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 

@@ -67,5 +67,5 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
         folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(components.trainer, components.template, config.method, config.train, config.sampling)
         facts = {"split": split, "revisions": revisions, "hardware": components.machine}
-        tracker = Tracker(folder, effective, learner.template, facts, started)
+        tracker = Tracker(folder, effective, learner.template, facts, started, components.spending)
         yield Loop(effective, source, learner, components.publisher, tracker)

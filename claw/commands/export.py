@@ -1,4 +1,4 @@
-"""`claw export`: merges a checkpoint into its base model."""
+"""`claw export`: merges a checkpoint into its base model, or fetches its adapter from Tinker."""
 
 import shlex
 from pathlib import Path
@@ -7,7 +7,8 @@ import torch
 
 from claw.config.commands import ExportConfig
 from claw.config.compose import from_plain
-from claw.config.schema import Tuning
+from claw.config.schema import Config, Tuning
+from claw.errors import ClawError
 from claw.model import machine
 from claw.model.files import load_model, make_readable, merged
 from claw.model.loading import load_template, save_tokenizer
@@ -15,13 +16,31 @@ from claw.model.revisions import pinned
 from claw.results.console import say
 from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import RunFolder
+from claw.services.http.access import remote_urls
 
 
 def export(run_dir: Path, settings: ExportConfig) -> None:
     folder = RunFolder(run_dir)
     config, step = from_plain(folder.config()), folder.find_checkpoint(settings.checkpoint)
     machine.tune_process(config.hardware)
-    target = fresh_folder(settings.to or run_dir / f"model-step-{step}")
+    (_fetch if config.hardware.hosted else _merge)(folder, config, step, settings)
+
+
+def _fetch(folder: RunFolder, config: Config, step: int, settings: ExportConfig) -> None:
+    from claw.tinker.download import download_adapter  # its SDK is an extra
+
+    if "hardware.url" in remote_urls(folder.config()) and not settings.trust:
+        raise ClawError(f"This would send your key to {config.hardware.url}. If you trust it, add trust=true.")
+    target = fresh_folder(settings.to or folder.path / f"adapter-step-{step}")
+    with atomic_write(target) as draft:
+        download_adapter(config, folder.checkpoints.weights(step), draft)
+        make_readable(draft)
+    say(f"The adapter of step {step} is in {target}")
+    say(f"To use it on your own hardware: model.path={shlex.quote(str(target))}")
+
+
+def _merge(folder: RunFolder, config: Config, step: int, settings: ExportConfig) -> None:
+    target = fresh_folder(settings.to or folder.path / f"model-step-{step}")
     with pinned(folder.revisions()):
         template, weights = load_template(config.model), folder.checkpoints.weights(step)
         if config.model.tuning is Tuning.full:

@@ -28,7 +28,7 @@ def train(config: Config, started: float) -> bool:
     finished = _run_loop(config, started)
     write_report([Path(config.run_dir)])
     say(f"Report: {Path(config.run_dir, 'report.html')}")
-    for command in config.experiment.then if finished else ():
+    for command in config.experiment.then if RunFolder(Path(config.run_dir)).is_finished(config) else ():
         words = [word.replace("{run_dir}", config.run_dir) for word in shlex.split(command)]
         say(f"\nclaw {shlex.join(words)}", "bold")
         if subprocess.run([sys.executable, "-m", "claw", *words]).returncode:

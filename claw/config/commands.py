@@ -91,6 +91,7 @@ class ExportConfig:
     checkpoint: str = "final"  # or `best`, or a step
     to: Path | None = None  # the folder to write; null is model-step-N/ in the run folder
     dtype: ExportDtype = ExportDtype.float32  # in 16 bits, a small update may round away
+    trust: bool = False  # send your Tinker key to the run's own `hardware.url`
 
 
 @dataclass

@@ -30,7 +30,7 @@ ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel car
 CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
-ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig}
+ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig, "tinker": schema.TinkerConfig}
 SOURCES: dict[str, type[schema.SourceConfig]] = {
     "chat": sources.ChatConfig,
     "scripted_user": sources.ScriptedUserConfig,
@@ -46,6 +46,7 @@ def register(with_experiments: bool = True) -> None:
     """Adds claw's schemas and resolvers to Hydra's global state. The experiments take most of the time."""
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
+    OmegaConf.register_new_resolver("if_tinker", _if_tinker, replace=True)
     OmegaConf.register_new_resolver("if_any", lambda some, yes, no: yes if some else no, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
@@ -72,6 +73,10 @@ def register(with_experiments: bool = True) -> None:
         store.store(name, overlay, group="experiment", package="_global_")
     for path in EXPERIMENTS.glob("*/recipes/*.yaml"):  # for arms that differ in many settings
         store.store(path.stem, OmegaConf.load(path), group="recipe", package="_global_")
+
+
+def _if_tinker(yes: Any, no: Any, *, _root_: DictConfig) -> Any:
+    return yes if OmegaConf.select(_root_, "hardware.name") == "tinker" else no
 
 
 def experiments() -> dict[str, Path]:

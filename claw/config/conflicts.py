@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 from claw.config.checks import flatten
-from claw.config.method import Clipping, Credit, KlEstimator, MethodConfig, Ratio
-from claw.config.schema import Config, Tuning, VllmConfig
+from claw.config.method import Clipping, Credit, Distillation, KlEstimator, MethodConfig, Ratio
+from claw.config.schema import Config, Optimizer, TinkerConfig, Tuning, VllmConfig
 from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
 VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
 # These shape only the policy-gradient term.
 RL_KEYS = "ratio", "clipping", "dual_clip", "importance_cap", "leave_one_out", "overlong_share"
+TINKER_ALPHA = 32
 NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"
 
 
 def runnable(config: Config) -> Config:
-    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine):
+    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine, _hosted):
         for problem in check(config):
             raise ClawError(problem)
     return config
@@ -121,3 +123,35 @@ def _engine(config: Config) -> Iterator[str]:
         if isinstance(value, int | float) and value != 0 and not lowest <= value <= highest:
             remedy = f"Give 0, or {lowest} to {highest}, or use engine=transformers."
             yield f"vLLM cannot sample at {key}={value}. {remedy}"
+
+
+def _hosted(config: Config) -> Iterator[str]:
+    hardware, method, model = config.hardware, config.method, config.model
+    if hardware.hosted != isinstance(config.engine, TinkerConfig):
+        yield "hardware=tinker and engine=tinker go together. Give hardware=tinker alone."
+    if not hardware.hosted:
+        for key in (key for key in ("url", "max_tokens") if getattr(hardware, key)):
+            yield f"hardware.{key} is for hardware=tinker. Leave it out."
+        return
+    paths = filter(None, (model.path, method.other_teacher))
+    lacks = {
+        "train a critic. Use method=gigpo or method=grpo": method.has_critic,
+        "train all weights. Use model.tuning=lora": model.tuning is Tuning.full,
+        "choose an adapter's layers. Leave model.lora_layers out": model.lora_layers,
+        f"change LoRA's alpha. Set model.lora_alpha={TINKER_ALPHA}": model.lora_alpha != TINKER_ALPHA,
+        "use Muon. Set train.optimizer=adamw": config.train.optimizer is Optimizer.muon,
+        "train at another temperature. Set sampling.temperature=1": config.sampling.temperature != 1,
+        "compute the entropy. Set method.entropy_weight=0": method.entropy_weight,
+        "compute the exact KL. Set method.kl_estimator=k3": method.kl_weight and method.kl_estimator != KlEstimator.k3,
+        "distil whole distributions. Set method.distillation=sampled_token": (
+            method.opd_weight and method.distillation is not Distillation.sampled_token
+        ),
+        "start from a first stage. Leave first_stage out": config.first_stage,
+        "load an adapter of yours. Name a model that it offers": any(
+            Path(path, name).exists() for path in paths for name in ("adapter_config.json", "paths.json")
+        ),
+        "use this machine's GPUs or a cluster. Leave hardware.learners and hardware.cluster out": (
+            hardware.learners != 0 or hardware.cluster
+        ),
+    }
+    yield from (f"Tinker cannot {what}." for what, asked in lacks.items() if asked)

@@ -3,7 +3,7 @@
 docs/reference.md is generated from these fields and their comments.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, TypeVar
 
@@ -127,11 +127,19 @@ class HardwareConfig:
     learners: int | None = adjustable(0, at_least=0)  # FSDP2 ranks; 0 is the run's own process, null half the GPUs
     shard_layers: bool | None = adjustable(None)  # ranks gather one layer at a time; null: in full tuning, or to fit
     cluster: str | None = adjustable(None)  # a Ray cluster: `local`, `auto` or the head's address
+    url: str | None = location(None)  # with `hardware=tinker`, another server than the hosted one
+    max_tokens: int | None = adjustable(None, at_least=1)  # with `hardware=tinker`, the run stops after this many
 
     @property
-    def spare_device(self) -> str:
-        """The device for a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
-        return self.device if self.learners == 0 else "cpu"
+    def hosted(self) -> bool:
+        """Whether a service holds the policy, and gives only the log-probs of the tokens that it is asked about."""
+        return self.name == "tinker"
+
+    @property
+    def spare(self) -> "HardwareConfig":
+        """For a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
+        elsewhere = self.hosted or (self.learners != 0 and self.device != "cpu")
+        return replace(self, device="cpu", dtype=Dtype.float32) if elsewhere else self
 
     @property
     def on_this_machine(self) -> bool:
@@ -163,6 +171,11 @@ class VllmConfig(EngineConfig):
     start_timeout_s: float = adjustable(900.0, above=0)  # time limit for the server's start
     timeout_s: float = adjustable(600.0, above=0)  # time limit for one request
     extra_args: list[str] = adjustable(list)  # more arguments for `vllm serve`
+
+
+@dataclass
+class TinkerConfig(EngineConfig):
+    max_parallel_replies: int = adjustable(256, at_least=1)  # replies being generated at once
 
 
 @dataclass

@@ -37,7 +37,7 @@ def grammar_for(request: ChatRequest, policy: Policy, opening: str) -> Grammar |
     if not (calls or (request.constraint() and not request.forces_call)):
         return None
     if policy.vocabulary is None:
-        problem = "This model's tokenizer cannot follow a response_format. Leave it out, or use a fast tokenizer."
+        problem = "A response_format needs a fast tokenizer, and other hardware than Tinker. Leave it out."
         raise ApiError(400, problem, "unsupported_parameter", "response_format")
     try:
         return Grammar(LarkWriter(policy).write(request, opening, calls), policy.vocabulary)

@@ -75,9 +75,9 @@ class Learner:
         for minibatch in prepared.minibatches * self.train.epochs:
             metrics = self.backward(prepared, minibatch)
             norm = self.trainer.step(rate) if minibatch.learn else 0.0
-            if not math.isfinite(norm):
+            if not math.isfinite(norm or 0):
                 raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
-            updates.append(metrics | {"train/grad_norm": norm})
+            updates.append(metrics if norm is None else metrics | {"train/grad_norm": norm})
             if not minibatch.learn:
                 break
             for sample in (sample for one in prepared.minibatches for sample in one.samples):
@@ -113,6 +113,9 @@ class Learner:
     def load(self, folder: Path) -> None:
         self.trainer.load(folder)
 
+    def discard(self, folder: Path) -> None:
+        self.trainer.discard(folder)
+
     def _set_values(self, turns: Sequence[Turn]) -> None:
         values = self.trainer.values([(turn.prompt, turn.completion) for turn in turns])
         for turn, some in zip(turns, values, strict=True):
@@ -120,8 +123,12 @@ class Learner:
 
     def _rescore_cold(self, turns: Sequence[Turn]) -> None:
         """A gradient grows as 1 / temperature, so a client's cold reply is trained as a greedy one is: at 1."""
-        coldest = min(MIN_TEMPERATURE, self._sampling.temperature)
-        if cold := [turn for turn in turns if 0 < turn.completion.temperature < coldest]:
+        coldest, scales = min(MIN_TEMPERATURE, self._sampling.temperature), self.trainer.weights.any_temperature
+
+        def is_cold(temperature: float) -> bool:
+            return 0 < temperature < coldest if scales else temperature != 1
+
+        if cold := [turn for turn in turns if is_cold(turn.completion.temperature)]:
             replies = [(turn.prompt, replace(turn.completion, temperature=0)) for turn in cold]
             scores = reply_logprobs(self.trainer.weights, replies)
             for turn, (_, completion), logprobs in zip(cold, replies, scores, strict=True):

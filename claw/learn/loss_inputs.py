@@ -9,7 +9,7 @@ from claw.config.checks import locate
 from claw.config.method import Distillation, MethodConfig
 from claw.learn.batch import Batch, LossStats, Sample
 from claw.learn.loss import Signals, token_measures
-from claw.learn.teacher import Teacher
+from claw.learn.teacher import Reader
 from claw.model.network import Network, Targets
 from claw.model.transfer import on_device
 
@@ -17,9 +17,7 @@ PART_TOKENS = 8192  # sampled tokens for which a teacher's hidden states are hel
 PART_PROMPTS = 4  # a part also has room for this many of the longest prompt, which each part may have to read again
 
 
-def backward_in_parts(
-    network: Network, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher
-) -> LossStats:
+def backward_in_parts(network: Network, batch: Batch, method: MethodConfig, teacher: Reader, base: Reader) -> LossStats:
     """One part's targets are held at a time, so that memory does not grow with the batch."""
 
     def backward(part: list[int]) -> LossStats:
@@ -47,14 +45,14 @@ def _divide(batch: Batch, method: MethodConfig) -> list[list[int]]:
 class LossInputs:
     """Some samples with the teacher's targets computed, as tensors with one row for each sampled token."""
 
-    def __init__(self, batch: Batch, method: MethodConfig, teacher: Teacher, base: Teacher) -> None:
+    def __init__(self, batch: Batch, method: MethodConfig, teacher: Reader, base: Reader) -> None:
         self._samples, self._divisor = batch.samples, batch.divisor
         self._method, self._teacher, self._base = method, teacher, base
         self._token_losses = locate(method.loss)
         self.replies = [(sample.prompt, sample.completion) for sample in batch.samples]
 
         rows = [row for sample in batch.samples for row in _token_rows(sample)]
-        self._weight, *self._known = on_device(torch.tensor(rows), base.network.device).T
+        self._weight, *self._known = on_device(torch.tensor(rows), base.device).T
         self._sampler, _, self._hinted, self._fresh, *_ = self._known
         # On the host too, so that asking waits for no GPU.
         self._is_hinted = [bool(sample.teacher_prompt) for sample in batch.samples for _ in sample.completion.ids]
@@ -67,7 +65,7 @@ class LossInputs:
         forward = teacher_states and method.distillation is Distillation.forward_kl and not batch.rehearsal
         self._reach = self._teachers_reach() if forward else torch.ones_like(self._sampler)
 
-        self._losses, self._student, self._pull = torch.zeros(3, len(rows), device=base.network.device)
+        self._losses, self._student, self._pull = torch.zeros(3, len(rows), device=base.device)
         self._measures: dict[str, Tensor] = {}
 
     def loss(self, targets: Targets, student: Tensor) -> Tensor:
@@ -102,7 +100,7 @@ class LossInputs:
     def _teachers_reach(self) -> Tensor:
         """Computes `Signals.reach`, which discounts tokens after a reply has left what the teacher would write."""
         log_ratios, last_id = -self._sampler, max(max(completion.ids) for _, completion in self.replies)
-        for targets in self._teacher.network.targets(self.replies):
+        for targets in self._teacher.targets(self.replies):
             teacher = self._teachers_logprobs(targets)
             wide_enough = teacher if targets.allowed else _resized(teacher, max(teacher.shape[1], last_id + 1))
             log_ratios[targets.rows] += targets.sampled(wide_enough)

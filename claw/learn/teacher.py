@@ -1,6 +1,7 @@
 """A frozen model that reads the sampled ids, after a prompt with a hint or without."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -21,11 +22,25 @@ def with_hint(messages: list[Message], hint: str) -> list[Message]:
     return hinted
 
 
+class Reader(Protocol):
+    """A frozen model, as the loss needs it. Reading comes apart from log-probs, which take far more memory."""
+
+    device: torch.device
+
+    def read(self, replies: Sequence[Reply]) -> list[Tensor]:
+        """For each reply, a row for each of its ids."""
+
+    def logprobs(self, states: Tensor, targets: Targets) -> Tensor:
+        """From some of those rows."""
+
+    def targets(self, replies: Sequence[Reply]) -> Iterable[Targets]: ...
+
+
 class Teacher:
-    """A frozen network. It caches its hidden states for multiple-choice replies, which recur often."""
+    """A `Reader` in this process. It caches its hidden states for multiple-choice replies, which recur often."""
 
     def __init__(self, network: Network) -> None:
-        self.network = network
+        self.network, self.device = network, network.device
         self._cache: dict[Span, Tensor] = {}
 
     def read(self, replies: Sequence[Reply]) -> list[Tensor]:
@@ -43,6 +58,9 @@ class Teacher:
     @torch.no_grad()
     def logprobs(self, states: Tensor, targets: Targets) -> Tensor:
         return self.network.logprobs(states, targets.temperature, targets.allowed, targets.masks)
+
+    def targets(self, replies: Sequence[Reply]) -> Iterable[Targets]:
+        return self.network.targets(replies)
 
     def state_dict(self) -> list[tuple[tuple[int, ...], Tensor]]:
         """Checkpointed, since states computed anew in another batch differ in their last bits."""

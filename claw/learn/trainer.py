@@ -43,13 +43,16 @@ class Trainer(Protocol):
     def backward(self, batch: Batch) -> LossStats:
         """Computes the teacher's targets and the loss, and accumulates its gradient."""
 
-    def step(self, rate: float) -> float:
-        """Returns the gradient's norm, and applies the gradient if that is finite."""
+    def step(self, rate: float) -> float | None:
+        """Returns the gradient's norm if that is known, and applies the gradient if it is finite."""
 
     def save(self, folder: Path) -> None:
         """Writes the weights and the optimiser's state, in one form however many ranks there are."""
 
     def load(self, folder: Path) -> None: ...
+
+    def discard(self, folder: Path) -> None:
+        """Deletes what a checkpoint has outside its folder."""
 
 
 class LocalTrainer:
@@ -110,6 +113,9 @@ class LocalTrainer:
             self._critic_updater.load_state_dict(stored["critic"])
         self._teacher.load_state_dict(deepcopy(stored["teacher"]))
         self._base.load_state_dict(deepcopy(stored["base"]))
+
+    def discard(self, folder: Path) -> None:
+        """A checkpoint is all in its folder."""
 
     def state_dict(self) -> dict[str, Any]:
         state = self._updater.state_dict() | {"teacher": self._teacher.state_dict(), "base": self._base.state_dict()}

@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 
 def fit_to_hardware(config: Config, gpus: int, reward_models: Sequence[memory.RewardModel] = ()) -> Config:
+    if config.hardware.hosted:
+        return config
     counted = _with_counts(config, gpus)
     if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
         log.warning("vLLM's routes that replace its weights have no key. Keep this cluster on a trusted network.")

@@ -30,9 +30,10 @@ def describe(hardware: HardwareConfig) -> dict[str, Any]:
         raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     if on_gpu and hardware.dtype == Dtype.bfloat16 and torch.cuda.get_device_capability(hardware.device) < (8, 0):
         raise ClawError("This GPU is too old for bfloat16. Add engine=transformers hardware.dtype=float32.")
+    device = torch.cuda.get_device_name(hardware.device) if on_gpu else f"{platform.machine()} CPU"
     return {
         "name": hardware.name,
-        "device": torch.cuda.get_device_name(hardware.device) if on_gpu else f"{platform.machine()} CPU",
+        "device": "a service" if hardware.hosted else device,
         "dtype": str(hardware.dtype),
         "threads": hardware.threads or torch.get_num_threads(),
         "cores": os.cpu_count(),

@@ -52,6 +52,7 @@ class Weights(Protocol):
 
     dtype: torch.dtype
     context_tokens: int
+    any_temperature: bool  # whether it scores a reply at the temperature that it was drawn at. If not, always at 1
 
     @property
     def lora_rank(self) -> int: ...
@@ -70,6 +71,7 @@ class Network:
     """A model in this process, with its adapter."""
 
     folder_name = "adapter"  # of its weights, in a checkpoint
+    any_temperature = True
 
     def __init__(self, model: Any, runner: ModelRunner, context_tokens: int) -> None:
         self.model, self.runner, self.context_tokens = model, runner, context_tokens

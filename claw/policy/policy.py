@@ -41,12 +41,13 @@ class Policy:
     engine: Engine
     template: Template
     context_tokens: int
+    can_mask: bool = True  # whether tokens can be ruled out in training, as choices and grammars need
 
     @cached_property
     def vocabulary(self) -> LLTokenizer | None:
         """The tokenizer as grammars read it, if they can."""
         with suppress(ValueError):
-            return from_tokenizer(self.template.tokenizer)
+            return from_tokenizer(self.template.tokenizer) if self.can_mask else None
         return None
 
     def reply(

@@ -50,7 +50,8 @@ class Publisher:
     def __init__(self, engine: Engine, weights: Weights, probe_ids: Ids) -> None:
         self._engine, self._weights = engine, weights
         prompts = (Prompt(probe_ids[: end + 1]) for end in range(len(probe_ids)))
-        self._probes = [Request(prompt, PROBE_TEMPERATURE, 1, seed) for seed, prompt in enumerate(prompts)]
+        temperature = PROBE_TEMPERATURE if weights.any_temperature else 1.0
+        self._probes = [Request(prompt, temperature, 1, seed) for seed, prompt in enumerate(prompts)]
         self._last: list[Reading] = []  # each replica's, when it was last seen to follow the learner
         self._until_trial = 0.0
 

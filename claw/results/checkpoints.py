@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from claw.results.files import atomic_write, remove
+from claw.results.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,9 @@ class Checkpoints:
         return self._root / f"step-{step}"
 
     def weights(self, step: int) -> Path:
-        """Its adapter, or its whole model."""
-        return next(filter(Path.exists, [self.path(step) / "model"]), self.path(step) / "adapter")
+        """Its adapter, its whole model, or the paths of its weights on Tinker."""
+        others = (self.path(step) / name for name in ("model", "tinker"))
+        return next(filter(Path.exists, others), self.path(step) / "adapter")
 
     def steps(self) -> list[int]:
         names = (path.name.removeprefix("step-") for path in self._root.glob("step-*"))
@@ -55,12 +56,10 @@ class Checkpoints:
     def best(self, scores: dict[int, float]) -> int | None:
         return best_step({step: scores.get(step, -1.0) for step in self.steps()})
 
-    def prune(self, newest: int, keep: int, scores: dict[int, float], wanted: Collection[int] = ()) -> None:
-        """Keeps the last `keep` up to step `newest`, the one that evaluated best, and those that are wanted."""
-        best = self.best(scores)
-        for step in [step for step in self.steps() if step <= newest][:-keep]:
-            if step != best and step not in wanted:
-                remove(self.path(step))
+    def surplus(self, newest: int, keep: int, scores: dict[int, float], wanted: Collection[int] = ()) -> list[Path]:
+        """All but the last `keep` up to step `newest`, the one that evaluated best, and those that are wanted."""
+        best, older = self.best(scores), [step for step in self.steps() if step <= newest][:-keep]
+        return [self.path(step) for step in older if step != best and step not in wanted]
 
 
 def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:

@@ -18,16 +18,17 @@ from claw.records import Group, Metrics, episodes_of, turns_of
 from claw.results import metrics
 from claw.results.checkpoints import best_step, scores_of
 from claw.results.console import Display, duration, say
-from claw.results.files import append_rows, atomic_write, truncate_rows
+from claw.results.files import append_rows, atomic_write, remove, truncate_rows
 from claw.results.folder import RunFolder
 from claw.results.health import WINDOW, all_episodes_failed, diagnose
+from claw.results.spending import Spending
 from claw.results.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
 
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
 SCORE_KEYS = ("step", "eval/success", "eval/version")
-LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "hydra-core", "wandb")
+LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "tinker", "hydra-core", "wandb")
 
 Facts = dict[str, Any]  # further entries for summary.json
 
@@ -37,13 +38,17 @@ class Checkpointable(Protocol):
 
     def load(self, folder: Path) -> None: ...
 
+    def discard(self, folder: Path) -> None: ...
+
 
 class Tracker:
     """Logs each step, and saves and resumes checkpoints."""
 
-    def __init__(self, folder: RunFolder, config: Config, template: Template, facts: Facts, started: float) -> None:
+    def __init__(
+        self, folder: RunFolder, config: Config, template: Template, facts: Facts, started: float, spending: Spending
+    ) -> None:
         self.folder, self._config, self._template, self._facts = folder, config, template, facts
-        self._started = started
+        self._started, self.spending = started, spending
         self._timings: Metrics = {}
         self._warned: set[str] = set()
         self.history: list[dict[str, Any]] = []
@@ -91,7 +96,7 @@ class Tracker:
         self._timings[f"time/{phase}"] = time.perf_counter() - started
 
     def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
-        row: dict[str, Any] = {"step": step} | learned
+        row: dict[str, Any] = {"step": step} | learned | self.spending.record()
         phases = ("sample", "train", "publish") if step else ("eval",)
         self._timings["time/step"] = sum(self._timings[f"time/{phase}"] for phase in phases)
         row |= metrics.rollout_metrics(groups) if groups else {}
@@ -125,7 +130,9 @@ class Tracker:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
         self._copy_weights(step)
-        checkpoints.prune(step, self._config.checkpoint.keep, scores_of(self.history), wanted)
+        for folder in checkpoints.surplus(step, self._config.checkpoint.keep, scores_of(self.history), wanted):
+            learner.discard(folder)
+            remove(folder)
         self._summarise("running")
 
     def ensure_saved(self, step: int, learner: Checkpointable) -> None:
@@ -166,6 +173,8 @@ class Tracker:
 
     def _conclude(self, status: str) -> None:
         scores, path = scores_of(self.history), self.folder.path
+        if status == "interrupted" and self.spending.used_up():
+            say(self.spending.advice(), "yellow")
         if status == "interrupted":
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
         if status == "interrupted" or not scores:

@@ -42,7 +42,7 @@ class AgentRm(Scorer):
     def local_models(self, config: Config) -> list[RewardModel]:
         if self.url or not self.model:
             return []
-        device = self.device or config.hardware.spare_device
+        device = self.device or config.hardware.spare.device
         return [RewardModel(self.model, device, self.max_length, classifier=True, own_process=not self.in_process)]
 
     def open(self, resources: Resources) -> None:
@@ -80,7 +80,7 @@ class AgentRm(Scorer):
                 return HttpBackend(self.url, timeout_s=self.timeout_s, retries=self.retries)
             except httpx.InvalidURL as error:
                 raise ClawError(f"Cannot read the reward model's URL ({error}). Check reward.url.") from error
-        device = self.device or config.hardware.spare_device
+        device = self.device or config.hardware.spare.device
         if self.in_process:
             return ModelBackend(self.model, device)
         settings = {"model.path": self.model, "device": device, "host": HOST, "port": PORT}

@@ -43,7 +43,7 @@ class RolloutEngine:
             self._envs, _ = open_envs(components, self._env, seeded=False)
             self._policy, self._scorer = components.policy, components.scorer
             if adapter is not None:
-                components.network.load_weights(Path(adapter))
+                components.load_weights(Path(adapter))
             components.publisher.publish(0)
             components.publisher.serve(0)
             self._stack = stack.pop_all()

@@ -11,7 +11,7 @@ env:
   safe_reward: 0.1
   risky_reward: 1.0
   risky_chance: 0.25
-  choices: true
+  choices: ${if_tinker:false,true}
   format_penalty: 0.1
 
 steps: 10

@@ -14,15 +14,15 @@ env:
   desc: null  # one map for every seed, such as [SFF,FHF,FFG]
   view: relative  # or grid, picture
   hold_out: shown  # or layout: maps are held out by what the relative view shows
-  choices: true
+  choices: ${if_tinker:false,true}
   goal_reward: 1.0
   format_penalty: 0.1
 
 steps: 20
 train:
-  optimizer: muon
-  lr: 2e-3
+  optimizer: ${if_tinker:adamw,muon}
+  lr: ${if_tinker:1e-4,2e-3}
   beta1: 0.8
   decay_steps: 30
 method:
-  entropy_weight: 0.05
+  entropy_weight: ${if_tinker:0.0,0.05}

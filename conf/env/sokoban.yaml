@@ -15,7 +15,7 @@ env:
   max_moves: 4
   view: relative  # or grid, picture
   hold_out: shown  # or layout: a board and its shifted copies are held out together
-  choices: true  # false: free-form replies, whose last direction counts
+  choices: ${if_tinker:false,true}  # false: free-form replies, whose last direction counts
   solved_reward: 1.0
   box_reward: 0.0  # for a box onto a target, and taken back for one off it
   move_reward: 0.0
@@ -25,11 +25,11 @@ env:
 # The recipe, chosen on validation layouts with SmolLM2-135M.
 steps: 40
 train:
-  optimizer: muon
-  lr: 2e-3
+  optimizer: ${if_tinker:adamw,muon}
+  lr: ${if_tinker:1e-4,2e-3}
   beta1: 0.8
   decay_steps: 70
   tasks_per_step: 16
   episodes_per_task: 2
 method:
-  entropy_weight: 0.3  # suits four choices; use 0 with free-form replies
+  entropy_weight: ${if_tinker:0.0,0.3}  # suits four choices; use 0 with free-form replies

@@ -97,8 +97,8 @@ def test_old_checkpoints_are_pruned_but_not_the_best(tmp_path):
     checkpoints = RunFolder(tmp_path).checkpoints
     for step in range(6):
         checkpoints.save(step, lambda folder: (folder / "weights").write_text("0"))
-    checkpoints.prune(5, keep=2, scores={0: 0.1, 2: 0.9, 4: 0.5})
-    assert checkpoints.steps() == [2, 4, 5]
+    surplus = checkpoints.surplus(5, keep=2, scores={0: 0.1, 2: 0.9, 4: 0.5})
+    assert surplus == [checkpoints.path(step) for step in (0, 1, 3)]
 
 
 def test_a_different_run_is_refused_with_the_keys_and_nothing_is_lost(train):

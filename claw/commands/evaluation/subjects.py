@@ -6,7 +6,6 @@ from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from claw.commands.build import open_env
 from claw.components import Components
@@ -24,7 +23,7 @@ from claw.model import machine
 from claw.model.revisions import pinned
 from claw.results.console import SPLIT_NAMES
 from claw.results.folder import RunFolder
-from claw.services.http.access import is_loopback
+from claw.services.http.access import remote_urls
 
 TASK_FILE_KEYS = ("env.tasks=", "env.split=", "env.test_tasks=", "env.test_split=", "eval.")
 
@@ -87,7 +86,7 @@ def open_subject(subject: Subject, stack: ExitStack) -> Any:
     if run and subject.has_own_tasks:
         run.refuse_other_tasks(source.split_digest())
     if run and step is not None:
-        components.network.load_weights(run.checkpoints.weights(step))
+        components.load_weights(run.checkpoints.weights(step))
     components.publisher.publish(step or 0)
     return source
 
@@ -135,9 +134,9 @@ def _refuse_without_tasks(config: Config) -> None:
 
 def _refuse_untrusted(config: dict[str, Any], changes: dict[str, Any]) -> None:
     values, typed_in = dict(flatten(config)), dict(flatten(changes))
-    urls = {key: url for key, url in values.items() if key.endswith(".url") and url}
-    remote = [key for key, url in urls.items() if not is_loopback(urlsplit(url).hostname)]
-    if named := [f"{key}={values[key]}" for key in [*untrusted_keys(config), *remote] if key not in typed_in]:
+    if named := [
+        f"{key}={values[key]}" for key in [*untrusted_keys(config), *remote_urls(config)] if key not in typed_in
+    ]:
         what = "code to run, or a server that would get your key"
         raise ClawError(f"This run's config names {what}: {', '.join(named)}. If you trust it, add trust=true.")
 
@@ -175,7 +174,11 @@ def _with_test_file(changes: dict[str, Any], env_name: str) -> dict[str, Any]:
 
 def _with_groups(stored: dict[str, Any], choices: list[str]) -> dict[str, Any]:
     """By default a stored run is scored with the embedded engine, and with none of its own URLs."""
-    given = {"engine": "transformers"} | dict(choice.partition("=")[::2] for choice in choices)
+    given = dict(choice.partition("=")[::2] for choice in choices)
+    hosted = stored["hardware"]["name"] == "tinker"
+    if given.get("hardware", "tinker" * hosted).startswith("tinker") != hosted:
+        raise ClawError("A run on Tinker, and no other, is scored there. Leave hardware out, or use claw export first.")
+    given = {"engine": "tinker" if hosted else "transformers"} | given
     groups = given.keys() & {"engine", "hardware", "reward"}
     with explained():
         chosen = compose_plain([f"{key}={value}" for key, value in given.items()])

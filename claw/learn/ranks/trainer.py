@@ -35,6 +35,8 @@ class RankLostError(LostError):
 class RankTrainer:
     """A `Trainer` over FSDP2 ranks. It is also its own `Weights` handle."""
 
+    any_temperature = True
+
     def __init__(self, config: Config, placement: Placement, local_network: Callable[[], Network]) -> None:
         self.weights, self.dtype = self, getattr(torch, config.hardware.dtype)
         self._local_network, count = local_network, config.hardware.learners or 1
@@ -71,6 +73,9 @@ class RankTrainer:
 
     def load(self, folder: Path) -> None:
         self._call("load", (str(folder.resolve()) if self._same_disk else read_files(folder),))
+
+    def discard(self, folder: Path) -> None:
+        """A checkpoint is all in its folder."""
 
     @property
     def lora_rank(self) -> int:

@@ -55,7 +55,7 @@ class Question(NamedTuple):
 class JudgeScorer(Scorer):
     """A scorer that asks a language model, in words or by label probabilities."""
 
-    model: str | None = None  # null: SmolLM2-360M on a CPU, the policy's base on a GPU, or the first at `url`
+    model: str | None = None  # null: SmolLM2-360M on a CPU, the policy's base elsewhere, or the first at `url`
     url: str | None = None  # an OpenAI-compatible server; its key is read from `CLAW_JUDGE_API_KEY`
     reading: Reading = Reading.auto  # how the model is read; `auto` is labels for a local model on a CPU
     max_chars: int = number(4000, at_least=40)  # longest text shown to the judge; both ends are kept
@@ -72,7 +72,7 @@ class JudgeScorer(Scorer):
         keeps_base = config.model.tuning is Tuning.lora or not isinstance(config.engine, VllmConfig)
         if self.url or (self._path(config) == config.model.path and keeps_base):
             return []
-        return [RewardModel(self._path(config), config.hardware.spare_device, 2 * CACHE_TOKENS)]  # a cache doubles
+        return [RewardModel(self._path(config), config.hardware.spare.device, 2 * CACHE_TOKENS)]  # a cache doubles
 
     def open(self, resources: Resources) -> None:
         self._model: LocalModel | RemoteModel
@@ -80,8 +80,9 @@ class JudgeScorer(Scorer):
         if self.url:
             self._model = RemoteModel(self.url, self.model, self.timeout_s)
             return
-        on_cpu = resources.config.hardware.device == "cpu"
-        self._model = LocalModel(self._path(resources.config), resources, self.timeout_s)
+        config, path = resources.config, self._path(resources.config)
+        on_cpu = config.hardware.device == "cpu" and not (config.hardware.hosted and path == config.model.path)
+        self._model = LocalModel(path, resources, self.timeout_s)
         if self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu):
             self.label_model = self._model.open_for_labels()
 
@@ -95,7 +96,8 @@ class JudgeScorer(Scorer):
             self._model.close()
 
     def _path(self, config: Config) -> str:
-        return self.model or (CPU_MODEL if config.hardware.device == "cpu" else config.model.path)
+        policy_on_cpu = config.hardware.device == "cpu" and not config.hardware.hosted
+        return self.model or (CPU_MODEL if policy_on_cpu else config.model.path)
 
     def _ask(self, question: Question) -> Any:
         numbers = count()
@@ -120,7 +122,7 @@ class LocalModel:
             self._policy, self._load = resources.policy, lambda: resources.weights.local().base
         else:
             model = ModelConfig(path)
-            network = load_network(model, replace(config.hardware, device=config.hardware.spare_device), seed=None)
+            network = load_network(model, config.hardware.spare, seed=None)
             engine = EmbeddedEngine(replace(config, engine=EmbeddedConfig(cache_tokens=CACHE_TOKENS)), network)
             self._policy, self._load = Policy(engine, load_template(model), network.context_tokens), network.local
         self.template, self._lock = self._policy.template, Lock()

@@ -5,12 +5,14 @@ import ipaddress
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 from flask import Flask, abort, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
+from claw.config.checks import flatten
 from claw.errors import ClawError
 from claw.services.service import KEY_VARIABLE
 
@@ -65,3 +67,9 @@ def _parts(url: str) -> tuple[str | None, str | None]:
     with suppress(ValueError):
         return urlsplit(url).hostname, urlsplit(url).netloc
     return None, None
+
+
+def remote_urls(config: dict[str, Any]) -> list[str]:
+    """The keys of a stored config that name a server beyond this machine, which would be sent the user's key."""
+    urls = {key: url for key, url in flatten(config) if key.endswith(".url") and url}
+    return [key for key, url in urls.items() if not is_loopback(urlsplit(url).hostname)]

@@ -56,6 +56,8 @@ class EnvSource(TaskSource):
         ):
             raise ClawError(why)
         self._policy, self._scorer = self.components.policy, self.components.scorer
+        if any(task.start.choices for task in self.tasks.evaluation) and not self._policy.can_mask:
+            raise ClawError("Tinker cannot train on a choice among replies. Turn env.choices off, or leave it out.")
         return self
 
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group]:

@@ -1,0 +1,1 @@
+"""`hardware=tinker`: an engine and a trainer whose weights are on the Tinker service."""

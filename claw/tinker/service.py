@@ -1,0 +1,165 @@
+"""The connection to Tinker. Every call goes through here, so that it is waited for, counted and explained.
+
+Only the SDK retries. It numbers each training call, and by that number a server knows one that was sent twice.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from claw.config.schema import ModelConfig
+from claw.errors import ClawError, first_line
+from claw.records import Ids
+from claw.results.spending import Spending
+
+try:
+    import tinker
+except ImportError as error:
+    raise ClawError(
+        "hardware=tinker needs Tinker's SDK. Run scripts/setup tinker, or install claw-rl[tinker]."
+    ) from error
+
+KEY_VARIABLE = "TINKER_API_KEY"
+CONNECT_TIMEOUT_S = 10
+RESUMING = "The same command resumes from the last checkpoint."
+REMEDIES = {401: f"Check {KEY_VARIABLE}.", 402: "Check your balance.", 403: f"Check {KEY_VARIABLE}."}
+
+Client = Any  # one of the SDK's, for training or for sampling
+Inputs = dict[str, Sequence[float]]  # what a loss reads beside the ids, with a number for each id but the first
+
+
+class TinkerService:
+    """One session."""
+
+    def __init__(self, url: str | None, spending: Spending) -> None:
+        if not os.environ.get(KEY_VARIABLE):
+            raise ClawError(f"hardware=tinker needs your key. Set {KEY_VARIABLE}.")
+        os.environ.setdefault("TINKER_TELEMETRY", "0")
+        self._spending = spending
+        if url:
+            _refuse_unreachable(url)
+        with _explained("open a session", f"Check {KEY_VARIABLE} and hardware.url."):
+            self._service = tinker.ServiceClient(base_url=url)
+
+    def new_learner(self, model: ModelConfig, seed: int) -> Client:
+        """The output head gets no adapter, as in claw's own trainer, so an exported one loads anywhere."""
+        with _explained(f"train {model.path}", "Set model.path to a model that it offers, and check model.lora_rank."):
+            return _ready(
+                self._service.create_lora_training_client(model.path, model.lora_rank, seed, train_unembed=False)
+            )
+
+    def restored_learner(self, path: str) -> Client:
+        with _explained(f"load {path}", "It may have expired or been deleted. Choose another checkpoint or run_dir."):
+            return _ready(self._service.create_training_client_from_state_with_optimizer(path))
+
+    def base_sampler(self, name: str) -> Client:
+        with _explained(f"sample from {name}", "Name a model that it offers."):
+            return _ready(self._service.create_sampling_client(base_model=name))
+
+    def sampler_of(self, learner: Client) -> Client:
+        """A copy of its present weights, which the service does not keep after the session."""
+        with _explained("publish the weights"):
+            return _ready(learner.save_weights_and_get_sampling_client())
+
+    def sample(self, sampler: Client, prompt: Ids, **settings: Any) -> tuple[list[int], list[float]]:
+        """The ids of one reply, and their log-probs."""
+        with _explained("sample"):
+            future = sampler.sample(_model_input(prompt), 1, tinker.SamplingParams(**settings))
+            (reply,) = future.result().sequences
+        self._spending.add(read=len(prompt), sampled=len(reply.tokens))
+        return list(reply.tokens), list(reply.logprobs)
+
+    def read(self, sampler: Client, sequences: Sequence[Ids]) -> list[list[float]]:
+        """The log-prob of each id but the first."""
+        with _explained("compute log-probs"):
+            scores = _collect(sampler.compute_logprobs(_model_input(ids)) for ids in sequences)
+        self._spending.add(read=sum(map(len, sequences)))
+        return [some[len(some) + 1 - len(ids) :] for some, ids in zip(scores, sequences, strict=True)]
+
+    def forward(self, learner: Client, sequences: Sequence[Ids]) -> list[list[float]]:
+        """The same by the learner."""
+        inputs: list[Inputs] = [{"weights": [1.0] * (len(ids) - 1)} for ids in sequences]
+        return self._pass(lambda data: learner.forward(data, "cross_entropy"), sequences, inputs)
+
+    def backward(
+        self, learner: Client, sequences: Sequence[Ids], loss: str, inputs: Sequence[Inputs]
+    ) -> list[list[float]]:
+        """Accumulates the gradient too."""
+        return self._pass(lambda data: learner.forward_backward(data, loss), sequences, inputs)
+
+    def step(self, learner: Client, **adam: float) -> dict[str, float]:
+        """Returns whatever the service measured."""
+        with _explained("update the weights"):
+            return learner.optim_step(tinker.AdamParams(**adam)).result().metrics or {}
+
+    def save(self, learner: Client, name: str) -> dict[str, str]:
+        """Returns two paths. The state resumes a run, and only the sampler's weights can be downloaded."""
+        with _explained("save a checkpoint"):
+            state, sampler = _collect([learner.save_state(name), learner.save_weights_for_sampler(name)])
+        return {"state": state.path, "sampler": sampler.path}
+
+    def delete(self, paths: Iterable[str]) -> None:
+        with _explained("delete a checkpoint", "Delete it yourself, since storage may cost money."):
+            rest = self._rest_client()
+            _collect(rest.delete_checkpoint_from_tinker_path(path) for path in paths)
+
+    def archive_url(self, path: str) -> str:
+        with _explained(f"export {path}", "It may have expired or been deleted. Choose another checkpoint."):
+            return self._rest_client().get_checkpoint_archive_url_from_tinker_path(path).result().url
+
+    def _pass(
+        self, submit: Callable[[list[Any]], Any], sequences: Sequence[Ids], inputs: Sequence[Inputs]
+    ) -> list[list[float]]:
+        if not sequences:
+            return []
+        with _explained("run the learner"):
+            outputs = submit(list(map(_datum, sequences, inputs))).result().loss_fn_outputs
+        self._spending.add(trained=sum(len(ids) - 1 for ids in sequences))
+        return [list(output["logprobs"].data) for output in outputs]
+
+    def _rest_client(self) -> Any:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # older SDKs have no other way
+            return self._service.create_rest_client()
+
+
+def _model_input(ids: Ids) -> Any:
+    return tinker.ModelInput.from_ints(list(ids))
+
+
+def _datum(ids: Ids, inputs: Inputs) -> Any:
+    tensors = {name: tinker.TensorData(data=list(values), dtype="float32") for name, values in inputs.items()}
+    tensors["target_tokens"] = tinker.TensorData(data=list(ids[1:]), dtype="int64")
+    return tinker.Datum(model_input=_model_input(ids[:-1]), loss_fn_inputs=tensors)
+
+
+def _ready(client: Any) -> Client:
+    """Newer SDKs return a future of the client."""
+    return client.result() if hasattr(client, "result") else client
+
+
+def _collect(futures: Iterable[Any]) -> list[Any]:
+    """All are sent before the first is waited for."""
+    return [future.result() for future in list(futures)]
+
+
+def _refuse_unreachable(url: str) -> None:
+    """The SDK would try for five minutes, in silence."""
+    try:
+        httpx.get(url, timeout=CONNECT_TIMEOUT_S)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise ClawError(f"No server answers at {url} ({first_line(error)}). Check hardware.url.") from error
+
+
+@contextmanager
+def _explained(action: str, remedy: str = RESUMING) -> Iterator[None]:
+    try:
+        yield
+    except (tinker.TinkerError, ValueError, httpx.HTTPError) as error:  # a failed future raises ValueError
+        cause = error.__cause__ if isinstance(error.__cause__, tinker.TinkerError) else error
+        said = first_line(cause).replace(os.environ[KEY_VARIABLE], "[the key]")[:300]
+        remedy = REMEDIES.get(getattr(cause, "status_code", 0), remedy)
+        raise ClawError(f"Tinker could not {action} ({said}). {remedy}") from None

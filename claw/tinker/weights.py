@@ -1,0 +1,64 @@
+"""The adapter that is being trained on Tinker. A checkpoint holds the paths of its saved copies."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from claw.config.schema import Config
+from claw.errors import ClawError
+from claw.model.files import load_architecture
+from claw.model.loading import context_tokens
+from claw.model.network import Reply
+from claw.results.spending import Spending
+from claw.seeds import derive_seed
+from claw.tinker.packing import Packed
+from claw.tinker.service import Client, TinkerService
+
+PATHS_FILE = "paths.json"
+
+
+class TinkerWeights:
+    """`Weights` on the service."""
+
+    folder_name, any_temperature = "tinker", False
+
+    def __init__(self, config: Config, spending: Spending) -> None:
+        self.service = TinkerService(config.hardware.url, spending)
+        self.dtype, self.lora_rank = getattr(torch, config.hardware.dtype), config.model.lora_rank
+        self.context_tokens = context_tokens(load_architecture(config.model.path), config.model)
+        self._model, self._seed = config.model, derive_seed(config.seed, "adapter")
+        self._learner: Client | None = None
+
+    @property
+    def learner(self) -> Client:
+        """Made late, since a run that resumes needs no new one."""
+        if self._learner is None:
+            self._learner = self.service.new_learner(self._model, self._seed)
+        return self._learner
+
+    def sampled_logprobs(self, replies: Sequence[Reply]) -> torch.Tensor:
+        packed = Packed(replies)
+        return torch.tensor(packed.gather(self.service.forward(self.learner, packed.sequences)))
+
+    def save_weights(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        paths = self.service.save(self.learner, f"claw-{uuid.uuid4().hex[:12]}")  # a step may be saved again
+        (folder / PATHS_FILE).write_text(json.dumps(paths, indent=2))
+
+    def load_weights(self, folder: Path) -> None:
+        """With the optimiser's state."""
+        self._learner = self.service.restored_learner(stored_paths(folder)["state"])
+
+    def local(self) -> NoReturn:
+        remedy = "Leave reward.reading out, or set reward.model to a small model for this machine."
+        raise ClawError(f"With hardware=tinker, {self._model.path} is not loaded here. {remedy}")
+
+
+def stored_paths(folder: Path) -> dict[str, str]:
+    if not (folder / PATHS_FILE).is_file():
+        raise ClawError(f"The weights in {folder} were not trained on Tinker. Use other hardware for them.")
+    return json.loads((folder / PATHS_FILE).read_text())

@@ -1,0 +1,40 @@
+"""Makes each of claw's calls with the newest SDK's own types, on clients that only check their signatures."""
+
+import os
+from unittest.mock import create_autospec
+
+import tinker
+from tinker.lib.public_interfaces.rest_client import RestClient
+
+from claw.config.schema import ModelConfig
+from claw.results.spending import Spending
+from claw.tinker.service import TinkerService
+
+os.environ["TINKER_API_KEY"] = "tml-unused"
+tinker.ServiceClient = create_autospec(tinker.ServiceClient)
+tinker.ServiceClient.return_value.create_rest_client.return_value = create_autospec(RestClient, instance=True)
+learner, sampler = (create_autospec(kind, instance=True) for kind in (tinker.TrainingClient, tinker.SamplingClient))
+sampler.sample.return_value.result.return_value.sequences = [create_autospec(tinker.SampledSequence, instance=True)]
+sampler.compute_logprobs.return_value.result.return_value = [None, -1.0]
+
+service = TinkerService(None, Spending())
+calls = {
+    "new_learner": (ModelConfig("model"), 0),
+    "restored_learner": ("path",),
+    "base_sampler": ("model",),
+    "sampler_of": (learner,),
+    "read": (sampler, [(1, 2)]),
+    "forward": (learner, [(1, 2)]),
+    "backward": (learner, [(1, 2)], "importance_sampling", [{"advantages": [1.0], "logprobs": [-1.0]}]),
+    "save": (learner, "name"),
+    "delete": (["path"],),
+    "archive_url": ("path",),
+}
+assert {*calls, "sample", "step"} == {name for name in vars(TinkerService) if not name.startswith("_")}
+for name, arguments in calls.items():
+    getattr(service, name)(*arguments)
+service.step(learner, learning_rate=1e-4, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=0.0, grad_clip_norm=1.0)
+settings = {"seed": 0, "temperature": 1.0, "top_p": 1.0, "top_k": -1, "max_tokens": 1, "stop": [0]}
+assert settings.keys() <= tinker.SamplingParams.model_fields.keys()
+service.sample(sampler, (1, 2), **settings)
+print(tinker.__version__)
