@@ -96,7 +96,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER] [dtype=float32|bfloat16|float16]
+    """export RUN_DIR [checkpoint=final|best|STEP] [to=FOLDER] [dtype=float32|bfloat16|float16] [trust=true]
     Merge a checkpoint into its base model, for transformers and vLLM to load."""
     folder, settings = _folder(arguments), typed(commands.ExportConfig, parse_arguments(arguments[1:]))
     from claw.commands.export import export

@@ -63,6 +63,19 @@ def make_model(folder, architecture="llama", seed=0, **changes):
     return str(folder)
 
 
+def favour(folder, *words):
+    """Makes the model say mostly these one-token words. A random model would explore for too long."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    with torch.no_grad():
+        model.get_input_embeddings().weight[:, 0] = 0.5
+        for layer in model.model.layers:  # so that only the adapters add much to a token's own embedding
+            layer.self_attn.o_proj.weight *= 0.1
+            layer.mlp.down_proj.weight *= 0.1
+        model.lm_head.weight[make_tokenizer().encode("".join(words)), 0] = 3.0
+    model.save_pretrained(folder)
+    return folder
+
+
 def make_classifier(folder, architecture="bert", labels=1, **changes):
     """An encoder has no chat template, and a short context."""
     tokenizer = make_tokenizer()

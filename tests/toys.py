@@ -90,16 +90,12 @@ class Copy(Sokoban):
 
 
 @dataclass
-class Echo(Sokoban):
-    """A free-form reply must be a letter after one task, and anything else after the other."""
+class Opposite(Copy):
+    """Say the other of two directions, in a free-form reply."""
 
     def reset(self, seed):
-        self.wants_letter = bool(seed % 2)
-        return Observation("hello" if self.wants_letter else "Box 1 up 2 left.", prefill="I move" * self.wants_letter)
-
-    def step(self, reply):
-        right = reply.removeprefix("I move").strip().isalpha() == self.wants_letter
-        return Transition(Observation("over"), float(right), done=True, success=right)
+        shown, self.answer = ("up", "down") if seed % 2 else ("down", "up")
+        return Observation("", prefill=f"I move {shown}")
 
 
 @dataclass
@@ -122,6 +118,23 @@ class Fatal(Sokoban):
             print("Going down", flush=True)
             os._exit(1)
         return super().reset(seed)
+
+
+@dataclass
+class Poisoned(Sokoban):
+    """Two moves win. On the second, the task with the seed 0 freezes its process, or ends it."""
+
+    crashes: bool = False
+
+    def reset(self, seed):
+        self.seed, self.moves = seed, 0
+        return Observation(f"task {seed}")
+
+    def step(self, reply):
+        self.moves += 1
+        if (self.seed, self.moves) == (0, 2):
+            os._exit(1) if self.crashes else 9**9 ** (7 + self.moves)
+        return Transition(Observation(f"move {self.moves}"), 1.0, done=self.moves == 2, success=self.moves == 2)
 
 
 @dataclass
@@ -201,7 +214,7 @@ class Rambling(Sokoban):
         return Transition(Observation(f"{self.said:010d}"), 0.0, False)
 
 
-KINDS = (Counter, Flaky, Constant, Exam, Copy, Echo, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
+KINDS = (Counter, Flaky, Constant, Exam, Copy, Opposite, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 

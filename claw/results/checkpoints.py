@@ -22,7 +22,7 @@ class Checkpoints:
         return self._root / f"step-{step}"
 
     def weights(self, step: int) -> Path:
-        """Its adapter, its whole model, or the paths of its weights on Tinker."""
+        """Its adapter, its whole model, or the path of its weights on Tinker."""
         others = (self.path(step) / name for name in ("model", "tinker"))
         return next(filter(Path.exists, others), self.path(step) / "adapter")
 

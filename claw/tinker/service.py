@@ -4,6 +4,7 @@ Only the SDK retries. It numbers each training call, and by that number a server
 """
 
 import os
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ except ImportError as error:
 
 KEY_VARIABLE = "TINKER_API_KEY"
 CONNECT_TIMEOUT_S = 10
+ARCHIVE, EXPORT_TTL_S = "adapter.tar", 3600  # the service keeps nothing for less time
 RESUMING = "The same command resumes from the last checkpoint."
 REMEDIES = {401: f"Check {KEY_VARIABLE}.", 402: "Check your balance.", 403: f"Check {KEY_VARIABLE}."}
 
@@ -96,20 +98,25 @@ class TinkerService:
         with _explained("update the weights"):
             return learner.optim_step(tinker.AdamParams(**adam)).result().metrics or {}
 
-    def save(self, learner: Client, name: str) -> dict[str, str]:
-        """Returns two paths. The state resumes a run, and only the sampler's weights can be downloaded."""
+    def save(self, learner: Client) -> str:
+        """With the optimiser's state. Returns its path."""
         with _explained("save a checkpoint"):
-            state, sampler = _collect([learner.save_state(name), learner.save_weights_for_sampler(name)])
-        return {"state": state.path, "sampler": sampler.path}
+            return learner.save_state(_new_name()).result().path
 
-    def delete(self, paths: Iterable[str]) -> None:
+    def delete(self, path: str) -> None:
         with _explained("delete a checkpoint", "Delete it yourself, since storage may cost money."):
-            rest = self._rest_client()
-            _collect(rest.delete_checkpoint_from_tinker_path(path) for path in paths)
+            self._rest_client().delete_checkpoint_from_tinker_path(path).result()
 
-    def archive_url(self, path: str) -> str:
-        with _explained(f"export {path}", "It may have expired or been deleted. Choose another checkpoint."):
-            return self._rest_client().get_checkpoint_archive_url_from_tinker_path(path).result().url
+    def download_urls(self, learner: Client) -> dict[str, str]:
+        """Those of its adapter's files, by name. Older SDKs have none of the newest's calls for it, but an `ARCHIVE`."""
+        with _explained("export the adapter", "Try again."):
+            rest = self._rest_client()
+            if hasattr(learner, "save_weights_external"):
+                path = learner.save_weights_external(_new_name(), EXPORT_TTL_S).result().path
+                return rest.get_external_weights_urls(path).result().urls
+            path = learner.save_weights_for_sampler(_new_name(), EXPORT_TTL_S).result().path
+            run, _, checkpoint = path.removeprefix("tinker://").partition("/")
+            return {ARCHIVE: rest.get_checkpoint_archive_url(run, checkpoint).result().url}
 
     def _pass(
         self, submit: Callable[[list[Any]], Any], sequences: Sequence[Ids], inputs: Sequence[Inputs]
@@ -124,6 +131,11 @@ class TinkerService:
     def _rest_client(self) -> Any:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # older SDKs have no other way
             return self._service.create_rest_client()
+
+
+def _new_name() -> str:
+    """Not the step, which may be saved again."""
+    return f"claw-{uuid.uuid4().hex[:12]}"
 
 
 def _model_input(ids: Ids) -> Any:

@@ -1,7 +1,6 @@
-"""The adapter that is being trained on Tinker. A checkpoint holds the paths of its saved copies."""
+"""The adapter that is being trained on Tinker. A checkpoint holds the path of its saved state."""
 
 import json
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -46,19 +45,18 @@ class TinkerWeights:
 
     def save_weights(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        paths = self.service.save(self.learner, f"claw-{uuid.uuid4().hex[:12]}")  # a step may be saved again
-        (folder / PATHS_FILE).write_text(json.dumps(paths, indent=2))
+        (folder / PATHS_FILE).write_text(json.dumps({"state": self.service.save(self.learner)}))
 
     def load_weights(self, folder: Path) -> None:
         """With the optimiser's state."""
-        self._learner = self.service.restored_learner(stored_paths(folder)["state"])
+        self._learner = self.service.restored_learner(stored_path(folder))
 
     def local(self) -> NoReturn:
         remedy = "Leave reward.reading out, or set reward.model to a small model for this machine."
         raise ClawError(f"With hardware=tinker, {self._model.path} is not loaded here. {remedy}")
 
 
-def stored_paths(folder: Path) -> dict[str, str]:
+def stored_path(folder: Path) -> str:
     if not (folder / PATHS_FILE).is_file():
         raise ClawError(f"The weights in {folder} were not trained on Tinker. Use other hardware for them.")
-    return json.loads((folder / PATHS_FILE).read_text())
+    return json.loads((folder / PATHS_FILE).read_text())["state"]

@@ -26,9 +26,9 @@ calls = {
     "read": (sampler, [(1, 2)]),
     "forward": (learner, [(1, 2)]),
     "backward": (learner, [(1, 2)], "importance_sampling", [{"advantages": [1.0], "logprobs": [-1.0]}]),
-    "save": (learner, "name"),
-    "delete": (["path"],),
-    "archive_url": ("path",),
+    "save": (learner,),
+    "delete": ("path",),
+    "download_urls": (learner,),
 }
 assert {*calls, "sample", "step"} == {name for name in vars(TinkerService) if not name.startswith("_")}
 for name, arguments in calls.items():
@@ -37,4 +37,7 @@ service.step(learner, learning_rate=1e-4, beta1=0.9, beta2=0.99, eps=1e-8, weigh
 settings = {"seed": 0, "temperature": 1.0, "top_p": 1.0, "top_k": -1, "max_tokens": 1, "stop": [0]}
 assert settings.keys() <= tinker.SamplingParams.model_fields.keys()
 service.sample(sampler, (1, 2), **settings)
+assert learner.save_weights_external.called
+assert "path" in tinker.types.SaveWeightsExternalResponse.__annotations__
+assert "urls" in tinker.types.ExternalWeightsUrlsResponse.model_fields
 print(tinker.__version__)

@@ -12,7 +12,7 @@ if sys.argv[1] == "engine":
     from skyrl.tx.utils import models
 
     del sys.argv[1]
-    models.round_up_seq_len = lambda length: length + -length % 192  # more padding, since each new shape is compiled
+    models.round_up_seq_len = lambda length: 32 if length <= 32 else length + -length % 128  # each shape is compiled
     runpy.run_module("skyrl.tinker.engine", run_name="__main__")
 else:
     import uvicorn
@@ -24,8 +24,8 @@ else:
         database_url=f"sqlite:///{folder}/tinker.db",
         checkpoints_base=f"{folder}/checkpoints",
         # Fixed batch sizes, for the same reason.
-        backend_config={"max_lora_adapters": 40, "max_lora_rank": 16}
-        | {"train_micro_batch_size": 1, "sample_max_num_sequences": 16},
+        backend_config={"max_lora_adapters": 8, "max_lora_rank": 4}
+        | {"train_micro_batch_size": 1, "sample_max_num_sequences": 8},
     )
     api._build_uv_run_cmd_engine = lambda _, own: [sys.executable, __file__, "engine", *config.config_to_argv(own)]
     uvicorn.run(api.app, host="127.0.0.1", port=int(port), log_level="warning")

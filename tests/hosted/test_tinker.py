@@ -5,11 +5,10 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 import torch
 from flask import Flask, request
@@ -22,52 +21,28 @@ from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.results.folder import RunFolder
 from processes import started
+from tinker_server import TinkerServer, installed
 
 pytestmark = pytest.mark.tinker
 
-ROOT, KEY = Path(__file__).parents[2], "tml-secret-of-the-tests"
+KEY = "tml-secret-of-the-tests"
 
 
 @pytest.fixture(scope="module")
-def installed():
-    return Path(subprocess.check_output([ROOT / "scripts/tinker-env"], text=True).strip())
+def model_path(tmp_path_factory):
+    return tiny.favour(tiny.make_model(tmp_path_factory.mktemp("llama")), " up", " down")
 
 
 @pytest.fixture(scope="module")
-def server(installed, model_path, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("skyrl")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [
-        installed / "venv/bin/python",
-        Path(__file__).with_name("skyrl_server.py"),
-        model_path,
-        folder,
-        str(port),
-    ]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1", "PYTHONPATH": ""}
-    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling is most of the time
-    with (folder / "log").open("w") as log:
-        process = psutil.Popen(command, env=environment, stdout=log, stderr=log)
-
-    def answers():
-        assert process.poll() is None, (folder / "log").read_text()
-        with suppress(httpx.HTTPError):
-            return httpx.get(f"http://127.0.0.1:{port}/api/v1/healthz").is_success
-
-    try:
-        eventually(answers, timeout_s=300)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        for one in [*process.children(recursive=True), process]:
-            one.kill()
-        process.wait()
+def server(model_path, tmp_path_factory):
+    with closing(TinkerServer(model_path, tmp_path_factory.mktemp("skyrl"))) as running:
+        yield running
 
 
 @pytest.fixture
 def proxy(server, serving):
     """`faults` has, for a route, what befalls its next calls. Unlike SkyRL, it checks the key and deletes."""
-    app, client = Flask(__name__), httpx.Client(base_url=server, timeout=300)
+    app, client = Flask(__name__), httpx.Client(base_url=server.url, timeout=300)
     app.faults, app.calls, app.deleted = {}, [], []
 
     @app.route("/<path:path>", methods=["GET", "POST", "DELETE"])
@@ -92,13 +67,15 @@ def proxy(server, serving):
         return answer.content, answer.status_code, kept
 
     app.url = serving(app)
-    return app
+    yield app
+    server.unload_adapters()
 
 
 @pytest.fixture
 def arguments(arguments, proxy, monkeypatch):
     monkeypatch.setenv("TINKER_API_KEY", KEY)
     own = "hardware=tinker", f"hardware.url={proxy.url}", "hardware.dtype=float32", "sampling.max_tokens=8"
+    own += ("model.lora_rank=4",)
     return [*(one for one in arguments if one not in ("hardware=cpu", "method.entropy_weight=0")), *own]
 
 
@@ -121,7 +98,6 @@ def test_a_first_step_has_the_local_trainers_log_probs_and_loss(open_loop, model
         expected = local.learner.trainer.weights.sampled_logprobs(replies)
         gaps = [(one - expected).abs().max() for one in (drawn, loop.learner.trainer.weights.sampled_logprobs(replies))]
         there, ours = (one.learner.trainer.backward(minibatch.batch) for one in (loop, local))
-    print(gaps, there.loss, ours.loss)
     assert max(gaps) < 1e-3
     assert abs(ours.loss) > 0.1
     assert there.loss == pytest.approx(ours.loss, abs=1e-3)
@@ -129,11 +105,10 @@ def test_a_first_step_has_the_local_trainers_log_probs_and_loss(open_loop, model
 
 
 def test_a_small_task_is_learned_scored_and_exported(train, arguments, claw, said, proxy, env_url):
-    task = *toys.playing("Echo"), "eval.split=train", "eval.held_out_share=0", "sampling.max_tokens=1"
-    recipe = "method=rl", "train.lr=0.02", "steps=16", "train.tasks_per_step=4", "train.episodes_per_task=8"
-    folder = RunFolder(train(*task, *recipe, "eval.every=16", "checkpoint.every=4", "checkpoint.keep=1"))
+    task = *toys.playing("Opposite"), "eval.split=train", "eval.held_out_share=0", "sampling.max_tokens=1"
+    recipe = "method=rl", "train.lr=0.005", "steps=12", "train.tasks_per_step=4", "train.episodes_per_task=6"
+    folder = RunFolder(train(*task, *recipe, "eval.every=12", "checkpoint.every=4", "checkpoint.keep=1"))
     evaluation, last = folder.summary()["evaluation"], folder.metrics()[-1]
-    print(evaluation, [row.get("rollout/success") for row in folder.metrics()])
     assert (evaluation["first"]["success"] <= 0.5, evaluation["final"]["success"]) == (True, 1)
     assert max(row["train/logprob_gap"] for row in folder.metrics()[1:]) < 1e-3
     passes = [one for body in sent(proxy, "forward") for one in body["forward_input"]["data"]]
@@ -141,7 +116,7 @@ def test_a_small_task_is_learned_scored_and_exported(train, arguments, claw, sai
     assert last["tokens/trained"] == sum(len(one["model_input"]["chunks"][0]["tokens"]) for one in passes)
     assert last["tokens/read"] == sum(len(body["prompt"]["chunks"][0]["tokens"]) for body in sent(proxy, "asample"))
     assert last["tokens/sampled"] == len(sent(proxy, "asample"))
-    assert len(proxy.deleted) == 2 * (len(sent(proxy, "save_weights")) - len(folder.checkpoints.steps())) > 0
+    assert len(proxy.deleted) == len(sent(proxy, "save_weights")) - len(folder.checkpoints.steps()) > 0
     assert not any(KEY.encode() in file.read_bytes() for file in folder.path.rglob("*") if file.is_file())
 
     said()
@@ -155,7 +130,7 @@ def test_a_small_task_is_learned_scored_and_exported(train, arguments, claw, sai
         probe = [tiny.reply((2, 3, 4), (5, 6, 7))]
         found = local.learner.trainer.weights.sampled_logprobs(probe)
     with build(compose([*arguments, f"env.url={env_url}", "run_dir=there"])) as remote:
-        remote.learner.load(folder.checkpoints.path(16))
+        remote.learner.load(folder.checkpoints.path(12))
         assert torch.allclose(found, remote.learner.trainer.weights.sampled_logprobs(probe), atol=1e-3)
 
 
@@ -175,6 +150,7 @@ def test_a_killed_run_resumes_and_faults_repeat_no_update(arguments, train, prox
     }
     resumed = RunFolder(train(*settings)).metrics()
     assert not any(proxy.faults.values())
+    assert all(row["train/grad_norm"] > 0 for row in clean[1:])
     for name in ("train/loss", "train/grad_norm"):
         assert [row[name] for row in resumed[1:]] == pytest.approx([row[name] for row in clean[1:]], abs=1e-4)
     assert resumed[-1]["tokens/trained"] > clean[-1]["tokens/trained"]  # the second start is paid for too
@@ -213,9 +189,9 @@ def test_it_stops_at_its_limit_and_goes_on_with_a_higher_one(train, said, tmp_pa
 def test_a_chat_learns_from_feedback_and_a_lesson_and_rolls_back(arguments):
     chat = "env=chat", "env.port=0", "reward._target_=chatting.WishScorer", "reward=env", "steps=null", "train.lr=0.003"
     small = "train.tasks_per_step=2", "train.episodes_per_task=1", "env.gate.reply_tokens=8", "env.gate.prompts=[a,b]"
-    lenient = "env.gate.max_degenerate_share=1", "env.gate.facts=[[Which?,It is,up,down]]", "env.lessons.max_steps=1"
+    lenient = "env.gate.max_degenerate_share=1", "env.gate.facts=[[Which?,It is,up,down]]", "env.rehearsal.max_steps=1"
     kept = [one for one in arguments if not one.startswith("eval.")]
-    with closing(Running([*kept, *chat, *small, *lenient, "env.lessons.reply_tokens=8"])) as running:
+    with closing(Running([*kept, *chat, *small, *lenient, "env.rehearsal.reply_tokens=8"])) as running:
 
         def greedy():
             reply = running.create([user("hello")], temperature=0, logprobs=True).choices[0]
@@ -224,11 +200,11 @@ def test_a_chat_learns_from_feedback_and_a_lesson_and_rolls_back(arguments):
         before = greedy()
         running.say([*running.say([user("first")], temperature=0.6), user("thanks")], max_tokens=1)
         running.exchange("second", "wrong")
-        assert running.step_reaches(1)["version"] == 1
+        assert running.step_reaches(1)["policy_version"] == 1
         assert greedy() != pytest.approx(before, abs=1e-3)
         assert running.folder.metrics()[1]["train/logprob_gap"] < 1e-3
         running.http.post("/rollback", json={}).raise_for_status()
-        eventually(lambda: running.status()["version"] == 0)
+        eventually(lambda: running.status()["policy_version"] == 0)
         assert greedy() == pytest.approx(before, abs=1e-4)
 
         chunks = running.create([user("hello")], stream=True, max_tokens=4)
@@ -263,7 +239,7 @@ def test_mistakes_get_short_errors(train, proxy, monkeypatch, tmp_path):
     assert "Set TINKER_API_KEY" in error_of()
 
 
-def test_the_newest_sdk_takes_the_same_calls(installed):
-    environment = os.environ | {"PYTHONPATH": str(installed / "newest-sdk")}
+def test_the_newest_sdk_takes_the_same_calls():
+    environment = os.environ | {"PYTHONPATH": str(installed() / "newest-sdk")}
     script = Path(__file__).with_name("newest_sdk.py")
     assert subprocess.check_output([sys.executable, script], env=environment, text=True).strip() == "0.43.0"

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from flask import Flask
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from claw.learn.batch import Batch, Sample
 from claw.learn.trainer import LocalTrainer
 from claw.model.network import reply_logprobs
 from claw.records import Prompt
+from claw.tinker.download import fetch_files
 from claw.tinker.packing import Packed
 from claw.tinker.trainer import TinkerTrainer
 from claw.tinker.weights import TinkerWeights
@@ -123,3 +125,16 @@ def test_what_tinker_cannot_do_is_refused_with_the_config(setting, remedy):
 def test_the_built_in_environments_have_defaults_that_it_can_do(env):
     config = compose(["hardware=tinker", f"env={env}"])
     assert (config.model.path, bool(config.env.option("choices"))) == ("Qwen/Qwen3-8B", False)
+
+
+def test_an_adapters_files_are_fetched_one_by_one_into_its_folder(serving, tmp_path):
+    app = Flask(__name__)
+    app.get("/<int:number>")(lambda number: f"file {number}")
+    url = serving(app)
+    fetch_files({"../adapter_config.json": f"{url}/1", "hf/adapter_model.safetensors": f"{url}/2"}, tmp_path / "a")
+    assert [file.read_text() for file in sorted((tmp_path / "a").iterdir())] == ["file 1", "file 2"]
+    with pytest.raises(ClawError, match="sent no adapter_model"):
+        fetch_files({"other": f"{url}/1"}, tmp_path / "b")
+    with pytest.raises(ClawError, match="download failed") as raised:
+        fetch_files({"other": f"{url}/gone?signature=secret"}, tmp_path / "c")
+    assert "secret" not in str(raised.value)
