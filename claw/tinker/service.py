@@ -108,7 +108,7 @@ class TinkerService:
             self._rest_client().delete_checkpoint_from_tinker_path(path).result()
 
     def download_urls(self, learner: Client) -> dict[str, str]:
-        """Those of its adapter's files, by name. Older SDKs have none of the newest's calls for it, but an `ARCHIVE`."""
+        """Of the adapter's files, by name. Older SDKs lack the newest's calls for that, and give an `ARCHIVE`."""
         with _explained("export the adapter", "Try again."):
             rest = self._rest_client()
             if hasattr(learner, "save_weights_external"):

@@ -3,6 +3,7 @@
 import os
 from unittest.mock import create_autospec
 
+import numpy
 import tinker
 from tinker.lib.public_interfaces.rest_client import RestClient
 
@@ -14,7 +15,8 @@ os.environ["TINKER_API_KEY"] = "tml-unused"
 tinker.ServiceClient = create_autospec(tinker.ServiceClient)
 tinker.ServiceClient.return_value.create_rest_client.return_value = create_autospec(RestClient, instance=True)
 learner, sampler = (create_autospec(kind, instance=True) for kind in (tinker.TrainingClient, tinker.SamplingClient))
-sampler.sample.return_value.result.return_value.sequences = [create_autospec(tinker.SampledSequence, instance=True)]
+reply = tinker.SampledSequence("stop", "id", numpy.array([3]), numpy.array([-1.0]))
+sampler.sample.return_value.result.return_value.sequences = [reply]
 sampler.compute_logprobs.return_value.result.return_value = [None, -1.0]
 
 service = TinkerService(None, Spending())
@@ -36,8 +38,8 @@ for name, arguments in calls.items():
 service.step(learner, learning_rate=1e-4, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=0.0, grad_clip_norm=1.0)
 settings = {"seed": 0, "temperature": 1.0, "top_p": 1.0, "top_k": -1, "max_tokens": 1, "stop": [0]}
 assert settings.keys() <= tinker.SamplingParams.model_fields.keys()
-service.sample(sampler, (1, 2), **settings)
+assert service.sample(sampler, (1, 2), **settings) == ([3], [-1.0])
 assert learner.save_weights_external.called
-assert "path" in tinker.types.SaveWeightsExternalResponse.__annotations__
+assert "path" in tinker.types.SaveWeightsExternalResponse.model_fields
 assert "urls" in tinker.types.ExternalWeightsUrlsResponse.model_fields
 print(tinker.__version__)
