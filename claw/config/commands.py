@@ -28,6 +28,8 @@ class ServerConfig(ServingConfig):
     workers: int = number(64, at_least=1)  # threads for one batch
     idle_s: float = number(3600.0, above=0)  # an environment that is unused for this long is closed until its next use
     max_envs: int = number(20_000, at_least=1)  # environments open at once
+    isolate: bool = False  # each environment gets a process of its own, which a timeout can end
+    exit_if_frozen: bool = False  # the server exits if an environment holds the GIL for longer than `timeout_s`
 
 
 @dataclass

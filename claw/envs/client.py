@@ -1,6 +1,7 @@
 """The client of the environment server. After a fault, it replays the lost episode up to where it was."""
 
 import json
+import logging
 import threading
 import uuid
 from collections import defaultdict
@@ -26,8 +27,11 @@ from claw.services.http.server import Server
 from claw.services.placement import CLAW, HOST, PORT, Launch, Placement
 from claw.services.service import ManagedServer, Service
 
+log = logging.getLogger(__name__)
+
 START_TIMEOUT_S = 60
 UNLIMITED = 10**9
+ISOLATE_AFTER = 2  # deaths of a server. A single one is seldom an environment's doing
 
 Result = TypeVar("Result")
 
@@ -60,7 +64,7 @@ class RemoteEnvs:
         with ExitStack() as stack:
             url = config.url or (_serve_here(config, stack) if config._target_ in LENT else None)
             for number in range(1 if url else config.servers):
-                where = url or ManagedServer(placement, _launch(config, name, number), START_TIMEOUT_S)
+                where = url or _managed(placement, _launch(config, name, number))
                 service = Service("The environment server", where, config.timeout_s + 30, "env", api_key())
                 self._services.append(stack.enter_context(closing(service)))
             for service in self._services:
@@ -107,16 +111,23 @@ class RemoteEnvs:
         self._stack.close()
 
     def _call(self, operation: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
+        deaths, retries = self._deaths(), self._config.retries
         results = self._send(operation, arguments)
-        for _ in range(self._config.retries):
-            if failed := [slot for slot, result in results.items() if isinstance(result, Failure)]:
-                results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
+        while failed := [slot for slot, result in results.items() if isinstance(result, Failure)]:
+            # An episode's retries are not spent on a server that another episode may have brought down.
+            if deaths == (deaths := self._deaths()) and (retries := retries - 1) < 0:
+                break
+            results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
         for slot, result in results.items():
             if isinstance(result, Failure):
                 self._rebuild([slot])  # it was dropped after a timeout, or may be corrupt after an error
             elif operation in ("reset", "step"):
                 self._envs[slot].moves.append((operation, arguments[slot], result[0]))
         return results
+
+    def _deaths(self) -> int:
+        """Those that came before isolation."""
+        return sum(min(service.deaths, ISOLATE_AFTER) for service in self._services)
 
     def _replay(self, slots: list[int]) -> list[int]:
         """Recreates the environments and repeats their moves. Returns the slots whose observations were the same."""
@@ -174,8 +185,18 @@ def _unpacked(results: Mapping[int, Any], unpack: Callable[[Any], Result]) -> di
     return {slot: read(result) for slot, result in results.items()}
 
 
+def _managed(placement: Placement, launch: Launch) -> ManagedServer:
+    return ManagedServer(placement, launch, START_TIMEOUT_S, more_arguments=_isolating)
+
+
+def _isolating(deaths: int) -> list[str]:
+    if deaths == ISOLATE_AFTER:
+        log.warning("An environment may be freezing or crashing its server, so each now gets a process of its own.")
+    return ["isolate=true"] * (deaths >= ISOLATE_AFTER)
+
+
 def _launch(config: EnvConfig, name: str, number: int) -> Launch:
-    settings = _server_settings(config)
+    settings: dict[str, Any] = _server_settings(config) | {"isolate": config.isolate, "exit_if_frozen": True}
     options = json.dumps(settings.pop("options")["own"], ensure_ascii=False)
     arguments = {"host": HOST, "port": PORT, "options.own": options} | dict(flatten(settings))
     command = [*CLAW, "serve-env", *(f"{key}={value}" for key, value in arguments.items())]

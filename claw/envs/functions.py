@@ -36,13 +36,9 @@ class Functions:
         """The result, or the error. Raises TimeoutError if the function hangs, or ends its process."""
         if name not in self._targets:
             return f"Error: there is no tool {name[:80]}. The tools are {', '.join(self._targets)}."
-        while not (worker := _workers.take()):
-            pass
-        try:
+        with _workers.borrowed() as worker:
             worker.call(IMPORT_S, _describe, self._targets[name])  # a new worker's imports do not count
             return worker.call(self._timeout_s, _run, self._targets[name], arguments)
-        finally:
-            _workers.give_back(worker)
 
 
 class _WithoutTitles(GenerateJsonSchema):

@@ -15,7 +15,9 @@ from pydantic_core import from_json, to_json
 from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Environment, Transition
+from claw.envs.isolated import IsolatedEnvs, kind_of
 from claw.envs.registry import Registry
+from claw.envs.wire import EnvError
 from claw.errors import ClawError
 from claw.seeds import SEED_LIMIT
 from claw.services.deadline import run_with_deadline
@@ -23,14 +25,6 @@ from claw.services.deadline import run_with_deadline
 log = logging.getLogger(__name__)
 
 SWEEPS_PER_IDLE = 10
-
-
-class EnvError(Exception):
-    """One environment's failure, with the HTTP status that a single-environment route returns for it."""
-
-    def __init__(self, cause: str, status: int, message: str) -> None:
-        super().__init__(message)
-        self.cause, self.status = cause, status
 
 
 @dataclass
@@ -53,6 +47,7 @@ class Pool:
 
     def __init__(self, config: ServerConfig) -> None:
         self.config, self.registry = config, Registry(config.envs, config.options)
+        self._isolated = IsolatedEnvs(config) if config.isolate else None
         self.slots: dict[str, LiveEnv] = {}
         self._creating = threading.Lock()
         self._swept = time.monotonic()
@@ -117,6 +112,8 @@ class Pool:
 
     def _build(self, config: Any) -> Environment:
         try:
+            if self._isolated:
+                return self._isolated.build(config, self.registry.kind_of(config))
             return self.registry.build(config)
         except ClawError as error:
             raise EnvError("bad_request", 400, str(error)) from error
@@ -157,13 +154,13 @@ def _catching(act: Callable[..., Any], *arguments: Any) -> Any:
         return error
     except (Exception, SystemExit) as error:
         log.exception("An environment raised")
-        return EnvError("env_error", 500, f"{type(error).__name__}: {error}")
+        return EnvError.of(error)
 
 
 def _reset(slot: LiveEnv, seed: Any) -> list[Any]:
     if seed is not None and type(seed) not in (int, dict):
         raise EnvError("bad_request", 400, "A seed must be an integer or null, or an object that is the task.")
-    if isinstance(seed, dict) and type(slot.env).start is Environment.start:
+    if isinstance(seed, dict) and kind_of(slot.env).start is Environment.start:
         raise EnvError("bad_request", 400, "This environment takes seeds. Give integers, or add a start(task) method.")
     slot.playing, seed = False, random.randrange(SEED_LIMIT) if seed is None else seed
     observation = wire.pack_observation(slot.env.start(seed) if isinstance(seed, dict) else slot.env.reset(seed))

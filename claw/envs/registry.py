@@ -34,14 +34,11 @@ class Registry:
         for name, own in options.items():
             self.kinds[name].prepare(own)
 
+    def kind_of(self, config: Any) -> type[Environment]:
+        return self.kinds[self._read(config)[0]]
+
     def build(self, config: Any) -> Environment:
-        """`env_name` is a registered name, or the dotted path of a registered class."""
-        config = config if isinstance(config, dict) else {}
-        asked, options = config.get("env_name"), config.get("env_config") or {}
-        name = self._names.get(asked, asked) if isinstance(asked, str) else None
-        if name not in self.kinds or not isinstance(options, dict):
-            problem = f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object."
-            raise ClawError(f"{problem} To offer another, start the server with envs.NAME=module.Class.")
+        name, options = self._read(config)
         kind, fixed = self.kinds[name], self._options.get(name, {})
         for key in kind.local_options:
             if options.get(key) and options[key] != fixed.get(key, getattr(kind, key, None)):
@@ -50,6 +47,16 @@ class Registry:
         given = {key: value for key, value in options.items() if value is not None or key not in _never_null(kind)}
         chosen = {key: value for key, value in given.items() if key not in kind.local_options}
         return construct(kind, {**fixed, **chosen}, "env_config")
+
+    def _read(self, config: Any) -> tuple[str, dict[str, Any]]:
+        """`env_name` is a registered name, or the dotted path of a registered class."""
+        config = config if isinstance(config, dict) else {}
+        asked, options = config.get("env_name"), config.get("env_config") or {}
+        name = self._names.get(asked, asked) if isinstance(asked, str) else ""
+        if name not in self.kinds or not isinstance(options, dict):
+            problem = f"Give env_name, one of {sorted(self.kinds)}, and env_config, an object."
+            raise ClawError(f"{problem} To offer another, start the server with envs.NAME=module.Class.")
+        return name, options
 
 
 @cache

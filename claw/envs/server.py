@@ -13,7 +13,10 @@ from pydantic_core import from_json
 from claw.config.commands import ServerConfig
 from claw.envs import wire
 from claw.envs.base import Observation, Transition
-from claw.envs.pool import EnvError, Pool
+from claw.envs.isolated import kind_of
+from claw.envs.pool import Pool
+from claw.envs.wire import EnvError
+from claw.services.deadline import exit_if_frozen
 from claw.services.http.access import check_address
 from claw.services.http.apps import json_app
 from claw.services.http.server import Server
@@ -31,7 +34,7 @@ def create_app(pool: Pool) -> Flask:
 
     @app.get("/health")
     def health() -> dict[str, Any]:
-        live = [type(slot.env) for slot in pool.slots.copy().values() if not slot.asleep]
+        live = [kind_of(slot.env) for slot in pool.slots.copy().values() if not slot.asleep]
         return {
             "status": "ok",
             "message": "claw's environment server is running",
@@ -164,6 +167,8 @@ def serve(config: ServerConfig) -> None:
     check_address(config.host, "host")
     gc.set_threshold(GC_EVERY)
     pool = Pool(config)
+    if config.exit_if_frozen:
+        exit_if_frozen(config.timeout_s)
     with closing(Server(config.host, config.port, "port")) as server:
         log.info("Serving %s at %s", ", ".join(sorted(pool.registry.kinds)), server.url)
         server.start(create_app(pool), config.limits.requests).join()

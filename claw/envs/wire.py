@@ -11,6 +11,21 @@ EXTRAS |= {"history": (), "row": None, "split_key": None}
 IMAGES, IMAGE = "multi_modal_data", "__pil_image__"
 
 
+class EnvError(Exception):
+    """One environment's failure, with the HTTP status that a single-environment route returns for it."""
+
+    def __init__(self, cause: str, status: int, message: str) -> None:
+        super().__init__(cause, status, message)
+        self.cause, self.status, self._message = cause, status, message
+
+    def __str__(self) -> str:
+        return self._message
+
+    @classmethod
+    def of(cls, raised: BaseException) -> "EnvError":
+        return cls("env_error", 500, f"{type(raised).__name__}: {raised}")
+
+
 def pack_observation(observation: Observation) -> dict[str, Any]:
     if not isinstance(observation, Observation):
         raise TypeError(f"An Observation was expected, not a {type(observation).__name__}.")

@@ -1,5 +1,6 @@
-"""Runs a batch of calls with a deadline, on as few threads as it needs."""
+"""Deadlines for code that runs on threads, which cannot be stopped."""
 
+import faulthandler
 import threading
 import time
 from collections import deque
@@ -9,6 +10,7 @@ from typing import Any
 
 DOUBLING_S = 0.01
 QUICK = 20  # the threads double whenever fewer results than this arrive in DOUBLING_S
+BEAT_S = 0.5
 
 
 def run_with_deadline(
@@ -38,3 +40,14 @@ def run_with_deadline(
         thread.join(max(0, deadline - time.monotonic()))
     waiting.clear()
     return results.copy()
+
+
+def exit_if_frozen(timeout_s: float) -> None:
+    """A call that holds the GIL stops every thread. faulthandler's own needs no GIL, and shows where they stand."""
+
+    def beat() -> None:
+        while True:
+            faulthandler.dump_traceback_later(min(timeout_s + 2 * BEAT_S, threading.TIMEOUT_MAX / 2), exit=True)
+            time.sleep(BEAT_S)
+
+    threading.Thread(target=beat, daemon=True).start()

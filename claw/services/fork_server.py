@@ -11,9 +11,11 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 
-def serve(module: str, descriptor: str) -> NoReturn:
+def serve(module: str, preload: str, descriptor: str) -> NoReturn:
     """Forks workers on request. Each leads its own process group, so that its children are killed with it."""
-    importlib.import_module(module)
+    imported = importlib.import_module(module)
+    if preload:
+        imported.preload(preload)
     caller = socket.socket(fileno=int(descriptor))
     workers: set[int] = set()
 

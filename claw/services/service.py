@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -34,6 +34,7 @@ class ManagedServer:
     start_timeout_s: float
     key_variable: str = KEY_VARIABLE
     restore: Callable[[], None] = lambda: None  # gives a replacement what the dead one had
+    more_arguments: Callable[[int], Sequence[str]] = lambda deaths: ()  # for a replacement's command
 
 
 class Service:
@@ -44,7 +45,7 @@ class Service:
     ) -> None:
         """`group` is the config section that errors name. This does not wait for the server to be `ready`."""
         self.name, self._group, self._lock, self._closed = name, group, threading.RLock(), False
-        self._timeout_s = timeout_s
+        self._timeout_s, self.deaths = timeout_s, 0
         self.process: Process | None = None
         self._managed = where if isinstance(where, ManagedServer) else None
         if self._managed:
@@ -134,6 +135,7 @@ class Service:
             if self._managed and self.process and is_current and self._health_problem():
                 place, *lines = self.process.log_tail().splitlines()
                 log.warning("%s has died, and is being replaced. %s", self.name, "\n".join([place, *lines[-3:]]))
+                self.deaths += 1
                 self._restart(self._managed)
                 with suppress(LostError):  # then the next attempt fails too, and says why
                     self.ready()
@@ -149,7 +151,8 @@ class Service:
     def _restart(self, managed: ManagedServer) -> None:
         if self.process:
             self.process.stop()
-        self.process = managed.placement.start(self._launch)
+        command = [*self._launch.command, *managed.more_arguments(self.deaths)]
+        self.process = managed.placement.start(replace(self._launch, command=command))
         self.url = self.process.url
 
     def _health_problem(self) -> str | None:

@@ -12,8 +12,8 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import Empty, LifoQueue
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ CAN_FORK = hasattr(os, "fork")  # on Windows, each worker starts afresh
 POLL_S = 0.1
 FAIR_SHARE = 0.1  # a call that is waiting for a core only times out once it has used this share of its limit
 # multiprocessing's own fork server is not used, because its workers run the user's script again.
-START = "import sys; sys.path[:] = sys.argv[3:]; from claw.services.fork_server import serve; serve(*sys.argv[1:3])"
+START = "import sys; sys.path[:] = sys.argv[4:]; from claw.services.fork_server import serve; serve(*sys.argv[1:4])"
 
 
 class WorkerLostError(TimeoutError):
@@ -81,8 +81,9 @@ class Worker:
 class Workers:
     """A process pool that grows while its workers are busy. Each is forked from a process that imported `module`."""
 
-    def __init__(self, module: str, patience_s: float = 0.1, max_workers: int | None = None) -> None:
-        self._module, self._patience_s, self._max_workers = module, patience_s, max_workers
+    def __init__(self, module: str, patience_s: float = 0.1, max_workers: int | None = None, preload: str = "") -> None:
+        """Any `preload` is first given to the module's function of that name."""
+        self._imports, self._patience_s, self._max_workers = (module, preload), patience_s, max_workers
         self._idle: LifoQueue[Worker] = LifoQueue()
         self._taken: set[Worker] = set()
         self._taking = threading.Lock()
@@ -90,10 +91,15 @@ class Workers:
 
     def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
         """Raises what the function raises, or TimeoutError. Importing `module` does not count towards `seconds`."""
+        with self.borrowed() as worker:
+            return worker.call(seconds, function, *arguments)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Worker]:
         while not (worker := self.take()):
             pass
         try:
-            return worker.call(seconds, function, *arguments)
+            yield worker
         finally:
             self.give_back(worker)
 
@@ -143,7 +149,7 @@ class Workers:
     def _start_server(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-c", START, self._module, str(theirs.fileno()), *map(str, sys.path)]
+            command = [sys.executable, "-c", START, *self._imports, str(theirs.fileno()), *map(str, sys.path)]
             # It gets its own session, so that Ctrl-C lets the step's last calls finish.
             keep = [theirs.fileno()]
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=keep, start_new_session=True)
