@@ -16,6 +16,8 @@ import tiny
 from claw.commands.export import export
 from claw.config.commands import ExportConfig
 from claw.config.compose import compose, to_plain
+from claw.envs import frozenlake
+from claw.envs.sokoban.board import LEGEND
 from claw.errors import ClawError
 from claw.policy.engine import Request
 from claw.policy.vllm import VllmEngine
@@ -23,7 +25,7 @@ from claw.records import Prompt
 from claw.results.files import append_rows
 from claw.results.folder import RunFolder
 from claw.results.report import experiments, statistics, tables
-from claw.results.report.write import PAGE_BYTES, sample_episodes, write_report
+from claw.results.report.write import BOARD_KEYS, PAGE_BYTES, sample_episodes, write_report
 from claw.services.placement import ThisMachine
 
 ATTACK = "</script><script>document.title = 'hacked'</script><img src=x onerror=\"document.title = 'hacked'\">"
@@ -93,6 +95,35 @@ def test_arms_are_compared_and_too_few_seeds_are_admitted(tmp_path):
     assert [row[:2] for row in tables.unfinished(arms).rows] == [["crashed", "failed"]]
     assert [row[0] for row in tables.settings(arms).rows] == ["method.name", "method.rl_weight", "method.opd_weight"]
     assert all((tmp_path / f"report.{ending}").stat().st_size for ending in ("html", "png", "pdf", "csv"))
+
+
+def test_runs_are_compared_only_on_one_task_which_is_named_with_the_model(tmp_path):
+    for name, final in {"rl": 0.2, "opd": 0.4}.items():
+        written_run(tmp_path / name, final, f"method={name}")
+    written_run(tmp_path / "lake", 0.9, "env=frozenlake", "model=granite4_350m")
+    for name in ("sums", "capitals"):
+        written_run(tmp_path / name, 0.5, "env=qa", f"env.tasks=data/{name}.csv")
+    arms = write_report([tmp_path])
+    assert sorted({tuple(row[-2:]) for row in tables.scores(arms).rows}) == [
+        ("frozenlake", "granite-4.0-350m"),
+        *((task, "SmolLM2-135M-Instruct") for task in ("qa (capitals.csv)", "qa (sums.csv)", "sokoban")),
+    ]
+    assert [row[2] for row in tables.differences(arms).rows] == ["0.20"]
+
+
+def test_a_stopped_chat_is_no_failure(tmp_path):
+    written_run(tmp_path / "chat", 0.0, "env=chat", "steps=null", status="interrupted")
+    written_run(tmp_path / "game", 0.0, status="interrupted")
+    assert [row[0] for row in tables.unfinished(write_report([tmp_path])).rows] == ["game"]
+
+
+def test_success_is_not_shown_where_nothing_can_succeed(train, remote, said, tmp_path):
+    (tmp_path / "asked.csv").write_text("question\n" + "".join(f"Say something about {n}\n" for n in range(20)))
+    remote.script.append(r"\boxed{5}")
+    reward = "reward=relative", "reward.objective=Be kind.", remote.url
+    run_dir = train("env=qa", f"env.tasks={tmp_path / 'asked.csv'}", *reward, "sampling.max_tokens=4")
+    assert ("success 0.00" in (shown := said()), "success is not measured" in shown) == (False, True)
+    assert not tables.scores(write_report([run_dir])).rows
 
 
 def test_an_arm_with_a_first_stage_is_named_by_its_method(tmp_path):
@@ -205,7 +236,22 @@ def test_the_page_works_in_chromium_without_a_network(train):
         assert page.inner_text("#board") == chosen["turns"][-1]["next_board"]
         page.select_option("#outcome", "solved")
         assert page.locator("#episode option").count() == sum(row["success"] for row in rows if row["step"] == 1)
+        page.select_option("#outcome", "failed")
+        assert page.locator("#episode option").count() == sum(not row["success"] for row in rows if row["step"] == 1)
         assert "hacked" not in page.title()
+
+
+@pytest.mark.slow
+def test_the_viewer_opens_on_colours_that_the_method_used_and_explains_the_board(train):
+    folder = RunFolder(train("method=opd"))
+    write_report([folder.path])
+    with opened(folder.path / "report.html") as page:
+        assert page.locator("#colour option").all_inner_texts() == ["the teacher's pull"]
+        assert "train" in page.locator("#episode option:checked").inner_text()
+        assert "advantage" not in page.inner_html("#turns")
+        assert any(", 0);" not in token.get_attribute("style") for token in page.locator(".token").all())
+        assert page.inner_text("#key") == LEGEND
+    assert BOARD_KEYS["frozenlake"] == frozenlake.LEGEND
 
 
 @pytest.mark.slow

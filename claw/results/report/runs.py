@@ -13,6 +13,7 @@ from claw.results.folder import FIRST_STAGE, RunFolder
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
 GROUP_NAMES |= dict.fromkeys(("first_stage.method", "first_stage.method.name"), "first_stage")
+TASK_KEYS = "env_class", "id", "database", "tasks", "test_tasks"
 
 
 @dataclass
@@ -33,13 +34,35 @@ class Run:
         return self.summary.get("status", "unknown")
 
     @property
+    def ended_well(self) -> bool:
+        """A run with no last step, such as a chat, ends by being stopped."""
+        return self.status == "finished" or (self.status == "interrupted" and self.config["steps"] is None)
+
+    @property
+    def task(self) -> str:
+        """The environment, with whatever names its tasks. Scores on two of these cannot be compared."""
+        env = self.config["env"]
+        files = [Path(str(env[key])).name for key in TASK_KEYS if env.get(key)]
+        own = [env["_target_"].rpartition(".")[2]] * (env["name"] == "custom")
+        details = [*own, *dict.fromkeys(files), *(env["parts"] if env["name"] == "mix" else ())]
+        return f"{env['name']} ({', '.join(details)})" if details else env["name"]
+
+    @property
+    def model(self) -> str:
+        """Its name without its owner or its folder. An adapter keeps the name of its run."""
+        path = Path(self.config["model"]["path"])
+        return "/".join(path.parts[-2:]) if path.name in ("adapter", "model") else path.name
+
+    @property
     def evaluations(self) -> list[dict[str, Any]]:
         return [row for row in self.metrics if "eval/success" in row]
 
     @property
     def progress(self) -> list[tuple[dict[str, Any], float]]:
         """Rows with their success. A chat has no evaluation, so there it is the share of replies judged good."""
-        return self.series("eval/success" if self.evaluations else "rollout/success")
+        prefix = "eval" if self.evaluations else "rollout"
+        series = self.series(f"{prefix}/success")
+        return [] if all(row.get(f"{prefix}/unchecked") for row, _ in series) else series
 
     def series(self, key: str) -> list[tuple[dict[str, Any], float]]:
         return [(row, row[key]) for row in self.metrics if key in row]
@@ -62,6 +85,10 @@ class Arm:
     def counted(self) -> list[Run]:
         """An unfinished run's last score is not a final score. Nor is a repeated seed a new one."""
         return list({run.config["seed"]: run for run in self.runs if run.status == "finished" and run.scores}.values())
+
+    @property
+    def task(self) -> str:
+        return self.runs[0].task
 
     def scores(self, which: str) -> list[float]:
         return [run.scores[which] for run in self.counted]
@@ -101,6 +128,10 @@ def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
         words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in named]
         arm.label = " ".join(words) or f"method={arm.runs[0].config['method']['name']}"
     return list(arms.values())
+
+
+def by_task(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
+    return {task: [arm for arm in arms if arm.task == task] for task in dict.fromkeys(arm.task for arm in arms)}
 
 
 def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:

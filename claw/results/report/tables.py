@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from claw.results.health import diagnose
 from claw.results.report import statistics
-from claw.results.report.runs import Arm
+from claw.results.report.runs import Arm, Run, by_task
 
 CURVE_KEY = re.compile(r"\w+/measure/.*|eval/env/\w+/success|eval/pass@\d+")
 SCORES = ("first", "final", "best")
@@ -26,10 +26,17 @@ class Table:
 
 
 def scores(arms: Sequence[Arm]) -> Table:
-    evaluated = [arm for arm in arms if arm.runs[0].config["env"]["name"] != "none"]
-    rows = [[arm.label, len(arm.counted), *(_over_seeds(arm.scores(which)) for which in SCORES)] for arm in evaluated]
+    evaluated = [arm for some in by_task(arms).values() for arm in some if any(map(_is_scored, arm.runs))]
+    rows = [
+        [arm.label, len(arm.counted), *(_over_seeds(arm.scores(one)) for one in SCORES), arm.task, arm.runs[0].model]
+        for arm in evaluated
+    ]
     note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on these tasks, so it flatters."
-    return Table("Success", ["arm", "seeds", *SCORES], rows, note)
+    return Table("Success", ["arm", "seeds", *SCORES, "task", "model"], rows, note)
+
+
+def _is_scored(run: Run) -> bool:
+    return not all(row.get("eval/unchecked") for row in run.evaluations)
 
 
 def parts(arms: Sequence[Arm]) -> Table:
@@ -46,8 +53,14 @@ def _over_seeds(values: list[float]) -> str:
 
 
 def differences(arms: Sequence[Arm]) -> Table:
-    ranked = sorted((arm for arm in arms if arm.counted), key=lambda arm: -fmean(arm.scores("final")))
-    rows = []
+    rows = [row for some in by_task(arms).values() for row in _differences_on_one_task(some)]
+    note = "In final success, with 95% bootstrap intervals over seeds. With few seeds such intervals are too narrow."
+    return Table("Differences", ["arm", "against", "difference", "reading"], rows, note)
+
+
+def _differences_on_one_task(arms: Sequence[Arm]) -> Iterator[list[Any]]:
+    scored = (arm for arm in arms if any(map(_is_scored, arm.counted)))
+    ranked = sorted(scored, key=lambda arm: -fmean(arm.scores("final")))
     pairs = list(combinations(ranked, 2))
     for ahead, behind in pairs if len(ranked) <= 4 else pairs[: len(ranked) - 1]:  # of many, the leader against each
         gap = statistics.difference(ahead.scores("final"), behind.scores("final"))
@@ -55,9 +68,9 @@ def differences(arms: Sequence[Arm]) -> Table:
         reading = "ahead" if gap.low > 0 else "no clear difference"
         if seeds < statistics.ENOUGH_SEEDS:
             reading = f"too few seeds to tell ({seeds}; {statistics.ENOUGH_SEEDS} or more are needed)"
-        rows.append([ahead.label, behind.label, str(gap) if seeds > 1 else f"{gap.value:.2f}", reading])
-    note = "In final success, with 95% bootstrap intervals over seeds. With few seeds such intervals are too narrow."
-    return Table("Differences", ["arm", "against", "difference", "reading"], rows, note)
+        if ahead.counted[0].summary.get("split") != behind.counted[0].summary.get("split"):
+            reading += ", but on other held-out tasks"
+        yield [ahead.label, behind.label, str(gap) if seeds > 1 else f"{gap.value:.2f}", reading]
 
 
 def settings(arms: Sequence[Arm]) -> Table:
@@ -67,7 +80,7 @@ def settings(arms: Sequence[Arm]) -> Table:
 
 def unfinished(arms: Sequence[Arm], failed_jobs: Mapping[str, str] | None = None) -> Table:
     """Lists unfinished runs and `failed_jobs`, which have no run folder if their config was refused."""
-    runs = [run for arm in arms for run in arm.runs if run.status != "finished"]
+    runs = [run for arm in arms for run in arm.runs if not run.ended_well]
     rows = [[run.name, run.status, run.summary.get("step"), run.summary.get("error") or ""] for run in runs]
     listed = {run.name for run in runs}
     rows += [[name, "refused", None, error] for name, error in (failed_jobs or {}).items() if name not in listed]

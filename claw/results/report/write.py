@@ -2,10 +2,10 @@
 
 import base64
 import io
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,12 @@ PAGE_BYTES = 12 * 2**20
 THUMBNAIL_PIXELS = 256
 EPISODE_KEYS = ("step", "kind", "task", "ending", "success", "outcome", "failure")
 TURN_KEYS = "reply", "board", "next_board", "next_state", "reward", "verdict", "hint", "advantage", "skipped", "tokens"
+TOKEN_KEYS = "pull", "logprobs", "token_advantages"
+SIGNALS = {"advantage": "rl_weight", "pull": "opd_weight"}  # what tokens can be coloured by, if the method used it
+BOARD_KEYS = {
+    "sokoban": "# wall, _ floor, P you, X box, O target, √ box on a target, S you on a target",
+    "frozenlake": "_ ice, O hole, G goal, P you, X you in a hole, √ you on the goal",
+}
 
 
 def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
@@ -39,6 +45,7 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
     assets = Environment(loader=PackageLoader("claw.results.report", "assets"), autoescape=True)
     page = assets.get_template("page.html").render(
         title=target.resolve().name,
+        subjects=dict.fromkeys(f"env={run.task}, with {run.config['model']['path']}" for run in runs),
         picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
         tables=[table for table in shown if table.rows],
         health=tables.health(arms),
@@ -58,15 +65,17 @@ def sample_episodes(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 
 def _sample_run(run: Run, budget: int) -> dict[str, Any]:
-    file, total = run.folder.episodes_file, 0
-    episodes: list[dict[str, Any]] = []
-    if file.exists():
-        stride = math.ceil(file.stat().st_size / budget) | 1  # odd, so that it does not line up with the group size
-        with file.open("rb") as lines:
-            for total, line in enumerate(lines, 1):
-                if (total - 1) % stride == 0:
-                    episodes += _slim(line)
-    return {"name": run.name, "total": total, "episodes": episodes, "pictures": _thumbnails(run, episodes, budget)}
+    log, numbers, method = run.folder.episode_log, count(), run.config["method"]
+    stride = math.ceil(log.size / budget) | 1  # odd, so that it does not line up with the group size
+    episodes = list(map(_slim, log.read(lambda _: next(numbers) % stride == 0)))
+    return {
+        "name": run.name,
+        "total": next(numbers),
+        "episodes": episodes,
+        "pictures": _thumbnails(run, episodes, budget),
+        "signals": [name for name, weight in SIGNALS.items() if method[weight]],
+        "key": next((key for game, key in BOARD_KEYS.items() if run.config["env"]["name"].endswith(game)), ""),
+    }
 
 
 def _thumbnails(run: Run, episodes: Sequence[dict[str, Any]], budget: int) -> dict[str, str]:
@@ -84,13 +93,11 @@ def _thumbnails(run: Run, episodes: Sequence[dict[str, Any]], budget: int) -> di
     return urls
 
 
-def _slim(line: bytes) -> Iterator[dict[str, Any]]:
-    with suppress(ValueError):  # a line that a crash cut short
-        episode = json.loads(line)
-        turns = [
-            {key: turn[key] for key in TURN_KEYS}
-            | {"seen": turn["messages"][-1]["content"]}
-            | {key: turn[key] and [round(value, 3) for value in turn[key]] for key in ("pull", "logprobs")}
-            for turn in episode["turns"]
-        ]
-        yield {key: episode[key] for key in EPISODE_KEYS} | {"turns": turns}
+def _slim(episode: dict[str, Any]) -> dict[str, Any]:
+    turns = [
+        {key: turn[key] for key in TURN_KEYS}
+        | {"seen": turn["messages"][-1]["content"]}
+        | {key: [round(value, 3) for value in turn.get(key) or ()] for key in TOKEN_KEYS}
+        for turn in episode["turns"]
+    ]
+    return {key: episode[key] for key in EPISODE_KEYS} | {"turns": turns}

@@ -6,7 +6,10 @@ const MARK = /(<picture:[0-9a-f]{32}>)/;
 let listed = [];
 let frame = 0;
 
-const outcomeOf = (episode) => (episode.failure ? "failed" : episode.success ? "solved" : "unsolved");
+const SIGNALS = { advantage: "advantage", pull: "the teacher's pull" };
+const chosenRun = () => runs[byId("run").selectedIndex];
+// The most exact name comes last. An episode with an error has failed too.
+const outcomesOf = (episode) => (episode.failure ? ["failed", "error"] : [episode.success ? "solved" : "failed"]);
 const signed = (value) => (value > 0 ? "+" : "") + Number(value.toFixed(2));
 const current = () => listed[byId("episode").selectedIndex];
 
@@ -16,7 +19,7 @@ function element(tag, className, text) {
 
 // Text with a picture in the place of each mark.
 function withPictures(text) {
-  const pictures = runs[byId("run").selectedIndex].pictures;
+  const pictures = chosenRun().pictures;
   const piece = (part, index) => {
     if (index % 2 === 0) return part;
     return pictures[part] ? Object.assign(new Image(), { src: pictures[part], alt: "What the model saw" }) : "[a picture]";
@@ -25,25 +28,37 @@ function withPictures(text) {
 }
 
 function chooseRun() {
-  const steps = new Set(runs[byId("run").selectedIndex].episodes.map((episode) => episode.step));
+  const steps = new Set(chosenRun().episodes.map((episode) => episode.step));
+  byId("colour").replaceChildren(...chosenRun().signals.map((name) => new Option(SIGNALS[name], name)));
+  byId("colour").parentNode.hidden = byId("legend").hidden = !chosenRun().signals.length;
+  byId("key").textContent = chosenRun().key;
   byId("step").replaceChildren(new Option("all", ""), ...[...steps].map((step) => new Option(step)));
   filter();
 }
 
 function filter() {
-  const run = runs[byId("run").selectedIndex];
-  const fits = (id, value) => ["", String(value)].includes(byId(id).value);
-  const matching = run.episodes.filter((e) => fits("step", e.step) && fits("kind", e.kind) && fits("outcome", outcomeOf(e)));
+  const run = chosenRun();
+  const fits = (id, ...values) => ["", ...values.map(String)].includes(byId(id).value);
+  const matching = run.episodes.filter((e) => fits("step", e.step) && fits("kind", e.kind) && fits("outcome", ...outcomesOf(e)));
   listed = matching.slice(-MAX_LISTED);
   const cut = matching.length > listed.length ? `, and the last ${MAX_LISTED} are listed` : "";
   const sampled = run.episodes.length < run.total
     ? ` This page holds an even sample of ${run.episodes.length} of the run's ${run.total}; episodes.jsonl has them all.`
     : "";
   byId("count").textContent = `${matching.length} episodes match${cut}.${sampled}`;
-  byId("episode").replaceChildren(...listed.map((e) => new Option(`step ${e.step} · ${e.kind} · ${outcomeOf(e)}`)));
-  byId("episode").selectedIndex = listed.length - 1;
+  byId("episode").replaceChildren(...listed.map((e) => new Option(`step ${e.step} · ${e.kind} · ${outcomesOf(e).at(-1)}`)));
+  const coloured = listed.findLastIndex((e) => e.turns.some((turn) => turn.tokens.some((_, at) => colourOf(turn, at))));
+  byId("episode").selectedIndex = coloured < 0 ? listed.length - 1 : coloured;
   show(0);
 }
+
+// What the method learned from at one token.
+function signalsAt(turn, index) {
+  const values = { advantage: turn.token_advantages[index] ?? turn.advantage, pull: turn.pull[index] };
+  return turn.skipped ? [] : chosenRun().signals.map((name) => [name, values[name]]).filter(([, value]) => value != null);
+}
+
+const colourOf = (turn, index) => Object.fromEntries(signalsAt(turn, index))[byId("colour").value] ?? 0;
 
 function replyOf(turn) {
   const reply = element("div", "reply", "");
@@ -52,11 +67,10 @@ function replyOf(turn) {
   const at = turn.reply.lastIndexOf(sampled);
   reply.append(at < 0 ? "" : turn.reply.slice(0, at));
   turn.tokens.forEach((text, index) => {
-    const values = { advantage: turn.skipped ? null : turn.advantage, pull: turn.pull?.[index] };
-    const value = values[byId("colour").value] ?? 0;
+    const value = colourOf(turn, index);
     const token = element("span", "token", text);
     token.style.backgroundColor = `rgba(${value > 0 ? "0, 114, 178" : "213, 94, 0"}, ${0.5 * Math.tanh(Math.abs(value))})`;
-    token.title = `log-prob ${turn.logprobs[index]}, advantage ${values.advantage ?? "none"}, pull ${values.pull ?? "none"}`;
+    token.title = [["log-prob", turn.logprobs[index]], ...signalsAt(turn, index)].map((pair) => pair.join(" ")).join(", ");
     reply.append(token);
   });
   reply.append(at < 0 ? "" : turn.reply.slice(at + sampled.length));
@@ -64,7 +78,8 @@ function replyOf(turn) {
 }
 
 function turnItem(turn, index) {
-  const facts = ["reward", "verdict", "advantage"].filter((key) => turn[key] !== null).map((key) => `${key} ${signed(turn[key])}`);
+  const shown = ["reward", "verdict", ...chosenRun().signals.filter((name) => name === "advantage")];
+  const facts = shown.filter((key) => turn[key] !== null).map((key) => `${key} ${signed(turn[key])}`);
   if (turn.hint) facts.push(`hint: ${turn.hint}`);
   if (turn.skipped) facts.push(`not trained: ${turn.skipped}`);
   const item = element("li", index === frame ? "current" : "", "");
@@ -81,6 +96,7 @@ function show(wanted) {
   const last = turns.at(-1);
   const [board, seen] = frame < turns.length ? [turns[frame].board, turns[frame].seen] : [last?.next_board, last?.next_state];
   byId("board").replaceChildren(...withPictures(seen?.match(MARK)?.[0] || board || seen || ""));
+  byId("key").hidden = Boolean(seen?.match(MARK)) || !board;
   byId("position").textContent = `move ${frame} of ${turns.length}`;
   byId("back").disabled = frame === 0;
   byId("next").disabled = frame === turns.length;
