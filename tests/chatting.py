@@ -1,11 +1,12 @@
 """A real chat run in a thread of this process, and a scripted engine that supplies chosen replies."""
 
-import json
+import sqlite3
 import threading
 import time
 import zlib
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from claw.model.loading import load_template
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import Token
 from claw.records import turns_of
+from claw.results.pieces import Pieces
 from claw.rewards.env import EnvScorer
 from claw.rewards.scorer import Topic, Wish
 
@@ -152,8 +154,15 @@ class Running(Client):
         """Whether any file of the run has this text, or any stored prompt."""
         files = (file.read_bytes() for file in self.folder.path.rglob("*") if file.is_file())
         samples = [zlib.decompress(row[0]) for row in self.store.query("SELECT sample FROM turns WHERE sample NOTNULL")]
-        prompts = (self.loop.learner.template.decode(json.loads(sample)["prompt_ids"]).encode() for sample in samples)
-        return any(text.encode() in content for content in [*files, *samples, *prompts])
+        items = "SELECT item FROM pieces WHERE item NOTNULL"
+        pieces = [zlib.decompress(row[0]) for row in self.store.query(items)]
+        if (log := self.folder.episode_log.database).exists():
+            with closing(sqlite3.connect(log)) as messages:
+                pieces += [zlib.decompress(row[0]) for row in messages.execute(items)]
+        lists = map(Pieces(self.store.query).get, (row[0] for row in self.store.query("SELECT key FROM pieces")))
+        ids = ([id_ for run in some if isinstance(run, list) for id_ in run if id_ >= 0] for some in lists)
+        prompts = (self.loop.learner.template.decode(some).encode() for some in ids)
+        return any(text.encode() in content for content in [*files, *samples, *pieces, *prompts])
 
     def close(self):
         self._stop.set()

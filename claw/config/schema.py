@@ -41,6 +41,11 @@ class Dtype(StrEnum):
     bfloat16 = "bfloat16"
 
 
+class Recording(StrEnum):
+    full = "full"
+    compact = "compact"
+
+
 class WandbMode(StrEnum):
     auto = "auto"
     offline = "offline"
@@ -80,6 +85,7 @@ class EnvConfig(SourceConfig):
     port: int = location(0, at_least=0, at_most=65535)  # the port of the run's own server; 0 is any free one
     timeout_s: float = adjustable(60.0, above=0)  # deadline for one batch of resets or steps
     retries: int = adjustable(2, at_least=0)  # how often a failed environment is rebuilt
+    isolate: bool = adjustable(False)  # a process for each environment from the start, not only after two crashes
     options: dict[str, Any] = field(default_factory=dict)  # for an option that is named like one of these keys
 
     def option(self, key: str, default: Any = None) -> Any:
@@ -231,6 +237,11 @@ class CheckpointConfig:
 
 
 @dataclass
+class RecordConfig:
+    episodes: Recording = Recording.full  # `compact` keeps each message once, in messages.db
+
+
+@dataclass
 class WandbConfig:
     mode: WandbMode = WandbMode.auto  # `auto` is online when you are logged in
     project: str = "claw"  # the W&B project
@@ -264,6 +275,7 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = adjustable(CheckpointConfig)
+    record: RecordConfig = location(RecordConfig)
     wandb: WandbConfig = location(WandbConfig)
     experiment: ExperimentConfig = location(ExperimentConfig)
 

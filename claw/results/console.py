@@ -87,7 +87,7 @@ class Display:
         row, recent = history[-1], [row for row in history[-10:] if row["step"]]
         parts = []
         if "rollout/success" in row:
-            parts = [f"success {row['rollout/success']:.2f}"]
+            parts = [] if row.get("rollout/unchecked") else [f"success {row['rollout/success']:.2f}"]
             if not row["rollout/success"] and row.get("rollout/outcome"):  # a reward need not know of success
                 parts.append(f"outcome {row['rollout/outcome']:.2f}")
         if "train/loss" in row:
@@ -95,7 +95,7 @@ class Display:
         if recent and self._steps:
             parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")
         self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
-        if "eval/success" in row:
+        if "eval/success" in row and not row.get("eval/unchecked"):
             solved = round(row["eval/success"] * row["eval/episodes"])
             parts.append(f"{self._label} success {row['eval/success']:.2f} ({solved} of {row['eval/episodes']})")
             parts += [f"{found[1]} {row[key]:.2f}" for key in row if (found := PART_SUCCESS.fullmatch(key))]
@@ -114,7 +114,7 @@ class Display:
         before, after = max(pairs, key=lambda pair: (pair[1]["success"] - pair[0]["success"], len(pair[1]["turns"])))
         changes = Counter(after["success"] - before["success"] for before, after in pairs)
         example = " This is one that got better." if changes[1] else ""
-        say(f"\nOf {len(pairs)} tasks, {changes[1]} got better and {changes[-1]} worse.{example}")
+        say(f"\nOf {counted(len(pairs), 'task')}, {changes[1]} got better and {changes[-1]} worse.{example}")
         for when, episode in (("before", before), ("after", after)):
             result = "solved" if episode["success"] else "not solved"
             say(f"\nOne {self._label} task {when} training (step {episode['step']}): {result}", "bold")
@@ -127,3 +127,7 @@ class Display:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min {rest:02} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -15,15 +15,16 @@ from claw.config.identity import identity
 from claw.config.schema import Config
 from claw.errors import ClawError
 from claw.results.checkpoints import Checkpoints, scores_of
+from claw.results.episodes import EpisodeLog
 from claw.results.files import read_rows, write_text
 from claw.results.picture_folder import PictureFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3  # of a folder with messages.db. Any other is still of format 1, which older releases open
 FIRST_STAGE = "first_stage"  # a run folder of its own, inside the run that starts from it
 # The files that a run would overwrite.
 WRITTEN = (
-    *("config.yaml", "metrics.jsonl", "episodes.jsonl", "summary.json", "report.*", "curves.csv"),
-    *("adapter", "model", "published"),
+    *("config.yaml", "metrics.jsonl", "episodes.jsonl", "messages.db", "summary.json", "report.*", "curves.csv"),
+    *("adapter", "model", "tinker", "tokens.json", "published"),
 )
 
 
@@ -32,7 +33,8 @@ class RunFolder:
         self.path = path
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
-        self.episodes_file = path / "episodes.jsonl"
+        self.episode_log = EpisodeLog(path)
+        self.episodes_file = self.episode_log.file
         self.summary_file = path / "summary.json"
         self.adapter = path / "adapter"
         self.checkpoints, self.pictures = Checkpoints(path), PictureFolder(path)
@@ -66,7 +68,7 @@ class RunFolder:
         return list(read_rows(self.metrics_file))
 
     def episodes(self) -> Iterator[dict[str, Any]]:
-        return read_rows(self.episodes_file)
+        return self.episode_log.read()
 
     def find_checkpoint(self, checkpoint: str) -> int:
         """The step of `final`, `best` or a number."""
@@ -88,7 +90,8 @@ class RunFolder:
         write_text(self.config_file, _as_yaml(config) if config else self._claimed)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
+        version = FORMAT_VERSION if self.episode_log.database.exists() else 1
+        write_text(self.summary_file, json.dumps({"format_version": version} | summary, indent=2) + "\n")
 
     def mark_failed(self, config: dict[str, Any], error: str) -> None:
         """Records the failure of a run that died before it could write its own summary."""

@@ -47,14 +47,20 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, dtype: str, ignore_e
 
 def all_episodes_failed(history: Sequence[dict[str, Any]]) -> bool:
     """Checks whether every episode of the last few steps failed to get a score."""
+    recent = [row for row in history[-WINDOW:] if "rollout/episodes" in row]
+    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= MIN_FAILED_EPISODES
+    return enough and scored_nothing(recent)
+
+
+def scored_nothing(history: Sequence[dict[str, Any]]) -> bool:
+    """Whether these steps played episodes, and none got a score."""
 
     def lost(row: dict[str, Any]) -> bool:
         unjudged = 2 * row.get("turns/skipped/judge_failed", 0) > row["turns/received"] and not row["turns/trained"]
         return "rollout/outcome" not in row or unjudged
 
-    recent = [row for row in history[-WINDOW:] if "rollout/episodes" in row]
-    enough = len(recent) == WINDOW and sum(row["rollout/episodes"] for row in recent) >= MIN_FAILED_EPISODES
-    return enough and all(map(lost, recent))
+    played = [row for row in history if "rollout/episodes" in row]
+    return bool(played) and all(map(lost, played))
 
 
 class FailureWarnings:

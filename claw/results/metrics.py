@@ -82,6 +82,8 @@ def episode_metrics(groups: Sequence[Group], prefix: str, by_part: bool = True) 
     failures = Counter(f"{prefix}/failed/{episode.failure.cause}" for episode in episodes if episode.failure)
     measures = {f"{prefix}/measure/{name}": value for name, value in mean_measures(episodes).items()}
     metrics = _means(means) | {f"{prefix}/episodes": len(episodes)} | failures | measures
+    if not any(episode.success or turn.feedback.checked for episode in episodes for turn in episode.turns[-1:]):
+        metrics |= {f"{prefix}/unchecked": 1} if any(episode.turns for episode in episodes) else {}
     if prefix == "eval" and (tries := len(groups[0].episodes)) > 1:
         metrics[f"eval/pass@{tries}"] = fmean(any(one.success for one in group.episodes) for group in groups)
     for name, some in by_env(groups).items() if by_part else ():

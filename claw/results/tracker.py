@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from claw.config.compose import to_plain
-from claw.config.schema import Config
+from claw.config.schema import Config, Recording
 from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of, turns_of
@@ -20,13 +20,14 @@ from claw.results.checkpoints import best_step, scores_of
 from claw.results.console import Display, duration, say
 from claw.results.files import append_rows, atomic_write, remove, truncate_rows
 from claw.results.folder import RunFolder
-from claw.results.health import WINDOW, all_episodes_failed, diagnose
+from claw.results.health import WINDOW, all_episodes_failed, diagnose, scored_nothing
 from claw.results.spending import Spending
 from claw.results.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
 
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
+LONG_HISTORY = 40  # messages
 SCORE_KEYS = ("step", "eval/success", "eval/version")
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "tinker", "hydra-core", "wandb")
 
@@ -77,7 +78,10 @@ class Tracker:
         status, error = "failed", None
         try:
             yield
-            status = "finished" if self.history[-1]["step"] == self._config.steps else "interrupted"
+            finished = self.history[-1]["step"] == self._config.steps
+            if finished and scored_nothing(self.folder.metrics()):
+                raise ClawError("No episode could be scored, so nothing was learned. The warnings above say why.")
+            status = "finished" if finished else "interrupted"
         except KeyboardInterrupt:
             status = "interrupted"
             raise
@@ -109,7 +113,7 @@ class Tracker:
         row |= self._timings | {"time/total": time.monotonic() - self._started}
         self._timings = {}
         self.folder.pictures.save(turns_of([*groups, *evaluated]))
-        append_rows(self.folder.episodes_file, episodes)
+        self.folder.episode_log.append(episodes, compact=self._config.record.episodes is Recording.compact)
         append_rows(self.folder.metrics_file, [row])
         self.history.append(row)
         if (old := len(self.history) - FULL_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
@@ -117,6 +121,7 @@ class Tracker:
         self._wandb.log(row, episodes, with_table=bool(evaluated) or not self._config.env.evaluates)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
+        self._suggest_compact(episodes)
 
     def fatal_error(self, groups: Sequence[Group]) -> ClawError | None:
         """Why the run must stop after this step."""
@@ -156,6 +161,12 @@ class Tracker:
                 self._warned.add(name)
                 log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
 
+    def _suggest_compact(self, episodes: Sequence[dict[str, Any]]) -> None:
+        long = any(len(turn["messages"]) > LONG_HISTORY for row in episodes for turn in row["turns"])
+        if long and self._config.record.episodes is Recording.full and "compact" not in self._warned:
+            self._warned.add("compact")
+            log.info("episodes.jsonl repeats each turn's long history. record.episodes=compact would save disk.")
+
     def _summarise(self, status: str, error: str | None = None) -> dict[str, Any]:
         scores = scores_of(self.history)
         marks = {"first": min(scores), "final": max(scores), "best": best_step(scores) or 0} if scores else {}
@@ -179,9 +190,14 @@ class Tracker:
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
         if status == "interrupted" or not scores:
             return
+        if self.history[-1].get("eval/unchecked"):
+            say("\nThese tasks have no reference answers, so success is not measured. The report has the replies.")
+            return
         first, last = min(scores), max(scores)
         if first != last:
-            rows = [row for row in self.folder.episodes() if row["kind"] == "eval" and row["step"] in (first, last)]
+            rows = list(
+                self.folder.episode_log.read(lambda row: row["kind"] == "eval" and row["step"] in (first, last))
+            )
             self._display.compare(*([row for row in rows if row["step"] == step] for step in (first, last)))
         took = duration(time.monotonic() - self._started)
         say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")

@@ -1,7 +1,9 @@
 """What a release has stored opens whole in every later one. The folders in stored/ never change."""
 
+import json
 import shutil
 import sqlite3
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from peft import PeftModel
 
 from chatting import Running, assistant, user
 from claw.results.folder import RunFolder
-from claw.sources.chat.database import Database
+from claw.sources.chat.store import Store
 
 STORED = Path(__file__).parents[1] / "stored"
 SAME = "hardware=cpu", "hardware.threads=1", "model.path=model", "model.lora_rank=2", "wandb.mode=disabled"
@@ -36,10 +38,22 @@ def test_a_run_resumes(claw, env_url, said):
 
 def test_a_chat_goes_on_with_its_version_and_its_queue():
     with closing(sqlite3.connect("chat/chat.db")) as stored:
-        columns = ", ".join(row[1] for row in stored.execute("PRAGMA table_info(turns)"))
+        columns = ", ".join(row[1] for row in stored.execute("PRAGMA table_info(turns)") if row[1] != "sample")
         before = stored.execute(f"SELECT {columns} FROM turns").fetchall()
-    with closing(Database(Path("chat/chat.db"))) as migrated:
+        samples = dict(stored.execute("SELECT id, sample FROM turns WHERE sample NOTNULL"))
+    shutil.copy("chat/chat.db", "copy.db")
+    with closing(Store(Path("copy.db"))) as migrated:
         assert list(map(tuple, migrated.query(f"SELECT {columns} FROM turns"))) == before
+        episodes = [group.episodes[0] for group in migrated.claim(list(samples), step=2)]
+    assert len(episodes) == len(samples) > 0
+    for episode in episodes:
+        (turn,), whole = episode.turns, json.loads(zlib.decompress(samples[episode.task]))
+        assert [turn.messages, list(turn.prompt.ids), list(turn.completion.logprobs), turn.tools] == [
+            whole["messages"],
+            whole["prompt_ids"],
+            whole["completion"]["logprobs"],
+            whole["tools"],
+        ]
     with closing(Running(CHAT)) as claw:
         status = claw.status()
         assert (status["policy_version"], status["turns"]["trained"], status["turns"]["judged"]) == (1, 2, 1)
@@ -70,3 +84,16 @@ def test_a_chat_of_format_2_keeps_its_lessons():
             ("No meat.", "prompt"),
         ]
         assert claw.status()["turns"]["trained"] == 2
+
+
+def test_a_compact_run_and_chat_of_format_3_go_on(claw, env_url):
+    for name in ("run", "chat"):
+        shutil.rmtree(name)
+        shutil.copytree(STORED / "format-3" / name, name)
+    claw("run", *RUN, f"env.url={env_url}", "steps=2", "record.episodes=compact")
+    assert {row["turns"][0]["messages"][0]["role"] for row in RunFolder(Path("run")).episodes()} == {"system"}
+    with closing(Running([*CHAT, "record.episodes=compact"])) as chat:
+        chat.say([*chat.say([user("four")]), user("👍")])
+        chat.counts_reach(trained=4)
+    asked = [row["turns"][0]["messages"] for row in RunFolder(Path("chat")).episodes()]
+    assert asked == [[user(text)] for text in ("one", "two", "three", "four")]

@@ -10,7 +10,7 @@ from typing import Any
 
 from claw.errors import ClawError, writing
 
-FORMAT_VERSION = 2  # schema/N.sql leads from the format before to N
+FORMAT_VERSION = 3  # schema/N.sql leads from the format before to N
 LISTED = "(SELECT value FROM json_each(?))"
 Row = sqlite3.Row
 
@@ -37,9 +37,14 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self.lock, writing(self._path), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
+        """Inside another, it is a part of that one."""
+        with self.lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            with writing(self._path), self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
 
     def empty_log(self) -> None:
         """Deleted text stays in the write-ahead log until this is called."""

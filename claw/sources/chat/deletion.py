@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from claw.results.files import atomic_write, remove
+from claw.results.files import remove
 from claw.results.folder import RunFolder
 from claw.services.http.bodies import ApiError
 from claw.sources.chat.database import LISTED, Row
@@ -52,8 +52,9 @@ def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -
             tombstones.add_session(repeat)
         lessons = recorder.lessons.remove_where(f"session_id IN {LISTED}", json.dumps(sessions))
         store.query(f"DELETE FROM turns WHERE session_id IN {LISTED}", json.dumps(sessions))
+        store.samples.forget_unused()
         if folder.pictures.folder.exists():
-            folder.pictures.keep_only(store.needed_pictures() | _recorded_pictures(folder))
+            folder.pictures.keep_only(store.samples.pictures_needed() | _recorded_pictures(folder))
     store.empty_log()
     return {"deleted_turns": len(rows), "deleted_lessons": len(lessons), "look_alikes": look_alikes}
 
@@ -104,8 +105,5 @@ def _delete_episodes(folder: RunFolder, turn_ids: Collection[int]) -> None:
         rehearsed = any(turn.get("demonstrated") for turn in row["turns"])
         return row["kind"] != "train" or not (rehearsed or row["task"] in turn_ids)
 
-    with atomic_write(folder.episodes_file) as draft:
-        draft.touch(0o600)
-        with draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in filter(stays, folder.episodes()))
+    folder.episode_log.keep_only(stays)
     remove(folder.path / "report.html")

@@ -6,17 +6,15 @@ A restart goes back to the newest checkpoint and releases all later claims, so e
 
 import json
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from claw.pictures import pictures_in, restore_tokens
 from claw.records import Completion, Ending, Episode, Group, Message, Metrics, Prompt, Turn
-from claw.results.picture_folder import PictureFolder
 from claw.sources.chat.database import LISTED, Database, Row
+from claw.sources.chat.samples import Samples
 
 # Late feedback reopens turns that were skipped for these reasons.
 REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
@@ -35,7 +33,7 @@ CANDIDATES = 256  # the newest turns with one reply that a link may go to
 class Store(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._pictures = PictureFolder(path.parent)
+        self.samples = Samples(self, path.parent)
 
     def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
@@ -43,9 +41,10 @@ class Store(Database):
         if turn.reward is not None:  # a candidate has been judged already
             fields |= {"score": turn.reward, "measures": json.dumps(measures), "judged_by": "reward"}
             fields |= {"verdict": turn.verdict, "hint": turn.hint, "state": "skipped" if turn.skipped else "judged"}
-        fields["sample"] = _pack(turn) if turn.skipped is None else None
-        self._pictures.save([turn] if fields["sample"] else [])
-        self.query(f"INSERT INTO turns ({', '.join(fields)}) VALUES ({', '.join('?' * len(fields))})", *fields.values())
+        with self.transaction():
+            fields["sample"] = self.samples.pack(turn) if turn.skipped is None else None
+            names, places = ", ".join(fields), ", ".join("?" * len(fields))
+            self.query(f"INSERT INTO turns ({names}) VALUES ({places})", *fields.values())
 
     def with_reply(self, reply_key: str, session_id: str | None) -> list[Row]:
         """Returns the turns that have this reply, newest first."""
@@ -65,8 +64,7 @@ class Store(Database):
     def copy_one(self, ids: Sequence[int], messages: list[Message], session_id: str) -> Row | None:
         """Begins a session with one of these turns, if any can be trained on and holds no text but `messages`."""
         sql = f"SELECT id, sample FROM turns WHERE id IN {LISTED} AND sample NOTNULL AND score ISNULL ORDER BY id DESC"
-        samples = ((id_, _decoded(sample)) for id_, sample in self.query(sql, json.dumps(ids)))
-        own = (id_ for id_, one in samples if one["messages"] == messages[: len(one["messages"])] and not one["tools"])
+        own = (id_ for id_, sample in self.query(sql, json.dumps(ids)) if self.samples.holds_only(sample, messages))
         same = "version, created_step, request, reply, history_key, system_key, reply_key, lessons, sample"
         sql = (
             f"INSERT INTO turns (session_id, completion_id, created, turn, choice, state, {same}) "
@@ -96,8 +94,8 @@ class Store(Database):
     def unjudged(self, limit: int) -> list[Group]:
         """Turns that have a next state, without any verdict of the user's."""
         sql = "SELECT * FROM turns WHERE state = 'waiting' AND next_state NOTNULL ORDER BY id LIMIT ?"
-        with self.lock:  # or a deletion could take a picture between the query and its reading
-            return _groups((dict(row) | {"verdict": None} for row in self.query(sql, limit)), self._pictures)
+        with self.lock:
+            return _groups((dict(row) | {"verdict": None} for row in self.query(sql, limit)), self.samples)
 
     def judge(self, id_: int, turn: Turn, measures: Metrics) -> None:
         """Stores the judge's result. A user's verdict is kept, and gets the judge's hint only if the two agree."""
@@ -127,7 +125,7 @@ class Store(Database):
     def queue(self) -> list[Group]:
         """The judged turns that no update has claimed, oldest first. Their messages and ids are not read."""
         return _groups(
-            map(dict, self.query(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")), self._pictures
+            map(dict, self.query(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")), self.samples
         )
 
     def skip(self, id_: int, reason: str) -> None:
@@ -136,7 +134,7 @@ class Store(Database):
     def claim(self, ids: Sequence[int], step: int) -> list[Group]:
         sql = f"UPDATE turns SET step = ? WHERE id IN {LISTED} RETURNING *"
         with self.lock:
-            return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self._pictures)
+            return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self.samples)
 
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
         with self.transaction():
@@ -172,7 +170,7 @@ class Store(Database):
     def drop_samples(self, trained_before: int, written_before: int) -> None:
         """Frees the stored prompts and ids of turns that no restart or late feedback can bring into training."""
         over = "step < ? OR state = 'skipped' AND step ISNULL AND created_step < ?"
-        self.query(f"UPDATE turns SET sample = NULL WHERE sample NOTNULL AND ({over})", trained_before, written_before)
+        self._drop_samples(f"sample NOTNULL AND ({over})", trained_before, written_before)
 
     def drop_samples_with(self, lesson_id: int) -> None:
         """Their prompts hold the lesson's text."""
@@ -180,11 +178,7 @@ class Store(Database):
         untrained = "state != 'skipped' AND step ISNULL"
         skipped = "state = 'skipped', reason = 'lesson_removed'"
         self.query(f"UPDATE turns SET {skipped} WHERE {saw_it} AND {untrained}", lesson_id)
-        self.query(f"UPDATE turns SET sample = NULL WHERE {saw_it}", lesson_id)
-
-    def needed_pictures(self) -> set[str]:
-        samples = self.query("SELECT sample FROM turns WHERE sample NOTNULL")
-        return {mark for (one,) in samples for said in _decoded(one)["messages"] for mark in said.get("pictures", ())}
+        self._drop_samples(saw_it, lesson_id)
 
     def counts(self) -> dict[str, Any]:
         counts: dict[str, Any] = {"received": 0, "waiting": 0, "judged": 0, "trained": 0, "skipped": {}}
@@ -212,18 +206,17 @@ class Store(Database):
         sql = f"SELECT *, ({count} 1) AS good, ({count} -1) AS bad FROM updates WHERE step IN {LISTED} ORDER BY step"
         return list(map(dict, self.query(sql, json.dumps(list(steps)))))
 
+    def _drop_samples(self, where: str, *values: Any) -> None:
+        with self.transaction():
+            if self.query(f"UPDATE turns SET sample = NULL WHERE {where} RETURNING id", *values):
+                self.samples.forget_unused()
 
-def _pack(turn: Turn) -> bytes:
-    kept = {"messages": turn.messages, "prompt_ids": turn.prompt.ids, "prefill": turn.prefill, "tools": turn.tools}
-    more = {"template_args": turn.template_args, "completion": asdict(turn.completion)}
-    return zlib.compress(json.dumps(kept | more).encode())
 
-
-def _groups(rows: Iterable[dict[str, Any]], pictures: PictureFolder) -> list[Group]:
+def _groups(rows: Iterable[dict[str, Any]], samples: Samples) -> list[Group]:
     """A turn is an episode whose task is its id. Candidates for one reply make a group, and other turns stand alone."""
     groups = defaultdict(list)
     for row in sorted(rows, key=lambda row: row["id"]):
-        turn, alone = _unpack(row, pictures), row["score"] is None
+        turn, alone = _unpack(row, samples), row["score"] is None
         outcome = turn.verdict or 0 if alone else row["score"]
         episode = Episode(row["id"], [turn], Ending.DONE, turn.verdict == 1, outcome, None, json.loads(row["measures"]))
         groups[row["id"] if alone else row["completion_id"]].append(episode)
@@ -234,20 +227,12 @@ def _groups(rows: Iterable[dict[str, Any]], pictures: PictureFolder) -> list[Gro
     return list(map(Group, groups.values()))
 
 
-def _decoded(sample: bytes) -> dict[str, Any]:
-    return json.loads(zlib.decompress(sample))
-
-
-def _unpack(row: dict[str, Any], pictures: PictureFolder) -> Turn:
+def _unpack(row: dict[str, Any], samples: Samples) -> Turn:
     turn = Turn([], Prompt(()), Completion((), (), 1.0, row["version"], "stop"), "", served_step=row["created_step"])
     turn.reward, turn.verdict, turn.hint = row["score"] or 0.0, row["verdict"], row["hint"]
     turn.votes = json.loads(row["votes"])
+    turn.feedback.checked = row["verdict"] is not None  # or nothing has said whether it succeeded
     if "sample" not in row:
         return turn
-    kept = _decoded(row["sample"])
-    sampled = kept.pop("completion")
-    turn.completion = Completion(**sampled | {key: tuple(one) for key, one in sampled.items() if isinstance(one, list)})
-    kept["messages"] = pictures.restore(kept["messages"])
-    ids = restore_tokens(kept.pop("prompt_ids"), pictures_in(kept["messages"]))
-    turn.prompt, turn.user_text = Prompt(ids), row["request"]
-    return replace(turn, **kept, **{name: row[name] for name in ("reply", "next_state", "next_role")})
+    said = {name: row[name] for name in ("reply", "next_state", "next_role")}
+    return samples.unpack(row["sample"], replace(turn, user_text=row["request"], **said))

@@ -1,0 +1,80 @@
+"""episodes.jsonl. In a compact row, a turn's messages and tools are keys into messages.db."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from claw.errors import ClawError, writing
+from claw.results.files import append_rows, atomic_write, read_rows
+from claw.results.pieces import TABLE, Pieces
+
+REPEATED = "messages", "tools"
+
+Row = dict[str, Any]
+
+
+class EpisodeLog:
+    """Its rows may be of both forms, since a run can change its form when it resumes."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self.file, self.database = run_folder / "episodes.jsonl", run_folder / "messages.db"
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in (self.file, self.database) if file.exists())
+
+    def append(self, rows: Iterable[Row], compact: bool) -> None:
+        if compact:  # the messages come first, so that a crash leaves no row without them
+            with self._writing() as pieces:
+                rows = [_converted(row, pieces.put) for row in rows]
+        append_rows(self.file, rows)
+
+    def read(self, wanted: Callable[[Row], bool] = lambda _: True) -> Iterator[Row]:
+        """The rows in their full form. `wanted` sees each as it is stored."""
+        with ExitStack() as stack:
+            pieces = None
+            for row in filter(wanted, read_rows(self.file)):
+                try:
+                    if compact := any(_keys(row)):
+                        pieces = pieces or _pieces(stack.enter_context(closing(self._connect())))
+                    full = _converted(row, pieces.get) if pieces and compact else row
+                except (sqlite3.Error, LookupError) as error:
+                    raise ClawError(f"{self.database} is missing or damaged. Copy the whole run folder.") from error
+                yield full
+
+    def keep_only(self, stays: Callable[[Row], bool]) -> None:
+        """Afterwards only the owner can read the file."""
+        with atomic_write(self.file) as draft:
+            draft.touch(0o600)
+            with draft.open("w", encoding="utf-8") as file:
+                file.writelines(json.dumps(row) + "\n" for row in filter(stays, read_rows(self.file)))
+        if self.database.exists():
+            with self._writing() as pieces:
+                pieces.keep_only(key for row in read_rows(self.file) for key in _keys(row))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Pieces]:
+        self.database.touch(self.file.stat().st_mode & 0o666 if self.file.exists() else 0o666)  # a chat's is private
+        with writing(self.database), closing(self._connect()) as connection, connection:
+            connection.executescript(f"PRAGMA secure_delete=ON; {TABLE}")
+            yield _pieces(connection)
+
+    def _connect(self) -> sqlite3.Connection:
+        """Never creates the file, and only reads one that is write-protected."""
+        return sqlite3.connect(f"{self.database.absolute().as_uri()}?mode=rw", uri=True, timeout=60)
+
+
+def _pieces(connection: sqlite3.Connection) -> Pieces:
+    return Pieces(lambda sql, *values: connection.execute(sql, values).fetchall())
+
+
+def _keys(row: Row) -> Iterator[str]:
+    return (turn[name] for turn in row["turns"] for name in REPEATED if isinstance(turn.get(name), str))
+
+
+def _converted(row: Row, convert: Callable[[Any], Any]) -> Row:
+    turns = [turn | {name: convert(turn[name]) for name in REPEATED if name in turn} for turn in row["turns"]]
+    return row | {"turns": turns}
