@@ -3,89 +3,29 @@
 import json
 import os
 import sys
-import tempfile
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
 from hydra.errors import MissingConfigException
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
 import toys
 from chatting import BY_WORDS, Running, chat_arguments, user
+from claw.commands.build import build
 from claw.config.commands import ModelPath, RewardServerConfig
+from claw.config.compose import compose
 from claw.config.errors import explained
-from claw.envs.qa import QA
-from claw.envs.qa.checks import CHECKS
-from claw.envs.sokoban import Sokoban
-from claw.envs.sql import Sql
-from claw.envs.taskfiles import read_tasks
-from claw.envs.vagen import VagenFrozenLake
-from claw.envs.vagen.games import RenderMode
 from claw.errors import ClawError
-from claw.markup import MARKS, parse
 from claw.results.folder import RunFolder
-from claw.rewards.judge.verdicts import read_vote
 from claw.rm import ModelBackend
 from claw.rm.server import create_app
-from claw.services.calls import CallError
+from fuzzing import FUZZ, spoilt
 
-FIELDS = [
-    "role",
-    "content",
-    "type",
-    "text",
-    "function",
-    "name",
-    "arguments",
-    "tool_calls",
-    "id",
-    "parameters",
-    "env_name",
-    "env_config",
-    "seed",
-    "size",
-]
-WORDS = ["user", "assistant", "tool", "function", "text", "sokoban", "bandit", "a", "", "\ud83d", "\0", "${x}"]
-LEAVES = (
-    st.none()
-    | st.booleans()
-    | st.integers(-2, 9)
-    | st.sampled_from([*WORDS, 2**70, 1e308])
-    | st.floats()
-    | st.text(max_size=4)
-)
-VALUES = st.recursive(
-    LEAVES,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(FIELDS), inner, max_size=3),
-    max_leaves=8,
-)
-PIECES = [
-    *sorted(MARKS),
-    *(f"<{end}{tag}>" for tag in ("answer", "hint", "observation", "reasoning", "prediction") for end in ("", "/")),
-]
-PIECES += [
-    r"\boxed{",
-    "}",
-    "{",
-    "[",
-    '"name":',
-    '"query"',
-    '"arguments":',
-    "-1",
-    "Up",
-    ",",
-    " ",
-    "\n",
-    "1e999",
-    "/0",
-    "SELECT ",
-    "\0",
-]
-REPLIES = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=14).map("".join)
 NESTED = b'{"messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"
 
 CHAT_BODIES = {
@@ -108,7 +48,14 @@ CHAT_BODIES = {
     )
     | dict.fromkeys(("stream_options", "response_format", "session_id", "turn_type", "session_done")),
     "/feedback": {"verdict": 1, "session_id": "a", "hint": None, "completion_id": None, "turn": None, "choice": 0},
+    "/lessons": {"text": "Be brief.", "topic": "length"},
     "/rollback": {"version": 7},
+}
+AGENT_BODIES = {
+    "/end_episode": {"episode_uuid": "a", "task_id": 1, "workflow_output": {"reward": [1], "log_metrics": {"a": 1}}},
+    "/abort_episode": {"episode_uuid": "a"},
+    "/can_continue_episode": {"episode_uuid": "a"},
+    "/sync_train_config": {"yaml_as_string": "ajet: {data: {train_batch_size: .inf}, rollout: {num_repeat: 2}}"},
 }
 ENV_BODIES = {
     "/environments": {
@@ -121,17 +68,6 @@ ENV_BODIES = {
     "/reset/a": {"seed": 1},
     "/step/a": {"action": "Up"},
 }
-
-
-@st.composite
-def spoilt(draw, body):
-    """A sound body with one value, at any depth, replaced."""
-    if not isinstance(body, dict | list) or not body or not draw(st.integers(0, 5)):
-        return draw(VALUES)
-    place = draw(st.sampled_from(list(body) if isinstance(body, dict) else range(len(body))))
-    copy = body.copy()
-    copy[place] = draw(spoilt(body[place]))
-    return copy
 
 
 def requests(bodies):
@@ -156,7 +92,7 @@ def scoring(tmp_path_factory):
     return create_app(ModelBackend(path, "cpu"), RewardServerConfig(ModelPath(path))).test_client()
 
 
-@settings(max_examples=300)
+@FUZZ
 @given(requests(CHAT_BODIES))
 def test_a_chat_answers_or_refuses(live, asked):
     response = live.http.post(asked[0], content=asked[1])
@@ -165,7 +101,7 @@ def test_a_chat_answers_or_refuses(live, asked):
     assert "server_error" not in response.text
 
 
-@settings(max_examples=300)
+@FUZZ
 @given(requests(ENV_BODIES))
 def test_the_environment_server_answers_or_refuses(asked):
     http = toys.toy_server().test_client()
@@ -175,48 +111,26 @@ def test_the_environment_server_answers_or_refuses(asked):
     assert response.status_code == 200 or (response.status_code < 500 and response.json["error"]), response.text
 
 
-@settings(max_examples=150)
+@pytest.fixture(scope="module")
+def programs(model_path, tmp_path_factory):
+    settings = "hardware=cpu", "env=agent", "env.port=0", "wandb.mode=disabled", f"model.path={model_path}"
+    run = build(compose([*settings, f"run_dir={tmp_path_factory.mktemp('agent')}"]))
+    with run as loop, httpx.Client(base_url=loop.source.server.url) as http:
+        yield http
+
+
+@FUZZ
+@given(requests(AGENT_BODIES))
+def test_the_episode_routes_answer_or_refuse(programs, asked):
+    response = programs.post(asked[0], content=asked[1])
+    assert response.status_code < 500, response.text
+
+
+@FUZZ
 @given(requests({"/score_batch": {"states": ["hello", [user("hi")]], "max_length": 8}}))
 def test_the_reward_server_answers_or_refuses(scoring, asked):
     response = scoring.post(asked[0], data=asked[1])
     assert response.status_code == 200 or (response.status_code < 500 and response.json["error"]), response.text
-
-
-@settings(max_examples=300)
-@given(REPLIES)
-def test_any_reply_is_read_as_calls_as_a_vote_and_as_a_move(reply):
-    assert all(isinstance(json.loads(call["arguments"]), dict) for call in parse(reply, tools=True, final=True).calls)
-    with suppress(CallError):
-        assert read_vote(reply)[0] in (-1, 0, 1)
-    for env in (Sokoban(choices=False), Sql(), VagenFrozenLake(render_mode=RenderMode.text, use_state_reward=True)):
-        with closing(env):
-            env.reset(0)
-            assert -2 <= env.step(reply).reward <= 12
-    assert {CHECKS[name](reply, "4") for name in ("exact", "numeric")} <= {0, 1}
-
-
-@pytest.mark.parametrize("piece", [*PIECES[:4], "<think>", "<tool_call>{", r"\boxed{", "[", "a ", "(1, "])
-def test_a_long_run_of_one_piece_is_read_too(piece):
-    test_any_reply_is_read_as_calls_as_a_vote_and_as_a_move.hypothesis.inner_test(piece * 5000)
-
-
-@settings(max_examples=300)
-@given(
-    st.sampled_from([".csv", ".tsv", ".json", ".jsonl", ".parquet"]),
-    st.lists(
-        st.sampled_from([b"question", b"answer", b"PAR1", *(bytes([b]) for b in b',;\t"\n\r{}[]: 1\0\xff\xfe\xe9')]),
-        max_size=30,
-    ).map(b"".join),
-    st.sampled_from([(), ("question", "answer")]),
-)
-def test_a_task_file_is_read_or_refused_by_its_name(suffix, data, columns):
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"tasks{suffix}")).write_bytes(data)
-        try:
-            rows = QA(str(path)).rows if columns else read_tasks(str(path))
-            assert all(set(columns) <= set(row.values) for row in rows)
-        except ClawError as error:
-            assert path.name in str(error)
 
 
 class Bomb:

@@ -41,4 +41,5 @@ def test_the_chat_benchmark_loses_no_turn(model_path):
 
 
 def test_chaos_finds_nothing():
-    assert output_of("faults.chaos", "--training=1", "--chat=1", "--vllm=0").count('"problems": 0') == 2
+    none = (f"--{scene}=0" for scene in ("critic", "pictures", "sandbox", "tinker", "vllm"))
+    assert output_of("faults.chaos", "--training=1", "--chat=1", *none).count('"problems": 0') == 2

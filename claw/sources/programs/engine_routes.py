@@ -48,7 +48,7 @@ def add_engine_routes(
     @app.post("/sync_train_config")
     def sync() -> dict[str, Any]:
         text, wanted = read_body(SyncRequest).yaml_as_string, ""
-        with suppress(yaml.YAMLError, LookupError, TypeError, ValueError, RecursionError):
+        with suppress(yaml.YAMLError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
             job = yaml.safe_load(text[:100_000])["ajet"]
             tasks, episodes = int(job["data"]["train_batch_size"]), int(job["rollout"]["num_repeat"])
             wanted = f" Its batch would be train.tasks_per_step={tasks} train.episodes_per_task={episodes}."

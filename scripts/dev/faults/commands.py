@@ -30,13 +30,18 @@ def wait_for(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.05)
 
 
-def tiny_run(folder: Path, name: str, *settings: str) -> list[str]:
+def tiny_model(folder: Path) -> Path:
     if not (folder / "model").exists():
         import tiny
 
         tiny.make_model(folder / "model", head_dim=64)
-    usual = "hardware=cpu", "hardware.threads=1", "model.context_tokens=512", "wandb.mode=disabled"
-    return ["claw.run", *usual, f"model.path={folder / 'model'}", f"run_dir={folder / name}", *settings]
+    return folder / "model"
+
+
+def tiny_run(folder: Path, name: str, *settings: str) -> list[str]:
+    usual = "hardware.threads=1", "model.context_tokens=512", "wandb.mode=disabled"
+    hardware = ["hardware=cpu"] * ("hardware=tinker" not in settings)
+    return ["claw.run", *hardware, *usual, f"model.path={tiny_model(folder)}", f"run_dir={folder / name}", *settings]
 
 
 def chat_settings(port: int, judge_port: int) -> list[str]:
@@ -46,11 +51,13 @@ def chat_settings(port: int, judge_port: int) -> list[str]:
 
 
 class Command:
-    def __init__(self, *words: str) -> None:
-        self._words, self.lines, self.starts = words, list[str](), 0
+    def __init__(self, *words: str, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._words, self._on_restart, self.lines, self.starts = words, on_restart, list[str](), 0
         self.start()
 
     def start(self) -> None:
+        if self.starts:
+            self._on_restart()
         paths = os.pathsep.join([str(Path(__file__).with_name("hooks")), os.environ.get("PYTHONPATH", "")])
         self.process = subprocess.Popen(
             [sys.executable, "-um", *self._words],
@@ -97,8 +104,9 @@ class Command:
 
 
 def left_behind() -> list[psutil.Process]:
+    """A sandbox gets no environment variables, so it is known by its command."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process] * (process.environ().get("STARTED_BY") == MARK)
+            found += [process] * (process.environ().get("STARTED_BY") == MARK or MARK in " ".join(process.cmdline()))
     return [one for one in psutil.wait_procs(found, timeout=30)[1] if one.status() != psutil.STATUS_ZOMBIE]

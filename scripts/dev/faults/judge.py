@@ -1,17 +1,23 @@
-"""An OpenAI-compatible judge that goes by two words. usage: python -m faults.judge PORT"""
+"""An OpenAI-compatible judge that goes by a few words. usage: python -m faults.judge PORT"""
 
 import sys
 
 from flask import Flask, request
 from waitress import serve
 
+from faults.users import WISH
+
 app = Flask(__name__)
 
 
 @app.post("/v1/chat/completions")
 def rule() -> dict[str, object]:
-    pleased = "thanks" in request.json["messages"][-1]["content"].rpartition("<came_back")[2]
-    return {"choices": [{"message": {"content": r"\boxed{1}" if pleased else r"<hint>Go left.</hint> \boxed{-1}"}}]}
+    case = request.json["messages"][-1]["content"]
+    if case.startswith("<message>"):
+        answer = r"\boxed{length}" if WISH in case else r"\boxed{none}"
+    else:
+        answer = r"\boxed{1}" if "thanks" in case.rpartition("<came_back")[2] else r"<hint>Go left.</hint> \boxed{-1}"
+    return {"choices": [{"message": {"content": answer}}]}
 
 
 serve(app, host="127.0.0.1", port=int(sys.argv[1]), _quiet=True)
