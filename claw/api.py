@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from claw.commands.resume import keep_as_begun
+from claw.commands.resume import keep_stored_settings
 from claw.config.compose import compose
 from claw.config.errors import explained
 from claw.config.lent import lend
@@ -58,7 +58,7 @@ def train(
         with explained(arguments):
             config = compose(arguments)
         config.run_dir = config.run_dir if "run_dir" in given else str(unused_path(Path(config.run_dir)))
-        keep_as_begun(config, overrides)
+        keep_stored_settings(config, overrides)
         from claw.commands import training  # it takes seconds, so a mistaken setting is reported first
 
         if not training.train(config, started):

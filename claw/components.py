@@ -43,7 +43,7 @@ class Components:
     def __init__(self, config: Config, stack: ExitStack, open_folder: Callable[[], Path] | None = None) -> None:
         """Without `open_folder` nothing is trained: the folder is a temporary one, and no ranks are started."""
         self.config, self.stack, self._open_folder = copy(config), stack, open_folder
-        self.stop_requested: Callable[[], bool] = lambda: False  # set by a source that can abandon a step
+        self.stop_requested: Callable[[], bool] = lambda: False  # set by the loop
         self._scorer = make_scorer(config.reward)
         self.reward_reads = self._scorer.reads
         self.machine = machine.describe(config.hardware)
@@ -133,5 +133,5 @@ class Components:
         from claw.tinker.weights import TinkerWeights  # its SDK is an extra
 
         self.spending.continue_in(self.folder)
-        self.stack.callback(self.spending.record)
+        self.stack.callback(self.spending.save)
         return TinkerWeights(self.config, self.spending)

@@ -23,7 +23,7 @@ class Loop:
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
         source, learner, tracker = self.source, self.learner, self.tracker
-        source.stop_requested = lambda: stop_requested() or tracker.spending.used_up()
+        source.components.stop_requested = stop_requested
         resumed = tracker.resume(learner)
         with tracker.running():
             step, version = self.start(resumed)
@@ -40,7 +40,7 @@ class Loop:
                     version, checks = self.publish(step, groups)
                 evaluated = self.evaluate(version) if source.evaluation_due(step) else []
                 tracker.log(step, groups, metrics | checks, evaluated)
-                if not self.end_step(step, version, groups, source.stop_requested()):
+                if not self.end_step(step, version, groups, stopping=stop_requested() or tracker.spending.used_up()):
                     break
 
     def start(self, resumed: int | None) -> tuple[int, int]:

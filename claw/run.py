@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from claw.commands.exits import INTERRUPTED, as_command
-from claw.commands.resume import has_defaults, keep_as_begun
+from claw.commands.resume import has_defaults, keep_stored_settings
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
@@ -59,7 +59,7 @@ def launch(composed: DictConfig) -> float | None:
     with as_command(), explained():  # here, or Hydra adds a line of its own
         config = checked(composed)
         if has_defaults(settings):
-            keep_as_begun(config, settings.overrides.task)
+            keep_stored_settings(config, settings.overrides.task)
         train(config)
     return None
 

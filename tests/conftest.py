@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -39,6 +40,12 @@ os.environ |= {
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [*map(str, Path(__file__).parents[:2]), os.getenv("PYTHONPATH")])
 )
+
+
+def pytest_collection_finish():
+    """Or every full collection would walk all that torch and transformers have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

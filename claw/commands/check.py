@@ -20,7 +20,7 @@ from claw.learn.advantages import teaches
 from claw.model import machine
 from claw.model.template import Template
 from claw.records import Episode, Group, episodes_of, turns_of
-from claw.results.console import duration, say, show_table
+from claw.results.console import counted, duration, say, show_table
 from claw.results.report.statistics import share
 from claw.rewards.scorer import UNSCORED
 from claw.sources.play.source import EnvSource
@@ -28,7 +28,7 @@ from claw.sources.task_source import TaskSource
 from claw.sources.tasks import Tasks
 
 SAMPLED_TASKS = 256  # training tasks that are compared with the evaluation tasks
-MOST_REFERENCES, REFERENCES_S = 2000, 20.0  # limits on the check of reference answers
+MAX_REFERENCES, REFERENCES_S = 2000, 20.0  # limits on the check of reference answers
 SHOWN_CHARS = 4000  # of a prompt
 
 
@@ -46,11 +46,14 @@ def check(config: Config) -> None:
     if config.method.sft_weight:
         raise ClawError("claw check plays episodes, and SFT plays none. Leave out method=sft to check its tasks.")
     machine.tune_process(config.hardware)
-    for env in env_parts(config).values():
-        _check(replace(config, env=env, first_stage={}))
+    parts = env_parts(config).items()
+    if problems := [one for part, env in parts for one in _check(replace(config, env=env, first_stage={}), part)]:
+        raise ClawError(f"Fix these before training: {', '.join(problems)}.")
 
 
-def _check(config: Config) -> None:
+def _check(config: Config, part: str) -> list[str]:
+    """Returns the names of the checks that found a problem."""
+    where = f" in {part}" if part else ""
     with tempfile.TemporaryDirectory() as folder, build(replace(config, run_dir=folder), announce=False) as loop:
         source = loop.source
         assert isinstance(source, TaskSource) and isinstance(source.tasks, Tasks)
@@ -73,15 +76,16 @@ def _check(config: Config) -> None:
             _overlap(source.tasks, config),
             _rewards(episodes),
             _lengths(episodes, loop.learner.trainer.weights.context_tokens),
-            Finding("Base model", True, f"success {share(solved, len(evaluated))} on {len(evaluated)} tasks"),
+            Finding(
+                "Base model", True, f"success {share(solved, len(evaluated))} on {counted(len(evaluated), 'task')}"
+            ),
             signal,
             _time(step_s, evaluation_s, config),
         ]
         _show_prompt(episodes, loop.learner.template)
     rows = [[finding.name, "ok" if finding.ok else "PROBLEM", finding.detail] for finding in findings]
-    show_table(f"env={config.env.name}, with {config.model.path}", ["check", "", "finding"], rows)
-    if problems := [finding.name.lower() for finding in findings if not finding.ok]:
-        raise ClawError(f"Fix these before training: {', '.join(problems)}.")
+    show_table(f"env={config.env.name}{where}, with {config.model.path}", ["check", "", "finding"], rows)
+    return [finding.name.lower() + where for finding in findings if not finding.ok]
 
 
 def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
@@ -103,7 +107,7 @@ def _references(config: Config) -> list[Finding]:
     with closing(construct(kind, settings.options, "env")) as env:
         rows = [*getattr(env, "rows", ()), *getattr(env, "test_rows", ())]  # generated tasks have none
         deadline, tried, failed = time.monotonic() + REFERENCES_S, 0, []
-        for row in rows[:: 1 + (len(rows) - 1) // MOST_REFERENCES or 1]:
+        for row in rows[:: 1 + (len(rows) - 1) // MAX_REFERENCES or 1]:
             if time.monotonic() > deadline:
                 break
             env.start(row.values)
@@ -200,5 +204,5 @@ def _time(step_s: float, evaluation_s: float, config: Config) -> Finding:
     words = f"{step_s:.1f} s for a step, and {evaluation_s:.1f} s for an evaluation"
     if steps := config.steps:
         total_s = steps * step_s + (1 + -(-steps // config.eval.every)) * evaluation_s
-        words += f": about {duration(total_s)} for {steps} steps"
+        words += f": about {duration(total_s)} for {counted(steps, 'step')}"
     return Finding("Time", True, words)

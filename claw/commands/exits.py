@@ -23,7 +23,7 @@ def as_command() -> Iterator[None]:
     except OSError as error:
         if error.errno is None:
             raise
-        sys.exit(f"Error: {error}. Once that is fixed, the same command with the same run_dir resumes.")
+        sys.exit(f"Error: {error}. Fix that, and give the same command. A run resumes from its run_dir.")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 

@@ -16,7 +16,7 @@ def has_defaults(hydra: DictConfig) -> bool:
     return any(one.provider == "main" and Path(one.path) == CONF for one in hydra.runtime.config_sources)
 
 
-def keep_as_begun(config: Config, overrides: Iterable[str]) -> None:
+def keep_stored_settings(config: Config, overrides: Iterable[str]) -> None:
     """Changes only what the command line leaves to a default."""
     folder = RunFolder(Path(config.run_dir))
     if not folder.checkpoints.steps():

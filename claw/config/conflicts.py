@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from claw.config.checks import flatten
+from claw.config.lent import LENT
 from claw.config.method import Clipping, Credit, Distillation, KlEstimator, MethodConfig, Ratio
-from claw.config.schema import Config, Optimizer, TinkerConfig, Tuning, VllmConfig
+from claw.config.schema import Config, EnvConfig, Optimizer, TinkerConfig, Tuning, VllmConfig
 from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
@@ -18,7 +19,7 @@ NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"
 
 
 def runnable(config: Config) -> Config:
-    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine, _hosted):
+    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine, _isolation, _hosted):
         for problem in check(config):
             raise ClawError(problem)
     return config
@@ -123,6 +124,11 @@ def _engine(config: Config) -> Iterator[str]:
         if isinstance(value, int | float) and value != 0 and not lowest <= value <= highest:
             remedy = f"Give 0, or {lowest} to {highest}, or use engine=transformers."
             yield f"vLLM cannot sample at {key}={value}. {remedy}"
+
+
+def _isolation(config: Config) -> Iterator[str]:
+    if isinstance(config.env, EnvConfig) and config.env.isolate and (config.env.url or config.env._target_ in LENT):
+        yield "env.isolate is for a server that the run starts, of a class in a file. Give claw serve-env isolate=true."
 
 
 def _hosted(config: Config) -> Iterator[str]:

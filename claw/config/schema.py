@@ -15,7 +15,7 @@ from claw.config.method import Distillation as Distillation
 from claw.config.method import MethodConfig
 
 DEFAULT_EVAL_EPISODES = 64
-PARALLEL_REPLIES, LEAST_CACHE_TOKENS = 64, 16384  # the embedded engine's limits, until the memory is known
+PARALLEL_REPLIES, MIN_CACHE_TOKENS = 64, 16384  # the embedded engine's limits, until the memory is known
 
 Env = TypeVar("Env", bound="SourceConfig")
 

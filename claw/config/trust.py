@@ -8,8 +8,10 @@ import yaml
 
 from claw.config.checks import flatten
 from claw.config.compose import CONF
+from claw.config.method import MethodConfig
 
-NAMES_CODE = ("_target_", "agent", "command", "env_class", "function", "check", "executable", "extra_args")
+NAMES_CODE = {"_target_", "agent", "command", "env_class", "function", "check", "executable", "extra_args"}
+NAMES_CODE |= {"tools", "loss", "advantages"}
 
 
 def untrusted_keys(config: dict[str, Any]) -> Iterator[str]:
@@ -17,11 +19,13 @@ def untrusted_keys(config: dict[str, Any]) -> Iterator[str]:
     for key, value in flatten(config):
         leaf = key.rpartition(".")[2]
         named_check = leaf == "check" and str(value).isidentifier()
-        if leaf in NAMES_CODE and value and not named_check and value not in _built_in_values():
+        imports_module = leaf == "id" and ":" in str(value)  # Gymnasium's `module:Name-v0`
+        if imports_module or (leaf in NAMES_CODE and value and not named_check and value not in _built_in_values()):
             yield key
 
 
 @cache
 def _built_in_values() -> list[Any]:
     options = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in CONF.glob("*/*.yaml"))
-    return ["vllm", *(value for option in options for key, value in flatten(option) if key.endswith("_target_"))]
+    targets = (value for option in options for key, value in flatten(option) if key.endswith("_target_"))
+    return ["vllm", MethodConfig.loss, MethodConfig.advantages, *targets]

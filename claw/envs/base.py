@@ -11,6 +11,7 @@ from claw.pictures import Picture
 from claw.records import Message, Tool
 
 PLACEHOLDER = "<image>"  # for a picture, in claw's own environments and in task files
+UNCHECKED = "claw_unchecked"  # in a transition's info: the task has no reference, so another reward decides
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Environment(ABC):
     @classmethod  # noqa: B027 (optional)
     def prepare(cls, options: Mapping[str, Any]) -> None:
         """Called once in a server's main thread, with its `local_options`. Some imports fail in any other thread."""
+
+    @classmethod
+    def may_freeze(cls, options: Mapping[str, Any]) -> bool:
+        """Whether it runs unknown code in the server's own process. Only then is it isolated unasked."""
+        return not cls.__module__.startswith("claw.")
 
     @abstractmethod
     def reset(self, seed: int) -> Observation: ...

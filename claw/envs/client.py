@@ -64,7 +64,7 @@ class RemoteEnvs:
         with ExitStack() as stack:
             url = config.url or (_serve_here(config, stack) if config._target_ in LENT else None)
             for number in range(1 if url else config.servers):
-                where = url or _managed(placement, _launch(config, name, number))
+                where = url or _managed(config, placement, _launch(config, name, number))
                 service = Service("The environment server", where, config.timeout_s + 30, "env", api_key())
                 self._services.append(stack.enter_context(closing(service)))
             for service in self._services:
@@ -115,7 +115,9 @@ class RemoteEnvs:
         results = self._send(operation, arguments)
         while failed := [slot for slot, result in results.items() if isinstance(result, Failure)]:
             # An episode's retries are not spent on a server that another episode may have brought down.
-            if deaths == (deaths := self._deaths()) and (retries := retries - 1) < 0:
+            before, deaths = deaths, self._deaths()
+            retries -= deaths == before
+            if retries < 0:
                 break
             results |= self._send(operation, {slot: arguments[slot] for slot in self._replay(failed)})
         for slot, result in results.items():
@@ -185,7 +187,9 @@ def _unpacked(results: Mapping[int, Any], unpack: Callable[[Any], Result]) -> di
     return {slot: read(result) for slot, result in results.items()}
 
 
-def _managed(placement: Placement, launch: Launch) -> ManagedServer:
+def _managed(config: EnvConfig, placement: Placement, launch: Launch) -> ManagedServer:
+    if not registry.find_class(config._target_).may_freeze(config.options):
+        return ManagedServer(placement, launch, START_TIMEOUT_S)
     return ManagedServer(placement, launch, START_TIMEOUT_S, more_arguments=_isolating)
 
 

@@ -51,6 +51,10 @@ class Gym(Environment):
         if options.get("id"):
             _make(options["id"], options.get("kwargs") or {}).close()
 
+    @classmethod
+    def may_freeze(cls, options: Mapping[str, Any]) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         with closing(_make(self.id, self.kwargs)) as plain:
             modes = plain.metadata.get("render_modes", ())

@@ -40,8 +40,12 @@ class IsolatedEnvs:
                 raise EnvError("env_error", 500, "The environment ended its process, as by a crash.") from None
 
         def end() -> None:
-            worker.close()
-            self._workers.give_back(worker)
+            try:
+                if worker.ready:  # one that timed out has been killed
+                    call(_close)
+            finally:
+                worker.close()
+                self._workers.give_back(worker)
 
         try:
             call(_build, self._registered, config)
@@ -72,10 +76,7 @@ class Isolated(Environment):
         return self._use("final_reward")
 
     def close(self) -> None:
-        try:
-            self._use("close")
-        finally:
-            self._end()
+        self._end()
 
 
 def kind_of(env: Environment) -> type[Environment]:
@@ -93,6 +94,11 @@ def _nothing() -> None:
 
 def _build(registered: str, config: Any) -> None:
     _own[:] = [_explained(lambda: preload(registered).build(config), passed=ClawError)]
+
+
+def _close() -> None:
+    for env in _own:  # none, if building it failed
+        _explained(env.close)
 
 
 def _use(name: str, *arguments: Any) -> Any:

@@ -44,6 +44,10 @@ class RllmEnv(Environment):
             locate(options["env_class"])
         _imported(options.get("env_args") or {})
 
+    @classmethod
+    def may_freeze(cls, options: Mapping[str, Any]) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         self._code = _imported(self.env_args)
         self._kind, self._rows = locate(self.env_class), read_tasks(self.tasks) if self.tasks else []

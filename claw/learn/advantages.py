@@ -48,7 +48,7 @@ def learning_signals(advantage: float | None, hint: str | None, method: MethodCo
 
 def teaches(group: Group, method: MethodConfig) -> bool:
     """Whether any of its turns would have a learning signal."""
-    if method.has_critic:  # which learns from any turn
+    if method.has_critic or method.advantages != MethodConfig.advantages:  # these may learn from any turn
         return any(turn.skipped is None for episode in group.scored for turn in episode.turns)
     usable = (pair for pair in _advantages(group, method) if pair[0].skipped is None)
     return any(any(learning_signals(advantage, turn.hint, method)) for turn, advantage in usable)

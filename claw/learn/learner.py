@@ -51,13 +51,14 @@ class Learner:
     ) -> None:
         self.trainer, self.template, self.method, self.train = trainer, template, method, train
         self._sampling = sampling or SamplingConfig()
-        self._assign_advantages, _ = map(locate, (method.advantages, method.loss))
+        self._assign_advantages = locate(method.advantages)
+        locate(method.loss)  # a wrong name fails before the first step
 
     def prepare(self, groups: Sequence[Group], version: int) -> PreparedBatch:
         """`version` names the present weights. Some turns may come from older ones."""
         if any(turn.rehearsed for turn in turns_of(groups)):
             return self._prepare_rehearsal(list(turns_of(groups)))
-        self._rescore_cold([turn for turn in turns_of(groups) if not (turn.skipped or turn.demonstrated)])
+        self._rescore_at_one([turn for turn in turns_of(groups) if not (turn.skipped or turn.demonstrated)])
         penalise_overlong(groups, self.method.overlong_share, self._sampling.max_tokens)
         if self.method.has_critic:
             self._set_values([turn for group in groups for episode in group.scored for turn in episode.turns])
@@ -121,17 +122,20 @@ class Learner:
         for turn, some in zip(turns, values, strict=True):
             turn.values = some
 
-    def _rescore_cold(self, turns: Sequence[Turn]) -> None:
-        """A gradient grows as 1 / temperature, so a client's cold reply is trained as a greedy one is: at 1."""
+    def _rescore_at_one(self, turns: Sequence[Turn]) -> None:
+        """A gradient grows as 1 / temperature, so a client's cold reply is trained as a greedy one is: at 1.
+
+        So is any reply, where the weights can be scored at no other temperature.
+        """
         coldest, scales = min(MIN_TEMPERATURE, self._sampling.temperature), self.trainer.weights.any_temperature
 
-        def is_cold(temperature: float) -> bool:
+        def needs_it(temperature: float) -> bool:
             return 0 < temperature < coldest if scales else temperature != 1
 
-        if cold := [turn for turn in turns if is_cold(turn.completion.temperature)]:
-            replies = [(turn.prompt, replace(turn.completion, temperature=0)) for turn in cold]
+        if chosen := [turn for turn in turns if needs_it(turn.completion.temperature)]:
+            replies = [(turn.prompt, replace(turn.completion, temperature=0)) for turn in chosen]
             scores = reply_logprobs(self.trainer.weights, replies)
-            for turn, (_, completion), logprobs in zip(cold, replies, scores, strict=True):
+            for turn, (_, completion), logprobs in zip(chosen, replies, scores, strict=True):
                 turn.completion = replace(completion, logprobs=logprobs)
 
     def _prepare_rehearsal(self, turns: Sequence[Turn]) -> PreparedBatch:

@@ -15,8 +15,6 @@ def fit_to_hardware(config: Config, gpus: int, reward_models: Sequence[memory.Re
     if config.hardware.hosted:
         return config
     counted = _with_counts(config, gpus)
-    if config.model.tuning is Tuning.full and not config.hardware.on_this_machine:
-        log.warning("vLLM's routes that replace its weights have no key. Keep this cluster on a trusted network.")
     if (device_bytes := machine.memory_bytes(config.hardware)) is None:
         if config.hardware.device != "cpu" and isinstance(engine := counted.engine, VllmConfig):  # a remote GPU
             counted.engine = replace(engine, gpu_memory_share=engine.gpu_memory_share or memory.VLLM_MAX_SHARE)

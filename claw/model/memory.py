@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from claw.config.schema import (
-    LEAST_CACHE_TOKENS,
+    MIN_CACHE_TOKENS,
     PARALLEL_REPLIES,
     Config,
     EmbeddedConfig,
@@ -36,9 +36,9 @@ BLOCK_TOKENS = 1024  # of a micro-batch that attend at once. Each such block may
 STORE_COPIES = 1.5  # of a token in the embedded engine's cache, whose store has room to grow
 GATHERED_BYTES = 6  # for each of its numbers, in decoding's padded rows. Their keys are in fp32
 CPU_CONTEXT = 2048  # tokens of a prompt that are counted on a CPU, where longer ones are rare and memory can be swapped
-MOST_CPU_CACHE_BYTES = 16 * GB  # several runs may share a large machine
+MAX_CPU_CACHE_BYTES = 16 * GB  # several runs may share a large machine
 CPU_CACHE_SHARE = 0.5  # of the memory that is left. The machine has other work
-REPLY_TOKENS, MOST_REPLIES = 512, 512  # on a GPU, each reply under way gets this much of the cache
+REPLY_TOKENS, MAX_REPLIES = 512, 512  # on a GPU, each reply under way gets this much of the cache
 HEAD_COPIES = 12  # of the fp32 log-probs: the student's, the teacher's, the loss's terms and their gradients
 
 
@@ -96,7 +96,7 @@ class MemoryNeeds:
             learner, per_token = ranks * learner, ranks * per_token
         least = roomy = 0.0
         if not isinstance(engine, VllmConfig):
-            tokens = engine.cache_tokens or LEAST_CACHE_TOKENS if isinstance(engine, EmbeddedConfig) else 0
+            tokens = engine.cache_tokens or MIN_CACHE_TOKENS if isinstance(engine, EmbeddedConfig) else 0
             cached = size * shape.cached * tokens
             versions = 3 * model if full else 8 * config.model.lora_rank * shape.sides
             least = roomy = cached + versions + (model if ranks else 0)
@@ -177,15 +177,15 @@ def _fit(config: Config, device_bytes: float, reward_models: Sequence[RewardMode
     chunk = min(hardware.micro_batch_tokens, max(SMALLEST_CHUNK, int((room - fixed) / needs.per_token)))
     if isinstance(engine, EmbeddedConfig):
         left = room - fixed - chunk * needs.per_token
-        left = left - SPARE_SHARE * budget if on_gpu else min(CPU_CACHE_SHARE * left, MOST_CPU_CACHE_BYTES)
+        left = left - SPARE_SHARE * budget if on_gpu else min(CPU_CACHE_SHARE * left, MAX_CPU_CACHE_BYTES)
         engine = _sized(engine, int(left / needs.per_cached_token), on_gpu)
     return replace(config, engine=engine, hardware=replace(hardware, micro_batch_tokens=chunk))
 
 
 def _sized(engine: EmbeddedConfig, room_tokens: int, on_gpu: bool) -> EmbeddedConfig:
     """The cache only takes memory as it fills. On a CPU, more replies at once would be no faster."""
-    tokens = engine.cache_tokens or max(LEAST_CACHE_TOKENS, room_tokens)
-    replies = max(PARALLEL_REPLIES, min(MOST_REPLIES, tokens // REPLY_TOKENS) if on_gpu else 0)
+    tokens = engine.cache_tokens or max(MIN_CACHE_TOKENS, room_tokens)
+    replies = max(PARALLEL_REPLIES, min(MAX_REPLIES, tokens // REPLY_TOKENS) if on_gpu else 0)
     return replace(engine, cache_tokens=tokens, max_parallel_replies=engine.max_parallel_replies or replies)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from claw.config.schema import LEAST_CACHE_TOKENS, PARALLEL_REPLIES, Config, EmbeddedConfig
+from claw.config.schema import MIN_CACHE_TOKENS, PARALLEL_REPLIES, Config, EmbeddedConfig
 from claw.model.lora import Adapter, use_adapter
 from claw.model.network import Network, Weights
 from claw.model.transfer import on_device, take
@@ -62,7 +62,7 @@ class Generation:
             self.matcher.consume_token(token.id)
         self.ids.append(token.id)
         self.logprobs.append(token.logprob)
-        enough = self.request.listener is not None and self.request.listener(token)
+        enough = self.request.ends_at(token)
         self.done = bool(enough) or token.id in self.request.stop_ids or len(self.ids) == self.request.max_tokens
 
 
@@ -73,7 +73,7 @@ class EmbeddedEngine:
         assert isinstance(config.engine, EmbeddedConfig)
         self._weights, network = weights, weights.local()
         self._parallel = config.engine.max_parallel_replies or PARALLEL_REPLIES
-        self._cache_tokens = config.engine.cache_tokens or LEAST_CACHE_TOKENS
+        self._cache_tokens = config.engine.cache_tokens or MIN_CACHE_TOKENS
         self._kept_tokens, self._warned = int(KEPT_SHARE * self._cache_tokens), False
         self._served = Version(BASE, network.base, network.base_adapter)
         self._versions = {BASE: self._served}

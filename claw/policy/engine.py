@@ -1,5 +1,6 @@
 """An engine: ids in, ids and log-probs out. Any number of threads may ask at once."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -39,6 +40,13 @@ class Request:
     # The learner cannot reproduce these, so replies that use them are not trained on.
     top_p: float = 1.0
     top_k: int = 0
+
+    deadline: float | None = None  # on the monotonic clock. A reply that is still being written ends there
+
+    def ends_at(self, token: Token) -> bool:
+        """Tells the listener of a token that was just drawn."""
+        enough = self.listener is not None and self.listener(token)
+        return bool(enough) or (self.deadline is not None and time.monotonic() > self.deadline)
 
     def completion(self, ids: Sequence[int], logprobs: Sequence[float], version: int) -> Completion:
         reason: Literal["stop", "length"] = "stop" if ids[-1] in self.stop_ids else "length"

@@ -1,6 +1,5 @@
 """Conversations in, turns out: free-form replies, choices and prefill, over any engine."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -99,8 +98,7 @@ class ReplyBuilder:
             return request(self._prompt.extended(self._ids), temperature, 1, seed, allowed=allowed)
         stop_ids = () if self._sampling.ignore_eos else self._template.stop_ids
         max_tokens = min(self._sampling.max_tokens, self._room, self._call.max_tokens or self._room)
-        late = (lambda _: time.monotonic() > deadline) if (deadline := self._call.deadline) else None
-        return request(self._prompt, temperature, max_tokens, seed, stop_ids, listener=late)
+        return request(self._prompt, temperature, max_tokens, seed, stop_ids, deadline=self._call.deadline)
 
     def add(self, completion: Completion) -> None:
         if not self._candidates:

@@ -20,7 +20,7 @@ VERSIONS_PER_TRIAL = {torch.float32: math.inf, torch.bfloat16: 50}
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProbeResult:
     """The ids that one replica drew for the probes, with its log-probs and the learner's."""
 
     version: int
@@ -32,7 +32,7 @@ class Reading:
     def gap(self) -> float:
         return (self.served - self.expected).abs().mean().item()
 
-    def changes_since(self, earlier: "Reading") -> tuple[float, float]:
+    def changes_since(self, earlier: "ProbeResult") -> tuple[float, float]:
         """How far the engine's and the learner's log-probs have moved, on the probes that drew the same id."""
         if not (same := self.ids == earlier.ids).any():
             return math.inf, math.inf
@@ -52,7 +52,7 @@ class Publisher:
         prompts = (Prompt(probe_ids[: end + 1]) for end in range(len(probe_ids)))
         temperature = PROBE_TEMPERATURE if weights.any_temperature else 1.0
         self._probes = [Request(prompt, temperature, 1, seed) for seed, prompt in enumerate(prompts)]
-        self._last: list[Reading] = []  # each replica's, when it was last seen to follow the learner
+        self._last: list[ProbeResult] = []  # each replica's, when it was last seen to follow the learner
         self._until_trial = 0.0
 
     def publish(self, version: int) -> None:
@@ -63,7 +63,7 @@ class Publisher:
     def serve(self, version: int) -> None:
         self._engine.serve(version)
 
-    def _followed(self, readings: list[Reading]) -> bool:
+    def _followed(self, readings: list[ProbeResult]) -> bool:
         for replica, reading in enumerate(readings):
             engine, learner = reading.changes_since(self._last[replica])
             if learner > VISIBLE_CHANGE:  # smaller changes add up until they are visible
@@ -83,7 +83,7 @@ class Publisher:
                 )
         self._last, self._until_trial = readings, VERSIONS_PER_TRIAL[self._weights.dtype]
 
-    def _publish_checked(self, version: int) -> list[Reading]:
+    def _publish_checked(self, version: int) -> list[ProbeResult]:
         readings = self._publish(version)
         for replica, reading in enumerate(readings):
             if not reading.gap <= MAX_GAP[self._weights.dtype]:
@@ -91,16 +91,16 @@ class Publisher:
                 raise self._error(version, replica, f"its log-probs are {reading.gap:.2g} from the learner's", remedy)
         return readings
 
-    def _publish(self, version: int) -> list[Reading]:
+    def _publish(self, version: int) -> list[ProbeResult]:
         self._engine.publish(version)
         return [self._read(version, replica) for replica in range(self._engine.replicas)]
 
-    def _read(self, version: int, replica: int) -> Reading:
+    def _read(self, version: int, replica: int) -> ProbeResult:
         completions = self._engine.generate([replace(one, version=version, replica=replica) for one in self._probes])
         ids = torch.tensor([completion.ids[0] for completion in completions])
         served = torch.tensor([completion.logprobs[0] for completion in completions])
         replies = [(probe.prompt, completion) for probe, completion in zip(self._probes, completions, strict=True)]
-        return Reading(version, ids, served, self._weights.sampled_logprobs(replies))
+        return ProbeResult(version, ids, served, self._weights.sampled_logprobs(replies))
 
     def _error(self, version: int, replica: int, problem: str, remedy: str) -> ClawError:
         who = f"Replica {replica} of the engine" if self._engine.replicas > 1 else "The engine"

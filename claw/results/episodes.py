@@ -54,6 +54,8 @@ class EpisodeLog:
         if self.database.exists():
             with self._writing() as pieces:
                 pieces.keep_only(key for row in read_rows(self.file) for key in _keys(row))
+            with writing(self.database), closing(self._connect()) as connection:
+                connection.execute("VACUUM")  # pages that SQLite has rearranged may hold copies of deleted text
 
     @contextmanager
     def _writing(self) -> Iterator[Pieces]:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from claw.errors import ClawError
 from claw.records import Metrics
 from claw.results.files import write_text
 
-FILE = "tokens.json"
+FILE, SAVE_EVERY_S = "tokens.json", 2.0
 
 
 class Spending:
@@ -18,6 +19,7 @@ class Spending:
     def __init__(self, limit: int | None = None) -> None:
         self._limit, self._counts, self._lock = limit, Counter[str](), threading.Lock()
         self._file: Path | None = None
+        self._saved = 0.0
 
     def continue_in(self, folder: Path) -> None:
         self._file = folder / FILE
@@ -29,6 +31,8 @@ class Spending:
     def add(self, **tokens: int) -> None:
         with self._lock:
             self._counts.update(tokens)
+        if time.monotonic() > self._saved + SAVE_EVERY_S:  # a chat may serve for days without a step
+            self.save()
 
     def used_up(self) -> bool:
         with self._lock:
@@ -38,10 +42,12 @@ class Spending:
         used = f"The run has used {self._counts.total():,} tokens, and hardware.max_tokens is {self._limit:,}."
         return f"{used} To go on, raise it."
 
-    def record(self) -> Metrics:
-        """Stores the totals, and returns them."""
+    def metrics(self) -> Metrics:
         with self._lock:
-            counts = dict(self._counts)
-        if counts and self._file:
-            write_text(self._file, json.dumps(counts))
-        return {f"tokens/{kind}": count for kind, count in counts.items()}
+            return {f"tokens/{kind}": count for kind, count in self._counts.items()}
+
+    def save(self) -> None:
+        with self._lock:
+            self._saved = time.monotonic()
+            if self._counts and self._file:
+                write_text(self._file, json.dumps(self._counts))

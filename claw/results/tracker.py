@@ -100,7 +100,7 @@ class Tracker:
         self._timings[f"time/{phase}"] = time.perf_counter() - started
 
     def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
-        row: dict[str, Any] = {"step": step} | learned | self.spending.record()
+        row: dict[str, Any] = {"step": step} | learned | self.spending.metrics()
         phases = ("sample", "train", "publish") if step else ("eval",)
         self._timings["time/step"] = sum(self._timings[f"time/{phase}"] for phase in phases)
         row |= metrics.rollout_metrics(groups) if groups else {}
@@ -200,7 +200,12 @@ class Tracker:
             )
             self._display.compare(*([row for row in rows if row["step"] == step] for step in (first, last)))
         took = duration(time.monotonic() - self._started)
-        say(f"\nSuccess went from {scores[first]:.2f} to {scores[last]:.2f} in {took}.", "bold")
+        change = (
+            f"went from {scores[first]:.2f} to {scores[last]:.2f} in {took}"
+            if first != last
+            else f"is {scores[last]:.2f}"
+        )
+        say(f"\nSuccess {change}.", "bold")
 
 
 def _arm(config: Config) -> str:

@@ -56,6 +56,7 @@ class Function(Scorer):
                 turn.hint = score.hint or None
             if not episode.turns[-1].feedback.checked:  # with no reference answer, the function decides success
                 episode.success = score.reward >= 1 if score.success is None else score.success
+                episode.turns[-1].feedback.checked = True
 
     def close(self) -> None:
         self._caller.close()

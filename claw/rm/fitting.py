@@ -18,9 +18,9 @@ from claw.errors import ClawError
 from claw.model.files import make_readable
 from claw.pictures import MARK
 from claw.records import Message, conversation, state_of
-from claw.results.console import say
+from claw.results.console import counted, say
 from claw.results.files import atomic_write, fresh_folder
-from claw.results.folder import FORMAT_VERSION, RunFolder
+from claw.results.folder import RunFolder
 from claw.rm.classifier import Classifier
 from claw.seeds import derive_seed
 
@@ -73,7 +73,7 @@ def fit(
     _train(classifier, rows, [(outcome - centre) / scale for outcome in outcomes], config)
     predicted = [centre + scale * score for score in classifier.score_all(kept, BATCH_TOKENS)]
     quality = _quality(held_out, predicted, centre)
-    record = {"format_version": FORMAT_VERSION, "episodes": len(training), "mean": centre, "deviation": scale}
+    record = {"format_version": 1, "episodes": len(training), "mean": centre, "deviation": scale}
     with atomic_write(target) as draft:
         classifier.model.save_pretrained(draft)
         classifier.tokenizer.save_pretrained(draft)
@@ -88,7 +88,9 @@ def fit(
 def _split(examples: list[Example], config: FittingConfig) -> tuple[list[Example], list[Example]]:
     tasks = sorted({example.task for example in examples}, key=lambda task: derive_seed("reward model", task))
     if len(tasks) < 2:
-        raise ClawError(f"These runs have scored training episodes of {len(tasks)} tasks. Give runs with more.")
+        raise ClawError(
+            f"These runs have scored training episodes of {counted(len(tasks), 'task')}. Give runs with more."
+        )
     kept = set(tasks[: max(1, round(config.held_out_share * len(tasks)))])
     return [one for one in examples if one.task not in kept], [one for one in examples if one.task in kept]
 

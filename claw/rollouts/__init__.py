@@ -1,4 +1,4 @@
-"""The policy plays environments: for the training loop, or for your own program."""
+"""The policy plays environments for your own program, without training."""
 
 from claw.records import Failure
 from claw.rollouts.engine import RolloutEngine

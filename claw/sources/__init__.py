@@ -1,1 +1,1 @@
-"""Where groups of episodes come from: environments (`play`), conversations (`chat`) or agent `programs`."""
+"""Where episodes come from: environments (`play`), a `chat`, agent `programs` or `demonstrations`."""

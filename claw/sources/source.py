@@ -1,7 +1,7 @@
 """The interface of a source, from which the loop gets its groups."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from claw.components import Components
 from claw.records import Group, Metrics
@@ -12,7 +12,6 @@ class Source(ABC):
 
     def __init__(self, components: Components) -> None:
         self.components, self.config = components, components.config
-        self.stop_requested: Callable[[], bool] = lambda: False  # set by the loop
         self._failure: Exception | None = None
 
     def split_digest(self) -> str | None:
@@ -56,4 +55,4 @@ class Source(ABC):
         """For a source that waits: whether it should stop waiting."""
         if self._failure:
             raise self._failure
-        return self.stop_requested()
+        return self.components.stop_requested()

@@ -17,7 +17,7 @@ from claw.sources.source import Source
 from claw.sources.tasks import Task, TaskSet
 
 POLL_S = 0.1
-MOST_BATCHES_SEEN = 4  # after this many, a step trains on what it has, so that a lack of signal is reported
+MAX_BATCHES_SEEN = 4  # after this many, a step trains on what it has, so that a lack of signal is reported
 
 Play = Callable[[], list[Group] | None]
 
@@ -31,7 +31,6 @@ class TaskSource(Source):
         super().__init__(components)
         self._parallel = parallel
         self._prefetcher: Prefetcher | None = None
-        components.stop_requested = lambda: self.stop_requested()
 
     @abstractmethod
     def play(self, tasks: Sequence[Task], size: int, label: object, evaluated: int | None = None) -> list[Group] | None:
@@ -109,7 +108,7 @@ class Prefetcher:
     def take(self, step: int, interrupted: Callable[[], bool]) -> list[Group] | None:
         """A step's groups, in the order that they ended. Those that teach nothing come along, to be counted."""
         buffer = Buffer(self._config, step)
-        most_batches = max(MOST_BATCHES_SEEN, 1 + self._config.method.dynamic_sampling)
+        most_batches = max(MAX_BATCHES_SEEN, 1 + self._config.method.dynamic_sampling)
         while not buffer.full and len(buffer.groups) < most_batches * buffer.size:
             try:
                 found = self._finished.get(timeout=POLL_S)

@@ -58,7 +58,7 @@ class TinkerEngine:
         kept = []
         for token in [self._choose(request, sampler)] if request.allowed else self._sample(request, sampler):
             kept.append(token)
-            if request.listener and request.listener(token):  # a reply arrives whole
+            if request.listener and request.listener(token):  # a reply arrives whole, so no deadline cuts it
                 break
         return request.completion([token.id for token in kept], [token.logprob for token in kept], version)
 

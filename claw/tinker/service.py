@@ -16,6 +16,8 @@ from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
 from claw.records import Ids
 from claw.results.spending import Spending
+from claw.services.calls import RefusedError
+from claw.services.service import RESUMING
 
 try:
     import tinker
@@ -27,7 +29,6 @@ except ImportError as error:
 KEY_VARIABLE = "TINKER_API_KEY"
 CONNECT_TIMEOUT_S = 10
 ARCHIVE, EXPORT_TTL_S = "adapter.tar", 3600  # the service keeps nothing for less time
-RESUMING = "The same command resumes from the last checkpoint."
 REMEDIES = {401: f"Check {KEY_VARIABLE}.", 402: "Check your balance.", 403: f"Check {KEY_VARIABLE}."}
 
 Client = Any  # one of the SDK's, for training or for sampling
@@ -69,7 +70,7 @@ class TinkerService:
 
     def sample(self, sampler: Client, prompt: Ids, **settings: Any) -> tuple[list[int], list[float]]:
         """The ids of one reply, and their log-probs."""
-        with _explained("sample"):
+        with _explained("sample", refusable=True):
             future = sampler.sample(_model_input(prompt), 1, tinker.SamplingParams(**settings))
             (reply,) = future.result().sequences
         self._spending.add(read=len(prompt), sampled=len(reply.tokens))
@@ -167,11 +168,16 @@ def _refuse_unreachable(url: str) -> None:
 
 
 @contextmanager
-def _explained(action: str, remedy: str = RESUMING) -> Iterator[None]:
+def _explained(action: str, remedy: str = RESUMING, refusable: bool = False) -> Iterator[None]:
+    """A `refusable` call may be wrong by itself, and a chat then goes on."""
     try:
         yield
     except (tinker.TinkerError, ValueError, httpx.HTTPError) as error:  # a failed future raises ValueError
         cause = error.__cause__ if isinstance(error.__cause__, tinker.TinkerError) else error
         said = first_line(cause).replace(os.environ[KEY_VARIABLE], "[the key]")[:300]
-        remedy = REMEDIES.get(getattr(cause, "status_code", 0), remedy)
-        raise ClawError(f"Tinker could not {action} ({said}). {remedy}") from None
+        status, category = getattr(cause, "status_code", 0), getattr(cause, "category", None)
+        if refusable and (status in (400, 422) or category == tinker.types.RequestErrorCategory.User):
+            raise RefusedError(
+                f"Tinker refused to {action} ({said}). Check the request, and model.context_tokens."
+            ) from None
+        raise ClawError(f"Tinker could not {action} ({said}). {REMEDIES.get(status, remedy)}") from None

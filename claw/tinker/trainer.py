@@ -24,7 +24,7 @@ from claw.model.loading import context_tokens
 from claw.model.network import Reply, Targets
 from claw.tinker.packing import Packed
 from claw.tinker.service import Inputs, TinkerService
-from claw.tinker.weights import TinkerWeights, stored_path
+from claw.tinker.weights import TinkerWeights
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class TinkerTrainer:
 
     def discard(self, folder: Path) -> None:
         try:
-            self._service.delete(stored_path(folder / self.weights.folder_name))
+            self.weights.delete_weights(folder / self.weights.folder_name)
         except (ClawError, ValueError) as error:  # a copy that stays behind is no reason to end a run
             log.log(logging.DEBUG if self._warned else logging.WARNING, "%s", error)
             self._warned = True

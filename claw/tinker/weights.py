@@ -31,6 +31,7 @@ class TinkerWeights:
         self.context_tokens = context_tokens(load_architecture(config.model.path), config.model)
         self._model, self._seed = config.model, derive_seed(config.seed, "adapter")
         self._learner: Client | None = None
+        self._owner = str(Path(config.run_dir).resolve())
 
     @property
     def learner(self) -> Client:
@@ -45,7 +46,14 @@ class TinkerWeights:
 
     def save_weights(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        (folder / PATHS_FILE).write_text(json.dumps({"state": self.service.save(self.learner)}))
+        (folder / PATHS_FILE).write_text(json.dumps({"state": self.service.save(self.learner), "owner": self._owner}))
+
+    def delete_weights(self, folder: Path) -> None:
+        """A copy of a run's folder leaves the original's checkpoints alone."""
+        stored = _stored(folder)
+        (folder / PATHS_FILE).unlink()  # first, so that a crash leaves no checkpoint that only looks whole
+        if stored["owner"] == self._owner:
+            self.service.delete(stored["state"])
 
     def load_weights(self, folder: Path) -> None:
         """With the optimiser's state."""
@@ -57,6 +65,10 @@ class TinkerWeights:
 
 
 def stored_path(folder: Path) -> str:
+    return _stored(folder)["state"]
+
+
+def _stored(folder: Path) -> dict[str, str]:
     if not (folder / PATHS_FILE).is_file():
         raise ClawError(f"The weights in {folder} were not trained on Tinker. Use other hardware for them.")
-    return json.loads((folder / PATHS_FILE).read_text())["state"]
+    return json.loads((folder / PATHS_FILE).read_text())

@@ -9,6 +9,7 @@ experiment:
 
 env:
   view: grid
+  hold_out: layout
 steps: 150
 eval:
   every: 25

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from claw.commands.resume import keep_as_begun
+from claw.commands.resume import keep_stored_settings
 from claw.config.compose import compose
 from claw.results.folder import RunFolder
 
@@ -22,7 +22,7 @@ def begun(train):
 def test_only_what_is_left_to_a_default_is_kept(begun):
     def resumed(*overrides):
         config = compose(["hardware=cpu", f"run_dir={begun.path}", *overrides])
-        keep_as_begun(config, overrides)
+        keep_stored_settings(config, overrides)
         return config.steps, config.hardware.dtype
 
     assert resumed() == (70, "bfloat16")
@@ -36,7 +36,7 @@ def test_a_teacher_from_before_plain_distillation_goes_on_teaching_only_with_hin
     stored = begun.config()
     stored["method"] = {key: value for key, value in stored["method"].items() if key != "hinted_only"}
     begun.write_config(stored | {"method": stored["method"] | {"teacher_path": "other"}})
-    keep_as_begun(config := compose([f"run_dir={begun.path}", "method.teacher_path=other"]), [])
+    keep_stored_settings(config := compose([f"run_dir={begun.path}", "method.teacher_path=other"]), [])
     assert config.method.hinted_only
 
 

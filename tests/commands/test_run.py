@@ -116,7 +116,7 @@ def test_a_busy_folder_a_strangers_and_a_newer_format_are_refused(train, open_lo
     for name, text, words in [
         ("metrics.jsonl", "mine", "does not belong"),
         ("summary.json", json.dumps({"mine": 1}), "does not belong"),
-        ("summary.json", json.dumps({"format_version": 2}), "Upgrade"),
+        ("summary.json", json.dumps({"format_version": 99}), "Upgrade"),
     ]:
         (tmp_path / name).write_text(text)
         with pytest.raises(ClawError, match=words):

@@ -55,7 +55,7 @@ def message(claw, script, messages, stream=False, **options):
 
 
 def last_turn(claw):
-    return _unpack(dict(claw.store.query("SELECT * FROM turns ORDER BY id DESC")[0]), claw.folder.pictures)
+    return _unpack(dict(claw.store.query("SELECT * FROM turns ORDER BY id DESC")[0]), claw.store.samples)
 
 
 def as_chat_would(claw, ids, request="go"):

@@ -47,7 +47,7 @@ def real(request, tmp_path_factory):
 
 def stored(running, completion_id):
     rows = running.store.query("SELECT * FROM turns WHERE completion_id = ?", completion_id)
-    return [_unpack(dict(row), running.folder.pictures) for row in rows]
+    return [_unpack(dict(row), running.store.samples) for row in rows]
 
 
 def test_a_seeded_forced_call_is_stored_alike_streamed_and_not(real):

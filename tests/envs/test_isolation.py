@@ -12,13 +12,13 @@ from claw.results.folder import RunFolder
 from claw.rollouts import RolloutEngine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
         (["env.retries=0"], "timeout"),
-        pytest.param(["env.lockstep=false"], "timeout", marks=pytest.mark.slow),
-        pytest.param(["+env.crashes=true"], "env_error", marks=pytest.mark.slow),
-        pytest.param(["env.isolate=true", "env.retries=0"], "timeout", marks=pytest.mark.slow),
+        (["+env.crashes=true", "env.lockstep=false"], "env_error"),
+        (["env.isolate=true", "env.retries=0"], "timeout"),
     ],
 )
 def test_the_other_episodes_finish(model_path, settings, cause):

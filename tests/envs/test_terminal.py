@@ -130,3 +130,10 @@ def test_a_run_starts_sandboxes_only_for_commands_and_checks(train, monkeypatch)
             )
         )
     assert len(list(folder.episodes())) == 4 + 3 + 4 <= len(started) <= 12
+
+
+def test_a_file_of_test_tasks_is_used_beside_generated_chores(tmp_path):
+    (tmp_path / "test.csv").write_text("instruction,check\nMake a file.,test -e a\n")
+    env = Terminal(test_tasks=str(tmp_path / "test.csv"))
+    assert [env.reset(seed).text for seed in env.test_seeds()] == ["Make a file."]
+    assert env.reset(0).text != "Make a file."

@@ -186,7 +186,7 @@ def test_it_stops_at_its_limit_and_goes_on_with_a_higher_one(train, said, tmp_pa
     assert losses[0] > losses[1] > losses[2]
 
 
-def test_a_chat_learns_from_feedback_and_a_lesson_and_rolls_back(arguments):
+def test_a_chat_learns_from_feedback_and_a_lesson_and_rolls_back(arguments, proxy):
     chat = "env=chat", "env.port=0", "reward._target_=chatting.WishScorer", "reward=env", "steps=null", "train.lr=0.003"
     small = "train.tasks_per_step=2", "train.episodes_per_task=1", "env.gate.reply_tokens=8", "env.gate.prompts=[a,b]"
     lenient = "env.gate.max_degenerate_share=1", "env.gate.facts=[[Which?,It is,up,down]]", "env.rehearsal.max_steps=1"
@@ -211,6 +211,8 @@ def test_a_chat_learns_from_feedback_and_a_lesson_and_rolls_back(arguments):
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
         shaped = {"messages": [user("hello")], "response_format": {"type": "json_object"}}
         assert "Tinker" in running.http.post("/v1/chat/completions", json=shaped).json()["error"]["message"]
+        proxy.faults = {"asample": [400]}
+        assert running.http.post("/v1/chat/completions", json={"messages": [user("hello")]}).status_code == 400
         running.exchange("third", "length: be brief")
         eventually(lambda: any("lessons/gap" in row for row in running.folder.metrics()))
     assert running.ended.exception() is None

@@ -111,6 +111,12 @@ def test_runs_are_compared_only_on_one_task_which_is_named_with_the_model(tmp_pa
     assert [row[2] for row in tables.differences(arms).rows] == ["0.20"]
 
 
+def test_files_of_one_name_in_two_folders_are_two_tasks(tmp_path):
+    for name in ("sums", "capitals"):
+        written_run(tmp_path / name, 0.5, "env=qa", f"env.tasks={name}/train.csv")
+    assert len({arm.task for arm in write_report([tmp_path])}) == 2
+
+
 def test_a_stopped_chat_is_no_failure(tmp_path):
     written_run(tmp_path / "chat", 0.0, "env=chat", "steps=null", status="interrupted")
     written_run(tmp_path / "game", 0.0, status="interrupted")
@@ -121,7 +127,7 @@ def test_success_is_not_shown_where_nothing_can_succeed(train, remote, said, tmp
     (tmp_path / "asked.csv").write_text("question\n" + "".join(f"Say something about {n}\n" for n in range(20)))
     remote.script.append(r"\boxed{5}")
     reward = "reward=relative", "reward.objective=Be kind.", remote.url
-    run_dir = train("env=qa", f"env.tasks={tmp_path / 'asked.csv'}", *reward, "sampling.max_tokens=4")
+    run_dir = train("env=qa", "env.url=null", f"env.tasks={tmp_path / 'asked.csv'}", *reward, "sampling.max_tokens=4")
     assert ("success 0.00" in (shown := said()), "success is not measured" in shown) == (False, True)
     assert not tables.scores(write_report([run_dir])).rows
 

@@ -3,6 +3,7 @@
 import json
 import random
 import sqlite3
+import zlib
 from contextlib import closing
 
 import pytest
@@ -13,6 +14,7 @@ import toys
 from chatting import assistant, system, user
 from claw.errors import ClawError
 from claw.records import Completion, Prompt, Turn
+from claw.results.episodes import EpisodeLog
 from claw.results.folder import RunFolder
 from claw.results.pieces import TABLE, Pieces
 from claw.sources.chat.store import Store
@@ -42,14 +44,16 @@ def test_ten_times_a_chats_turns_take_at_most_14_times_the_disk(tmp_path, client
     def size_after(turns):
         rng, said = random.Random(0), []
         with closing(Store(path := tmp_path / f"{turns}.db")) as store:
-            store.empty_log()
+            store.erase_traces()
             empty = path.stat().st_size
             for number in range(turns):
                 request, reply = (rng.randbytes(length).hex() for length in (50, 200))
                 said.append(user(request))
                 messages = [system(f"It is {number if client == 'clock' else 'day'}."), *said]
                 messages = [messages[0], *said[number // 2 * 2 :]] if client == "window" else messages
-                ids = tuple(json.dumps(messages).encode())
+                ids = tuple(
+                    id_ for message in messages for id_ in message["content"].encode()[::4]
+                )  # a token is four letters
                 turn = Turn(messages, Prompt(ids), Completion((1,) * 40, (-0.1,) * 40, 1.0, 0, "stop"), reply)
                 names = dict.fromkeys(("completion_id", "session_id", "history_key"), "any")
                 store.add(turn, {}, **names, choice=0, turn=number, created_step=0, request=request, reply=reply)
@@ -58,10 +62,10 @@ def test_ten_times_a_chats_turns_take_at_most_14_times_the_disk(tmp_path, client
             assert (last.messages, last.prompt.ids) == (messages, ids)
         return path.stat().st_size - empty
 
-    print(ratio := size_after(200) / size_after(20))
-    assert ratio <= 14
+    assert size_after(200) <= 14 * size_after(20)
 
 
+@pytest.mark.slow
 def test_a_compact_run_grows_with_its_turns_and_reads_as_a_full_one(train, tmp_path, said):
     def played(turns, form):
         long = *toys.playing("Rambling"), "env.history_turns=null", f"env.max_turns={turns}", "sampling.max_tokens=4"
@@ -72,7 +76,6 @@ def test_a_compact_run_grows_with_its_turns_and_reads_as_a_full_one(train, tmp_p
     assert "record.episodes" not in said()
     full = played(50, "full")
     assert said().count("record.episodes=compact") == 1
-    print(short.episode_log.size, long.episode_log.size, full.episode_log.size)
     assert long.episode_log.size <= 14 * (short.episode_log.size - 8192)  # less an empty database
     assert list(long.episodes()) == list(full.episodes())
     assert (long.summary()["format_version"], full.summary()["format_version"]) == (3, 1)
@@ -101,3 +104,12 @@ def test_a_compact_chat_is_private_and_forgets_a_deleted_conversation(chat):
     claw.delete(claw.turns()[0]["session_id"])
     assert (claw.holds("my secret"), claw.folder.episode_log.database.stat().st_mode & 0o077) == (False, 0)
     assert [row["turns"][0]["messages"] for row in claw.folder.episodes()] == [[user("the weather")]]
+
+
+def test_no_copy_of_a_deleted_message_stays_in_the_file(tmp_path):
+    rng, log = random.Random(0), EpisodeLog(tmp_path)
+    said = [user(rng.randbytes(rng.randrange(20, 300)).hex()) for _ in range(600)]
+    log.append(({"task": task, "turns": [{"messages": [one]}]} for task, one in enumerate(said)), compact=True)
+    log.keep_only(lambda row: row["task"] % 3 == 0)
+    content = log.database.read_bytes()
+    assert [zlib.compress(json.dumps(one).encode()) in content for one in said] == [True, False, False] * 200

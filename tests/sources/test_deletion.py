@@ -23,7 +23,7 @@ def server(model_path, tmp_path_factory):
 def emptied(server):
     for table in ("turns", "deleted"):
         server.store.query(f"DELETE FROM {table}")
-    server.store.empty_log()
+    server.store.erase_traces()
     return server
 
 

@@ -27,7 +27,7 @@ def server(model_path, tmp_path_factory):
 @pytest.fixture
 def claw(server):
     server.store.query("DELETE FROM turns")
-    server.store.empty_log()
+    server.store.erase_traces()
     return server
 
 

@@ -65,7 +65,7 @@ def background():
     stop = threading.Event()
 
     def submit(loop, function, *arguments):
-        loop.source.stop_requested = stop.is_set
+        loop.source.components.stop_requested = stop.is_set
         return ThreadPoolExecutor(1).submit(function, *arguments)
 
     yield submit

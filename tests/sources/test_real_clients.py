@@ -14,7 +14,7 @@ import pytest
 from chatting import eventually, user
 from claw.client import Client
 from claw.commands.build import build
-from claw.commands.resume import keep_as_begun
+from claw.commands.resume import keep_stored_settings
 from claw.config.compose import compose
 from claw.model.loading import load_template
 from claw.policy.embedded import EmbeddedEngine
@@ -90,7 +90,7 @@ def collecting(start):
 
     def begin(*more):
         loop = start("sampling.max_tokens=4", *more)
-        loop.source.stop_requested = stop.is_set
+        loop.source.components.stop_requested = stop.is_set
         collected = ThreadPoolExecutor(1).submit(loop.source.collect, 1)
         http = httpx.Client(base_url=loop.source.server.url, timeout=60)
         eventually(lambda: http.get("/get_engine_status").json()["engine_status"] == "ENGINE.ROLLING")
@@ -152,7 +152,7 @@ def test_a_run_that_began_with_another_default_limit_resumes_with_it(start, argu
     loop = start("sampling.max_tokens=64")
     with loop.tracker.running():
         loop.start(None)
-    keep_as_begun(config := compose([*arguments, "env=agent"]), arguments)
+    keep_stored_settings(config := compose([*arguments, "env=agent"]), arguments)
     assert config.sampling.max_tokens == 64
 
 

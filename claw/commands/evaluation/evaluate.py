@@ -122,7 +122,8 @@ def _search(subject: Subject, source: Any, once: list[Group], settings: Evaluati
         _save([Group([episode]) for episode in beam.best], subject, source, folder / "beam")
     _show_failures([*episodes_of(once + tried), *(beam.best if beam else ())])
     table = search_table(once, tried, beam, f"{subject.name}, on {len(once)} {subject.tasks_name}")
-    _show_and_save(table, (subject.folder.path if subject.folder else folder) / "search.csv")
+    run = subject.folder  # whose report shows the table
+    _show_and_save(table, (run.path if run and os.access(run.path, os.W_OK) else folder) / "search.csv")
 
 
 def _trained_on(folder: RunFolder, groups: list[Group]) -> int:

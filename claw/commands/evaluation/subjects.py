@@ -176,7 +176,7 @@ def _with_groups(stored: dict[str, Any], choices: list[str]) -> dict[str, Any]:
     """By default a stored run is scored with the embedded engine, and with none of its own URLs."""
     given = dict(choice.partition("=")[::2] for choice in choices)
     hosted = stored["hardware"]["name"] == "tinker"
-    if given.get("hardware", "tinker" * hosted).startswith("tinker") != hosted:
+    if "hardware" in given and (given["hardware"] == "tinker") != hosted:
         raise ClawError("A run on Tinker, and no other, is scored there. Leave hardware out, or use claw export first.")
     given = {"engine": "tinker" if hosted else "transformers"} | given
     groups = given.keys() & {"engine", "hardware", "reward"}

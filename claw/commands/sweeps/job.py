@@ -15,7 +15,7 @@ import filelock
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.resume import has_defaults, keep_as_begun
+from claw.commands.resume import has_defaults, keep_stored_settings
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import checked, to_plain
 from claw.config.schema import Config
@@ -43,13 +43,15 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
         sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)
         if has_defaults(hydra):
-            keep_as_begun(config, hydra.overrides.task)
+            keep_stored_settings(config, hydra.overrides.task)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
         if folder.is_finished(config):
             say(f"{name}: finished already")
         else:
             _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
+            if config.hardware.max_tokens and not folder.is_finished(config):
+                raise ClawError("It stopped at hardware.max_tokens. To go on, raise that.")
     except ClawError as error:
         sweep.record_outcome(name, first_line(error))
         say(f"{name}: FAILED. {error}", "red")

@@ -17,7 +17,7 @@ from claw.config.identity import identity
 from claw.errors import ClawError
 from claw.results.console import say
 from claw.results.files import remove, write_text
-from claw.results.folder import FORMAT_VERSION, RunFolder
+from claw.results.folder import RunFolder
 from claw.seeds import derive_seed
 from claw.services.cluster import connected
 
@@ -42,7 +42,7 @@ class Sweep:
     def begin(self, arguments: Sequence[str]) -> None:
         remove(self._outcomes)
         self._outcomes.mkdir(parents=True)
-        record = {"format_version": FORMAT_VERSION, "arguments": list(arguments), "gpus": visible_gpus()}
+        record = {"format_version": 1, "arguments": list(arguments), "gpus": visible_gpus()}
         write_text(self._record, json.dumps(record, indent=2))
 
     def gpus(self) -> list[str]:

@@ -1,12 +1,12 @@
 """The question-answering environment."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from claw.config.checks import locate
-from claw.envs.base import Observation, Transition
+from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.functions import Functions
 from claw.envs.qa import gym
@@ -33,6 +33,10 @@ class QA(FileEnvironment):
     tool_timeout_s: float = field(default=20.0, kw_only=True, metadata={"above": 0})  # a slower call ends its episode
 
     local_options = ("tasks", "test_tasks", "check", "generator", "tools")
+
+    @classmethod
+    def may_freeze(cls, options: Mapping[str, Any]) -> bool:
+        return super().may_freeze(options) or options.get("check", cls.check) not in CHECKS
 
     def __post_init__(self) -> None:
         if self.check not in CHECKS and "." not in self.check:
@@ -104,7 +108,7 @@ class QA(FileEnvironment):
         elif answers or self._gym:
             score = max(float(self._check(reply, answer)) for answer in answers or ["null"])
         else:
-            return Transition(Observation(""), 0.0, True, info={"claw_unchecked": True})  # another reward scores it
+            return Transition(Observation(""), 0.0, True, info={UNCHECKED: True})  # another reward scores it
         info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and answers else {}
         return Transition(Observation("Right." if score >= 1 else "Wrong."), score, True, score >= 1, info)
 

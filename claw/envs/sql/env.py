@@ -8,7 +8,7 @@ from typing import Any
 
 from claw import markup
 from claw.config.schema import number
-from claw.envs.base import Observation, Transition
+from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.qa.checks import numeric
 from claw.envs.qa.marks import without_reasoning
@@ -109,13 +109,14 @@ class Sql(FileEnvironment):
     def _score_final_reply(self, reply: str) -> Transition:
         """Scores the final reply, which is a query or else the result in words."""
         reference, query, info = self._reference, query_in(reply), self._hint_info()
+        info |= {} if reference else {UNCHECKED: True}
         try:
             rows = self._database.run(query, MAX_ROWS + 1) if query else []
         except QueryError as error:
             return Transition(Observation(_error(error)), 0.0, done=True, info=info | {"verdict": -1})
         seen = f"The query gives {_format_rows(rows)}" if query else "The reply holds no query."
         if reference is None:
-            return Transition(Observation(seen), 0.0, done=True)  # another reward scores it
+            return Transition(Observation(seen), 0.0, done=True, info=info)  # another reward scores it
         wanted = reference.rows(self._database)
         if query:
             return _verdict(reference.matches_rows(rows, wanted), info, seen)

@@ -5,10 +5,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from claw.config.fields import number
-from claw.envs.base import Observation, Transition
+from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.columns import ABSENT, find
+from claw.envs.taskfiles.rows import row_for
 from claw.envs.taskfiles.values import as_text, is_blank, parse_nested
 from claw.envs.terminal.chores import draw_chore
 from claw.envs.terminal.sandbox import MB, SandboxLimits, pack_files, require_sandbox, run_command
@@ -44,8 +45,8 @@ class Terminal(FileEnvironment):
             raise ClawError(f"{row.place}: its files are over {self.limits.disk_mb} MB. Raise env.limits.disk_mb.")
 
     def reset(self, seed: int) -> Observation:
-        if self.rows:
-            return super().reset(seed)
+        if self.rows or seed in self.test_seeds():
+            return self.start(row_for(seed, self.rows, self.test_rows).values)
         instruction, files, check, solution = draw_chore(seed)
         return self.start({self.question: instruction, "files": files, self.answer or "": check, "solution": solution})
 
@@ -70,7 +71,7 @@ class Terminal(FileEnvironment):
         if results and self._steps < self.max_steps:
             return Transition(shown_results(results, TOOLS), 0.0, False, info=info)
         if self._check is None:
-            return Transition(Observation("\n".join(results)), 0.0, True, info=info | {"claw_unchecked": True})
+            return Transition(Observation("\n".join(results)), 0.0, True, info=info | {UNCHECKED: True})
         passed = run_command(as_text(self._check), self._folder, self.limits).status == 0
         seen = "\n".join([*results, "The check passes." if passed else "The check fails."])
         return Transition(Observation(seen), float(passed), True, passed, info)

@@ -72,7 +72,7 @@ class Replica:
             with closing(self._parts(rest, name)) as parts:
                 for token in (token for part in parts for token in _tokens(part, request.alternatives)):
                     tokens.append(token)
-                    if request.listener and request.listener(token):
+                    if request.ends_at(token):
                         return  # vLLM gives up a request whose connection has closed
 
         self.service.retry(continue_reply)
@@ -113,7 +113,7 @@ class Replica:
 
     def _parts(self, request: Request, name: str | None) -> Generator[dict[str, Any], None, None]:
         body = _body(request) | {"model": name}
-        if request.listener is None:
+        if request.listener is None and request.deadline is None:
             yield _checked(self.service.post_once("/v1/completions", body).json())
             return
         with closing(self.service.stream_once("/v1/completions", body | {"stream": True})) as lines:

@@ -38,11 +38,11 @@ class Run:
         """A run with no last step, such as a chat, ends by being stopped."""
         return self.status == "finished" or (self.status == "interrupted" and self.config["steps"] is None)
 
-    @property
-    def task(self) -> str:
+    def task(self, with_folders: bool) -> str:
         """The environment, with whatever names its tasks. Scores on two of these cannot be compared."""
         env = self.config["env"]
-        files = [Path(str(env[key])).name for key in TASK_KEYS if env.get(key)]
+        paths = [Path(str(env[key])) for key in TASK_KEYS if env.get(key)]
+        files = [str(path) if with_folders else path.name for path in paths]
         own = [env["_target_"].rpartition(".")[2]] * (env["name"] == "custom")
         details = [*own, *dict.fromkeys(files), *(env["parts"] if env["name"] == "mix" else ())]
         return f"{env['name']} ({', '.join(details)})" if details else env["name"]
@@ -80,15 +80,12 @@ class Arm:
     label: str
     settings: dict[str, Any]  # those in which the arms differ
     runs: list[Run]
+    task: str = ""
 
     @property
     def counted(self) -> list[Run]:
         """An unfinished run's last score is not a final score. Nor is a repeated seed a new one."""
         return list({run.config["seed"]: run for run in self.runs if run.status == "finished" and run.scores}.values())
-
-    @property
-    def task(self) -> str:
-        return self.runs[0].task
 
     def scores(self, which: str) -> list[float]:
         return [run.scores[which] for run in self.counted]
@@ -123,7 +120,12 @@ def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
         own = {key: one.get(key) for key in differing}
         arms.setdefault(repr(own), Arm("", own, [])).runs.append(run)
     naming = _naming_keys(list(arms.values()), differing)
+    paths = defaultdict(set)
+    for run in runs:
+        paths[run.task(with_folders=False)].add(run.task(with_folders=True))
     for arm in arms.values():
+        first = arm.runs[0]
+        arm.task = first.task(with_folders=len(paths[first.task(with_folders=False)]) > 1)
         named = (key for key in naming if arm.settings[key] is not None or key not in GROUP_NAMES)
         words = [f"{GROUP_NAMES.get(key, key)}={arm.settings[key]}" for key in named]
         arm.label = " ".join(words) or f"method={arm.runs[0].config['method']['name']}"

@@ -45,7 +45,9 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
     assets = Environment(loader=PackageLoader("claw.results.report", "assets"), autoescape=True)
     page = assets.get_template("page.html").render(
         title=target.resolve().name,
-        subjects=dict.fromkeys(f"env={run.task}, with {run.config['model']['path']}" for run in runs),
+        subjects=dict.fromkeys(
+            f"env={run.task(with_folders=False)}, with {run.config['model']['path']}" for run in runs
+        ),
         picture=base64.b64encode((target / "report.png").read_bytes()).decode(),
         tables=[table for table in shown if table.rows],
         health=tables.health(arms),

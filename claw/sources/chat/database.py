@@ -46,8 +46,9 @@ class Database:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
 
-    def empty_log(self) -> None:
-        """Deleted text stays in the write-ahead log until this is called."""
+    def erase_traces(self) -> None:
+        """Until then, deleted text stays in the write-ahead log, and in pages that SQLite has rearranged."""
+        self.query("VACUUM")
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def note(self, name: str, default: Any) -> Any:

@@ -55,7 +55,7 @@ def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -
         store.samples.forget_unused()
         if folder.pictures.folder.exists():
             folder.pictures.keep_only(store.samples.pictures_needed() | _recorded_pictures(folder))
-    store.empty_log()
+    store.erase_traces()
     return {"deleted_turns": len(rows), "deleted_lessons": len(lessons), "look_alikes": look_alikes}
 
 

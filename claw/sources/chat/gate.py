@@ -9,6 +9,7 @@ from typing import NamedTuple
 from claw.config.schema import SamplingConfig
 from claw.config.sources import GateConfig
 from claw.errors import ClawError
+from claw.learn.loss import k3
 from claw.model.network import Weights, reply_logprobs
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
@@ -26,7 +27,7 @@ class GateResult(NamedTuple):
     metrics: Metrics
 
 
-class Sitting(NamedTuple):
+class GateScores(NamedTuple):
     """One version's replies, and the share of each kind of fault."""
 
     replies: list[Turn]
@@ -48,7 +49,7 @@ class Gate:
         self._config, self._policy, self._weights = config, policy, weights
         self._sampling = SamplingConfig(temperature, config.reply_tokens)
         self._calls = [Call([user_message(text)], seed) for seed, text in enumerate(config.prompts)]
-        self._sittings: dict[int, Sitting] = {}
+        self._sittings: dict[int, GateScores] = {}
         self._follows_prompts: bool | None = None  # whether the first version clearly does. If not, the count is noise
 
     def prepare(self, served: int) -> None:
@@ -76,19 +77,18 @@ class Gate:
         detail = "".join(filter(faults.get, faults)) + f"Drift {drift:.2g} nats a token; {figures}."
         return GateResult(not any(faults.values()), detail, {"gate/drift": drift} | now.metrics)
 
-    def _examine(self, version: int) -> Sitting:
+    def _examine(self, version: int) -> GateScores:
         turns = [turn for turn in self._policy.reply(self._calls, self._sampling, version) if isinstance(turn, Turn)]
         if len(turns) < len(self._calls):
             raise ClawError("One of env.gate.prompts does not fit the model's context. Shorten it.")
         chances = self._chances(self._known_facts, version)
         lost = chances.count(0.0) / len(chances) if chances else 0.0
-        return Sitting(turns, _degenerate_share(turns), self._off_point_share(turns), lost)
+        return GateScores(turns, _degenerate_share(turns), self._off_point_share(turns), lost)
 
     def _drift(self, turns: list[Turn]) -> float:
         """KL(served || candidate) for each token of the served version's replies, by the k3 estimator."""
         new = self._weights.sampled_logprobs([(turn.prompt, turn.completion) for turn in turns])
-        gap = (new - new.new_tensor([p for turn in turns for p in turn.completion.logprobs])).clamp(-20, 20)
-        return (gap.exp() - 1 - gap).mean().item()
+        return k3(new - new.new_tensor([p for turn in turns for p in turn.completion.logprobs])).mean().item()
 
     def _off_point_share(self, turns: list[Turn]) -> float:
         """A reply that is about as likely after another prompt does not answer its own, in any language or style."""

@@ -7,6 +7,7 @@ import httpx
 
 from claw.config.commands import RemoteConfig
 from claw.errors import ClawError, first_line
+from claw.results.console import counted
 from claw.services.http.access import credentials
 
 
@@ -52,8 +53,9 @@ def _describe_lesson(lesson: dict[str, Any]) -> str:
 
 
 def _describe_deletion(deleted: dict[str, Any]) -> str:
-    lessons = f" and {deleted['deleted_lessons']} lessons" if deleted["deleted_lessons"] else ""
-    said = f"Deleted {deleted['deleted_turns']} turns{lessons}. What was learned from them stays, unless you roll back."
+    lessons = f" and {counted(deleted['deleted_lessons'], 'lesson')}" if deleted["deleted_lessons"] else ""
+    turns = counted(deleted["deleted_turns"], "turn")
+    said = f"Deleted {turns}{lessons}. What was learned from them stays, unless you roll back."
     if look_alikes := ", ".join(deleted["look_alikes"]):
         said += f"\nThese began in the same words, and are kept since they may be somebody else's: {look_alikes}."
     return said

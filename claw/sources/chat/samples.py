@@ -67,8 +67,7 @@ class Samples:
                 ((sample,),) = query("SELECT sample FROM turns WHERE id = ?", id_)
                 query("UPDATE turns SET sample = ? WHERE id = ?", self._encoded(_decoded(sample)), id_)
             query("DELETE FROM notes WHERE name = 'whole_samples'")
-        query("VACUUM")
-        self._database.empty_log()
+        self._database.erase_traces()
 
 
 def _decoded(sample: bytes) -> dict[str, Any]:

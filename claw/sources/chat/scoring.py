@@ -10,7 +10,7 @@ from claw.endpoint.response import ChatResponse
 from claw.errors import ClawError, first_line
 from claw.records import Ending, Episode, Failure, Group, Metrics, episodes_of
 from claw.results.health import FailureWarnings
-from claw.rewards.scorer import Reads, Scorer
+from claw.rewards.scorer import Reads, Scorer, ScoringInterrupted
 from claw.services.deadline import run_with_deadline
 from claw.sources.chat.store import Store
 
@@ -26,7 +26,10 @@ class TurnJudge:
     def work(self, closed: threading.Event) -> None:
         if not (groups := self._store.unjudged(AT_ONCE)):
             return
-        episodes = self._scored(groups)
+        try:
+            episodes = self._scored(groups)
+        except ScoringInterrupted:  # they are scored after the next start
+            return
         if closed.is_set():  # the scorer may have been closed under it
             return
         self._warn_of_failures(episodes)
@@ -78,6 +81,6 @@ class CandidateRanker:
     def _score(self, _: str, group: Group) -> Failure | None:
         try:
             self._scorer.score([group])
-        except Exception as error:
+        except (Exception, ScoringInterrupted) as error:
             return Failure("scoring_failed", first_line(error))
         return None

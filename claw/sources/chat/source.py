@@ -31,12 +31,12 @@ from claw.sources.chat.history import Rules
 from claw.sources.chat.lessons.book import LessonBook
 from claw.sources.chat.lessons.prompt import with_lessons
 from claw.sources.chat.lessons.rehearsal import Rehearsal
+from claw.sources.chat.poller import POLL_S, Poller
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.routes import add_routes
 from claw.sources.chat.scoring import CandidateRanker, TurnJudge
 from claw.sources.chat.store import Store
 from claw.sources.chat.versions import Versions
-from claw.sources.chat.worker import POLL_S, Worker
 from claw.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class ChatSource(Source):
     def open(self) -> None:
         components, chat = self.components, self.env
         for work in (TurnJudge(self.store, components.scorer).work, self.lessons.work):
-            components.stack.enter_context(closing(Worker(work, self.fail)))
+            components.stack.enter_context(closing(Poller(work, self.fail)))
         ranker = CandidateRanker(components.scorer, chat)
         self._recorder = recorder = TurnRecorder(
             self.store, self._rules, self.lessons, lambda: self.versions.step, ranker
@@ -100,7 +100,7 @@ class ChatSource(Source):
         log.info("%s", welcome.text(self.server.url, self.components.policy, self.config.sampling.max_tokens))
 
     def collect(self, step: int) -> list[Group] | None:
-        while not self.interrupted():
+        while not (self.interrupted() or self.components.spending.used_up()):
             self._run_commands()
             if self._rollback:
                 return []

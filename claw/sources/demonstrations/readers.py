@@ -76,7 +76,9 @@ class References:
         shown, own = agent.messages(), conversation_in(row)
         if own and own[-1]["role"] == "assistant":
             return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill), start)
-        reply = {"role": "assistant", "content": self._env.reference_reply()}
+        if (text := self._env.reference_reply()) is None:
+            raise ClawError(f"{row.place} has no reference reply for SFT to learn. Add one, or remove the row.")
+        reply = {"role": "assistant", "content": text}
         return Demonstration([Example([*shown, reply], start.tools, start.prefill)], start)
 
 

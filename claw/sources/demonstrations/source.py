@@ -44,7 +44,6 @@ class DemonstrationSource(Source):
         return [Group([self._episode(name, index, step - 1)]) for name, index in next(self._upcoming)]
 
     def evaluate(self, version: int) -> list[Group]:
-        self._evaluator.stop_requested = self.stop_requested
         return self._evaluator.evaluate(version)
 
     def _batches(self) -> Iterator[list[tuple[str, int]]]:

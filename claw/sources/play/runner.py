@@ -15,6 +15,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from claw.config.schema import EnvConfig
 from claw.envs import Observation, Transition
+from claw.envs.base import UNCHECKED
 from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
 from claw.pictures import pictures_in
@@ -114,7 +115,7 @@ def _alike(turn: Turn, other: Turn) -> bool:
 def _feedback(info: dict[str, Any]) -> Feedback:
     metrics = info.get("metrics", {}).get("turn_metrics", {})
     parts = {name: one for name, one in metrics.items() if name.endswith("_reward") and isinstance(one, int | float)}
-    return Feedback(info.get("verdict"), info.get("hint"), parts, not info.get("claw_unchecked"), info)
+    return Feedback(info.get("verdict"), info.get("hint"), parts, not info.get(UNCHECKED), info)
 
 
 RolloutBatch = dict[int, Rollout]  # by the environment's slot on its server

@@ -116,7 +116,7 @@ def tinker(folder: Path, count: int, luck: random.Random) -> Found:
     os.environ["TINKER_API_KEY"] = "tml-unused"
     with closing(TinkerServer(tiny_model(folder), folder)) as server:
         hosted = "hardware=tinker", f"hardware.url={server.url}", "hardware.dtype=float32", "model.lora_rank=4"
-        small = "env=bandit", "sampling.max_tokens=2", "train.episodes_per_task=2", "train.lr=0.01"
+        small = "env.max_turns=1", "sampling.max_tokens=2", "train.episodes_per_task=1", "train.lr=0.01"
         return training(folder, count, luck, *hosted, *small, on_restart=server.unload_adapters)
 
 
@@ -158,7 +158,8 @@ def chat(folder: Path, count: int, luck: random.Random, engine: str) -> Found:
         lessons = database.execute("SELECT topic FROM lessons WHERE topic NOTNULL").fetchall()
         sound = database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     stored = RunFolder(folder / engine)
-    learnt = [row["task"] for row in stored.episodes() if row["turns"][0]["skipped"] is None]
+    said = (row for row in stored.episodes() if not row["turns"][0].get("demonstrated"))  # the rest are rehearsals
+    learnt = [row["task"] for row in said if row["turns"][0]["skipped"] is None]
     checks = {
         "the database is damaged": not sound,
         "an acknowledged turn is lost": bool(set(users.acknowledged) - {turn[1:3] for turn in turns}),

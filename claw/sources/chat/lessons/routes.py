@@ -32,5 +32,5 @@ def add_lesson_routes(app: Flask, book: LessonBook, database: Database) -> None:
             if not (lesson := next((one for one in book.all() if str(one.id) == lesson_id), None)):
                 raise ApiError(404, f"There is no lesson '{lesson_id}'. /lessons lists them.")
             book.remove_where("id = ?", lesson.id)
-        database.empty_log()
+        database.erase_traces()
         return {"deleted": lesson.shown()}

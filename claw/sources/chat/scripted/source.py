@@ -18,10 +18,10 @@ from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Group, Metrics, user_message
 from claw.seeds import derive_seed
 from claw.services.http.access import credentials
+from claw.sources.chat.poller import POLL_S
 from claw.sources.chat.scripted.quality import QualityMetrics
 from claw.sources.chat.scripted.users import USERS, prompts
 from claw.sources.chat.source import ChatSource
-from claw.sources.chat.worker import POLL_S
 
 log = logging.getLogger(__name__)
 

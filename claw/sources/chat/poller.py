@@ -6,7 +6,7 @@ from collections.abc import Callable
 POLL_S = 0.1
 
 
-class Worker:
+class Poller:
     def __init__(self, work: Callable[[threading.Event], None], on_failure: Callable[[Exception], None]) -> None:
         """`work` is called again and again. Once its event is set, it must store nothing more."""
         self._work, self._on_failure, self._closed = work, on_failure, threading.Event()
