@@ -15,7 +15,7 @@ from claw.model.layout import fit_to_hardware
 from claw.model.tree import balance
 from claw.policy.engine import Request
 from claw.policy.vllm.engine import Router
-from claw.policy.vllm.replica import launch
+from claw.policy.vllm.launch import launch
 from claw.records import Prompt
 from claw.services.placement import PYTHON, Launch, ThisMachine
 

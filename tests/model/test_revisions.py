@@ -12,7 +12,7 @@ import tiny
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.model.revisions import pinned
-from claw.policy.vllm.replica import launch
+from claw.policy.vllm.launch import launch
 from claw.results.folder import RunFolder
 
 NAME, OLD, NEW = "someone/tiny", "a" * 40, "b" * 40

@@ -13,7 +13,7 @@ import tiny
 from claw.components import Components
 from claw.config.compose import compose
 from claw.policy.engine import Request
-from claw.policy.vllm.replica import launch
+from claw.policy.vllm.launch import launch
 from claw.records import Prompt
 from families import FAMILIES, make_family
 

@@ -17,7 +17,8 @@ from claw.model.paths import find_parts
 from claw.policy.engine import BASE, TRIAL, Request
 from claw.policy.trial import scramble_folder
 from claw.policy.vllm.allowed import complete_in_parts
-from claw.policy.vllm.replica import Replica, launch
+from claw.policy.vllm.launch import launch
+from claw.policy.vllm.replica import Replica
 from claw.records import Completion
 from claw.services.placement import Placement
 

@@ -1,39 +1,24 @@
-"""One vLLM server: its replies, the weights that it has been given, and the command that starts it."""
+"""One vLLM server: its replies, and the weights that it has been given."""
 
 import json
 import os
-import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from claw.config.gpus import visible_gpus
-from claw.config.schema import Config, Tuning, VllmConfig
+from claw.config.schema import VllmConfig
 from claw.errors import ClawError
-from claw.model.network import Weights
-from claw.model.paths import find_parts
-from claw.model.revisions import pinned_revision
 from claw.policy.engine import Request, Token
 from claw.seeds import derive_seed
 from claw.services.calls import LostError, RefusedError
-from claw.services.placement import HOST, PORT, Launch, Placement
+from claw.services.placement import Launch, Placement
 from claw.services.service import ManagedServer, Service
 
 KEY_VARIABLE = "VLLM_API_KEY"  # vLLM's own. It is not a setting, since settings are stored and sent to W&B
 FOR_ADAPTERS = "A server of your own needs --enable-lora, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and to see run_dir."
 FOR_FULL_TUNING = "A server of your own needs VLLM_SERVER_DEV_MODE=1, and to see run_dir."
-LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM can reserve
-CPU_CACHE_BYTES, CPU_MEMORY_SHARE = 2**30, 0.15
-SHARED_BATCH_TOKENS = 2048  # on the learner's card, where its activations must stay small
-
-IF_MISSING = (
-    "With a GPU, install vLLM: pip install 'claw-rl[vllm]'. "
-    "Without one, use engine=transformers, or start the run with scripts/run, which builds vLLM for the CPU."
-)
 
 
 class Replica:
@@ -162,54 +147,3 @@ def _tokens(part: dict[str, Any], alternatives: int) -> Iterator[Token]:
         for id_, logprob, top in zip(choice["token_ids"], found["token_logprobs"], found["top_logprobs"], strict=True):
             ranked = sorted(top.items(), key=lambda pair: -pair[1])[:alternatives]
             yield Token(id_, logprob, [(int(name.removeprefix("token_id:")), value) for name, value in ranked])
-
-
-def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) -> Launch:
-    on_cpu, context = config.hardware.device == "cpu", weights.context_tokens
-    parts = find_parts(config.model.path)
-    options: dict[str, object] = {
-        "host": HOST,
-        "port": PORT,
-        "dtype": config.hardware.dtype,
-        "max-model-len": context,
-        "max-num-seqs": settings.max_parallel_replies,
-        "tensor-parallel-size": settings.tensor_parallel,
-        "gpu-memory-utilization": settings.gpu_memory_share or CPU_MEMORY_SHARE,
-        "generation-config": "vllm",
-        "logprobs-mode": "processed_logprobs",
-        "structured-outputs-config.backend": "guidance",  # llguidance, whose masks the learner uses
-        "middleware": "claw_guard.Guard",
-    }
-    revisions = {"revision": pinned_revision(parts.model), "tokenizer-revision": pinned_revision(parts.tokenizer)}
-    options |= {name: revision for name, revision in revisions.items() if revision}
-    flags = ["--enable-prefix-caching", "--language-model-only"]  # a vision tower would only take memory
-    environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    environment |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    if config.model.tuning is Tuning.full:
-        environment |= {"VLLM_SERVER_DEV_MODE": "1"}
-    else:
-        rank = next((rank for rank in LORA_RANKS if rank >= weights.lora_rank), LORA_RANKS[-1])
-        options |= {"max-lora-rank": rank, "max-loras": 2 + bool(config.train.max_lag) + bool(parts.adapter)}
-        flags += ["--enable-lora"]
-        environment |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
-    if on_cpu:
-        options |= {"kv-cache-memory-bytes": CPU_CACHE_BYTES, "max-num-batched-tokens": context, "block-size": 32}
-        flags += ["--enforce-eager", "--no-enable-chunked-prefill"]  # there, a seeded prompt in pieces kills vLLM
-        environment |= {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-        environment |= {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (settings.replicas or 1)))}
-    elif not config.hardware.learners:
-        options |= {"max-num-batched-tokens": max(SHARED_BATCH_TOKENS, settings.max_parallel_replies)}
-        if card := config.hardware.device.partition(":")[2]:
-            environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
-    arguments = [f"--{name}={value}" for name, value in options.items()]
-    tokenizer = [f"--tokenizer={parts.tokenizer}"] * (parts.tokenizer != parts.model)
-    return Launch(
-        f"vllm-{number}",
-        [settings.executable, "serve", parts.model, *tokenizer, *arguments, *flags, *settings.extra_args],
-        environment,
-        gpus=0 if on_cpu or not config.hardware.learners else settings.tensor_parallel,
-        port=settings.port and settings.port + number,
-        port_key="engine.port",
-        if_missing=IF_MISSING,
-        imports="policy/vllm/inside",
-    )

@@ -74,8 +74,14 @@ def _differences_on_one_task(arms: Sequence[Arm]) -> Iterator[list[Any]]:
 
 
 def settings(arms: Sequence[Arm]) -> Table:
-    rows = [[key, *(arm.settings[key] for arm in arms)] for key in arms[0].settings]
-    return Table("Settings that differ", ["key", *(arm.label for arm in arms)], rows)
+    """Among arms of one task, since two tasks differ in most."""
+    rivals = [some for some in by_task(arms).values() if len(some) > 1]
+    keys = [
+        key for key in arms[0].settings if any(len({repr(arm.settings[key]) for arm in some}) > 1 for some in rivals)
+    ]
+    shown = [arm for some in rivals for arm in some]
+    rows = [[key, *(arm.settings[key] for arm in shown)] for key in keys]
+    return Table("Settings that differ", ["key", *(arm.label for arm in shown)], rows)
 
 
 def unfinished(arms: Sequence[Arm], failed_jobs: Mapping[str, str] | None = None) -> Table:
