@@ -133,5 +133,5 @@ class Components:
         from claw.tinker.weights import TinkerWeights  # its SDK is an extra
 
         self.spending.continue_in(self.folder)
-        self.stack.callback(self.spending.save)
+        self.stack.callback(self.spending.close)
         return TinkerWeights(self.config, self.spending)

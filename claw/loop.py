@@ -27,7 +27,7 @@ class Loop:
         resumed = tracker.resume(learner)
         with tracker.running():
             step, version = self.start(resumed)
-            while step != self.config.steps:
+            while step != self.config.steps and not tracker.spending.used_up():
                 step += 1
                 with tracker.timing("sample"):
                     groups = source.collect(step)

@@ -111,10 +111,10 @@ class Lefty(Sokoban):
 
 @dataclass
 class Fatal(Sokoban):
-    """Takes its server down, if that is not the run's own process."""
+    """Takes its process down, if that is not the run's own."""
 
     def reset(self, seed):
-        if "serve-env" in sys.argv:
+        if "pytest" not in sys.modules:
             print("Going down", flush=True)
             os._exit(1)
         return super().reset(seed)

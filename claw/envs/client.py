@@ -195,7 +195,8 @@ def _managed(config: EnvConfig, placement: Placement, launch: Launch) -> Managed
 
 def _isolating(deaths: int) -> list[str]:
     if deaths == ISOLATE_AFTER:
-        log.warning("An environment may be freezing or crashing its server, so each now gets a process of its own.")
+        remedy = "Each now gets a process of its own. After a freeze, the log shows the line where each thread stood."
+        log.warning("An environment may be freezing or crashing its server. %s", remedy)
     return ["isolate=true"] * (deaths >= ISOLATE_AFTER)
 
 

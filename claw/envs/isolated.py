@@ -16,7 +16,6 @@ from claw.services.workers import WorkerLostError, Workers
 log = logging.getLogger(__name__)
 
 IMPORT_S = 600.0
-GRACE_S = 1.0  # so that the batch's own deadline passes first
 
 _own: list[Environment] = []  # in a worker, its one environment
 
@@ -25,7 +24,7 @@ class IsolatedEnvs:
     """Builds them. Their processes are forked from one that has imported their classes."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self._registered, self._timeout_s = json.dumps([config.envs, config.options]), config.timeout_s + GRACE_S
+        self._registered, self._timeout_s = json.dumps([config.envs, config.options]), config.timeout_s
         self._workers = Workers(__name__, patience_s=0, preload=self._registered)
         self._workers.call(IMPORT_S, _nothing)
 
@@ -38,6 +37,8 @@ class IsolatedEnvs:
                 return worker.call(self._timeout_s, function, *arguments)
             except WorkerLostError:
                 raise EnvError("env_error", 500, "The environment ended its process, as by a crash.") from None
+            except TimeoutError:
+                raise EnvError.timeout(self._timeout_s) from None
 
         def end() -> None:
             try:

@@ -25,6 +25,7 @@ from claw.services.deadline import run_with_deadline
 log = logging.getLogger(__name__)
 
 SWEEPS_PER_IDLE = 10
+FORKING_S = 25.0  # more for an isolated batch, whose environments are each timed alone. A run waits 30 s more
 
 
 @dataclass
@@ -142,8 +143,9 @@ class Pool:
                 threading.Thread(target=_catching, args=[_close, slot], daemon=True).start()
 
     def _each(self, arguments: Mapping[str, Any], act: Callable[[str, Any], Any]) -> dict[str, Any]:
-        results = run_with_deadline(partial(_catching, act), arguments, self.config.workers, self.config.timeout_s)
-        timeout = EnvError("timeout", 504, f"The environment took over {self.config.timeout_s:g} s, and was dropped.")
+        deadline_s = self.config.timeout_s + (FORKING_S if self._isolated else 0)
+        results = run_with_deadline(partial(_catching, act), arguments, self.config.workers, deadline_s)
+        timeout = EnvError.timeout(self.config.timeout_s)
         return {name: results.get(name, timeout) for name in arguments}
 
 

@@ -22,6 +22,10 @@ class EnvError(Exception):
         return self._message
 
     @classmethod
+    def timeout(cls, seconds: float) -> "EnvError":
+        return cls("timeout", 504, f"The environment took over {seconds:g} s, and was dropped.")
+
+    @classmethod
     def of(cls, raised: BaseException) -> "EnvError":
         return cls("env_error", 500, f"{type(raised).__name__}: {raised}")
 

@@ -1,6 +1,7 @@
 """Counts the tokens that a paid service works on. The count outlives resumes and rollbacks, as the bill does."""
 
 import json
+import logging
 import threading
 import time
 from collections import Counter
@@ -9,6 +10,8 @@ from pathlib import Path
 from claw.errors import ClawError
 from claw.records import Metrics
 from claw.results.files import write_text
+
+log = logging.getLogger(__name__)
 
 FILE, SAVE_EVERY_S = "tokens.json", 2.0
 
@@ -51,3 +54,8 @@ class Spending:
             self._saved = time.monotonic()
             if self._counts and self._file:
                 write_text(self._file, json.dumps(self._counts))
+
+    def close(self) -> None:
+        self.save()
+        if totals := ", ".join(f"{count:,} {kind}" for kind, count in sorted(self._counts.items())):
+            log.info("Tokens used so far: %s.", totals)

@@ -1,5 +1,6 @@
 """The process behind a `Workers` pool. It imports a module once, and forks a worker for each request."""
 
+import gc
 import importlib
 import os
 import signal
@@ -16,6 +17,7 @@ def serve(module: str, preload: str, descriptor: str) -> NoReturn:
     imported = importlib.import_module(module)
     if preload:
         imported.preload(preload)
+    gc.freeze()  # or each worker's first collection would copy every page
     caller = socket.socket(fileno=int(descriptor))
     workers: set[int] = set()
 

@@ -29,6 +29,7 @@ except ImportError as error:
 KEY_VARIABLE = "TINKER_API_KEY"
 CONNECT_TIMEOUT_S = 10
 ARCHIVE, EXPORT_TTL_S = "adapter.tar", 3600  # the service keeps nothing for less time
+NEW_ADAPTER = "It needs room for one, a model that it offers, and a model.lora_rank that it allows."
 REMEDIES = {401: f"Check {KEY_VARIABLE}.", 402: "Check your balance.", 403: f"Check {KEY_VARIABLE}."}
 
 Client = Any  # one of the SDK's, for training or for sampling
@@ -50,13 +51,15 @@ class TinkerService:
 
     def new_learner(self, model: ModelConfig, seed: int) -> Client:
         """The output head gets no adapter, as in claw's own trainer, so an exported one loads anywhere."""
-        with _explained(f"train {model.path}", "Set model.path to a model that it offers, and check model.lora_rank."):
+        with _explained(f"make an adapter for {model.path}", NEW_ADAPTER):
             return _ready(
                 self._service.create_lora_training_client(model.path, model.lora_rank, seed, train_unembed=False)
             )
 
     def restored_learner(self, path: str) -> Client:
-        with _explained(f"load {path}", "It may have expired or been deleted. Choose another checkpoint or run_dir."):
+        with _explained(
+            f"load {path}", "Try again. If it is not found, it may have expired: choose another checkpoint."
+        ):
             return _ready(self._service.create_training_client_from_state_with_optimizer(path))
 
     def base_sampler(self, name: str) -> Client:
@@ -105,7 +108,7 @@ class TinkerService:
             return learner.save_state(_new_name()).result().path
 
     def delete(self, path: str) -> None:
-        with _explained("delete a checkpoint", "Delete it yourself, since storage may cost money."):
+        with _explained(f"delete {path}", "Delete it yourself, since storage may cost money."):
             self._rest_client().delete_checkpoint_from_tinker_path(path).result()
 
     def download_urls(self, learner: Client) -> dict[str, str]:

@@ -56,7 +56,7 @@ def test_a_killed_server_is_replaced_and_the_run_is_the_same(arguments, train, t
 @pytest.mark.slow
 def test_a_server_that_dies_again_and_again_ends_the_run_and_its_last_lines_are_shown(claw, arguments, said):
     with pytest.raises(SystemExit, match="could not start any"):
-        claw("run", *arguments, "env._target_=toys.Fatal")
+        claw("run", *arguments, "env._target_=toys.Fatal", "env.retries=0", "env.parallel=8")
     assert re.search(r"(?s)has died.*env-0\.log.*Going down", said())
 
 

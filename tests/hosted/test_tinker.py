@@ -178,7 +178,7 @@ def test_it_stops_at_its_limit_and_goes_on_with_a_higher_one(train, said, tmp_pa
         "steps=3",
     )
     folder = RunFolder(train(*settings, "hardware.max_tokens=10"))
-    assert (folder.summary()["status"], folder.checkpoints.latest()) == ("interrupted", 1)
+    assert (folder.summary()["status"], folder.checkpoints.latest()) == ("interrupted", 0)
     assert "hardware.max_tokens is 10" in said()
     with pytest.raises(ClawError, match="To go on, raise it"):
         train(*settings, "hardware.max_tokens=10")
