@@ -160,9 +160,10 @@ def chat(folder: Path, count: int, luck: random.Random, engine: str) -> Found:
     stored = RunFolder(folder / engine)
     said = (row for row in stored.episodes() if not row["turns"][0].get("demonstrated"))  # the rest are rehearsals
     learnt = [row["task"] for row in said if row["turns"][0]["skipped"] is None]
+    lost = sorted(set(users.acknowledged) - {turn[1:3] for turn in turns})
     checks = {
         "the database is damaged": not sound,
-        "an acknowledged turn is lost": bool(set(users.acknowledged) - {turn[1:3] for turn in turns}),
+        f"acknowledged turns are lost: {lost[:9]}": bool(lost),
         "a turn is trained twice, or is called trained and was not": sorted(learnt)
         != [turn[0] for turn in turns if turn[3] == "trained"],
         "a lesson is lost, or one that was replaced is back": sorted(lessons) != [("length",), ("other",)],

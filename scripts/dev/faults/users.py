@@ -57,6 +57,8 @@ class Users:
             parts = [json.loads(line) for line in lines if line != "[DONE]"]
         else:
             parts = [response.json()]
+        if any(part.get("error") for part in parts):
+            raise ValueError("The stream ended in an error.")
         self.acknowledged.append((str(number), messages[-1]["content"]))
         return "".join(map(_text_of, parts))
 
