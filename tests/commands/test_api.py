@@ -86,6 +86,7 @@ def test_a_list_of_rewards_is_added_up_inside_a_running_event_loop(arguments):
     assert (last["rollout/outcome"], last["rollout/measure/reward/two"]) == (7, 2)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_same_call_resumes_even_in_a_thread(arguments, tmp_path):
     calls = []
 

@@ -60,6 +60,7 @@ def test_a_server_that_dies_again_and_again_ends_the_run_and_its_last_lines_are_
     assert re.search(r"(?s)has died.*env-0\.log.*Going down", said())
 
 
+@pytest.mark.slow
 def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(claw, arguments, tmp_path):
     with started("claw", "serve-env", "port=0", until="Serving") as (_, line, _):
         url = re.search(r"http://127\.0\.0\.1:\d+", line)[0]
@@ -71,6 +72,7 @@ def test_a_run_attaches_to_a_server_started_alone_and_its_config_reproduces_it(c
     assert sorted(path.name for path in tmp_path.iterdir()) == ["again", "run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
@@ -121,6 +123,7 @@ def test_a_missing_vllm_names_its_install_command(claw, arguments):
         claw("run", *arguments, "engine=vllm", "engine.executable=no-such-vllm")
 
 
+@pytest.mark.slow
 def test_help_shows_options_and_examples(claw, capsys):
     claw("--help")
     with pytest.raises(SystemExit):

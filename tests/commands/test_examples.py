@@ -67,6 +67,7 @@ def test_check_passes_a_sound_environment(arguments, env_url, said, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("toy", "more", "problems"),
     [

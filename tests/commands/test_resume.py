@@ -19,6 +19,7 @@ def begun(train):
     return folder
 
 
+@pytest.mark.slow
 def test_only_what_is_left_to_a_default_is_kept(begun):
     def resumed(*overrides):
         config = compose(["hardware=cpu", f"run_dir={begun.path}", *overrides])

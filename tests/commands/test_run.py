@@ -52,6 +52,7 @@ def test_a_run_leaves_the_whole_folder(train, model_path, said, method):
     assert all(words in shown for words in ("hardware=cpu", "left", "before training", "after training", "# # # # # #"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more", [[], ["train.optimizer=adamw", "env.choices=false", "env.history_turns=null", "sampling.max_tokens=5"]]
 )
@@ -61,6 +62,7 @@ def test_two_steps_a_resume_and_two_more_are_four_steps(train, tmp_path, more):
     assert training_record(train("steps=4", "method.kl_weight=0.1", *more)) == training_record(straight)
 
 
+@pytest.mark.slow
 def test_another_seed_gives_another_run_on_the_same_held_out_tasks(train, tmp_path):
     runs = [train(f"seed={seed}", f"run_dir={tmp_path / str(seed)}") for seed in (0, 1)]
     assert weights(runs[0]) != weights(runs[1])
@@ -68,6 +70,7 @@ def test_another_seed_gives_another_run_on_the_same_held_out_tasks(train, tmp_pa
     assert first == second
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_and_half_a_line_are_passed_over(train, said):
     run_dir = train("steps=3", "checkpoint.every=1")
     expected = training_record(run_dir)
@@ -137,6 +140,7 @@ def test_plain_grpo_learns_what_no_constant_reply_can(train):
     assert evaluation["final"]["success"] == 1
 
 
+@pytest.mark.slow
 def test_fewer_steps_or_missing_checkpoints_never_wipe_a_run(train):
     run_dir = train()
     before = training_record(run_dir)
@@ -171,6 +175,7 @@ def test_a_whole_model_trains_resumes_and_is_a_plain_model(train, claw, env_url,
     assert train(f"model.path={resumed / 'model'}", f"run_dir={tmp_path / 'on'}", "steps=0").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_collapses_keeps_its_best_version(train, claw, env_url, said):
     settings = "method=rl", "eval.split=train", "eval.held_out_share=0", "train.lr=0.02", "eval.every=1", "steps=16"
     harmful = "method.advantages=toys.turning_harmful", "+method.options.after=4"

@@ -135,6 +135,7 @@ def test_jobs_are_named_by_what_differs(tmp_path):
     assert slashed != plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("swept", "job", "found"),
     [

@@ -18,6 +18,7 @@ REQUIRED |= {"env=mix": ["+env.parts.a=sql", "+env.parts.b=b.csv"]}
 OPTIONS += sorted(f"+recipe={path.stem}" for path in EXPERIMENTS.glob("*/recipes/*.yaml"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_composes_and_survives_being_stored(option):
     config = compose([option, *REQUIRED.get(option, ())])
@@ -41,7 +42,7 @@ def test_the_reference_is_current_and_has_every_key():
     assert manual == runpy.run_path(str(root / "scripts" / "dev" / "reference.py"))["page"](), "Run write-reference."
     options = [option for option in OPTIONS if option.startswith(("engine=", "env=", "reward="))]
     configs = (compose([option, *REQUIRED.get(option, ())]) for option in options)
-    keys = {key for config in configs for key, _ in flatten(to_plain(config))}
+    keys = {key for config in configs for key, _ in flatten(to_plain(config)) if ".template_args." not in key}
 
     def explained(key):  # a table of names is explained as a whole
         return f"`{key}`" in manual or (

@@ -25,6 +25,7 @@ CONFLICTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", CONFLICTS, ids=range(len(CONFLICTS)))
 def test_settings_that_make_no_sense_together_are_refused_as_they_are_read(arguments):
     with pytest.raises(ClawError, match=CONFLICTS[arguments]):

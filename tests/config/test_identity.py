@@ -6,6 +6,7 @@ from claw.config.compose import compose, to_plain
 from claw.config.identity import identity
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "change", "allowed"),
     [

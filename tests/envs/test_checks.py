@@ -95,6 +95,7 @@ def test_numbers_and_words_need_no_worker(answer, right, wrong, monkeypatch):
     assert mistakes(answer, right, wrong) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "right", "wrong"), FORMULAS)
 def test_formulas_go_to_math_verify(answer, right, wrong, monkeypatch):
     monkeypatch.setattr(mathematics, "TIMEOUT_S", 60)

@@ -104,6 +104,7 @@ def test_a_bad_config_is_explained_and_spares_its_batch(http, config, words):
     assert http.get("/health").json["active_environments"] == 1
 
 
+@pytest.mark.slow
 def test_six_of_eight_survive_when_one_raises_and_one_is_late():
     http = toys.toy_server(timeout_s=4).test_client()
     start(http, *"abcdefgh")

@@ -79,6 +79,7 @@ def test_without_a_sandbox_it_refuses_to_start(monkeypatch, tmp_path):
         Terminal()
 
 
+@pytest.mark.slow
 def test_every_kind_of_chore_fails_undone_and_passes_after_its_solution():
     env, seeds = Terminal(), {draw_chore(seed).solution.split()[0]: seed for seed in range(99)}
     assert len(seeds) == 9

@@ -63,6 +63,7 @@ class StockService:
         return tiny.stock_sampled(self.stock, *reply(ids[:1], ids[1:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fresh", [True, False])
 @pytest.mark.parametrize(
     "method", ["rl", "opd", "combine", "sft", "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"]
@@ -99,6 +100,7 @@ def test_each_id_is_found_after_its_own_prefix_and_no_sequence_is_sent_inside_an
     assert all(sum(other[: len(ids)] == ids for other in packed.sequences) == 1 for ids in packed.sequences)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "remedy"),
     [

@@ -163,6 +163,7 @@ def test_the_critic_is_a_value_head_on_an_adapter_of_its_own(architecture, tmp_p
 PPO = "method=ppo", "env.max_turns=3", "env.move_reward=-0.1", "env.max_moves=1"
 
 
+@pytest.mark.slow
 def test_ppo_learns_values_and_resumes_exactly(train, tmp_path):
     whole = RunFolder(train(*PPO, "steps=4", f"run_dir={tmp_path / 'whole'}"))
     train(*PPO, "steps=2")

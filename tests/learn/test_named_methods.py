@@ -177,6 +177,7 @@ def test_an_episode_of_several_turns_has_one_ratio_and_one_share_of_the_loss(mod
     tiny.assert_same_gradient(tiny.take_gradient(learner.trainer.weights.model), tiny.take_gradient(stock))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo"])
 def test_hints_add_their_own_term_to_each_method(model_path, name):
     gradients = []

@@ -33,6 +33,7 @@ def test_the_keys_are_the_language_models_in_the_checkpoint_and_peft_reads_them(
     assert torch.allclose(tiny.stock_sampled(stock, *REPLY), network.sampled_logprobs([REPLY]), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["claw", "peft"])  # earlier releases stored PEFT's own files
 def test_it_is_loaded_again_and_can_be_gone_on_from(trained, tmp_path, writer):
     path, network = trained

@@ -17,6 +17,7 @@ def is_fused(network):
     return any(isinstance(layer.forward, fused.FusedLayer) for layer in network.model.modules())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "granite"])
 @pytest.mark.parametrize("model", [{}, {"lora_layers": ["v_proj", "up_proj"]}])
 def test_fused_layers_with_packed_weights_agree(tmp_path, architecture, model):
@@ -36,6 +37,7 @@ def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypa
     assert_agrees(network, stock, FORKED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2"])
 @torch.no_grad()
 def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, architecture):

@@ -81,6 +81,7 @@ def test_four_billion_weights_and_vllm_share_24_gb(cards):
     ).engine.gpu_memory_share == pytest.approx(share * 23.6 / 80, abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "gigabytes", "settings", "words"),
     [

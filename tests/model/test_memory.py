@@ -124,6 +124,7 @@ JUDGE = "reward=judge", "reward.model={qwen}/8B"
 MIX = "reward=mix", "+reward@reward.parts.a=judge", "reward.parts.a.model={qwen}/8B", "+reward@reward.parts.b=agentrm"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "weights"),
     [

@@ -44,6 +44,7 @@ def rig(path, noise=1e-6, replicas=1, dtype="bfloat16", **model):
     return network, engine, Publisher(engine, network, PROBE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tuning", Tuning)
 @pytest.mark.parametrize("noise", [0, 1e-6, 0.03])
 @pytest.mark.parametrize("resumed", [False, True])

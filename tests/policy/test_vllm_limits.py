@@ -19,6 +19,7 @@ from claw.services.placement import ThisMachine
 KEY = "a-secret-word"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     ["sampling.temperature=2.5", "eval.temperature=3.0", "eval.temperature=0.001", "reward.votes.temperature=2.5"],

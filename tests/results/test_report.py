@@ -81,6 +81,7 @@ def test_the_bootstrap_matches_scipy():
     assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval), abs=0.015)
 
 
+@pytest.mark.slow
 def test_arms_are_compared_and_too_few_seeds_are_admitted(tmp_path):
     written_run(tmp_path / "crashed", 0.0, "method=rl", "seed=9", status="failed")
     arms = written_sweep(tmp_path, rl=[0.1, 0.2, 0.3, 0.2], combine=[0.9, 0.8, 1.0, 0.9], opd=[0.5, 0.6])
@@ -97,6 +98,7 @@ def test_arms_are_compared_and_too_few_seeds_are_admitted(tmp_path):
     assert all((tmp_path / f"report.{ending}").stat().st_size for ending in ("html", "png", "pdf", "csv"))
 
 
+@pytest.mark.slow
 def test_runs_are_compared_only_on_one_task_which_is_named_with_the_model(tmp_path):
     for name, final in {"rl": 0.2, "opd": 0.4}.items():
         written_run(tmp_path / name, final, f"method={name}")
@@ -123,6 +125,7 @@ def test_a_stopped_chat_is_no_failure(tmp_path):
     assert [row[0] for row in tables.unfinished(write_report([tmp_path])).rows] == ["game"]
 
 
+@pytest.mark.slow
 def test_success_is_not_shown_where_nothing_can_succeed(train, remote, said, tmp_path):
     (tmp_path / "asked.csv").write_text("question\n" + "".join(f"Say something about {n}\n" for n in range(20)))
     remote.script.append(r"\boxed{5}")
@@ -139,6 +142,7 @@ def test_an_arm_with_a_first_stage_is_named_by_its_method(tmp_path):
     assert {arm.label for arm in write_report([tmp_path])} == {"method=rl", "method=rl first_stage=sft", "method=opd"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metrics", "words"),
     [
@@ -170,6 +174,7 @@ def test_a_sweep_over_a_key_for_speed_keeps_its_arms_apart(tmp_path):
     assert [arm.label[-3:] for arm in write_report([tmp_path])] == ["320", "640"]
 
 
+@pytest.mark.slow
 def test_two_judges_are_two_arms_and_a_repeated_seed_splits_none(tmp_path):
     for seed, threads in enumerate([1, 2, 3]):
         written_run(
@@ -195,6 +200,7 @@ def test_a_folder_without_runs_is_explained(tmp_path):
         write_report([tmp_path])
 
 
+@pytest.mark.slow
 def test_a_rerun_is_held_against_the_record(tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "EXPERIMENTS", tmp_path)
     (tmp_path / "claim").mkdir()

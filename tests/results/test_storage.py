@@ -37,6 +37,7 @@ def test_pieces_give_back_what_was_put_and_forget_the_rest(kept, dropped, ids):
     assert list(used.iterdump()) == list(fresh.iterdump())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ["plain", "clock", "window"])
 def test_ten_times_a_chats_turns_take_at_most_14_times_the_disk(tmp_path, client):
     """Some clients put the time into the system prompt, or drop the oldest messages."""

@@ -73,6 +73,7 @@ def test_a_calling_programs_own_run_goes_on(train, tmp_path):
     assert [row["mine"] for row in offline_wandb.history(tmp_path)] == [1]
 
 
+@pytest.mark.slow
 def test_without_an_account_it_logs_offline_and_a_resume_repeats_no_step(train, said):
     run_dir = train("wandb.mode=auto", "checkpoint.every=1")
     assert "wandb sync" in said()

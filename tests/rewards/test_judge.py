@@ -72,6 +72,7 @@ def test_a_remote_judge_sees_all_three_texts_and_its_votes_are_kept(chat, remote
     assert (remote.asked[0]["model"], remote.asked[0]["key"]) == ("listed", "Bearer judge-key")
 
 
+@pytest.mark.slow
 def test_a_judge_that_says_15_then_nothing_then_hangs_scores_nothing_and_chat_goes_on(chat, remote, said):
     remote.script += [r"\boxed{15}", None, "hang", 500]
     claw = chat(*QUICK, remote.url, "env.lessons=false")
@@ -84,6 +85,7 @@ def test_a_judge_that_says_15_then_nothing_then_hangs_scores_nothing_and_chat_go
     assert "The judge failed on 3 of its last 3 turns" in said()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "asked", "verdict"), [(429, 2, -1), (401, 1, None)])
 def test_a_judge_is_asked_again_only_where_that_can_help(chat, remote, status, asked, verdict):
     remote.script += [status, "<hint>Half an \ud83d</hint>\\boxed{-1}"]
@@ -93,6 +95,7 @@ def test_a_judge_is_asked_again_only_where_that_can_help(chat, remote, status, a
     assert (len(remote.asked), claw.turns()[0]["verdict"]) == (asked, verdict)
 
 
+@pytest.mark.slow
 def test_the_users_verdict_stands_when_the_judge_answers_later(chat, remote):
     remote.script += ["hang", r"\boxed{-1}"]
     claw = chat(*QUICK, remote.url, "env.lessons=false")
@@ -131,6 +134,7 @@ def test_a_local_judge_is_read_from_the_base_models_label_probabilities(open_loo
     assert isinstance(judge.judge([CASE._replace(next_state="z" * 3000)])[0], CallError)
 
 
+@pytest.mark.slow
 def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, tmp_path):
     labels = "reward.labels.examples=[]", "~reward.labels.verdicts", "+reward.labels.verdicts={up:1,left:-1}"
     settings, head = ("reward=judge", f"reward.model={model_path}", *labels), tmp_path / "head.safetensors"

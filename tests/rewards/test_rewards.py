@@ -42,6 +42,7 @@ def relative(open_loop, remote):
     return lambda *more: open_loop("reward=relative", remote.url, *more).source._scorer
 
 
+@pytest.mark.slow
 def test_a_function_that_misbehaves_costs_only_its_episode():
     group = group_of("fine", "raise", "nan", "text", "none")
     Function("toys.by_length", {"scale": 2}).score([group])
@@ -183,6 +184,7 @@ def test_groups_are_trained_at_once_and_housekeeping_is_not_fanned_out(chat, rem
     assert [one["query"] for one in claw.http.get("/requests").json()["requests"]] == ["greedy", "flat", "one", "two"]
 
 
+@pytest.mark.slow
 def test_feedback_goes_to_the_candidate_that_was_shown_and_a_failed_one_costs_only_itself(chat, monkeypatch):
     def fail():
         raise ClawError("This one fails.")
@@ -205,6 +207,7 @@ def test_with_one_candidate_the_sign_of_a_score_is_the_verdict(chat):
     assert eventually(lambda: claw.turns()[0]["verdict"]) == -1
 
 
+@pytest.mark.slow
 def test_candidates_share_one_prefill(chat):
     claw = chat(*BY_LENGTH, "env.candidates=4")
     prompt = claw.create([user("hello " * 200)], max_tokens=5).usage.prompt_tokens
@@ -289,6 +292,7 @@ def test_a_run_whose_reward_always_fails_ends_with_the_reason(train, tmp_path):
     assert (folder.summary()["status"], folder.checkpoints.latest()) == ("failed", 5)
 
 
+@pytest.mark.slow
 def test_so_does_one_whose_judge_always_fails_even_beside_the_games_verdicts(train, remote):
     remote.script.append(401)
     parts = "+reward@reward.parts.game=env", "+reward@reward.parts.j=judge", remote.url.replace(".", ".parts.j.", 1)

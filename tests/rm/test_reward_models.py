@@ -58,6 +58,7 @@ def faulty(serving, monkeypatch):
     over.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "words"),
     [
@@ -253,6 +254,7 @@ def test_a_run_trains_against_a_real_server_of_its_own(train, classifier, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_a_fitted_model_picks_better_than_chance_on_tasks_that_it_never_saw(train, claw, classifier, env_url, said):
     run_dir = train(*toys.playing("Lefty"), "train.lr=0", "train.tasks_per_step=24", "eval.episodes=12")
     claw("train-rm", str(run_dir), f"model.path={classifier}", "lr=2e-3", "epochs=8")

@@ -83,6 +83,7 @@ def test_a_pause_holds_the_queue_and_samples_that_grow_too_old_are_dropped(chat)
     assert ["train/logprob_gap" in row for row in claw.folder.metrics()] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_harmful_update_is_not_served_and_a_rollback_survives_a_restart(chat, said):
     arguments = "train.tasks_per_step=1", "checkpoint.keep=2"
     claw = chat(*arguments)
@@ -111,6 +112,7 @@ def test_a_harmful_update_is_not_served_and_a_rollback_survives_a_restart(chat, 
     assert claw.folder.metrics()[-1]["rollout/lag"] == 0
 
 
+@pytest.mark.slow
 def test_the_version_that_pleased_most_outlives_a_slow_decline(chat):
     claw = chat("train.tasks_per_step=1", "checkpoint.keep=2")
     for step in range(1, 8):
@@ -124,6 +126,7 @@ def test_the_version_that_pleased_most_outlives_a_slow_decline(chat):
     assert control(claw, "rollback") == "Version 5 is served."
 
 
+@pytest.mark.slow
 def test_a_batch_that_keeps_ending_the_run_is_given_up_and_settings_may_change(chat, monkeypatch):
     monkeypatch.setattr(Learner, "update", lambda *_: 1 / 0)
     for start in range(3):
@@ -199,7 +202,7 @@ def test_a_deleted_conversation_is_in_no_file_and_the_rest_are_private(chat):
 def test_a_session_that_is_named_after_a_folder_can_be_deleted(chat):
     claw = chat()
     claw.create([user("hi")], extra_body={"session_id": "/home//me"})
-    assert control(claw, "delete", session_id="/home//me").startswith("Deleted 1 turns")
+    assert control(claw, "delete", session_id="/home//me").startswith("Deleted 1 turn.")
 
 
 def test_a_turn_that_trips_the_scorer_up_costs_only_itself(chat, monkeypatch, said):
@@ -229,6 +232,7 @@ def test_a_dead_engine_ends_the_run_with_its_reason(chat, monkeypatch):
     assert "stopped answering" in str(claw.ended.exception(60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", ["claw.results.tracker.Tracker.save", "claw.sources.chat.source.ChatSource.end_step"]
 )

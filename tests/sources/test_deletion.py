@@ -144,6 +144,7 @@ def test_a_reply_that_is_being_written_is_deleted_too(claw):
 ACTIONS = "hi", "hi", "private", "private", "regenerate", "edit", "delete"
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(ACTIONS)), min_size=8, max_size=20))
 def test_look_alike_conversations_and_deletions_in_any_order(server, actions):

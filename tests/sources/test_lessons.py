@@ -111,6 +111,7 @@ def test_deleting_a_conversation_takes_its_lesson_out_of_every_other(chat):
     assert claw.turns()[-1]["reason"] == "lesson_removed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rl", "combine"])
 def test_rehearsal_is_the_forward_kl_to_the_base_model_that_sees_the_lesson(chat, monkeypatch, model_path, method):
     from transformers import AutoModelForCausalLM
@@ -137,6 +138,7 @@ def test_rehearsal_is_the_forward_kl_to_the_base_model_that_sees_the_lesson(chat
     assert not any("Be brief." in template.decode(turn.prompt.ids) for turn in turns)
 
 
+@pytest.mark.slow
 def test_a_lesson_leaves_the_prompt_while_it_holds_and_a_rollback_brings_it_back(chat, monkeypatch):
     gaps = [30.0, 5.0, 2.0]
     monkeypatch.setattr(Rehearsal, "_gap", lambda *_: gaps.pop(0))

@@ -27,6 +27,7 @@ def play(open_loop, monkeypatch, tmp_path):
     return played
 
 
+@pytest.mark.slow
 def test_ten_times_the_turns_cost_at_most_fifteen_times_the_tokens(play):
     (few, _), (many, replies) = play(3), play(30)
     cramped, same_replies = play(30, f"engine.cache_tokens={many // 3}")

@@ -74,6 +74,7 @@ def test_sft_and_a_reward_function_know_the_parts(claw, arguments, files, tmp_pa
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "message"),
     [

@@ -69,6 +69,7 @@ def test_a_straggler_holds_nobody_up_and_is_dropped_when_it_is_too_old(ahead):
     assert {turn.skipped for turn in late} == {"too_old"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [toys.playing("Constant"), ("reward=function", "reward.function=math.sqrt")])
 def test_flat_and_failed_groups_give_their_places_up(ahead, fault):
     loop = ahead("train.max_lag=1", *fault)

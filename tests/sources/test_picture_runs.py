@@ -32,6 +32,7 @@ def marks_in(folder):
     return {mark for row in RunFolder(folder).episodes() for mark in MARK.findall(json.dumps(row))}
 
 
+@pytest.mark.slow
 def test_a_run_on_pictures_stores_each_once_resumes_reports_and_exports(train, seer, claw):
     settings = seer, "env.view=picture", "env.hold_out=layout", "env.max_turns=2", "model.picture_side=32"
     train(*settings, "steps=1")

@@ -21,6 +21,7 @@ def test_a_group_has_one_board_and_different_samples(open_loop):
         assert len({tuple(turn.reply for turn in episode.turns) for episode in group.episodes}) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", ["relative", "grid"])
 def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     source = open_loop(f"env.view={view}", "eval.episodes=128", "train.tasks_per_step=250").source
@@ -38,6 +39,7 @@ def test_a_thousand_training_and_128_test_puzzles_have_nothing_in_common(open_lo
     assert (len(tested), tested & {task.start.text for task in tasks.training(1)}) == (128, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", ["0", "null"])
 def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
     source = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}").source

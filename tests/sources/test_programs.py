@@ -93,6 +93,7 @@ def test_only_a_program_that_ends_well_gives_a_reward(start, tasks, command, sai
     assert "The likely cause is its base URL" in warnings
 
 
+@pytest.mark.slow
 def test_a_program_that_hangs_is_ended_with_its_children(start, tasks, command, tmp_path):
     (group,) = start(tasks("hang"), *command, "env.timeout_s=2", "env.retries=0").evaluate(BASE)
     assert (group.episodes[0].ending, group.episodes[0].outcome) == ("timed_out", None)

@@ -76,6 +76,7 @@ def test_the_loss_and_gradient_are_transformers(open_loop, model_path, tmp_path)
     tiny.assert_same_gradient(tiny.take_gradient(network.model), tiny.take_gradient(stock), tolerance=1e-5)
 
 
+@pytest.mark.slow
 def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, questions):
     folder = RunFolder(run_dir := sft(*questions, "steps=8", "train.tasks_per_step=4", "train.lr=0.01"))
     asked = Counter((turn["messages"][-1]["content"], turn["reply"]) for turn in trained(run_dir))
@@ -111,6 +112,7 @@ def test_every_assistant_turn_of_a_conversation_is_learned_with_its_tools(open_l
     assert (answer.reply, answer.tools[0]["function"]["name"]) == ("A box.", "look")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -128,6 +130,7 @@ def test_the_usual_shapes_of_a_file_need_no_environment(sft, tmp_path, name, tex
     assert RunFolder(run_dir).summary()["status"] == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -168,6 +171,7 @@ def test_a_conversation_that_is_too_long_is_skipped_with_a_warning(sft, tmp_path
     assert "too long" in said()
 
 
+@pytest.mark.slow
 def test_a_runs_successes_teach_another_run(train, tmp_path):
     task = *playing("Copy"), "eval.split=train", "eval.held_out_share=0"
     played = train(*task, "method=rl", "steps=8", "train.lr=0")
@@ -180,6 +184,7 @@ def test_a_runs_successes_teach_another_run(train, tmp_path):
     assert RunFolder(taught).summary()["evaluation"]["final"]["success"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "learned"),
     [("eval.episodes=1", 16), ("env.prompt=Solve: {question}", 16), ("eval.split=validation", 12)],
