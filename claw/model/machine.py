@@ -18,7 +18,8 @@ from claw.errors import ClawError
 
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = 1, -1, -4, -8  # from glibc's malloc.h
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-CACHED_KERNELS = 256  # each shape has one, of about 0.5 MB. A long run would fill the usual 1,024
+# Each shape has a kernel of about 0.5 MB, and both caches would keep 1,024. The second is torch's, in every thread.
+KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 256, "LRU_CACHE_CAPACITY": 16}
 
 
 def describe(hardware: HardwareConfig) -> dict[str, Any]:
@@ -74,8 +75,8 @@ def tune_process(hardware: HardwareConfig) -> None:
     """Quiets transformers, and tunes oneDNN and malloc. This cannot be undone, so it is for claw's own commands."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # oneDNN's own, and torch's above it
-        os.environ.setdefault(name, str(CACHED_KERNELS))
+    for name, kernels in KERNEL_CACHES.items():
+        os.environ.setdefault(name, str(kernels))
     # glibc hands each large tensor back to the system, so that every step would fault its pages in again.
     if hardware.device == "cpu" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
