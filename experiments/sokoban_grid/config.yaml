@@ -9,7 +9,6 @@ experiment:
 
 env:
   view: grid
-  hold_out: layout
 steps: 150
 eval:
   every: 25
