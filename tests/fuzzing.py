@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from claw.markup import MARKS
 
-FUZZ = settings(max_examples=100 * int(os.environ.get("CLAW_FUZZ", "1")))
+FUZZ = settings(max_examples=300 * int(os.environ.get("CLAW_FUZZ", "1")))
 
 FIELDS = ["role", "content", "type", "text", "function", "name", "arguments", "tool_calls", "id", "parameters"]
 FIELDS += ["env_name", "env_config", "seed", "size"]
