@@ -63,7 +63,7 @@ class Generation:
         self.ids.append(token.id)
         self.logprobs.append(token.logprob)
         enough = self.request.ends_at(token)
-        self.done = bool(enough) or token.id in self.request.stop_ids or len(self.ids) == self.request.max_tokens
+        self.done = enough or token.id in self.request.stop_ids or len(self.ids) == self.request.max_tokens
 
 
 class EmbeddedEngine:

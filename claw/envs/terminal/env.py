@@ -7,9 +7,8 @@ from typing import Any
 from claw.config.fields import number
 from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
-from claw.envs.taskfiles import Row
+from claw.envs.taskfiles import Row, row_for
 from claw.envs.taskfiles.columns import ABSENT, find
-from claw.envs.taskfiles.rows import row_for
 from claw.envs.taskfiles.values import as_text, is_blank, parse_nested
 from claw.envs.terminal.chores import draw_chore
 from claw.envs.terminal.sandbox import MB, SandboxLimits, pack_files, require_sandbox, run_command

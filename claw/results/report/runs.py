@@ -109,12 +109,12 @@ def sort_into_arms(runs: Sequence[Run]) -> list[Arm]:
     twins = defaultdict(list)  # which differ only in speed or the like, so that is what is being compared
     for one, wide in zip(settings, wider, strict=True):
         twins[repr(one)].append(wide)
-    compared = [key for some in twins.values() for key in _differing(some)]
+    compared = [key for some in twins.values() for key in differing_keys(some)]
     settings = [
         one | {key: wide.get(key) for key in compared} | {"seed": None}
         for one, wide in zip(settings, wider, strict=True)
     ]
-    differing = _differing(settings)
+    differing = differing_keys(settings)
     arms: dict[str, Arm] = {}
     for run, one in zip(runs, settings, strict=True):
         own = {key: one.get(key) for key in differing}
@@ -136,7 +136,7 @@ def by_task(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
     return {task: [arm for arm in arms if arm.task == task] for task in dict.fromkeys(arm.task for arm in arms)}
 
 
-def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+def differing_keys(settings: Sequence[dict[str, Any]]) -> list[str]:
     """An empty section differs from a filled one by that one's keys."""
     keys = dict.fromkeys(key for one in settings for key, value in one.items() if value != {})
     return [key for key in keys if len({repr(one.get(key)) for one in settings}) > 1]

@@ -11,7 +11,7 @@ from typing import Any
 
 from claw.results.health import diagnose
 from claw.results.report import statistics
-from claw.results.report.runs import Arm, Run, by_task
+from claw.results.report.runs import Arm, Run, by_task, differing_keys
 
 CURVE_KEY = re.compile(r"\w+/measure/.*|eval/env/\w+/success|eval/pass@\d+")
 SCORES = ("first", "final", "best")
@@ -76,11 +76,9 @@ def _differences_on_one_task(arms: Sequence[Arm]) -> Iterator[list[Any]]:
 def settings(arms: Sequence[Arm]) -> Table:
     """Among arms of one task, since two tasks differ in most."""
     rivals = [some for some in by_task(arms).values() if len(some) > 1]
-    keys = [
-        key for key in arms[0].settings if any(len({repr(arm.settings[key]) for arm in some}) > 1 for some in rivals)
-    ]
+    differing = {key for some in rivals for key in differing_keys([arm.settings for arm in some])}
     shown = [arm for some in rivals for arm in some]
-    rows = [[key, *(arm.settings[key] for arm in shown)] for key in keys]
+    rows = [[key, *(arm.settings[key] for arm in shown)] for key in arms[0].settings if key in differing]
     return Table("Settings that differ", ["key", *(arm.label for arm in shown)], rows)
 
 
