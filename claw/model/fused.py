@@ -54,7 +54,7 @@ class FusedLayer:
         tree: Attention,
         **_: Any,
     ) -> Tensor:
-        rows, heads, kv_heads = states[0], self._heads, self._kv_heads
+        rows, heads, kv_heads = states.squeeze(0), self._heads, self._kv_heads
         projected = self._qkv(self._norms[0](rows)).view(1, len(rows), heads + 2 * kv_heads, -1).transpose(1, 2)
         query_and_key, value = projected.split_with_sizes([heads + kv_heads, kv_heads], 1)
         if self._head_norms:

@@ -45,7 +45,7 @@ class Head:
         """Returns logits of shape [states, allowed tokens]."""
         token = _PRECOMPUTED.set(_DecoderOutput(states, allowed))
         try:
-            return self._model(input_ids=self._placeholder).logits[0]
+            return self._model(input_ids=self._placeholder).logits.squeeze(0)
         finally:
             _PRECOMPUTED.reset(token)
 

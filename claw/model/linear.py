@@ -20,7 +20,12 @@ Kernel = Callable[[Tensor, Tensor | None], Product]  # packs a weight and its bi
 def fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
     """Keeps an fp32 weight in 16 bits, which halves the bytes read. The arithmetic stays in 32 bits."""
     packed, multiply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
-    return lambda rows: multiply.default(rows, packed)
+
+    def product(rows: Tensor) -> Tensor:
+        with torch._C.DisableTorchFunction():  # looking for overrides on `packed` throws a C++ exception, which is slow
+            return multiply.default(rows, packed)
+
+    return product
 
 
 def onednn(weight: Tensor, bias: Tensor | None) -> Product:
@@ -36,10 +41,8 @@ def processor() -> dict[str, Any]:
 def choose_kernels(dtype: torch.dtype, fits_16_bits: bool) -> tuple[Kernel | None, Kernel | None]:
     """The CPU's kernels for the forward and the backward product. None is torch's BLAS, which packs nothing."""
     features = processor()
-    if dtype == torch.bfloat16:
-        return (
-            (onednn, onednn) if features.get("avx512_bf16") and torch.backends.mkldnn.is_available() else (None, None)
-        )
+    if dtype == torch.bfloat16:  # torch's own product is oneDNN's then, and on many rows packing gains it little
+        return onednn if features.get("avx512_bf16") and torch.backends.mkldnn.is_available() else None, None
     # MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is as fast as any on the many rows of training.
     slow_blas = features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
     if fits_16_bits and features.get("avx2") and "fbgemm" in torch.backends.quantized.supported_engines:

@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -51,15 +52,17 @@ class Generation:
     cursor: Any = None
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)
     done: bool = False
     error: BaseException | None = None
 
     def __post_init__(self) -> None:
         self.matcher = self.request.grammar.matcher() if self.request.grammar else None
 
-    def add_token(self, token: Token) -> None:
-        if self.matcher:
+    def add_token(self, token: Token, mask: str | None) -> None:
+        if self.matcher and mask:
             self.matcher.consume_token(token.id)
+            self.masks.append(mask)
         self.ids.append(token.id)
         self.logprobs.append(token.logprob)
         enough = self.request.ends_at(token)
@@ -121,7 +124,7 @@ class EmbeddedEngine:
         for generation in generations:
             if generation.error:
                 raise generation.error
-        return [one.request.completion(one.ids, one.logprobs, one.version.number) for one in generations]
+        return [one.request.completion(one.ids, one.logprobs, one.version.number, one.masks) for one in generations]
 
     @torch.inference_mode()
     def _drive(self, own_generations: list[Generation]) -> None:
@@ -185,8 +188,8 @@ class EmbeddedEngine:
             masks = [next_mask(matcher) for row in rows if (matcher := generations[row].matcher)]
             logprobs = version.network.logprobs(take(states, rows), temperature, allowed, masks)
             draws = [(generations[row].request, generations[row].stream.random()) for row in rows]
-            for row, token in zip(rows, _sample_tokens(logprobs, draws), strict=True):
-                generations[row].add_token(token)
+            for row, token, mask in zip_longest(rows, _sample_tokens(logprobs, draws), masks):
+                generations[row].add_token(token, mask)
         for generation in generations:
             if not generation.done:
                 generation.cursor = version.cache.add(generation.ids[-1:], generation.cursor)

@@ -48,10 +48,13 @@ class Request:
         enough = self.listener is not None and self.listener(token)
         return bool(enough) or (self.deadline is not None and time.monotonic() > self.deadline)
 
-    def completion(self, ids: Sequence[int], logprobs: Sequence[float], version: int) -> Completion:
+    def completion(
+        self, ids: Sequence[int], logprobs: Sequence[float], version: int, masks: Sequence[str] = ()
+    ) -> Completion:
+        """The grammar's `masks` are computed here, if the engine has not kept them."""
         reason: Literal["stop", "length"] = "stop" if ids[-1] in self.stop_ids else "length"
         allowed = (self.allowed,) * len(ids) if self.allowed else None
-        masks = self.grammar.masks(ids) if self.grammar else ()
+        masks = tuple(masks) or (self.grammar.masks(ids) if self.grammar else ())
         return Completion(tuple(ids), tuple(logprobs), self.temperature, version, reason, allowed, masks)
 
 

@@ -9,6 +9,9 @@ experiment:
 
 env:
   view: grid
+  hold_out: layout
+hardware:
+  dtype: ${if_bf16:bfloat16,float32}
 steps: 150
 eval:
   every: 25

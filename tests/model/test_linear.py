@@ -22,7 +22,7 @@ ON_X86 = pytest.mark.skipif(not linear.processor().get("avx2"), reason="needs an
         (XEON, torch.bfloat16, torch.float32, (linear.fbgemm, None)),
         (ZEN_5, torch.bfloat16, torch.float32, (linear.fbgemm, linear.fbgemm)),
         (ZEN_5, torch.float32, torch.float32, (linear.onednn, linear.onednn)),
-        (ZEN_5, torch.bfloat16, torch.bfloat16, (linear.onednn, linear.onednn)),
+        (ZEN_5, torch.bfloat16, torch.bfloat16, (linear.onednn, None)),
         (ARM, torch.bfloat16, torch.float32, (None, None)),
     ],
 )

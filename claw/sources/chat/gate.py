@@ -49,20 +49,20 @@ class Gate:
         self._config, self._policy, self._weights = config, policy, weights
         self._sampling = SamplingConfig(temperature, config.reply_tokens)
         self._calls = [Call([user_message(text)], seed) for seed, text in enumerate(config.prompts)]
-        self._sittings: dict[int, GateScores] = {}
+        self._scores: dict[int, GateScores] = {}
         self._follows_prompts: bool | None = None  # whether the first version clearly does. If not, the count is noise
 
     def prepare(self, served: int) -> None:
         """Call it before an update, while the learner still holds the served weights."""
         if self._calls:
-            self._sittings = {served: self._sittings.get(served) or self._examine(served)}
+            self._scores = {served: self._scores.get(served) or self._examine(served)}
 
     def check(self, candidate: int, served: int, max_drift_nats: float) -> GateResult:
         """Call it while the learner holds the candidate's weights."""
         if not self._calls:
             return GateResult(True, "Not checked: env.gate.prompts is empty.", {})
-        config, before = self._config, self._sittings[served]
-        now = self._sittings[candidate] = self._examine(candidate)
+        config, before = self._config, self._scores[served]
+        now = self._scores[candidate] = self._examine(candidate)
         drift = self._drift(before.replies)
         # The limits are not relative to the served version, or a slow decay would pass step by step.
         faults = {
