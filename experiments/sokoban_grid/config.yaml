@@ -5,7 +5,7 @@ defaults:
   - override /model: smollm2_135m
 
 experiment:
-  claim: Shown the raw grid, the policy solves 0.80 of the held-out boards within an hour on two cores.
+  claim: Shown the raw grid, the policy solves 0.80 of the boards of held-out layouts within an hour on two cores.
 
 env:
   view: grid
