@@ -142,7 +142,7 @@ def test_degenerate_replies_fail_the_gate_whatever_the_drift(chat, monkeypatch):
     complain(claw, 1)
     claw.loop.config.env.gate.max_degenerate_share = 0.25
     monkeypatch.setattr("claw.sources.chat.gate.is_degenerate", lambda text: text not in served)
-    served = {turn.reply for turn in claw.loop.source._gate._sittings[1].replies}
+    served = {turn.reply for turn in claw.loop.source._gate._scores[1].replies}
     claw.loop.config.train.lr = 1.0
     assert complain(claw, 2)["updates"][-1]["detail"].startswith("Its replies degenerate")
     assert all(map(is_degenerate, ["", " ...", "so " * 9, "Well" + "ha" * 12, "I can help. " * 4]))
