@@ -27,7 +27,6 @@ IMPLEMENTATION = "claw_tree"
 # What one more attention call costs, and what gathering one key costs, in masked query-key pairs.
 CALL_COST = {"cpu": 8_192, "cuda": 2_000_000}
 GATHER_COST = 16
-PART_ROWS = 64  # the fewest rows of queries that get a thread of their own
 SPARSE_FROM = {"cuda": 128}  # nodes in a pass
 SPARSE_PAIRS = 2**25  # masked ones in a block, at most. Finding its empty tiles takes memory for every pair
 
@@ -69,7 +68,7 @@ class Block:
             return self.mask.attend(queries, self.select(keys), self.select(values), settings.scale)
         inputs = queries, self.select(keys).to(queries), self.select(values).to(queries), self.mask
         if settings.plain:
-            return _plain_attention(*inputs, settings.scale)
+            return scaled_dot_product_attention(*inputs, scale=settings.scale)
         # Checkpointed, or every layer would keep its score matrix for the backward pass.
         return checkpoint(_eager_attention, *inputs, settings, use_reentrant=False)
 
@@ -134,23 +133,6 @@ def _suits_sparse_mask(key: Tensor, value: Tensor) -> bool:
     from claw.model import flex  # it imports the compiler, which a CPU does not need
 
     return flex.works(key.device, key.dtype, kv_heads, head_dim)
-
-
-def _plain_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    """A CPU's backward pass gives each thread whole heads, so few heads leave threads idle. Parts pose as heads."""
-    if (parts := _count_parts(queries)) == 1:
-        return scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
-    _, heads, rows, _ = queries.shape
-    keys, values = (one.transpose(0, 1).expand(-1, parts, -1, -1) for one in (keys, values))
-    queries, mask = queries.reshape(heads, parts, rows // parts, -1), mask.unflatten(0, (1, parts, -1))
-    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale).reshape(1, heads, rows, -1)
-
-
-def _count_parts(queries: Tensor) -> int:
-    (_, heads, rows, _), threads = queries.shape, torch.get_num_threads()
-    if not (queries.is_cpu and queries.requires_grad) or heads % threads == 0:
-        return 1
-    return next((count for count in range(min(threads, rows // PART_ROWS), 1, -1) if rows % count == 0), 1)
 
 
 def _eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, settings: AttentionOptions) -> Tensor:

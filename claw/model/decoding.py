@@ -52,7 +52,7 @@ class DecodeAttention:
 
     def advance(self, tree: TokenTree, nodes: range) -> bool:
         """Returns False if the rows are full, or these nodes do not each continue another of the sequences."""
-        parents = tree.parents[nodes.start : nodes.stop]
+        parents = list(tree.parents[nodes.start : nodes.stop])
         if self._passes == PASSES or len(set(parents).intersection(self._nodes)) < len(nodes):
             return False
         if parents != list(self._nodes):

@@ -4,7 +4,6 @@ It reads the stock layer's weights, and gives the same result with a third of th
 time of decoding, where each has only a few rows to work on.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,8 @@ from torch import Tensor
 
 from claw.model.attention import Attention, AttentionOptions
 from claw.model.lora import Projection
+from claw.model.native import library
+from claw.model.native import rows as native
 
 LIKE_LLAMA = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
 
@@ -32,17 +33,20 @@ class FusedLayer:
         self._heads, self._kv_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
         self._qkv = Projection([attention.q_proj, attention.k_proj, attention.v_proj])
         self._output = Projection([attention.o_proj])
-        self._norms = _norm(layer.input_layernorm), _norm(layer.post_attention_layernorm)
-        self._head_norms = (_norm(attention.q_norm), _norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
+        self._norms = layer.input_layernorm, layer.post_attention_layernorm
+        self._head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
+        self._native = library.serves(attention.o_proj.weight.device, attention.o_proj.weight.dtype)
+        self._rotate = native.rotate if self._native else _rotate
         self._residual_scale = getattr(layer, "residual_multiplier", 1)
         if hasattr(layer, "shared_mlp"):  # Granite 4, where the gate and the values are one layer
             mlp = layer.shared_mlp
             self._widen, self._narrow = [Projection([mlp.input_linear])], Projection([mlp.output_linear])
-            self._activation = mlp.activation.forward
+            self._activation = mlp.activation
         else:
             mlp = layer.mlp
             self._widen = [Projection([mlp.gate_proj]), Projection([mlp.up_proj])]
-            self._narrow, self._activation = Projection([mlp.down_proj]), mlp.act_fn.forward
+            self._narrow, self._activation = Projection([mlp.down_proj]), mlp.act_fn
+        self._swiglu = self._native and attention.config.hidden_act == "silu"
         self.projections = [self._qkv, self._output, *self._widen, self._narrow]
 
     def __call__(
@@ -55,27 +59,29 @@ class FusedLayer:
         **_: Any,
     ) -> Tensor:
         rows, heads, kv_heads = states.squeeze(0), self._heads, self._kv_heads
-        projected = self._qkv(self._norms[0](rows)).view(1, len(rows), heads + 2 * kv_heads, -1).transpose(1, 2)
-        query_and_key, value = projected.split_with_sizes([heads + kv_heads, kv_heads], 1)
+        projected = self._qkv(self._norm(rows, self._norms[0])).view(1, len(rows), heads + 2 * kv_heads, -1)
+        query_and_key, value = projected.transpose(1, 2).split_with_sizes([heads + kv_heads, kv_heads], 1)
         if self._head_norms:
-            query, key = query_and_key.split_with_sizes([heads, kv_heads], 1)
-            query_and_key = torch.cat([self._head_norms[0](query), self._head_norms[1](key)], 1)
+            both = query_and_key.split_with_sizes([heads, kv_heads], 1)
+            query_and_key = torch.cat(list(map(self._norm, both, self._head_norms)), 1)
         if position_embeddings is not None:
-            query_and_key = _rotate(query_and_key, *position_embeddings)
+            query_and_key = self._rotate(query_and_key, *position_embeddings)
         query, key = query_and_key.split_with_sizes([heads, kv_heads], 1)
         value = value.contiguous()  # or the backward pass would keep all of `projected`
         attended = tree(self._index, query, key, value, AttentionOptions(self._scale, attention_mask, None, None))
         rows = rows.add(self._output(attended.reshape(len(rows), -1)), alpha=self._residual_scale)
 
-        normed = self._norms[1](rows)
+        normed = self._norm(rows, self._norms[1])
         wide = [projection(normed) for projection in self._widen]
         gate, values = wide if len(wide) == 2 else wide[0].chunk(2, 1)
-        return rows.add(self._narrow(self._activation(gate) * values), alpha=self._residual_scale)[None]
+        gated = native.swiglu(gate, values) if self._swiglu else self._activation.forward(gate) * values
+        return rows.add(self._narrow(gated), alpha=self._residual_scale)[None]
 
-
-def _norm(layer: Any) -> Callable[[Tensor], Tensor]:
-    shape, epsilon = tuple(layer.weight.shape), layer.variance_epsilon
-    return lambda states: torch.rms_norm(states, shape, layer.weight, epsilon)
+    def _norm(self, states: Tensor, layer: Any) -> Tensor:
+        weight = layer.weight
+        if self._native and not (weight.requires_grad and torch.is_grad_enabled()):
+            return native.rms_norm(states, weight, layer.variance_epsilon)
+        return torch.rms_norm(states, weight.shape, weight, layer.variance_epsilon)
 
 
 def _rotate(states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
 from claw.model import vision
 from claw.model.linear import Linear
+from claw.model.native import library
+from claw.model.native.lora import add_low_rank
 from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
@@ -96,13 +98,14 @@ class Projection:
         self.adapted = any(type(layer) is lora.Linear for layer in layers)
         bases = [getattr(layer, "base_layer", layer) for layer in layers]
         self.base: Callable[[Tensor], Tensor] = Linear(bases) if type(bases[0]) is nn.Linear else bases[0]
+        self._native = self.adapted and library.serves(bases[0].weight.device, bases[0].weight.dtype)
 
     def __call__(self, rows: Tensor) -> Tensor:
         outputs, active = self.base(rows), _ACTIVE.get()
         if not self.adapted or (active is not None and self not in active):
             return outputs
         down, up = self.matrices() if active is None else active[self]
-        return outputs.addmm_(rows.mm(down), up)
+        return add_low_rank(outputs, rows, down, up) if self._native else outputs.addmm_(rows.mm(down), up)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """For inputs of any shape, in place of a single layer's own `forward`."""
@@ -117,7 +120,7 @@ class Projection:
                 ups.append(layer.lora_B["default"].weight * layer.scaling["default"])
             else:
                 ups.append(layer.weight.new_zeros(layer.out_features, 0))
-        dtype = self.layers[0].weight.dtype
+        dtype = torch.float32 if self._native else self.layers[0].weight.dtype
         return torch.cat(downs).to(dtype).T, (ups[0] if len(ups) == 1 else torch.block_diag(*ups)).to(dtype).T
 
 
@@ -133,7 +136,8 @@ def use_adapter(adapter: Adapter) -> Iterator[None]:
 
 @torch.no_grad()
 def copy_adapter(projections: Iterable[Projection]) -> Adapter:
-    return {projection: projection.matrices() for projection in projections}
+    matrices = ((projection, *projection.matrices()) for projection in projections)
+    return {projection: (down.contiguous(), up.contiguous()) for projection, down, up in matrices}
 
 
 def lora_layers(model: Any) -> list[Any]:

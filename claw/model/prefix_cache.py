@@ -8,6 +8,7 @@ from torch import Tensor
 
 from claw.model.attention import Attention, TreeAttention
 from claw.model.decoding import DecodeAttention
+from claw.model.native.attention import NativeAttention
 from claw.model.transfer import on_device, take
 from claw.model.tree import ROOT, TokenTree
 
@@ -20,10 +21,10 @@ class PrefixCache:
 
     keeps_prefixes = True
 
-    def __init__(self, forward: Forward, chunk_tokens: int) -> None:
+    def __init__(self, forward: Forward, chunk_tokens: int, native: bool) -> None:
         self.tree = TokenTree()
         self._forward = forward
-        self._chunk_tokens = chunk_tokens
+        self._chunk_tokens, self._native = chunk_tokens, native
         self._computed = 0
         self._stores: dict[object, Tensor] = {}
         self._ends: dict[int, None] = {}  # of the sequences, the least recently used first
@@ -78,6 +79,8 @@ class PrefixCache:
             self._computed = nodes.stop
 
     def _attention(self, nodes: range) -> Attention:
+        if self._native:
+            return NativeAttention(self.tree.parents, self.tree.depths, nodes, self._store_kv)
         if self._decoding is None or not self._decoding.advance(self.tree, nodes):
             self._decoding = None  # frees its copies first
             if all(0 <= self.tree.parents[node] < nodes.start for node in nodes):

@@ -6,6 +6,7 @@ to first, and each hands the gradient of that path to the chunk before it. Only 
 are ever held, however long a prompt or large a step is.
 """
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -16,6 +17,8 @@ from torch import Tensor
 
 from claw.model.attention import Attention, TreeAttention
 from claw.model.head import Head
+from claw.model.native import library
+from claw.model.native.attention import NativeAttention
 from claw.model.picture_encoder import PictureEncoder
 from claw.model.prefix_cache import PrefixCache
 from claw.model.runner import Span, Visitor
@@ -29,10 +32,11 @@ class TreeRunner:
     def __init__(self, model: Any, head: Head, chunk_tokens: int, pictures: PictureEncoder | None = None) -> None:
         self._decoder = model.get_decoder() if pictures else model.base_model
         self._device, self._pictures = model.device, pictures
+        self._native = library.serves(model.device, model.dtype)
         self.logits, self.chunk_tokens = head, chunk_tokens
 
     def new_cache(self) -> PrefixCache:
-        return PrefixCache(self._forward, self.chunk_tokens)
+        return PrefixCache(self._forward, self.chunk_tokens, self._native)
 
     def run(self, spans: Sequence[Span], visit: Visitor) -> int:
         tree, targets = build_tree(spans)
@@ -45,7 +49,8 @@ class TreeRunner:
             if len(paths) > most_cached:
                 paths = self.new_cache()  # the old one is full of finished branches
             chunk = Chunk(tree, nodes, paths, self._device)
-            states = take(self._forward(tree, nodes, chunk.attention()), [node - nodes.start for node, _ in wanted])
+            attention = chunk.attention(self._native)
+            states = take(self._forward(tree, nodes, attention), [node - nodes.start for node, _ in wanted])
             gradient = visit([index for _, index in wanted], states.detach()) if wanted else None
             if torch.is_grad_enabled():
                 chunk.backward(states, gradient, later)
@@ -78,10 +83,11 @@ class Chunk:
         self._path_kv: list[Tensor] = []  # the path's keys and values, layer by layer
         self._all_kv: list[Tensor] = []  # the same, followed by this chunk's own
 
-    def attention(self) -> TreeAttention:
-        parents = [self._places.get(self._tree.parents[node], ROOT) for node in self._places]
-        depths = [self._tree.depths[node] for node in self._places]
-        return TreeAttention(parents, depths, range(len(self.path), len(parents)), self._store_kv)
+    def attention(self, native: bool) -> Attention:
+        parents = array("q", [self._places.get(self._tree.parents[node], ROOT) for node in self._places])
+        depths = array("q", [self._tree.depths[node] for node in self._places])
+        kind = NativeAttention if native else TreeAttention
+        return kind(parents, depths, range(len(self.path), len(parents)), self._store_kv)
 
     def _store_kv(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if self.path:

@@ -83,7 +83,6 @@ def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, architecture, 
 
 @pytest.mark.parametrize("threads", [3, 5])
 def test_gradients_agree_when_threads_outnumber_the_heads(tmp_path, monkeypatch, threads):
-    monkeypatch.setattr(attention, "PART_ROWS", 2)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     network, stock = pair(tmp_path, "llama")
     given(replies())(lambda batch: assert_agrees(network, stock, batch))()

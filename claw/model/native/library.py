@@ -1,0 +1,69 @@
+"""Compiles the kernels for this processor, keeps the result, and calls them."""
+
+import ctypes
+import hashlib
+import logging
+import os
+import shlex
+import subprocess
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from claw.errors import first_line
+from claw.model.linear import processor
+
+log = logging.getLogger(__name__)
+
+SOURCES = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".cpp", ".h"))
+FLAGS = ("-std=gnu++17", "-O2", "-fopenmp", "-fno-trapping-math", "-fno-math-errno", "-shared", "-fPIC")
+NUMBERS = {torch.float32: "float", torch.bfloat16: "BFloat16"}
+
+
+def serves(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cpu" and dtype in NUMBERS and load(dtype) is not None
+
+
+def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
+    """A tensor goes as its address alone, so the caller answers for its type, shape and strides."""
+    getattr(load(dtype), name)(torch.get_num_threads(), *map(_as_c, arguments))
+
+
+def _as_c(value: Any) -> Any:
+    if isinstance(value, int):
+        return ctypes.c_int64(value)
+    if isinstance(value, Tensor):
+        return ctypes.c_void_p(value.data_ptr())
+    return ctypes.c_float(value) if isinstance(value, float) else value
+
+
+@cache
+def load(dtype: torch.dtype) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(str(_compiled(dtype)))
+    except (OSError, subprocess.CalledProcessError) as error:
+        problem = first_line(error) if isinstance(error, OSError) else f"{error.cmd[0]} failed"
+        log.warning("claw's CPU kernels cannot be built (%s), so steps are slower. Install g++, or set CXX.", problem)
+        return None
+
+
+def target_flags() -> list[str]:
+    return ["-march=native", *(["-mprefer-vector-width=512"] if processor().get("avx512_f") else [])]
+
+
+def _compiled(dtype: torch.dtype) -> Path:
+    command = [*shlex.split(os.getenv("CXX") or "g++"), *FLAGS, *target_flags(), f"-DNUMBER={NUMBERS[dtype]}"]
+    # Unlike machines may share a home folder.
+    identity = repr((command, processor(), [source.read_bytes() for source in SOURCES]))
+    file = Path(torch.hub.get_dir(), "claw", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.so")
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=file.parent) as folder:  # several processes may compile at once
+            units, draft = [source for source in SOURCES if source.suffix == ".cpp"], Path(folder, file.name)
+            subprocess.run([*command, *units, "-o", draft], check=True, capture_output=True)
+            draft.replace(file)
+    return file
