@@ -3,6 +3,7 @@
 // The heads that share a key head become extra rows of queries. Scores are [keys, rows], so that a vector holds many
 // rows, and softmax never sums within a vector.
 #include <cmath>
+#include <vector>
 
 #include "multiply.h"
 
@@ -60,6 +61,7 @@ struct Tile {
 
     void load(const Heads& heads, Matrix as_rows, Matrix as_columns) const {
         for (Int row = 0; row < rows; row++) copy(&as_rows(row, 0), row_in(heads, row), heads.width);
+        std::fill(&as_rows(rows, 0), &as_rows(ROWS, 0), 0.f);
         for (Int i = 0; i < heads.width; i++)
 #pragma omp simd
             for (int row = 0; row < ROWS; row++) as_columns.data[i * ROWS + row] = as_rows.data[row * heads.width + i];
@@ -82,12 +84,12 @@ struct Tile {
             if (!key.rows) continue;
             if (p.parents[key.node] >= 0) reach({p.parents[key.node], key.rows});
             block[key_count++] = key;
+            prefetch(p.keys.at(kv_head, key.node), width);
+            prefetch(p.values.at(kv_head, key.node), value_width);
         }
-        for (Int k = 0; k < key_count; k++) {
-            copy(&keys(k, 0), p.keys.at(kv_head, block[k].node), width);
-            copy(&values(k, 0), p.values.at(kv_head, block[k].node), value_width);
-        }
+        for (Int k = 0; k < key_count; k++) copy(&keys(k, 0), p.keys.at(kv_head, block[k].node), width);
         score();
+        for (Int k = 0; k < key_count; k++) copy(&values(k, 0), p.values.at(kv_head, block[k].node), value_width);
         return key_count;
     }
 

@@ -35,6 +35,7 @@ extern "C" void lora(int threads, Int rows, Int in, Int rank, Int out, Number* i
 #pragma omp parallel num_threads(threads)
     {
         Rows x(inputs, in), y(outputs, out);
+        prefetch(up, rank * out);  // it is read in strips, which the processor does not foresee
         for_own_tiles(rows, [&](Int row, Int count) {
             Matrix between{narrow + row * rank, rank};
             x.load(row, count);

@@ -1,5 +1,7 @@
 // A product of matrices that are small enough to stay in a core's cache. BLAS would spend longer packing them.
 #pragma once
+#include <memory>
+
 #include "numbers.h"
 
 struct Matrix {
@@ -11,14 +13,15 @@ struct Matrix {
     Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// A matrix with memory of its own, which starts as zeros.
+// A matrix with memory of its own.
 struct Buffer : Matrix {
-    std::vector<float> memory;
+    Int size;
+    std::unique_ptr<float[]> memory;
 
-    Buffer(Int rows, Int columns) : Matrix{nullptr, columns}, memory(rows * columns + 16) {
-        data = memory.data() + -uintptr_t(memory.data()) % 64 / sizeof(float);  // at the start of a cache line
+    Buffer(Int rows, Int columns) : Matrix{nullptr, columns}, size(rows * columns), memory(new float[size + 16]) {
+        data = memory.get() + -uintptr_t(memory.get()) % 64 / sizeof(float);  // at the start of a cache line
     }
-    void clear() { std::fill(memory.begin(), memory.end(), 0); }
+    void clear() { std::fill_n(data, size, 0.f); }
 };
 
 #if defined(__AVX512F__)

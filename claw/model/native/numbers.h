@@ -2,7 +2,6 @@
 #pragma once
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 using Int = int64_t;
 
@@ -25,6 +24,11 @@ template <class To, class From>
 inline void copy(To* to, const From* from, Int count) {
 #pragma omp simd
     for (Int i = 0; i < count; i++) write(to[i], read(from[i]));
+}
+
+template <class Stored>
+inline void prefetch(const Stored* from, Int count) {
+    for (Int i = 0; i < count; i += 64 / sizeof(Stored)) __builtin_prefetch(from + i, 0, 2);
 }
 
 // e^x for x <= 0. Unlike libm's it is vectorised, and it gives 0 where products could be subnormal, which is slow.
