@@ -128,7 +128,7 @@ class HardwareConfig:
     device: str = adjustable("cpu")  # `cpu`, `cuda` or `cuda:N`
     dtype: Dtype = Dtype.float32  # precision of the computation; trained weights are always kept in float32
     threads: int | None = adjustable(None, at_least=1)  # torch's threads; null is torch's choice
-    micro_batch_tokens: int = adjustable(640, at_least=1)  # tokens computed at once; it sets memory, not the gradient
+    micro_batch_tokens: int = adjustable(1024, at_least=1)  # tokens computed at once; it sets memory, not the gradient
     memory_gb: float | None = adjustable(None, above=0)  # budget on each device; null is all of it
     learners: int | None = adjustable(0, at_least=0)  # FSDP2 ranks; 0 is the run's own process, null half the GPUs
     shard_layers: bool | None = adjustable(None)  # ranks gather one layer at a time; null: in full tuning, or to fit

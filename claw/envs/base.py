@@ -95,6 +95,10 @@ class Environment(ABC):
         """Returns the cause and the remedy if this environment cannot score its tasks, and otherwise None."""
         return None
 
+    def reference_reply(self) -> str | None:
+        """Returns a right reply to the last observation, prefill included, for SFT to learn. None if none is known."""
+        return None
+
     def final_reward(self) -> float:
         """Returns a bonus that is added to the step rewards when the episode ends."""
         return 0.0

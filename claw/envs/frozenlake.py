@@ -26,6 +26,7 @@ class FrozenLake(GridGame):
     goal_reward: float = 1.0  # the reward for reaching the goal
     format_penalty: float = 0.1  # subtracted for a reply that names no move
     hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
+    describe: bool = field(default=False, kw_only=True)  # a free-form reply says where things are, and then moves
 
     tiles: ClassVar[dict[str, Tile]] = {
         "_": Tile("aliceblue"),

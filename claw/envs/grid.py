@@ -37,6 +37,7 @@ class GridGame(Environment):
     view: View
     hold_out: HoldOut
     choices: bool
+    describe: bool = False
     format_penalty: float
     tiles: ClassVar[dict[str, Tile]]  # how each symbol is drawn
 
@@ -73,7 +74,8 @@ class GridGame(Environment):
 
     def legend(self, symbols: str, colours: str) -> str:
         """The part of the system prompt that explains the view."""
-        return {View.grid: f" The board shows {symbols}.", View.picture: f" {colours}"}.get(self.view, "")
+        view = {View.grid: f" The board shows {symbols}.", View.picture: f" {colours}"}.get(self.view, "")
+        return view + " First say where things are." * self.describe
 
     def reset(self, seed: int) -> Observation:
         self.new_board(seed)
@@ -85,6 +87,10 @@ class GridGame(Environment):
         metrics = {"action_is_valid": move is not None, "action_is_effective": self.player() != start}
         info = self._feedback(best, move) | {"actions": [move] if move else [], "turn_metrics": metrics}
         return Transition(self._observe(), reward, self.won() or self.lost(), self.won(), info)
+
+    def reference_reply(self) -> str | None:
+        best = self.best_moves()
+        return f"{self.relative()[0]}. " * self.describe + PREFILL + best[0] if best else None
 
     def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
         """Returns the verdict (did the move shorten the solution?) and a hint (a best move), for training only."""
@@ -102,7 +108,7 @@ class GridGame(Environment):
             cells = self.drawn_cells()
             cell_pixels = min(CELL_PIXELS, PICTURE_PIXELS // max(len(cells), len(cells[0])))
             text, images = PLACEHOLDER, {PLACEHOLDER: [draw_png(cells, self.tiles, cell_pixels)]}
-        choices, prefill = (tuple(MOVES), PREFILL) if self.choices else ((), "")
+        choices, prefill = (tuple(MOVES), PREFILL) if self.choices and not self.describe else ((), "")
         return Observation(text, choices, prefill, key, board, images=images, split_key=split_key)
 
 

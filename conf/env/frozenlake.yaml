@@ -15,6 +15,7 @@ env:
   view: relative  # or grid, picture
   hold_out: shown  # or layout: maps are held out by what the relative view shows
   choices: ${if_tinker:false,true}
+  describe: false  # true: a free-form reply says where things are, and then moves
   goal_reward: 1.0
   format_penalty: 0.1
 

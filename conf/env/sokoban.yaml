@@ -16,6 +16,7 @@ env:
   view: relative  # or grid, picture
   hold_out: shown  # or layout: a board and its shifted copies are held out together
   choices: ${if_tinker:false,true}  # false: free-form replies, whose last direction counts
+  describe: false  # true: a free-form reply says where things are, and then moves
   solved_reward: 1.0
   box_reward: 0.0  # for a box onto a target, and taken back for one off it
   move_reward: 0.0

@@ -11,4 +11,4 @@ hardware:
   learners: null
   device: ${if_gpu:cuda,cpu}  # by this machine, so set both where only the cluster has GPUs
   dtype: ${if_gpu:bfloat16,float32}
-  micro_batch_tokens: ${if_gpu:2048,640}
+  micro_batch_tokens: ${if_gpu:2048,1024}

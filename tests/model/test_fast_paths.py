@@ -20,7 +20,7 @@ def is_fused(network):
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "granite"])
 @pytest.mark.parametrize("model", [{}, {"lora_layers": ["v_proj", "up_proj"]}])
-def test_fused_layers_with_packed_weights_agree(tmp_path, architecture, model):
+def test_fused_layers_with_packed_weights_agree(tmp_path, either_kernels, architecture, model):
     path = tiny.make_model(tmp_path, architecture)
     tiny.stock_model(path).bfloat16().save_pretrained(tmp_path)  # as models are published, and so they are packed
     network = tiny.network_of(path, chunk_tokens=5, **model)
@@ -30,7 +30,7 @@ def test_fused_layers_with_packed_weights_agree(tmp_path, architecture, model):
     assert_decodes(network, stock, FORKED)
 
 
-def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypatch):
+def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypatch, torch_kernels):
     monkeypatch.setattr(fused, "_rotate", lambda states, *_: states)
     network, stock = pair(tmp_path, "llama")
     assert not is_fused(network)
@@ -40,7 +40,7 @@ def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypa
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2"])
 @torch.no_grad()
-def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, architecture):
+def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, either_kernels, architecture):
     monkeypatch.setattr(decoding, "PASSES", 3)
     monkeypatch.setattr(decoding, "ROW_TOKENS", 2)
     network, stock = pair(tmp_path, architecture)
@@ -64,7 +64,7 @@ def test_decoding_in_bf16_keeps_small_differences_between_large_scores():
 
 
 @torch.no_grad()
-def test_replies_that_end_do_not_make_the_others_gather_again(tmp_path, monkeypatch):
+def test_replies_that_end_do_not_make_the_others_gather_again(tmp_path, monkeypatch, torch_kernels):
     network, stock = pair(tmp_path, "llama")
     made, make = [], decoding.DecodeAttention.__init__
     monkeypatch.setattr(decoding.DecodeAttention, "__init__", lambda *given: made.append(1) or make(*given))
@@ -94,7 +94,7 @@ def test_a_shrunken_cache_keeps_the_latest_sequences_and_goes_on_from_them(tmp_p
 
 
 @pytest.fixture
-def sparse_on_cpu(monkeypatch):
+def sparse_on_cpu(monkeypatch, torch_kernels):
     """A CPU has no FlexAttention kernel with gradients, so dense attention runs on the tiles that one would visit."""
     shares = []
 

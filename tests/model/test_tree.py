@@ -73,18 +73,11 @@ def pair(folder, architecture, **options):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2"])
 @pytest.mark.parametrize("chunk_tokens", [5, 1024])
-def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, architecture, chunk_tokens):
+def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, either_kernels, architecture, chunk_tokens):
     monkeypatch.setitem(attention.CALL_COST, "cpu", 8)  # several blocks, even in a small tree
     monkeypatch.setattr(attention, "GATHER_COST", 1)
     network, stock = pair(tmp_path, architecture, chunk_tokens=chunk_tokens)
     assert isinstance(network.runner, TreeRunner)
-    given(replies())(lambda batch: assert_agrees(network, stock, batch))()
-
-
-@pytest.mark.parametrize("threads", [3, 5])
-def test_gradients_agree_when_threads_outnumber_the_heads(tmp_path, monkeypatch, threads):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    network, stock = pair(tmp_path, "llama")
     given(replies())(lambda batch: assert_agrees(network, stock, batch))()
 
 
@@ -99,7 +92,7 @@ ON_THE_TREE = ["gpt2", "opt", "mistral", "gemma2", "granite"]
 
 
 @pytest.mark.parametrize("architecture", [*ON_THE_TREE, "lfm2", "mamba", "bloom", "rwkv"])
-def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, architecture):
+def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, either_kernels, architecture):
     network, stock = pair(tmp_path, architecture, chunk_tokens=5)
     assert isinstance(network.runner, RowRunner) == ("own row" in said()) == (architecture not in ON_THE_TREE)
     assert_agrees(network, stock, FORKED)

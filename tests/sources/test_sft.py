@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -10,11 +11,15 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
+from claw.envs.frozenlake import FrozenLake
+from claw.envs.grid import View
+from claw.envs.sokoban import Sokoban
 from claw.envs.taskfiles.conversations import read_conversations
 from claw.errors import ClawError
 from claw.records import turns_of
 from claw.results.folder import RunFolder
 from claw.results.report.runs import find_runs
+from claw.sources.demonstrations import readers
 from toys import playing
 
 CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": '{"side": "up"}'}}
@@ -202,7 +207,31 @@ def test_a_conversation_that_asks_a_held_out_question_is_left_out(open_loop, que
 
 def test_an_environment_without_references_is_refused(open_loop):
     with pytest.raises(ClawError, match=r"no reference replies.*method\.demonstrations"):
-        open_loop("method=sft")
+        open_loop("method=sft", "env=bandit")
+
+
+@pytest.mark.parametrize("more", [[], ["env.describe=true"], ["env.history_turns=1"], ["env=frozenlake", "env.size=3"]])
+def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeypatch, more):
+    monkeypatch.setattr(readers, "PLAYED_EPISODES", 40)
+    loop = open_loop("method=sft", "env.hold_out=layout", *more)
+    played, usable = loop.source._demonstrations[""], loop.source._usable[""]
+    held_out = {task.start.text for task in loop.source._tasks.known_held_out}
+    conversations = [tuple(message["content"] for message in one.examples[0].messages) for one in played]
+    assert len(set(conversations)) == len(played) > len(usable) > 10
+    assert not held_out.intersection(text for index in usable for text in conversations[index])
+    for *_, board, reply in conversations:
+        assert re.fullmatch(re.escape(f"{board}. ") * ("env.describe=true" in more) + r"I move \w+", reply)
+    assert all(turn.demonstrated for turn in turns_of(loop.source.collect(1)))
+
+
+@pytest.mark.parametrize("game", [Sokoban, FrozenLake])
+@pytest.mark.parametrize("describe", [False, True])
+def test_a_games_reference_replies_win_it_in_the_fewest_moves(game, describe):
+    env = game(view=View.grid, describe=describe)
+    for seed in range(20):
+        assert bool(env.reset(seed).choices) != describe
+        steps = [env.step(env.reference_reply()) for _ in env.best_moves()]
+        assert (steps[-1].success, env.reference_reply()) == (True, None)
 
 
 @pytest.mark.slow

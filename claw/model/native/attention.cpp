@@ -48,6 +48,7 @@ struct Tile {
     Buffer scores{KEYS, ROWS}, slopes{KEYS, ROWS};
 
     explicit Tile(const Problem& problem) : p(problem) {}
+    static uint64_t bit(Int row) { return uint64_t(1) << row; }
     Int node_of(Int row) const { return (first_row + row) / p.sharing; }
     Int head_of(Int row) const { return kv_head * p.sharing + (first_row + row) % p.sharing; }
     Number* row_in(const Heads& heads, Int row) const { return heads.at(head_of(row), node_of(row)); }
@@ -55,7 +56,7 @@ struct Tile {
 
     void start(Int head, Int row) {
         kv_head = head, first_row = row, rows = std::min<Int>(ROWS, p.count * p.sharing - row);
-        for (Int row = 0; row < rows; row++) reach({p.first + node_of(row), uint64_t(1) << row});
+        for (Int row = 0; row < rows; row++) reach({p.first + node_of(row), bit(row)});
         load(p.queries, queries, query_columns);
     }
 
@@ -80,7 +81,7 @@ struct Tile {
             Key key = frontier.back();
             frontier.pop_back();
             for (Int row = 0; p.window && row < rows; row++)
-                if (p.depths[p.first + node_of(row)] - p.depths[key.node] >= p.window) key.rows &= ~(uint64_t(1) << row);
+                if (p.depths[p.first + node_of(row)] - p.depths[key.node] >= p.window) key.rows &= ~bit(row);
             if (!key.rows) continue;
             if (p.parents[key.node] >= 0) reach({p.parents[key.node], key.rows});
             block[key_count++] = key;
@@ -130,9 +131,10 @@ void forward(const Problem& p) {
             copy(fading, highest, ROWS);
             for (Int k = 0; k < tile.key_count; k++)
 #pragma omp simd
-                for (int row = 0; row < ROWS; row++) highest[row] = std::max(+highest[row], +scores[k * ROWS + row]);
+                for (int row = 0; row < ROWS; row++) highest[row] = larger(highest[row], scores[k * ROWS + row]);
 #pragma omp simd
-            for (int row = 0; row < ROWS; row++) totals[row] *= fading[row] = exp_of_negative(fading[row] - highest[row]);
+            for (int row = 0; row < ROWS; row++)
+                totals[row] *= fading[row] = exp_of_negative(fading[row] - highest[row]);
             for (Int k = 0; k < tile.key_count; k++)
 #pragma omp simd
                 for (int row = 0; row < ROWS; row++)
@@ -171,7 +173,8 @@ void backward(const Problem& p, const Gradients& grads) {
                 const Number* output = tile.row_in(p.outputs, row);
                 float mean = 0;
 #pragma omp simd reduction(+ : mean)
-                for (Int i = 0; i < value_width; i++) mean += read(output[i]) * output_grads.data[row * value_width + i];
+                for (Int i = 0; i < value_width; i++)
+                    mean += read(output[i]) * output_grads.data[row * value_width + i];
                 log_sums[row] = tile.log_sum(row), means[row] = mean;
             }
             while (tile.next_block()) {
@@ -196,7 +199,8 @@ void backward(const Problem& p, const Gradients& grads) {
                     for (Int i = 0; i < both; i++) sum[i] += block_grads.data[k * both + i];
                 }
             }
-            for (Int row = 0; row < tile.rows; row++) copy(tile.row_in(grads.queries, row), &query_grads(row, 0), width);
+            for (Int row = 0; row < tile.rows; row++)
+                copy(tile.row_in(grads.queries, row), &query_grads(row, 0), width);
         }
 }
 

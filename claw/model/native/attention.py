@@ -88,7 +88,9 @@ class _Attend(torch.autograd.Function):
         sums = log_sums.new_zeros(parts, kv_heads, stored, width + values.shape[3])
         assert stored == context.attention.nodes.stop
         grads = _Gradients(_heads(query_grad), _heads(gradient.transpose(1, 2)), sums.data_ptr(), parts)
-        call("attention_backward", query.dtype, byref(context.attention.problem(context.settings, *saved)), byref(grads))
+        call(
+            "attention_backward", query.dtype, byref(context.attention.problem(context.settings, *saved)), byref(grads)
+        )
         sink_grad = None
         if context.needs_input_grad[2]:
             weights = (sinks - log_sums.transpose(0, 1).flatten(1)).exp()

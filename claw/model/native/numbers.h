@@ -31,6 +31,8 @@ inline void prefetch(const Stored* from, Int count) {
     for (Int i = 0; i < count; i += 64 / sizeof(Stored)) __builtin_prefetch(from + i, 0, 2);
 }
 
+inline float larger(float a, float b) { return a < b ? b : a; }  // std::max takes references, and is not vectorised
+
 // e^x for x <= 0. Unlike libm's it is vectorised, and it gives 0 where products could be subnormal, which is slow.
 inline float exp_of_negative(float x) {
     const float round = 3 << 22;  // adding this leaves a whole number, in the lowest bits

@@ -1,4 +1,4 @@
-"""Reads demonstrations from a task file's references, a file of conversations, or a run's successful episodes."""
+"""Reads demonstrations from an environment's references, a file of conversations, or a run's successful episodes."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -10,13 +10,17 @@ from claw.config.checks import construct, locate
 from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, SourceConfig
 from claw.config.sources import part_weight
-from claw.envs import Observation
+from claw.envs import Environment, Observation
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
 from claw.errors import ClawError
 from claw.records import Message, Tool
 from claw.results.folder import RunFolder
+from claw.seeds import derive_seed
 from claw.sources.agent import make_agent
+
+PLAYED_EPISODES = 2048  # of an environment that generates its tasks
+OTHER_SOURCES = "Set method.demonstrations to a file of conversations, or to a run's folder."
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Demonstration:
     """The replies of one episode or conversation."""
 
     examples: list[Example]
-    start: Observation | None = None  # if it is a task of this run's environment
+    shown: Sequence[Observation] = ()  # in its prompts, if it is from this run's environment
 
 
 class Demonstrations(Protocol):
@@ -47,25 +51,54 @@ class Demonstrations(Protocol):
 def open_demonstrations(config: Config, stack: ExitStack) -> dict[str, Demonstrations]:
     """By the part of a mix whose references they are. All others have an empty name."""
     if (path := config.method.demonstrations) is None:
-        return {name: References(env, stack) for name, env in env_parts(config).items() if part_weight(config, name)}
+        return {name: _references(env, stack) for name, env in env_parts(config).items() if part_weight(config, name)}
     is_run = (folder := RunFolder(Path(path).expanduser())).metrics_file.is_file()
     if not is_run and (folder.path.parent / folder.metrics_file.name).is_file() and folder.path.is_dir():
         raise ClawError(f"{path} holds no episodes. Give the run's own folder, {folder.path.parent}.")
     return {"": _successes(folder) if is_run else Conversations(path)}
 
 
+def _references(settings: SourceConfig, stack: ExitStack) -> Demonstrations:
+    found: Demonstrations = []
+    if isinstance(settings, EnvConfig) and _has_references(kind := locate(settings._target_)):
+        env = stack.enter_context(closing(construct(kind, settings.options, "env")))
+        found = References(env, settings) if isinstance(env, FileEnvironment) else _played(env, settings)
+    if not found:
+        raise ClawError(f"env={settings.name} has no reference replies for SFT to learn. {OTHER_SOURCES}")
+    return found
+
+
+def _has_references(kind: type) -> bool:
+    """Asked before the environment is built, since most should only ever run in their server."""
+    return issubclass(kind, Environment) and kind.reference_reply is not Environment.reference_reply
+
+
+def _played(env: Environment, settings: EnvConfig) -> list[Demonstration]:
+    """Plays episodes with the reference replies. Each distinct turn is a demonstration."""
+    found: dict[int, Demonstration] = {}
+    for number in range(PLAYED_EPISODES):
+        agent, start = make_agent(settings), env.reset(derive_seed("references", number))
+        agent.begin(env.system_prompt, start)
+        while len(agent.replies) < settings.max_turns and (text := env.reference_reply()) is not None:
+            now, messages = agent.observations[-1], [*agent.messages(), {"role": "assistant", "content": text}]
+            example = Example(messages, now.tools or start.tools, now.prefill)
+            found.setdefault(hash(repr(messages)), Demonstration([example], list(agent.shown())))
+            if (step := env.step(agent.act(text))).done:
+                break
+            agent.observe(text, step)
+    return list(found.values())
+
+
 class References:
     """Each task of the environment's file, as the policy would be shown it, with its reference as the reply."""
 
-    def __init__(self, env: SourceConfig, stack: ExitStack) -> None:
-        remedy = "Set method.demonstrations to a file of conversations, or to a run's folder."
-        if not (isinstance(env, EnvConfig) and issubclass(kind := locate(env._target_), FileEnvironment)):
-            raise ClawError(f"env={env.name} has no reference replies for SFT to learn. {remedy}")
-        self._config, self._env = env, stack.enter_context(closing(construct(kind, env.options, "env")))
-        if not getattr(self._env, "rows", ()):
-            raise ClawError(f"These tasks are generated, and SFT needs a file of them in env.tasks. Or: {remedy}")
-        if why := self._env.why_no_rewards():
-            raise ClawError(f"SFT has no reply to learn. {why}. Or: {remedy}")
+    def __init__(self, env: FileEnvironment, settings: EnvConfig) -> None:
+        self._config, self._env = settings, env
+        if not getattr(env, "rows", ()):
+            problem = "These tasks are generated, and SFT needs a file of them in env.tasks."
+            raise ClawError(f"{problem} Or: {OTHER_SOURCES}")
+        if why := env.why_no_rewards():
+            raise ClawError(f"SFT has no reply to learn. {why}. Or: {OTHER_SOURCES}")
 
     def __len__(self) -> int:
         return len(self._env.rows)
@@ -75,11 +108,11 @@ class References:
         agent.begin(self._env.system_prompt, start := self._env.start(row.values))
         shown, own = agent.messages(), conversation_in(row)
         if own and own[-1]["role"] == "assistant":
-            return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill), start)
+            return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill), [start])
         if (text := self._env.reference_reply()) is None:
             raise ClawError(f"{row.place} has no reference reply for SFT to learn. Add one, or remove the row.")
         reply = {"role": "assistant", "content": text}
-        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], start)
+        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], [start])
 
 
 class Conversations:

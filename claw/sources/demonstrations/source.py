@@ -65,8 +65,8 @@ class DemonstrationSource(Source):
         return usable
 
     def _held_out(self, demonstration: Demonstration, name: str) -> bool:
-        if self._tasks and demonstration.start:
-            return self._tasks.held_out(demonstration.start, name)
+        if self._tasks and demonstration.shown:
+            return any(self._tasks.held_out(observation, name) for observation in demonstration.shown)
         shown = (example.messages[-2]["content"] for example in demonstration.examples)
         return any(normalize_text(text) in self._held_out_texts for text in shown)
 
