@@ -293,3 +293,21 @@ def turning_harmful(groups, method):
 
 def flat_loss(student, targets, signals, method):
     return 0 * targets.sampled(student) + method.options["value"]
+
+
+class Keyless(Environment):
+    """Two turns, and no keys."""
+
+    def reset(self, seed):
+        self.task, self.turn = seed % 600, 0
+        return Observation(f"{self.task} up")
+
+    def step(self, reply):
+        self.turn += 1
+        return Transition(Observation(f"{self.task} down"), 0.0, self.turn == 2)
+
+    def reference_reply(self):
+        return "left"
+
+    def test_seeds(self):
+        return range(0, 600, 10)

@@ -26,7 +26,7 @@ class FrozenLake(GridGame):
     goal_reward: float = 1.0  # the reward for reaching the goal
     format_penalty: float = 0.1  # subtracted for a reply that names no move
     hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
-    describe: bool = field(default=False, kw_only=True)  # a free-form reply says where things are, and then moves
+    grounding: bool = field(default=False, kw_only=True)  # a free-form reply says where things are, and then moves
 
     tiles: ClassVar[dict[str, Tile]] = {
         "_": Tile("aliceblue"),
@@ -98,6 +98,9 @@ class FrozenLake(GridGame):
     def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
         """Skips the feedback on slippery ice, where a verdict would reward luck and the shortest path may be unsafe."""
         return {} if self.is_slippery else super()._feedback(best, move)
+
+    def reference_reply(self) -> str | None:
+        return None if self.is_slippery else super().reference_reply()
 
     def _random_map(self) -> list[str]:
         side = range(self.size)

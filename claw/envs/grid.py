@@ -37,7 +37,7 @@ class GridGame(Environment):
     view: View
     hold_out: HoldOut
     choices: bool
-    describe: bool = False
+    grounding: bool = False
     format_penalty: float
     tiles: ClassVar[dict[str, Tile]]  # how each symbol is drawn
 
@@ -75,13 +75,15 @@ class GridGame(Environment):
     def legend(self, symbols: str, colours: str) -> str:
         """The part of the system prompt that explains the view."""
         view = {View.grid: f" The board shows {symbols}.", View.picture: f" {colours}"}.get(self.view, "")
-        return view + " First say where things are." * self.describe
+        return view + f' Say where things are, and then "{PREFILL.strip()}".' * self.grounding
 
     def reset(self, seed: int) -> Observation:
         self.new_board(seed)
         return self._observe()
 
     def step(self, reply: str) -> Transition:
+        if self.grounding:  # the description names directions too
+            reply = reply.lower().partition(PREFILL.lower())[2]
         move, start, best = last_named(MOVES, reply), self.player(), self.best_moves()
         reward = self.move(move) if move else -self.format_penalty
         metrics = {"action_is_valid": move is not None, "action_is_effective": self.player() != start}
@@ -90,7 +92,7 @@ class GridGame(Environment):
 
     def reference_reply(self) -> str | None:
         best = self.best_moves()
-        return f"{self.relative()[0]}. " * self.describe + PREFILL + best[0] if best else None
+        return f"{self.relative()[0]}. " * self.grounding + PREFILL + best[0] if best else None
 
     def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
         """Returns the verdict (did the move shorten the solution?) and a hint (a best move), for training only."""
@@ -108,7 +110,7 @@ class GridGame(Environment):
             cells = self.drawn_cells()
             cell_pixels = min(CELL_PIXELS, PICTURE_PIXELS // max(len(cells), len(cells[0])))
             text, images = PLACEHOLDER, {PLACEHOLDER: [draw_png(cells, self.tiles, cell_pixels)]}
-        choices, prefill = (tuple(MOVES), PREFILL) if self.choices and not self.describe else ((), "")
+        choices, prefill = (tuple(MOVES), PREFILL) if self.choices and not self.grounding else ((), "")
         return Observation(text, choices, prefill, key, board, images=images, split_key=split_key)
 
 

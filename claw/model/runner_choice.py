@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 BRANCHES = [[5, 6, 7, 8, 9, 10, 11], [5, 6, 12, 13]]
 TRIAL_CHUNK = 3  # tokens
-TRIAL_ERRORS = (TypeError, AttributeError, RuntimeError, LookupError, ValueError)
+TRIAL_ERRORS = (TypeError, AttributeError, RuntimeError, LookupError, ValueError, AssertionError)
 
 
 @torch.no_grad()

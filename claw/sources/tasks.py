@@ -42,6 +42,8 @@ class TaskSet(Protocol):
 
     def training(self, *label: int) -> list[Task]: ...
 
+    def split_of(self, observation: Observation, env: str = "") -> Split: ...
+
     def held_out(self, observation: Observation, env: str = "") -> bool: ...
 
     def digest(self) -> str: ...
@@ -79,7 +81,8 @@ class Tasks:
         contents = [task.start.content for task in self.evaluation]
         return f"{derive_seed(self._last_test, self._first_validation, contents):08x}"
 
-    def split_of(self, observation: Observation) -> Split:
+    def split_of(self, observation: Observation, env: str = "") -> Split:
+        """Of the task that begins so."""
         value = _hash(observation)
         if value <= self._last_test or observation.content in self._test_contents:
             return Split.test
@@ -155,6 +158,9 @@ class MixedTasks:
         counts = apportion(self._weights, self._config.train.tasks_per_step, derive_seed(self._config.seed, *label))
         drawn = {name: self._parts[name].training(*label)[:count] for name, count in counts.items() if count}
         return [task._replace(env=name) for name, tasks in drawn.items() for task in tasks]
+
+    def split_of(self, observation: Observation, env: str = "") -> Split:
+        return self._parts[env].split_of(observation)
 
     def held_out(self, observation: Observation, env: str = "") -> bool:
         return self._parts[env].held_out(observation)

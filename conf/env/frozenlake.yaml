@@ -15,7 +15,7 @@ env:
   view: relative  # or grid, picture
   hold_out: shown  # or layout: maps are held out by what the relative view shows
   choices: ${if_tinker:false,true}
-  describe: false  # true: a free-form reply says where things are, and then moves
+  grounding: false  # true: a free-form reply says where things are, and then moves
   goal_reward: 1.0
   format_penalty: 0.1
 
@@ -26,4 +26,4 @@ train:
   beta1: 0.8
   decay_steps: 30
 method:
-  entropy_weight: ${if_tinker:0.0,0.05}
+  entropy_weight: ${if_any:${method.sft_weight},0.0,${if_any:${env.grounding},0.0,${if_tinker:0.0,0.05}}}

@@ -16,7 +16,7 @@ env:
   view: relative  # or grid, picture
   hold_out: shown  # or layout: a board and its shifted copies are held out together
   choices: ${if_tinker:false,true}  # false: free-form replies, whose last direction counts
-  describe: false  # true: a free-form reply says where things are, and then moves
+  grounding: false  # true: a free-form reply says where things are, and then moves
   solved_reward: 1.0
   box_reward: 0.0  # for a box onto a target, and taken back for one off it
   move_reward: 0.0
@@ -33,4 +33,5 @@ train:
   tasks_per_step: 16
   episodes_per_task: 2
 method:
-  entropy_weight: ${if_tinker:0.0,0.3}  # suits four choices; use 0 with free-form replies
+  # It suits four choices that are sampled. Use 0 with free-form replies.
+  entropy_weight: ${if_any:${method.sft_weight},0.0,${if_any:${env.grounding},0.0,${if_tinker:0.0,0.3}}}

@@ -1,6 +1,8 @@
 """The CPU's kernels, against plain formulas in fp64."""
 
+import gc
 import platform
+import weakref
 from array import array
 from functools import cache
 
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from test_tree import FORKED, assert_agrees, pair
 from torch.nn.functional import rms_norm, silu
 
+import tiny
 from claw.model.attention import AttentionOptions
 from claw.model.native import library, rows
 from claw.model.native.attention import NativeAttention
@@ -152,12 +155,25 @@ def test_what_is_not_a_number_stays_so(dtype):
     assert rows.swiglu(broken, sound).isnan().all()
 
 
-@pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
+def test_an_interrupted_pass_keeps_nothing_alive(model_path):
+    def loss(*_):
+        raise KeyboardInterrupt
+
+    network = tiny.network_of(model_path)
+    decoder = weakref.ref(network.model.get_decoder())
+    with pytest.raises(KeyboardInterrupt):
+        network.score(FORKED, loss)
+    del network
+    gc.collect()
+    assert decoder() is None
+
+
+@pytest.mark.parametrize("compiler", ["false", "no-such-compiler", "g++ -fno-such-flag"])
 def test_torch_takes_over_without_a_compiler_and_says_so_once(tmp_path, monkeypatch, said, compiler):
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setattr(library, "load", cache(library.load.__wrapped__))
     assert_agrees(*pair(tmp_path, "llama"), FORKED)
-    assert said().count("Install g++") == 1
+    assert said().count("need g++") == 1
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
+from claw.config.compose import compose
 from claw.envs.frozenlake import FrozenLake
 from claw.envs.grid import View
 from claw.envs.sokoban import Sokoban
@@ -210,7 +211,9 @@ def test_an_environment_without_references_is_refused(open_loop):
         open_loop("method=sft", "env=bandit")
 
 
-@pytest.mark.parametrize("more", [[], ["env.describe=true"], ["env.history_turns=1"], ["env=frozenlake", "env.size=3"]])
+@pytest.mark.parametrize(
+    "more", [[], ["env.grounding=true"], ["env.history_turns=1"], ["env=frozenlake", "env.size=3"]]
+)
 def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeypatch, more):
     monkeypatch.setattr(readers, "PLAYED_EPISODES", 40)
     loop = open_loop("method=sft", "env.hold_out=layout", *more)
@@ -220,16 +223,39 @@ def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeyp
     assert len(set(conversations)) == len(played) > len(usable) > 10
     assert not held_out.intersection(text for index in usable for text in conversations[index])
     for *_, board, reply in conversations:
-        assert re.fullmatch(re.escape(f"{board}. ") * ("env.describe=true" in more) + r"I move \w+", reply)
+        assert re.fullmatch(re.escape(f"{board}. ") * ("env.grounding=true" in more) + r"I move \w+", reply)
     assert all(turn.demonstrated for turn in turns_of(loop.source.collect(1)))
 
 
+@pytest.mark.slow
+def test_no_turn_of_a_test_task_is_demonstrated(open_loop):
+    own = "env=custom", "env._target_=toys.Keyless", "env.url=null", "env.history_turns=0", "env.max_turns=2"
+    source = open_loop("method=sft", *own).source
+    played = source._demonstrations[""]
+    shown = [played[index].examples[0].messages[0]["content"].split() for index in source._usable[""]]
+    assert ({word for _, word in shown}, len(shown) > 900) == ({"up", "down"}, True)
+    assert all(int(task) % 10 for task, _ in shown)
+
+
+@pytest.mark.parametrize("game", ["sokoban", "frozenlake"])
+@pytest.mark.parametrize("setting", ["method=sft", "env.grounding=true"])
+def test_a_games_entropy_bonus_is_only_for_sampled_choices(game, setting):
+    assert compose([f"env={game}"]).method.entropy_weight > compose([f"env={game}", setting]).method.entropy_weight == 0
+
+
+def test_a_description_alone_is_no_move_and_slippery_ice_has_no_reference():
+    (game := Sokoban(grounding=True)).reset(0)
+    assert game.step("Target 1 up of box. Box 1 left.").info["actions"] == []
+    (lake := FrozenLake(is_slippery=True)).reset(0)
+    assert lake.reference_reply() is None
+
+
 @pytest.mark.parametrize("game", [Sokoban, FrozenLake])
-@pytest.mark.parametrize("describe", [False, True])
-def test_a_games_reference_replies_win_it_in_the_fewest_moves(game, describe):
-    env = game(view=View.grid, describe=describe)
+@pytest.mark.parametrize("grounding", [False, True])
+def test_a_games_reference_replies_win_it_in_the_fewest_moves(game, grounding):
+    env = game(view=View.grid, grounding=grounding)
     for seed in range(20):
-        assert bool(env.reset(seed).choices) != describe
+        assert bool(env.reset(seed).choices) != grounding
         steps = [env.step(env.reference_reply()) for _ in env.best_moves()]
         assert (steps[-1].success, env.reference_reply()) == (True, None)
 

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import logging
 import os
+import platform
 import shlex
 import subprocess
 from functools import cache
@@ -46,8 +47,10 @@ def load(dtype: torch.dtype) -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(str(_compiled(dtype)))
     except (OSError, subprocess.CalledProcessError) as error:
-        problem = first_line(error) if isinstance(error, OSError) else f"{error.cmd[0]} failed"
-        log.warning("claw's CPU kernels cannot be built (%s), so steps are slower. Install g++, or set CXX.", problem)
+        said = (line for line in getattr(error, "stderr", "").splitlines() if "error" in line)
+        problem = next(said, first_line(error) if isinstance(error, OSError) else "the compiler failed")
+        needs = f"They need g++ with OpenMP, or another compiler in CXX, and to write to {_folder()}."
+        log.warning("Steps will be slower, as claw's CPU kernels cannot be built (%s). %s", problem, needs)
         return None
 
 
@@ -55,15 +58,21 @@ def target_flags() -> list[str]:
     return ["-march=native", *(["-mprefer-vector-width=512"] if processor().get("avx512_f") else [])]
 
 
+def _folder() -> Path:
+    return Path(torch.hub.get_dir(), "claw")
+
+
 def _compiled(dtype: torch.dtype) -> Path:
     command = [*shlex.split(os.getenv("CXX") or "g++"), *FLAGS, *target_flags(), f"-DNUMBER={NUMBERS[dtype]}"]
-    # Unlike machines may share a home folder.
-    identity = repr((command, processor(), [source.read_bytes() for source in SOURCES]))
-    file = Path(torch.hub.get_dir(), "claw", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.so")
+    # Different machines may share a home folder.
+    identity = repr((command, processor(), platform.libc_ver(), [source.read_bytes() for source in SOURCES]))
+    file = _folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.so"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=file.parent) as folder:  # several processes may compile at once
             units, draft = [source for source in SOURCES if source.suffix == ".cpp"], Path(folder, file.name)
-            subprocess.run([*command, *units, "-o", draft], check=True, capture_output=True)
+            subprocess.run(
+                [*command, *units, "-o", draft], check=True, capture_output=True, text=True, errors="replace"
+            )
             draft.replace(file)
     return file

@@ -5,8 +5,12 @@
 
 using Int = int64_t;
 
-inline float from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
-inline uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
+union Word {
+    float value;
+    uint32_t bits;
+};
+inline float from_bits(uint32_t bits) { return Word{.bits = bits}.value; }
+inline uint32_t bits_of(float value) { return Word{.value = value}.bits; }
 
 enum class BFloat16 : uint16_t {};
 using Number = NUMBER;

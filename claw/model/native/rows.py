@@ -19,7 +19,7 @@ def rms_norm(states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         call("rms_norm", *shared, states, outputs := torch.empty_like(states))
         return outputs
 
-    def backward(gradient: Tensor, states: Tensor) -> Tensor:
+    def backward(gradient: Tensor, states: Tensor) -> Tensor:  # on ranks, unpacking `states` has gathered the weight
         call("rms_norm_backward", *shared, states, gradient.contiguous(), grads := torch.empty_like(states))
         return grads
 

@@ -1,8 +1,9 @@
 """Reads demonstrations from an environment's references, a file of conversations, or a run's successful episodes."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,11 +14,13 @@ from claw.config.sources import part_weight
 from claw.envs import Environment, Observation
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
-from claw.errors import ClawError
+from claw.errors import ClawError, first_line
 from claw.records import Message, Tool
 from claw.results.folder import RunFolder
 from claw.seeds import derive_seed
 from claw.sources.agent import make_agent
+
+log = logging.getLogger(__name__)
 
 PLAYED_EPISODES = 2048  # of an environment that generates its tasks
 OTHER_SOURCES = "Set method.demonstrations to a file of conversations, or to a run's folder."
@@ -37,7 +40,8 @@ class Demonstration:
     """The replies of one episode or conversation."""
 
     examples: list[Example]
-    shown: Sequence[Observation] = ()  # in its prompts, if it is from this run's environment
+    starts: list[Observation] = field(default_factory=list)  # the tasks of this run's environment that lead to it
+    shown: Sequence[Observation] = ()  # in its prompt, which may be other tasks
 
 
 class Demonstrations(Protocol):
@@ -75,18 +79,26 @@ def _has_references(kind: type) -> bool:
 
 def _played(env: Environment, settings: EnvConfig) -> list[Demonstration]:
     """Plays episodes with the reference replies. Each distinct turn is a demonstration."""
+    log.info("Playing %d episodes of %s with its reference replies.", PLAYED_EPISODES, settings.name)
     found: dict[int, Demonstration] = {}
     for number in range(PLAYED_EPISODES):
-        agent, start = make_agent(settings), env.reset(derive_seed("references", number))
-        agent.begin(env.system_prompt, start)
-        while len(agent.replies) < settings.max_turns and (text := env.reference_reply()) is not None:
-            now, messages = agent.observations[-1], [*agent.messages(), {"role": "assistant", "content": text}]
-            example = Example(messages, now.tools or start.tools, now.prefill)
-            found.setdefault(hash(repr(messages)), Demonstration([example], list(agent.shown())))
-            if (step := env.step(agent.act(text))).done:
-                break
-            agent.observe(text, step)
+        try:
+            for start, turn in _play(env, settings, derive_seed("references", number)):
+                found.setdefault(hash(repr(turn.examples[0].messages)), turn).starts.append(start)
+        except Exception as error:  # the user's own
+            raise ClawError(f"env={settings.name} failed to play its references: {first_line(error)}") from error
     return list(found.values())
+
+
+def _play(env: Environment, settings: EnvConfig, seed: int) -> Iterator[tuple[Observation, Demonstration]]:
+    agent = make_agent(settings)
+    agent.begin(env.system_prompt, start := env.reset(seed))
+    while len(agent.replies) < settings.max_turns and (text := env.reference_reply()) is not None:
+        now, messages = agent.observations[-1], [*agent.messages(), {"role": "assistant", "content": text}]
+        yield start, Demonstration([Example(messages, now.tools or start.tools, now.prefill)], [], [*agent.shown()])
+        if (step := env.step(agent.act(text))).done:
+            return
+        agent.observe(text, step)
 
 
 class References:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import count, islice
 
 from claw.components import Components
+from claw.config.schema import Split
 from claw.config.sources import part_weight
 from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
@@ -65,8 +66,9 @@ class DemonstrationSource(Source):
         return usable
 
     def _held_out(self, demonstration: Demonstration, name: str) -> bool:
-        if self._tasks and demonstration.shown:
-            return any(self._tasks.held_out(observation, name) for observation in demonstration.shown)
+        if (tasks := self._tasks) and demonstration.starts:
+            trained_on = any(tasks.split_of(start, name) is Split.train for start in demonstration.starts)
+            return not trained_on or any(tasks.held_out(observation, name) for observation in demonstration.shown)
         shown = (example.messages[-2]["content"] for example in demonstration.examples)
         return any(normalize_text(text) in self._held_out_texts for text in shown)
 
