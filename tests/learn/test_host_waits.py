@@ -40,7 +40,7 @@ def test_the_watch_sees_a_list_as_an_index():
 
 
 @pytest.mark.parametrize("distillation", list(Distillation))
-def test_teacher_and_learner_never_wait(model_path, distillation):
+def test_teacher_and_learner_never_wait(model_path, torch_kernels, distillation):
     network = tiny.network_of(model_path, chunk_tokens=64, tuning="full")
     network.model.to("meta")
     network.device = network.runner._device = torch.device("meta")

@@ -21,7 +21,7 @@ LONG = [
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_log_probs_and_gradients_are_those_of_transformers(tmp_path, name):
+def test_log_probs_and_gradients_are_those_of_transformers(tmp_path, either_kernels, name):
     path = make_family(tmp_path, name)
     network = tiny.network_of(path, chunk_tokens=7)
     stock = tiny.stock_copy(network, path, tmp_path / "adapter")
