@@ -75,6 +75,9 @@ class FrozenLake(GridGame):
         text = f"{holes}Goal {directions((self._goal[0] - self._player[0], self._goal[1] - self._player[1]))}"
         return text, text
 
+    def landmarks(self) -> list[tuple[str, Cell]]:
+        return [("Goal", self._goal)]
+
     def best_moves(self) -> tuple[str, ...]:
         paths: dict[Cell, tuple[str, ...]] = {self._player: ()}
         queue = deque([] if self.lost() else paths)

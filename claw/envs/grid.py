@@ -69,6 +69,10 @@ class GridGame(Environment):
     @abstractmethod
     def lost(self) -> bool: ...
 
+    def landmarks(self) -> list[tuple[str, Cell]]:
+        """What a description locates, besides the player."""
+        return []
+
     def drawn_cells(self) -> list[str]:
         return self.cells()
 
@@ -92,7 +96,15 @@ class GridGame(Environment):
 
     def reference_reply(self) -> str | None:
         best = self.best_moves()
-        return f"{self.relative()[0]}. " * self.grounding + PREFILL + best[0] if best else None
+        return (self._description() if self.grounding else "") + PREFILL + best[0] if best else None
+
+    def _description(self) -> str:
+        """Such as "You 23. Goal 11. Goal 1 up 2 left. ". Rows and columns come first, as they are the easier to see."""
+        rows = self.cells()
+        digits = len(str(max(len(rows), len(rows[0])) - 1))
+        places = [("You", self.player()), *self.landmarks()]
+        located = "".join(f"{thing} {row:0{digits}}{column:0{digits}}. " for thing, (row, column) in places)
+        return f"{located}{self.relative()[0]}. "
 
     def _feedback(self, best: tuple[str, ...] | None, move: str | None) -> dict[str, Any]:
         """Returns the verdict (did the move shorten the solution?) and a hint (a best move), for training only."""

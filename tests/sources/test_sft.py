@@ -223,7 +223,8 @@ def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeyp
     assert len(set(conversations)) == len(played) > len(usable) > 10
     assert not held_out.intersection(text for index in usable for text in conversations[index])
     for *_, board, reply in conversations:
-        assert re.fullmatch(re.escape(f"{board}. ") * ("env.grounding=true" in more) + r"I move \w+", reply)
+        assert re.fullmatch(rf"(You \d\d\. Box \d\d\. Target \d\d\. {board}\. )?I move \w+", reply)
+        assert reply.startswith("You") == ("env.grounding=true" in more)
     assert all(turn.demonstrated for turn in turns_of(loop.source.collect(1)))
 
 
@@ -241,6 +242,11 @@ def test_no_turn_of_a_test_task_is_demonstrated(open_loop):
 @pytest.mark.parametrize("setting", ["method=sft", "env.grounding=true"])
 def test_a_games_entropy_bonus_is_only_for_sampled_choices(game, setting):
     assert compose([f"env={game}"]).method.entropy_weight > compose([f"env={game}", setting]).method.entropy_weight == 0
+
+
+def test_a_description_gives_rows_and_columns_and_then_directions():
+    (lake := FrozenLake(desc=["FFH" + "F" * 8, "FFS" + "F" * 7 + "G"], grounding=True)).reset(0)
+    assert lake.reference_reply() == "You 0102. Goal 0110. Hole up. Goal 8 right. I move right"
 
 
 def test_a_description_alone_is_no_move_and_slippery_ice_has_no_reference():

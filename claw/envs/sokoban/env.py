@@ -64,6 +64,10 @@ class Sokoban(GridGame):
     def relative(self) -> tuple[str, str]:
         return relative_view(self.board), repr([(thing, offset) for thing, offset, _ in layout(self.board)])
 
+    def landmarks(self) -> list[tuple[str, Cell]]:
+        kinds = {"Box": self.board.boxes, "Target": self.board.targets}
+        return [(thing, cell) for thing, cells in kinds.items() for cell in sorted(cells)]
+
     def best_moves(self) -> tuple[str, ...] | None:
         try:
             return solve(self.board) or ()
