@@ -46,6 +46,8 @@ def _demonstrations(config: Config) -> Iterator[str]:
     if not method.sft_weight:
         if method.demonstrations or isinstance(config.env, NoEnvConfig):
             yield f"{'method.demonstrations' if method.demonstrations else 'env=none'} needs method=sft."
+        if config.train.picture_noise:
+            yield "train.picture_noise needs method=sft, since a learner must see what its sampler saw."
         return
     if method.rl_weight or method.opd_weight:
         remedy = "To do one after the other, choose the later method, and add +first_stage.method=sft."

@@ -32,6 +32,7 @@ class Batch:
     divisor: float  # of the weighted sum of the tokens' losses
     learn: bool  # False only measures
     rehearsal: bool = False  # learned by `REHEARSAL`, whatever the run's method
+    picture_noise: tuple[float, int] | None = None  # its size, and its seed
 
     def part(self, indices: Sequence[int]) -> "Batch":
         return replace(self, samples=[self.samples[index] for index in indices])

@@ -24,6 +24,7 @@ from claw.model.loading import save_tokenizer
 from claw.model.network import reply_logprobs
 from claw.model.template import Template
 from claw.records import Group, Metrics, Prompt, Turn, episodes_of, turns_of
+from claw.seeds import derive_seed
 
 MIN_TEMPERATURE = 0.5
 REHEARSED_PER_UPDATE = 4
@@ -74,7 +75,7 @@ class Learner:
         """Takes an optimiser step on each minibatch, `train.epochs` times over. Returns the mean of their metrics."""
         rate, updates = learning_rate(self.train, step), list[Metrics]()
         for minibatch in prepared.minibatches * self.train.epochs:
-            metrics = self.backward(prepared, minibatch)
+            metrics = self.backward(prepared, minibatch, derive_seed("noise", step, len(updates)))
             norm = self.trainer.step(rate) if minibatch.learn else 0.0
             if not math.isfinite(norm or 0):
                 raise ClawError(f"The gradient of step {step} is not finite, and was not applied. Lower train.lr.")
@@ -88,13 +89,14 @@ class Learner:
             means["train/tokens_computed"] = computed
         return prepared.metrics | means | {"train/lr": rate}
 
-    def backward(self, prepared: PreparedBatch, minibatch: Minibatch | None = None) -> Metrics:
+    def backward(self, prepared: PreparedBatch, minibatch: Minibatch | None = None, seed: int = 0) -> Metrics:
         """Accumulates the gradient of one minibatch, by default the first."""
         minibatch = minibatch or prepared.minibatches[0]
         samples = minibatch.samples
         if self.method.ratio is not Ratio.token and not all(sample.fresh for sample in samples):
             minibatch.measure_episode_ratios(self.trainer.weights)
-        stats = self.trainer.backward(minibatch.batch)
+        noise = (self.train.picture_noise, seed) if self.train.picture_noise else None
+        stats = self.trainer.backward(replace(minibatch.batch, picture_noise=noise))
         for turn, pull in zip(minibatch.turns, stats.pulls, strict=True):
             turn.pull = turn.pull or pull
         tokens = sum(len(sample.completion.ids) for sample in samples)

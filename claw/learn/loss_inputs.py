@@ -11,6 +11,7 @@ from claw.learn.batch import Batch, LossStats, Sample
 from claw.learn.loss import Signals, token_measures
 from claw.learn.teacher import Reader
 from claw.model.network import Network, Targets
+from claw.model.picture_encoder import noisy_pictures
 from claw.model.transfer import on_device
 
 PART_TOKENS = 8192  # sampled tokens for which a teacher's hidden states are held at once
@@ -26,7 +27,8 @@ def backward_in_parts(network: Network, batch: Batch, method: MethodConfig, teac
             return inputs.stats(network.score(inputs.replies, inputs.loss))
 
     parts = _divide(batch, method)
-    return LossStats.joined(list(map(backward, parts)), parts)
+    with noisy_pictures(batch.picture_noise):
+        return LossStats.joined(list(map(backward, parts)), parts)
 
 
 def _divide(batch: Batch, method: MethodConfig) -> list[list[int]]:

@@ -2,6 +2,9 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,8 +19,11 @@ from claw.model.transfer import on_device
 from claw.model.tree import ROOT, TokenTree
 from claw.model.vision import Vision
 from claw.pictures import Picture, PictureToken
+from claw.seeds import derive_seed
 
 CACHE_BYTES = 512 * 2**20
+
+_NOISE: ContextVar[tuple[float, int] | None] = ContextVar("picture_noise", default=None)
 
 
 class PictureEncoder:
@@ -36,7 +42,8 @@ class PictureEncoder:
         inputs = {"inputs_embeds": embedded, "position_ids": on_device(self._positions(tree, nodes), device)}
         if not (seen := [token for token in tokens if isinstance(token, PictureToken)]):
             return inputs
-        features = {picture: self._features(picture) for picture in dict.fromkeys(token.picture for token in seen)}
+        pictures = dict.fromkeys(token.picture for token in seen)
+        features = {picture: _with_noise(self._features(picture), picture) for picture in pictures}
         first, *deeper = torch.stack([features[token.picture][token.index] for token in seen], 1)
         mask = on_device(torch.tensor([[token < 0 for token in tokens]]), device)
         inputs["inputs_embeds"] = embedded.masked_scatter(mask[..., None], first)
@@ -97,6 +104,26 @@ class PictureEncoder:
             return 1
         rows, columns = self._vision.grid(token.picture)
         return max(rows, columns) if token.index == rows * columns - 1 else 0
+
+
+@contextmanager
+def noisy_pictures(noise: tuple[float, int] | None) -> Iterator[None]:
+    """Makes models in this thread see pictures through noise of this size and seed, so that they memorise less."""
+    token = _NOISE.set(noise)
+    try:
+        yield
+    finally:
+        _NOISE.reset(token)
+
+
+def _with_noise(features: Tensor, picture: Picture) -> Tensor:
+    """A picture gets the same noise in every micro-batch and on every rank. The features keep their size."""
+    if (noise := _NOISE.get()) is None:
+        return features
+    share, generator = noise[0], torch.Generator().manual_seed(derive_seed(noise[1], str(picture)))
+    drawn = on_device(torch.randn(features.shape, generator=generator), features.device)
+    size = features.float().square().mean((0, 2), keepdim=True).sqrt()
+    return ((features + share * size * drawn) / (1 + share**2) ** 0.5).to(features.dtype)
 
 
 def tower_parts(base_model: Any) -> list[nn.Module]:

@@ -10,6 +10,7 @@ import transformers
 
 import seeing
 from claw.config.checks import construct
+from claw.config.compose import compose
 from claw.envs import Observation
 from claw.envs.frozenlake import FrozenLake
 from claw.envs.qa import QA
@@ -49,6 +50,23 @@ def test_a_run_on_pictures_stores_each_once_resumes_reports_and_exports(train, s
     inputs = processor(text="<image>", images=[Picture(png()).image()], return_tensors="pt")
     assert inputs["input_ids"].tolist()[0].count(processor.image_token_id) == 4
     assert torch.isfinite(transformers.AutoModelForImageTextToText.from_pretrained("exported")(**inputs).logits).all()
+
+
+@pytest.mark.slow
+def test_noise_on_pictures_changes_what_sft_learns_and_repeats_after_a_resume(train, seer, tmp_path, monkeypatch):
+    monkeypatch.setattr("claw.sources.demonstrations.readers.PLAYED_EPISODES", 20)
+    settings = seer, "method=sft", "env.view=picture", "env.max_turns=1", "model.picture_side=32"
+
+    def losses(name, noise, *more):
+        train(*settings, f"train.picture_noise={noise}", f"run_dir={tmp_path / name}", *more)
+        return [row["train/loss"] for row in RunFolder(tmp_path / name).metrics()[1:]]
+
+    noisy = losses("noisy", 0.5)
+    assert losses("resumed", 0.5, "steps=1") == noisy[:1] != losses("clean", 0, "steps=1")
+    assert losses("resumed", 0.5) == noisy
+    assert losses("chunked", 0.5, "hardware.micro_batch_tokens=3") == pytest.approx(noisy, rel=1e-4)
+    with pytest.raises(ClawError, match="picture_noise needs method=sft"):
+        compose(["train.picture_noise=0.5"])
 
 
 def test_vagens_vision_mode_trains_with_every_earlier_picture_in_the_prompt(train, seer):
