@@ -212,9 +212,7 @@ class TrainConfig:
     beta1: float = number(0.9, at_least=0, below=1)  # AdamW's first beta, and Muon's momentum
     beta2: float = number(0.99, at_least=0, below=1)  # AdamW's second beta
     weight_decay: float = number(0.0, at_least=0)  # decoupled, as in AdamW
-    picture_noise: float = number(
-        0.0, at_least=0
-    )  # in SFT, noise on a picture's features, as a share of their size
+    picture_noise: float = number(0.0, at_least=0)  # in SFT, noise on a picture's features, as a share of their size
     max_grad_norm: float = number(1.0, above=0)  # a larger gradient is scaled down to this norm
     tasks_per_step: int = number(8, at_least=1)  # groups in one batch
     episodes_per_task: int = number(4, at_least=1)  # episodes in one group
