@@ -24,12 +24,11 @@ env:
   end_when_stuck: true  # once the board can no longer be solved
 
 # The recipe, chosen on validation layouts with SmolLM2-135M.
-steps: 40
+steps: 32
 train:
   optimizer: ${if_tinker:adamw,muon}
   lr: ${if_tinker:1e-4,2e-3}
   beta1: 0.8
-  decay_steps: 70
   tasks_per_step: 16
   episodes_per_task: 2
 method:

@@ -11,5 +11,7 @@ experiment:
     - eval {run_dir} beam=2 expand=4 reward=agentrm reward.model={run_dir}/reward-model
 
 steps: 15
+train:
+  decay_steps: 70
 eval:
   every: 5

@@ -18,6 +18,7 @@ env:
   max_turns: 5
 steps: 60
 train:
+  decay_steps: 70
   tasks_per_step: 8
   episodes_per_task: 8
 method:

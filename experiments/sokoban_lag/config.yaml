@@ -9,6 +9,7 @@ experiment:
 
 steps: 70
 train:
+  decay_steps: 70
   max_lag: 2
 
 hydra:

@@ -14,6 +14,7 @@ steps: 40
 eval:
   every: 5
 train:
+  decay_steps: 70
   lr: ${experiment.settings.${method.name}.lr}
 method:
   entropy_weight: ${experiment.settings.${method.name}.entropy_weight}

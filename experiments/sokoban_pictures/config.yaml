@@ -17,16 +17,16 @@ hardware:
   dtype: ${if_bf16:bfloat16,float32}
 sampling:
   max_tokens: 48
-steps: 360
+steps: 300
 eval:
-  every: 180
+  every: 150
   episodes: 128  # more than there are, so all held-out boards
 train:
   lr: 2e-3
   weight_decay: 3.0
   picture_noise: 0.4
   beta1: 0.9
-  decay_steps: 372
+  decay_steps: 310
   tasks_per_step: 12
 
 hydra:

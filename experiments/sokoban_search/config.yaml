@@ -16,6 +16,7 @@ eval:
   every: 5
   split: validation
 train:
+  decay_steps: 70
   lr: ${experiment.settings.${experiment.settings.pick}.lr}
 method:
   entropy_weight: ${experiment.settings.${experiment.settings.pick}.entropy_weight}
