@@ -24,6 +24,8 @@ def keep_stored_settings(config: Config, overrides: Iterable[str]) -> None:
     stored, given = folder.config(), {override.partition("=")[0].lstrip("+") for override in overrides}
     if "steps" not in given and config.steps is not None:
         config.steps = max(config.steps, stored["steps"] or 0)
+    if "train.decay_steps" not in given and config.train.decay_steps is None:
+        config.train.decay_steps = stored["train"]["decay_steps"]
     if "method.hinted_only" not in given:
         config.method.hinted_only = stored["method"]["hinted_only"]
     if "hardware.dtype" not in given and stored["hardware"]["device"] == config.hardware.device:

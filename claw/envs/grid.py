@@ -87,7 +87,7 @@ class GridGame(Environment):
 
     def step(self, reply: str) -> Transition:
         if self.grounding:  # the description names directions too
-            reply = reply.lower().partition(PREFILL.lower())[2]
+            reply = " ".join(re.findall(r"\bmove\b[^.\n]*", reply.lower()))
         move, start, best = last_named(MOVES, reply), self.player(), self.best_moves()
         reward = self.move(move) if move else -self.format_penalty
         metrics = {"action_is_valid": move is not None, "action_is_effective": self.player() != start}
@@ -102,7 +102,7 @@ class GridGame(Environment):
         """Such as "You 23. Goal 11. Goal 1 up 2 left. ". Rows and columns come first, as they are the easier to see."""
         rows = self.cells()
         digits = len(str(max(len(rows), len(rows[0])) - 1))
-        places = [("You", self.player()), *self.landmarks()]
+        places = [] if self.view is View.relative else [("You", self.player()), *self.landmarks()]  # it shows none
         located = "".join(f"{thing} {row:0{digits}}{column:0{digits}}. " for thing, (row, column) in places)
         return f"{located}{self.relative()[0]}. "
 

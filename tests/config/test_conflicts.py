@@ -10,7 +10,7 @@ CONFLICTS = {
     "method=sft train.max_lag=1": "SFT samples no replies",
     "method=sft env=chat": "does not serve a chat",
     "method=dapo env=agent": "Set env.tasks",
-    "method=sft method.demonstrations=chats.jsonl": "add env=none",
+    "method=sft method.entropy_weight=0.3": "add env=none",
     "method=sft env=none method.kl_weight=1 method.kl_estimator=k3": "needs sampled tokens",
     "method=rl method.demonstrations=chats.jsonl": "needs method=sft",
     "env=none": "needs method=sft",

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import tiny
 from claw.config.compose import compose
+from claw.envs import Environment, Observation, Transition
 from claw.envs.frozenlake import FrozenLake
 from claw.envs.grid import View
 from claw.envs.sokoban import Sokoban
@@ -223,8 +224,8 @@ def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeyp
     assert len(set(conversations)) == len(played) > len(usable) > 10
     assert not held_out.intersection(text for index in usable for text in conversations[index])
     for *_, board, reply in conversations:
-        assert re.fullmatch(rf"(You \d\d\. Box \d\d\. Target \d\d\. {board}\. )?I move \w+", reply)
-        assert reply.startswith("You") == ("env.grounding=true" in more)
+        assert re.fullmatch(rf"({board}\. )?I move \w+", reply)
+        assert reply.startswith(board) == ("env.grounding=true" in more)
     assert all(turn.demonstrated for turn in turns_of(loop.source.collect(1)))
 
 
@@ -245,13 +246,65 @@ def test_a_games_entropy_bonus_is_only_for_sampled_choices(game, setting):
 
 
 def test_a_description_gives_rows_and_columns_and_then_directions():
-    (lake := FrozenLake(desc=["FFH" + "F" * 8, "FFS" + "F" * 7 + "G"], grounding=True)).reset(0)
+    (lake := FrozenLake(desc=["FFH" + "F" * 8, "FFS" + "F" * 7 + "G"], view=View.grid, grounding=True)).reset(0)
     assert lake.reference_reply() == "You 0102. Goal 0110. Hole up. Goal 8 right. I move right"
 
 
-def test_a_description_alone_is_no_move_and_slippery_ice_has_no_reference():
+@pytest.mark.parametrize(
+    ("reply", "moves"),
+    [
+        ("Target 1 up of box. Box 1 left.", []),
+        ("I move up. Box 1 up 2 right", ["up"]),
+        ("Box 1 left. I move: Down", ["down"]),
+        ("I should move to the left.", ["left"]),
+    ],
+)
+def test_a_description_is_no_move(reply, moves):
     (game := Sokoban(grounding=True)).reset(0)
-    assert game.step("Target 1 up of box. Box 1 left.").info["actions"] == []
+    assert game.step(reply).info["actions"] == moves
+
+
+class Parity(Environment):
+    def __init__(self, reference):
+        self.reference = reference
+
+    def reset(self, seed):
+        self.number = seed % 4
+        return Observation(str(self.number), prefill="It is ")
+
+    def step(self, reply):
+        return Transition(Observation("Done."), 0.0, True, reply.endswith(("even", "odd")[self.number % 2]))
+
+    def reference_reply(self):
+        return self.reference(self.number)
+
+
+@pytest.mark.parametrize(
+    ("reference", "kept", "warning"),
+    [
+        (lambda number: f"It is {('even', 'odd')[number % 2]}", 4, "^$"),
+        (lambda number: "It is even", 4, "ended without success"),
+        (lambda number: {0: "It is even", 1: "It is odd"}[number], 2, r"left out\. With seed \d+: KeyError: [23]$"),
+    ],
+)
+def test_references_that_lose_or_fail_are_reported(caplog, reference, kept, warning):
+    assert len(readers._played(Parity(reference), compose([]).env)) == kept
+    assert re.search(warning, "".join(one.getMessage() for one in caplog.records if one.levelname == "WARNING"))
+
+
+@pytest.mark.parametrize("reply", ["", "even", 2])
+def test_a_reference_must_be_a_whole_reply(reply):
+    with pytest.raises(ClawError, match=f"returned {reply!r}. Return text that begins with the prefill 'It is '"):
+        readers._played(Parity(lambda number: reply), compose([]).env)
+
+
+def test_noise_without_pictures_is_refused(open_loop, monkeypatch):
+    monkeypatch.setattr(readers, "PLAYED_EPISODES", 40)
+    with pytest.raises(ClawError, match="No demonstration has a picture"):
+        open_loop("method=sft", "train.picture_noise=0.4")
+
+
+def test_slippery_ice_has_no_reference():
     (lake := FrozenLake(is_slippery=True)).reset(0)
     assert lake.reference_reply() is None
 

@@ -1,7 +1,7 @@
 """Reads demonstrations from an environment's references, a file of conversations, or a run's successful episodes."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,24 +81,40 @@ def _played(env: Environment, settings: EnvConfig) -> list[Demonstration]:
     """Plays episodes with the reference replies. Each distinct turn is a demonstration."""
     log.info("Playing %d episodes of %s with its reference replies.", PLAYED_EPISODES, settings.name)
     found: dict[int, Demonstration] = {}
-    for number in range(PLAYED_EPISODES):
+    faults, lost_episodes = list[str](), 0
+    for seed in (derive_seed("references", number) for number in range(PLAYED_EPISODES)):
         try:
-            for start, turn in _play(env, settings, derive_seed("references", number)):
-                found.setdefault(hash(repr(turn.examples[0].messages)), turn).starts.append(start)
+            start, turns, lost = _play(env, settings, seed)
         except Exception as error:  # the user's own
-            raise ClawError(f"env={settings.name} failed to play its references: {first_line(error)}") from error
+            kind = "" if isinstance(error, ClawError) else f"{type(error).__name__}: "
+            faults.append(f"With seed {seed}: {kind}{first_line(error)}")
+            continue
+        lost_episodes += lost
+        for turn in turns:
+            found.setdefault(hash(repr(turn.examples[0].messages)), turn).starts.append(start)
+    if faults and not found:
+        raise ClawError(f"env={settings.name} failed to play its references. {faults[0]}")
+    if faults:
+        log.warning("%d of those episodes failed, and are left out. %s", len(faults), faults[0])
+    if lost_episodes:  # they are kept, since an environment need not report success
+        log.warning("%d of those episodes ended without success. Check that reference_reply is right.", lost_episodes)
     return list(found.values())
 
 
-def _play(env: Environment, settings: EnvConfig, seed: int) -> Iterator[tuple[Observation, Demonstration]]:
-    agent = make_agent(settings)
+def _play(env: Environment, settings: EnvConfig, seed: int) -> tuple[Observation, list[Demonstration], bool]:
+    """Returns the first observation, the turns, and whether the episode ended without success."""
+    agent, turns = make_agent(settings), list[Demonstration]()
     agent.begin(env.system_prompt, start := env.reset(seed))
-    while len(agent.replies) < settings.max_turns and (text := env.reference_reply()) is not None:
+    while len(turns) < settings.max_turns and (text := env.reference_reply()) is not None:
         now, messages = agent.observations[-1], [*agent.messages(), {"role": "assistant", "content": text}]
-        yield start, Demonstration([Example(messages, now.tools or start.tools, now.prefill)], [], [*agent.shown()])
+        if not (isinstance(text, str) and text.strip() and text.startswith(now.prefill)):
+            wanted = f"text that begins with the prefill {now.prefill!r}" if now.prefill else "some text"
+            raise ClawError(f"reference_reply returned {text!r:.80}. Return {wanted}.")
+        turns.append(Demonstration([Example(messages, now.tools or start.tools, now.prefill)], [], [*agent.shown()]))
         if (step := env.step(agent.act(text))).done:
-            return
+            return start, turns, not step.success
         agent.observe(text, step)
+    return start, turns, False
 
 
 class References:

@@ -10,6 +10,7 @@ from claw.config.schema import Split
 from claw.config.sources import part_weight
 from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
+from claw.pictures import pictures_in
 from claw.records import Completion, Ending, Episode, Group, Turn
 from claw.seeds import derive_seed
 from claw.sources.demonstrations.held_out import held_out_texts
@@ -32,6 +33,10 @@ class DemonstrationSource(Source):
         self._held_out_texts = held_out_texts(self.config, self._tasks) if self._tasks and given else set()
         self._weights = {name: part_weight(self.config, name) for name in self._demonstrations}
         self._usable = {name: self._not_held_out(name) for name in self._demonstrations}
+        if self.config.train.picture_noise and not self._shows_pictures():
+            raise ClawError(
+                "No demonstration has a picture for train.picture_noise. Set env.view or env.image."
+            )
         self.resume(0)
 
     def split_digest(self) -> str | None:
@@ -62,8 +67,13 @@ class DemonstrationSource(Source):
         some = self._demonstrations[name]
         if not (usable := [index for index in range(len(some)) if not self._held_out(some[index], name)]):
             raise ClawError("Every demonstration shows a held-out task. Give others, or another env.test_tasks.")
-        log.info("%sSFT learns from %d of %d demonstrations.", name and f"{name}: ", len(usable), len(some))
+        why = " The others show held-out tasks." * (len(usable) < len(some))
+        log.info("%sSFT learns from %d of %d demonstrations.%s", name and f"{name}: ", len(usable), len(some), why)
         return usable
+
+    def _shows_pictures(self) -> bool:
+        usable = (self._demonstrations[name][index] for name, indices in self._usable.items() for index in indices)
+        return any(pictures_in(example.messages) for one in usable for example in one.examples)
 
     def _held_out(self, demonstration: Demonstration, name: str) -> bool:
         if (tasks := self._tasks) and demonstration.starts:
