@@ -5,11 +5,14 @@ once. The kernel follows from the processor's features and is never chosen by ti
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from claw.model.native.frozen import in_strips
+from claw.model.native.library import processor, serves
 
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
 
@@ -33,27 +36,28 @@ def onednn(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda rows: multiply.default(rows, packed, bias, "none", [], "")
 
 
-@cache
-def processor() -> dict[str, Any]:
-    return dict(torch.cpu.get_capabilities())
+def choose_kernels(dtype: torch.dtype, fits: Callable[[torch.dtype], bool]) -> tuple[Kernel | None, Kernel | None]:
+    """The CPU's kernels for the forward and the backward product. None is torch's BLAS, which packs nothing.
 
-
-def choose_kernels(dtype: torch.dtype, fits_16_bits: bool) -> tuple[Kernel | None, Kernel | None]:
-    """The CPU's kernels for the forward and the backward product. None is torch's BLAS, which packs nothing."""
+    `fits` says whether a narrower type holds the weight.
+    """
     features = processor()
     if dtype == torch.bfloat16:  # torch's own product is oneDNN's then, and on many rows packing gains it little
         return onednn if features.get("avx512_bf16") and torch.backends.mkldnn.is_available() else None, None
+    only_avx2 = features.get("avx2") and not features.get("avx512_f")
+    if only_avx2 and serves(torch.device("cpu"), dtype) and fits(torch.bfloat16):
+        return in_strips, in_strips
     # MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is as fast as any on the many rows of training.
     slow_blas = features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
-    if fits_16_bits and features.get("avx2") and "fbgemm" in torch.backends.quantized.supported_engines:
+    if features.get("avx2") and "fbgemm" in torch.backends.quantized.supported_engines and fits(torch.float16):
         return fbgemm, fbgemm if slow_blas else None
     return (onednn, onednn) if slow_blas and torch.backends.mkldnn.is_available() else (None, None)
 
 
 def packed_bytes(dtype: torch.dtype, published: torch.dtype) -> int:
     """What the packed copies take on this CPU, for each weight."""
-    kernels = choose_kernels(dtype, fits_16_bits=published.itemsize <= 2)
-    return sum(2 if kernel is fbgemm else dtype.itemsize for kernel in kernels if kernel)
+    kernels = choose_kernels(dtype, lambda narrower: published in (narrower, torch.bfloat16))
+    return sum(2 if kernel in (fbgemm, in_strips) else dtype.itemsize for kernel in kernels if kernel)
 
 
 def keep_unpacked(weight: Any) -> None:
@@ -76,7 +80,7 @@ class Linear:
             return
         weight = self._joined("weight")
         bias = None if self._layers[0].bias is None else self._joined("bias")
-        forward_kernel, backward_kernel = choose_kernels(weight.dtype, _fits_16_bits(weight))
+        forward_kernel, backward_kernel = choose_kernels(weight.dtype, partial(_fits, weight))
         self.packed = forward_kernel(weight, bias) if forward_kernel else None
         self._transposed = backward_kernel(weight.T.contiguous(), None) if backward and backward_kernel else None
 
@@ -113,5 +117,5 @@ class _PackedProduct(torch.autograd.Function):
         return context.linear.input_gradient(gradient), None
 
 
-def _fits_16_bits(weight: Tensor) -> bool:
-    return all((rows.half() - rows).abs_().max() <= HALF_ROUNDING for rows in weight.split(256))
+def _fits(weight: Tensor, narrower: torch.dtype) -> bool:
+    return all((rows.to(narrower) - rows).abs_().max() <= HALF_ROUNDING for rows in weight.split(256))

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from claw.model import linear
 
@@ -16,7 +18,8 @@ ON_X86 = pytest.mark.skipif(not linear.processor().get("avx2"), reason="needs an
 @pytest.mark.parametrize(
     ("processor", "published", "dtype", "kernels"),
     [
-        (AVX2, torch.bfloat16, torch.float32, (linear.fbgemm, None)),
+        (AVX2, torch.bfloat16, torch.float32, (linear.in_strips, linear.in_strips)),
+        (AVX2, torch.float16, torch.float32, (linear.fbgemm, None)),
         (AVX2, torch.float32, torch.float32, (None, None)),
         (AVX2, torch.bfloat16, torch.bfloat16, (None, None)),
         (XEON, torch.bfloat16, torch.float32, (linear.fbgemm, None)),
@@ -30,7 +33,7 @@ def test_every_processors_kernels_give_the_product_and_its_gradient(monkeypatch,
     if dtype == torch.bfloat16 and any(kernels) and not linear.processor().get("avx512_bf16"):
         pytest.skip("needs a processor with bf16")
     monkeypatch.setattr(linear, "processor", lambda: processor)
-    assert linear.choose_kernels(dtype, published == torch.bfloat16) == kernels
+    assert linear.choose_kernels(dtype, lambda narrower: published in (narrower, torch.bfloat16)) == kernels
     torch.manual_seed(0)
     layers = [torch.nn.Linear(300, width).requires_grad_(False) for width in (200, 40)]
     for layer in layers:
@@ -47,6 +50,23 @@ def test_every_processors_kernels_give_the_product_and_its_gradient(monkeypatch,
     assert torch.allclose(*gradients, atol=tolerance)
     with torch.inference_mode():
         assert torch.equal(product(rows.detach()), found)
+
+
+@ON_X86
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 110), st.sampled_from([1, 7, 1024, 2051]), st.integers(1, 50), st.booleans())
+def test_strips_give_the_product_for_any_shape_and_each_row_alone(count, inputs, outputs, has_bias):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(outputs, inputs).bfloat16().float(), torch.randn(outputs) * has_bias
+    product, rows = linear.in_strips(weight, bias if has_bias else None), torch.randn(inputs, count).T
+    torch.testing.assert_close(product(rows).double(), rows.double() @ weight.double().T + bias, rtol=0, atol=3e-4)
+    assert torch.equal(product(rows[-1:]), product(rows)[-1:])
+
+
+@ON_X86
+def test_without_a_compiler_avx2_has_fbgemm(monkeypatch, torch_kernels):
+    monkeypatch.setattr(linear, "processor", lambda: AVX2)
+    assert linear.choose_kernels(torch.float32, lambda narrower: True) == (linear.fbgemm, None)
 
 
 def test_a_weight_that_may_change_is_not_packed():

@@ -16,13 +16,17 @@ import torch
 from torch import Tensor
 
 from claw.errors import first_line
-from claw.model.linear import processor
 
 log = logging.getLogger(__name__)
 
 SOURCES = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".cpp", ".h"))
 FLAGS = ("-std=gnu++17", "-O2", "-fopenmp", "-fno-trapping-math", "-fno-math-errno", "-shared", "-fPIC")
 NUMBERS = {torch.float32: "float", torch.bfloat16: "BFloat16"}
+
+
+@cache
+def processor() -> dict[str, Any]:
+    return dict(torch.cpu.get_capabilities())
 
 
 def serves(device: torch.device, dtype: torch.dtype) -> bool:

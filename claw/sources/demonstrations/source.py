@@ -34,9 +34,7 @@ class DemonstrationSource(Source):
         self._weights = {name: part_weight(self.config, name) for name in self._demonstrations}
         self._usable = {name: self._not_held_out(name) for name in self._demonstrations}
         if self.config.train.picture_noise and not self._shows_pictures():
-            raise ClawError(
-                "No demonstration has a picture for train.picture_noise. Set env.view or env.image."
-            )
+            raise ClawError("No demonstration has a picture for train.picture_noise. Set env.view or env.image.")
         self.resume(0)
 
     def split_digest(self) -> str | None:
