@@ -2,29 +2,14 @@
 //
 // The heads that share a key head become extra rows of queries. Scores are [keys, rows], so that a vector holds many
 // rows, and softmax never sums within a vector.
+#include "attention.h"
+
 #include <cmath>
 #include <vector>
 
 #include "multiply.h"
 
-constexpr int KEYS = 48;        // in a block
-constexpr float UNSEEN = -1e30;  // as a score. Unlike infinity, it can be subtracted from itself
-
-struct Heads {  // [heads, nodes, width]
-    Number* data;
-    Int head_stride, node_stride, width;
-
-    Number* at(Int head, Int node) const { return data + head * head_stride + node * node_stride; }
-};
-
-struct Problem {  // as in attention.py
-    const Int *parents, *depths;
-    Int first, count, kv_heads, sharing, window;
-    float scale, cap;
-    const float* sinks;
-    Heads queries, keys, values, outputs;
-    float* log_sums;  // [kv_heads, count * sharing], of the softmax's denominators
-};
+constexpr int ROWS = 48, KEYS = 48;  // of a tile, and in a block
 
 struct Gradients {
     Heads queries, outputs;
@@ -33,7 +18,6 @@ struct Gradients {
 };
 
 // Up to ROWS rows of one key head's queries, and the block of keys that they have reached.
-template <int ROWS>
 struct Tile {
     struct Key {
         Int node;
@@ -114,9 +98,8 @@ struct Tile {
     }
 };
 
-template <int ROWS>
-void forward(const Problem& p) {
-    Tile<ROWS> tile(p);
+static void forward(const Problem& p) {
+    Tile tile(p);
     Buffer sums(ROWS, p.values.width);
     const Int tiles = (p.count * p.sharing + ROWS - 1) / ROWS, width = p.values.width;
 #pragma omp for schedule(dynamic) nowait
@@ -155,10 +138,9 @@ void forward(const Problem& p) {
     }
 }
 
-template <int ROWS>
-void backward(const Problem& p, const Gradients& grads) {
+static void backward(const Problem& p, const Gradients& grads) {
     const Int width = p.keys.width, value_width = p.values.width, both = width + value_width;
-    Tile<ROWS> tile(p);
+    Tile tile(p);
     Buffer output_grads(ROWS, value_width), output_columns(value_width, ROWS), query_grads(ROWS, width);
     Buffer score_grads(KEYS, ROWS), block_grads(KEYS, both);
     // Tiles share keys. So each job takes every n-th tile of a head, and has its own sums, whose order is then fixed.
@@ -204,7 +186,7 @@ void backward(const Problem& p, const Gradients& grads) {
         }
 }
 
-// Every row of a tile is scored against every key of it. So tiles are narrow if most nodes are on different branches.
+// Every row of a tile is scored against every key of it. That is wasteful if most nodes are on different branches.
 static bool is_scattered(const Problem& p) {
     Int branches = 0;
     for (Int node = p.first; node < p.first + p.count; node++) branches += p.parents[node] != node - 1;
@@ -213,10 +195,10 @@ static bool is_scattered(const Problem& p) {
 
 extern "C" void attention(int threads, const Problem* p) {
 #pragma omp parallel num_threads(threads)
-    is_scattered(*p) ? forward<16>(*p) : forward<48>(*p);
+    is_scattered(*p) ? attend_by_node(*p) : forward(*p);
 }
 
 extern "C" void attention_backward(int threads, const Problem* p, const Gradients* grads) {
 #pragma omp parallel num_threads(threads)
-    backward<48>(*p, *grads);
+    backward(*p, *grads);
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include <memory>
 
-#include "numbers.h"
+#include "vectors.h"
 
 struct Matrix {
     float* data;
@@ -24,13 +24,7 @@ struct Buffer : Matrix {
     void clear() { std::fill_n(data, size, 0.f); }
 };
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16, MOST_VECTORS = 4;
-#elif defined(__AVX__)
-constexpr int LANES = 8, MOST_VECTORS = 2;
-#else
-constexpr int LANES = 4, MOST_VECTORS = 2;
-#endif
+constexpr int MOST_VECTORS = LANES == 16 ? 4 : 2;  // AVX-512 has twice the registers
 
 // Sums ROWS x VECTORS vectors of the result in registers.
 template <int ROWS, int VECTORS, int WIDTH>
