@@ -13,6 +13,7 @@ from claw.model.attention import Attention, AttentionOptions
 from claw.model.lora import Projection
 from claw.model.native import library
 from claw.model.native import rows as native
+from claw.model.native.layer import CacheAttention, LayerParts
 
 LIKE_LLAMA = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
 
@@ -47,7 +48,9 @@ class FusedLayer:
             self._widen = [Projection([mlp.gate_proj]), Projection([mlp.up_proj])]
             self._narrow, self._activation = Projection([mlp.down_proj]), mlp.act_fn
         self._swiglu = self._native and attention.config.hidden_act == "silu"
-        self.projections = [self._qkv, self._output, *self._widen, self._narrow]
+        self.projections = [self._qkv, self._output, self._narrow, *self._widen]
+        settings = self._index, self._heads, self._kv_heads, self._scale, self._residual_scale
+        self._parts = LayerParts(*settings, self._norms + (self._head_norms or ()), self.projections)
 
     def __call__(
         self,
@@ -58,6 +61,10 @@ class FusedLayer:
         tree: Attention,
         **_: Any,
     ) -> Tensor:
+        if self._swiglu and isinstance(tree, CacheAttention):
+            outputs = tree.run_layer(self._parts, states, attention_mask, position_embeddings)
+            if outputs is not None:
+                return outputs
         rows, heads, kv_heads = states.squeeze(0), self._heads, self._kv_heads
         projected = self._qkv(self._norm(rows, self._norms[0])).view(1, len(rows), heads + 2 * kv_heads, -1)
         query_and_key, value = projected.transpose(1, 2).split_with_sizes([heads + kv_heads, kv_heads], 1)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from claw.model.native.frozen import in_strips
+from claw.model.native.frozen import Strips
 from claw.model.native.library import processor, serves
 
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
@@ -46,7 +46,7 @@ def choose_kernels(dtype: torch.dtype, fits: Callable[[torch.dtype], bool]) -> t
         return onednn if features.get("avx512_bf16") and torch.backends.mkldnn.is_available() else None, None
     only_avx2 = features.get("avx2") and not features.get("avx512_f")
     if only_avx2 and serves(torch.device("cpu"), dtype) and fits(torch.bfloat16):
-        return in_strips, in_strips
+        return Strips, Strips
     # MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is as fast as any on the many rows of training.
     slow_blas = features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
     if features.get("avx2") and "fbgemm" in torch.backends.quantized.supported_engines and fits(torch.float16):
@@ -57,7 +57,7 @@ def choose_kernels(dtype: torch.dtype, fits: Callable[[torch.dtype], bool]) -> t
 def packed_bytes(dtype: torch.dtype, published: torch.dtype) -> int:
     """What the packed copies take on this CPU, for each weight."""
     kernels = choose_kernels(dtype, lambda narrower: published in (narrower, torch.bfloat16))
-    return sum(2 if kernel in (fbgemm, in_strips) else dtype.itemsize for kernel in kernels if kernel)
+    return sum(2 if kernel in (fbgemm, Strips) else dtype.itemsize for kernel in kernels if kernel)
 
 
 def keep_unpacked(weight: Any) -> None:

@@ -101,15 +101,21 @@ class Projection:
         self._native = self.adapted and library.serves(bases[0].weight.device, bases[0].weight.dtype)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        outputs, active = self.base(rows), _ACTIVE.get()
-        if not self.adapted or (active is not None and self not in active):
+        outputs = self.base(rows)
+        if not (adapter := self.active_matrices()):
             return outputs
-        down, up = self.matrices() if active is None else active[self]
+        down, up = adapter
         return add_low_rank(outputs, rows, down, up) if self._native else outputs.addmm_(rows.mm(down), up)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """For inputs of any shape, in place of a single layer's own `forward`."""
         return self(inputs.flatten(0, -2)).view(*inputs.shape[:-1], -1)
+
+    def active_matrices(self) -> tuple[Tensor, Tensor] | None:
+        """Those of the adapter that this thread uses, if it has any here."""
+        if not self.adapted:
+            return None
+        return self.matrices() if (active := _ACTIVE.get()) is None else active.get(self)
 
     def matrices(self) -> tuple[Tensor, Tensor]:
         """The layers' adapters as one pair, scaled: [inputs, ranks] and [ranks, outputs]."""

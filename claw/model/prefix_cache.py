@@ -8,7 +8,7 @@ from torch import Tensor
 
 from claw.model.attention import Attention, TreeAttention
 from claw.model.decoding import DecodeAttention
-from claw.model.native.attention import NativeAttention
+from claw.model.native.layer import CacheAttention, LayerParts
 from claw.model.transfer import on_device, take
 from claw.model.tree import ROOT, TokenTree
 
@@ -27,6 +27,7 @@ class PrefixCache:
         self._chunk_tokens, self._native = chunk_tokens, native
         self._computed = 0
         self._stores: dict[object, Tensor] = {}
+        self._described: dict[LayerParts, object] = {}  # for the native kernels
         self._ends: dict[int, None] = {}  # of the sequences, the least recently used first
         self._decoding: DecodeAttention | None = None
 
@@ -80,7 +81,9 @@ class PrefixCache:
 
     def _attention(self, nodes: range) -> Attention:
         if self._native:
-            return NativeAttention(self.tree.parents, self.tree.depths, nodes, self._store_kv)
+            return CacheAttention(
+                (self.tree.parents, self.tree.depths, nodes), self._store_kv, self._stores, self._described
+            )
         if self._decoding is None or not self._decoding.advance(self.tree, nodes):
             self._decoding = None  # frees its copies first
             if all(0 <= self.tree.parents[node] < nodes.start for node in nodes):

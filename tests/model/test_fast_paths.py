@@ -4,11 +4,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_linear import AVX2, ON_X86
 from test_tree import FORKED, assert_agrees, assert_decodes, pair, replies
 from torch.nn.attention import flex_attention
 
 import tiny
-from claw.model import attention, decoding, flex, fused
+from claw.model import attention, decoding, flex, fused, linear
+from claw.model.native import layer as whole_layers
 from claw.model.tree import TokenTree
 from tiny import reply
 
@@ -28,6 +30,41 @@ def test_fused_layers_with_packed_weights_agree(tmp_path, either_kernels, archit
     assert is_fused(network)
     assert_agrees(network, stock, FORKED)
     assert_decodes(network, stock, FORKED)
+
+
+MAMBALESS = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 48,
+    "mamba_n_heads": 4,
+}
+
+
+@ON_X86
+@pytest.mark.parametrize(
+    ("architecture", "changes", "model"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True}, {"lora_layers": ["v_proj", "up_proj"]}),
+        ("qwen3", {"head_dim": 12}, {}),
+        ("mistral", {}, {}),
+        ("granitemoehybrid", MAMBALESS | {"residual_multiplier": 0.3, "position_embedding_type": "nope"}, {}),
+    ],
+)
+@torch.no_grad()
+def test_decoding_with_whole_layers_agrees(tmp_path, monkeypatch, architecture, changes, model):
+    monkeypatch.setattr(linear, "processor", lambda: AVX2)
+    monkeypatch.setitem(tiny.ARCHITECTURES, "granitemoehybrid", tiny.SHAPE | tiny.HEADS)
+    published = tiny.stock_model(path := tiny.make_model(tmp_path, architecture, **changes))
+    for weight in published.parameters():  # norms start at 1 and biases at 0, which would hide a mix-up
+        weight += 0.2 * torch.randn_like(weight) * (weight.dim() == 1)
+    published.bfloat16().save_pretrained(tmp_path)
+    network, calls, call = tiny.network_of(path, **model), [], whole_layers.call
+    monkeypatch.setattr(whole_layers, "call", lambda *given: calls.append(1) or call(*given))
+    for _ in range(2):  # a new cache must read the new adapter
+        stock = tiny.stock_copy(network, path, tmp_path / "adapter").float()
+        assert_decodes(network, stock, [reply((5,) * n, tuple(range(n, n + 12))) for n in (30, 2, 3)])
+        tiny.disturb(network)
+    assert len(calls) > 40
 
 
 def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypatch, torch_kernels):

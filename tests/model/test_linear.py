@@ -18,7 +18,7 @@ ON_X86 = pytest.mark.skipif(not linear.processor().get("avx2"), reason="needs an
 @pytest.mark.parametrize(
     ("processor", "published", "dtype", "kernels"),
     [
-        (AVX2, torch.bfloat16, torch.float32, (linear.in_strips, linear.in_strips)),
+        (AVX2, torch.bfloat16, torch.float32, (linear.Strips, linear.Strips)),
         (AVX2, torch.float16, torch.float32, (linear.fbgemm, None)),
         (AVX2, torch.float32, torch.float32, (None, None)),
         (AVX2, torch.bfloat16, torch.bfloat16, (None, None)),
@@ -58,7 +58,7 @@ def test_every_processors_kernels_give_the_product_and_its_gradient(monkeypatch,
 def test_strips_give_the_product_for_any_shape_and_each_row_alone(count, inputs, outputs, has_bias):
     torch.manual_seed(0)
     weight, bias = torch.randn(outputs, inputs).bfloat16().float(), torch.randn(outputs) * has_bias
-    product, rows = linear.in_strips(weight, bias if has_bias else None), torch.randn(inputs, count).T
+    product, rows = linear.Strips(weight, bias if has_bias else None), torch.randn(inputs, count).T
     torch.testing.assert_close(product(rows).double(), rows.double() @ weight.double().T + bias, rtol=0, atol=3e-4)
     assert torch.equal(product(rows[-1:]), product(rows)[-1:])
 

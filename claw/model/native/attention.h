@@ -20,4 +20,5 @@ struct Problem {  // as in attention.py
     float* log_sums;  // [kv_heads, count * sharing], of the softmax's denominators
 };
 
+extern "C" void attention(int threads, const Problem* p);
 void attend_by_node(const Problem& p);

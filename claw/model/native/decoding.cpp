@@ -8,7 +8,7 @@
 #include "multiply.h"
 
 constexpr int GROUP = 4;   // of keys, which every row reads before the next are loaded
-constexpr int AHEAD = 12;  // keys that are being fetched. A path lies scattered, so the processor cannot foresee it
+constexpr int AHEAD = 8;   // keys that are being fetched. A path lies scattered, so the processor cannot foresee it
 
 struct Group {
     const Number* at[GROUP];
@@ -59,7 +59,7 @@ void attend_by_node(const Problem& p) {
     Buffer queries(rows, width), scores(rows, longest + GROUP), sums(rows, value_width);
     std::vector<Int> path(longest + GROUP + AHEAD);
     std::vector<float> totals(rows);
-#pragma omp for schedule(dynamic, 4) nowait
+#pragma omp for schedule(static) nowait
     for (Int job = 0; job < p.kv_heads * p.count; job++) {
         const Int kv_head = job / p.count, node = job % p.count, head = kv_head * rows;
         const Int count = std::min(p.depths[p.first + node] + 1, p.window ? p.window : longest);

@@ -1,6 +1,7 @@
 // outputs = inputs @ weight.T + bias in float, for a frozen weight that bf16 holds exactly.
 //
 // The weight is packed in strips of 16 outputs, and widened in registers. The inputs are read where they lie.
+#include "kernels.h"
 #include "multiply.h"
 
 constexpr Int STRIP = 16, TILE_ROWS = 6;             // AVX2's registers hold one such tile
@@ -45,9 +46,10 @@ struct Parts {
     Int size(Int part) const { return start(part + 1) - start(part); }
 };
 
-extern "C" void frozen_product(int threads, Int rows, Int in, Int strips, float* inputs, const Pairs* weight,
+extern "C" void frozen_product(int threads, Int rows, Int in, Int out, float* inputs, const uint32_t* weight,
                                float* bias, float* outputs) {
-    const Matrix x{inputs, in}, y{outputs, strips * STRIP}, biases{bias, 0};
+    const Matrix x{inputs, in}, y{outputs, out}, biases{bias, 0};
+    const Int strips = out / STRIP;
     const Parts blocks(rows, BLOCK_ROWS), terms(in, BLOCK_INPUTS);
 #pragma omp parallel num_threads(threads)
     for (Int term = 0; term < terms.count; term++)
@@ -55,7 +57,7 @@ extern "C" void frozen_product(int threads, Int rows, Int in, Int strips, float*
         for (Int job = 0; job < blocks.count * strips; job++) {
             const Int block = job / strips, column = job % strips * STRIP, first = terms.start(term);
             const Parts tiles(blocks.size(block), TILE_ROWS);
-            const Pairs* strip = weight + job % strips * in + first;
+            const Pairs* strip = (const Pairs*)weight + job % strips * in + first;
             Prefetcher next{uintptr_t(strip + in), (Int(sizeof(Pairs)) + tiles.count - 1) / tiles.count};
             for (Int tile = 0; tile < tiles.count; tile++) {
                 const Int row = blocks.start(block) + tiles.start(tile);

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SOURCES = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".cpp", ".h"))
 FLAGS = ("-std=gnu++17", "-O2", "-fopenmp", "-fno-trapping-math", "-fno-math-errno", "-shared", "-fPIC")
+ONLY_IN_FP32 = ("frozen.cpp", "layer.cpp")
 NUMBERS = {torch.float32: "float", torch.bfloat16: "BFloat16"}
 
 
@@ -74,7 +75,8 @@ def _compiled(dtype: torch.dtype) -> Path:
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=file.parent) as folder:  # several processes may compile at once
-            units, draft = [source for source in SOURCES if source.suffix == ".cpp"], Path(folder, file.name)
+            left_out, draft = ONLY_IN_FP32 * (dtype != torch.float32), Path(folder, file.name)
+            units = [source for source in SOURCES if source.suffix == ".cpp" and source.name not in left_out]
             subprocess.run(
                 [*command, *units, "-o", draft], check=True, capture_output=True, text=True, errors="replace"
             )

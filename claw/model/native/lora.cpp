@@ -1,9 +1,10 @@
 // outputs += inputs @ down @ up, a few rows at a time, so that each row is read from memory once.
 #include <omp.h>
 
+#include "kernels.h"
 #include "multiply.h"
 
-constexpr Int TILE_ROWS = 24;
+constexpr Int TILE_ROWS = 48;
 
 // Some rows of a tensor, in float. If it is stored so, they are the tensor itself.
 struct Rows : Matrix {
@@ -59,8 +60,9 @@ extern "C" void lora_backward(int threads, Int rows, Int in, Int rank, Int out, 
             x.load(row, count);
             dy.load(row, count);
             dx.move_to(row);
-            multiply(sums.from(0, in), Matrix{narrow + row * rank, rank}.transposed(), dy, rank, count, out, true);
             multiply(narrow_grad, dy, {up, rank}, count, out, rank, false);
+            multiply(sums.from(0, in), Matrix{narrow + row * rank, rank}.transposed(), dy, rank, count, out, true);
+            prefetch(x.data, count * in);  // the next product reads it in strips
             multiply(sums, narrow_grad.transposed(), x, rank, count, in, true);
             multiply(dx, narrow_grad, {down, in}, count, rank, in, false);
             dx.store(row, count);

@@ -53,6 +53,8 @@ void multiply(Matrix out, Matrix left, Matrix right, Int rows, Int inner, Int co
         Int row = 0;
         for (; row + ROWS <= rows; row += ROWS)
             multiply_tile<ROWS, VECTORS, WIDTH>(out.from(row, column), left.from(row, 0), strip, inner, add);
+        for (; row + 4 <= rows; row += 4)
+            multiply_tile<4, VECTORS, WIDTH>(out.from(row, column), left.from(row, 0), strip, inner, add);
         for (; row + 2 <= rows; row += 2)
             multiply_tile<2, VECTORS, WIDTH>(out.from(row, column), left.from(row, 0), strip, inner, add);
         if (row < rows) multiply_tile<1, VECTORS, WIDTH>(out.from(row, column), left.from(row, 0), strip, inner, add);

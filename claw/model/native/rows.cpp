@@ -1,7 +1,7 @@
 // A layer's small operations. Each reads its rows once, where torch takes a pass through memory for every term.
 #include <cmath>
 
-#include "numbers.h"
+#include "kernels.h"
 
 constexpr Int SHARED_FROM = 16384;  // numbers. Fewer are not worth waking the other threads for
 
@@ -48,8 +48,9 @@ extern "C" void rotate(int threads, Int rows, Int heads, Int width, Int row_stri
 #pragma omp simd
             for (Int i = 0; i < half; i++) {
                 float cos = read(cosines[row * width + i]), sin = read(sines[row * width + i]) * direction;
-                write(y[i], read(x[i]) * cos - read(x[half + i]) * sin);
-                write(y[half + i], read(x[half + i]) * cos + read(x[i]) * sin);
+                float first = read(x[i]), second = read(x[half + i]);  // y may be x
+                write(y[i], first * cos - second * sin);
+                write(y[half + i], second * cos + first * sin);
             }
         }
 }
