@@ -9,7 +9,4 @@ void lora(int threads, Int rows, Int in, Int rank, Int out, Number* inputs, floa
           Number* outputs);
 void rms_norm(int threads, Int rows, Int width, float epsilon, const Number* weight, const Number* inputs,
               Number* outputs);
-void rotate(int threads, Int rows, Int heads, Int width, Int row_stride, Int head_stride, float direction,
-            const Number* cosines, const Number* sines, const Number* inputs, Number* outputs);
-void swiglu(int threads, Int count, const Number* gates, const Number* values, Number* outputs);
 }

@@ -2,6 +2,7 @@
 #include "attention.h"
 #include "kernels.h"
 #include "multiply.h"
+#include "rows.h"
 
 struct Projection {  // as in layer.py
     Int in, out;
@@ -31,27 +32,31 @@ static void add_residual(int threads, Int count, const float* residual, float sc
 // Normalises and rotates a row's queries and keys, and stores its keys and values.
 static void prepare_heads(const Layer& l, const Problem& p, Int row, const float* cosines, const float* sines) {
     const Int width = p.keys.width;
-    float *queries = p.queries.at(0, row), *keys = p.queries.at(l.heads, row), *values = keys + l.kv_heads * width;
-    if (l.query_norm) rms_norm(1, l.heads, width, l.epsilon, l.query_norm, queries, queries);
-    if (l.key_norm) rms_norm(1, l.kv_heads, width, l.epsilon, l.key_norm, keys, keys);
-    if (const Int at = row * width; cosines)
-        rotate(1, 1, l.heads + l.kv_heads, width, 0, width, 1, cosines + at, sines + at, queries, queries);
+    for (Int head = 0; head < l.heads + l.kv_heads; head++) {
+        float* x = p.queries.at(head, row);  // the keys follow the queries, and the values follow them
+        if (l.query_norm) norm_row(width, l.epsilon, head < l.heads ? l.query_norm : l.key_norm, x, x);
+        if (cosines) rotate_row(width, 1, cosines + row * width, sines + row * width, x, x);
+    }
     for (Int head = 0; head < l.kv_heads; head++) {
-        copy(p.keys.at(head, p.first + row), keys + head * width, width);
-        copy(p.values.at(head, p.first + row), values + head * width, width);
+        copy(p.keys.at(head, p.first + row), p.queries.at(l.heads + head, row), width);
+        copy(p.values.at(head, p.first + row), p.queries.at(l.heads + l.kv_heads + head, row), width);
     }
 }
 
 static void feed_forward(int threads, const Layer& l, Int rows, float* states, float* outputs) {
     const Int hidden = l.narrow.out, inner = l.narrow.in;
-    Buffer normed(rows, hidden), wide(rows, 2 * inner), gated(rows, inner);
+    Buffer normed(rows, hidden), wide(rows, 2 * inner), products(rows, inner);
     const Matrix gates{wide.data, l.gates.out}, values{wide.data + (l.values.out ? rows : 1) * inner, l.gates.out};
     rms_norm(threads, rows, hidden, l.epsilon, l.second_norm, states, normed.data);
     l.gates(threads, rows, normed.data, gates.data);
     if (l.values.out) l.values(threads, rows, normed.data, values.data);
 #pragma omp parallel for num_threads(threads)
-    for (Int row = 0; row < rows; row++) swiglu(1, inner, &gates(row, 0), &values(row, 0), &gated(row, 0));
-    l.narrow(threads, rows, gated.data, outputs);
+    for (Int row = 0; row < rows; row++) {
+        float *gate = &gates(row, 0), *value = &values(row, 0), *product = &products(row, 0);
+#pragma omp simd
+        for (Int i = 0; i < inner; i++) product[i] = gated(gate[i], value[i]);
+    }
+    l.narrow(threads, rows, products.data, outputs);
     add_residual(threads, rows * hidden, states, l.residual_scale, outputs);
 }
 

@@ -1,4 +1,4 @@
-"""A whole layer as one call, for decoding, where Python between the kernels takes a quarter of the time. See layer.cpp."""
+"""A whole layer as one call. In decoding, Python between the kernels takes a quarter of the time. See layer.cpp."""
 
 from array import array
 from collections.abc import Sequence

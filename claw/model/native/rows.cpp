@@ -1,25 +1,14 @@
 // A layer's small operations. Each reads its rows once, where torch takes a pass through memory for every term.
-#include <cmath>
+#include "rows.h"
 
 #include "kernels.h"
 
 constexpr Int SHARED_FROM = 16384;  // numbers. Fewer are not worth waking the other threads for
 
-static float inverse_rms(const Number* x, Int width, float epsilon) {
-    float squares = 0;
-#pragma omp simd reduction(+ : squares)
-    for (Int i = 0; i < width; i++) squares += read(x[i]) * read(x[i]);
-    return 1 / std::sqrt(squares / width + epsilon);
-}
-
 extern "C" void rms_norm(int threads, Int rows, Int width, float epsilon, const Number* weight, const Number* inputs,
                          Number* outputs) {
 #pragma omp parallel for num_threads(threads) if (rows * width >= SHARED_FROM)
-    for (Int at = 0; at < rows * width; at += width) {
-        float scale = inverse_rms(inputs + at, width, epsilon);
-#pragma omp simd
-        for (Int i = 0; i < width; i++) write(outputs[at + i], read(inputs[at + i]) * scale * read(weight[i]));
-    }
+    for (Int at = 0; at < rows * width; at += width) norm_row(width, epsilon, weight, inputs + at, outputs + at);
 }
 
 extern "C" void rms_norm_backward(int threads, Int rows, Int width, float epsilon, const Number* weight,
@@ -37,27 +26,19 @@ extern "C" void rms_norm_backward(int threads, Int rows, Int width, float epsilo
     }
 }
 
-// Rotary position embeddings, from [rows, heads, width] with strides. `direction` is -1 for the backward pass.
+// From [rows, heads, width] with strides.
 extern "C" void rotate(int threads, Int rows, Int heads, Int width, Int row_stride, Int head_stride, float direction,
                        const Number* cosines, const Number* sines, const Number* inputs, Number* outputs) {
 #pragma omp parallel for num_threads(threads) if (rows * heads * width >= SHARED_FROM)
     for (Int row = 0; row < rows; row++)
-        for (Int head = 0, half = width / 2; head < heads; head++) {
-            const Number* x = inputs + row * row_stride + head * head_stride;
-            Number* y = outputs + (row * heads + head) * width;
-#pragma omp simd
-            for (Int i = 0; i < half; i++) {
-                float cos = read(cosines[row * width + i]), sin = read(sines[row * width + i]) * direction;
-                float first = read(x[i]), second = read(x[half + i]);  // y may be x
-                write(y[i], first * cos - second * sin);
-                write(y[half + i], second * cos + first * sin);
-            }
-        }
+        for (Int head = 0; head < heads; head++)
+            rotate_row(width, direction, cosines + row * width, sines + row * width,
+                       inputs + row * row_stride + head * head_stride, outputs + (row * heads + head) * width);
 }
 
 extern "C" void swiglu(int threads, Int count, const Number* gates, const Number* values, Number* outputs) {
 #pragma omp parallel for simd num_threads(threads) if (parallel : count >= SHARED_FROM)
-    for (Int i = 0; i < count; i++) write(outputs[i], read(gates[i]) * sigmoid(read(gates[i])) * read(values[i]));
+    for (Int i = 0; i < count; i++) write(outputs[i], gated(read(gates[i]), read(values[i])));
 }
 
 extern "C" void swiglu_backward(int threads, Int count, const Number* gates, const Number* values,

@@ -26,7 +26,8 @@ inline To from_bytes(const void* from) {
 
 inline Vector<LANES> load(const float* from) { return from_bytes<Vector<LANES>>(from); }
 inline Vector<LANES> load(const BFloat16* from) {
-    return Vector<LANES>(__builtin_convertvector(from_bytes<Vector<LANES, uint16_t>>(from), Vector<LANES, uint32_t>) << 16);
+    auto halves = from_bytes<Vector<LANES, uint16_t>>(from);
+    return Vector<LANES>(__builtin_convertvector(halves, Vector<LANES, uint32_t>) << 16);
 }
 
 template <int WIDTH>
