@@ -154,7 +154,7 @@ def main() -> None:
     for name in options.workloads or [*TRL_MICRO_BATCH, *own]:
         results[name] = own[name](options) if name in own else compare(name, options)
         if not options.json:
-            print(name, *(f"  {key:18}{shown(v)}" for key, v in results[name].items() if v is not None), sep="\n")
+            print(name, *(f"  {key:20}{shown(v)}" for key, v in results[name].items() if v is not None), sep="\n")
     if options.json:
         print(json.dumps(results, indent=2))
 
