@@ -53,13 +53,13 @@ def test_the_scores_follow_from_the_saved_replies(train, claw, env_url, tmp_path
 def test_two_checkpoints_or_runs_are_compared_task_by_task(train, claw, env_url, tmp_path, said):
     run = train("steps=2", "train.lr=0.02", "checkpoint.every=1", "eval.episodes=20")
     other = train("steps=0", "seed=1", "eval.episodes=20", f"run_dir={tmp_path / 'other'}")
-    common = f"env.url={env_url}", "k=2"
+    common = f"env.url={env_url}", "k=8"  # enough tries that some task changes
     claw("eval", str(run), "checkpoint=base,2", "to=both", *common)
     changes = [
         fmean(after) - fmean(before)
         for before, after in zip(*map(solved, sorted(tmp_path.glob("both/?"))), strict=True)
     ]
-    row = table(tmp_path / "both/difference.csv")["mean@2"]
+    row = table(tmp_path / "both/difference.csv")["mean@8"]
     interval = stats.bootstrap([changes], fmean, vectorized=False, method="percentile", rng=0).confidence_interval
     assert any(changes)
     assert float(row["value"]) == round(fmean(changes), 3)
