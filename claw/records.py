@@ -73,6 +73,7 @@ class Turn:
     user_text: str = ""  # in a chat, the user's last words without the client's additions
     served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version
     demonstrated: bool = False  # the reply was given, and not sampled from the policy
+    shows: Sequence[str] = field(default=(), kw_only=True)  # the identities of the tasks in its prompt
     teacher_messages: list[Message] | None = None  # what the teacher reads, if not `messages`. They are never recorded
 
     action: str = ""  # the reply as the environment got it

@@ -229,6 +229,7 @@ class EvalConfig:
     temperature: float = number(0.0, at_least=0)  # 0 is greedy
     split: Split = Split.test  # the tasks that are evaluated
     held_out_share: float = number(0.2, at_least=0, below=0.5)  # share of tasks held out, where there is no test file
+    validation_share: float = number(0.1, at_least=0, below=0.5)  # share of tasks held out to choose by
 
 
 @dataclass
@@ -249,7 +250,7 @@ class WandbConfig:
     entity: str | None = None  # the W&B user or team; null is your default
     group: str | None = None  # the W&B group
     name: str | None = None  # the W&B run's name; null is the run folder's name
-    transcripts: bool = True  # send the text of evaluation episodes
+    transcripts: bool | None = None  # send the text of evaluation episodes; null: only from the built-in games
 
 
 @dataclass

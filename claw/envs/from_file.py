@@ -64,6 +64,13 @@ class FileEnvironment(Environment):
         It is called once per row, even for a row that is then refused for having no reference.
         """
 
+    def why_left_out(self, row: Row) -> str | None:
+        """Returns why a valid row is no task, such as "has a query with no rows". Such rows are counted, by reason.
+
+        It is called once per row when the tasks are listed, and never in the environment's server.
+        """
+        return None
+
     @abstractmethod
     def start(self, task: dict[str, Any]) -> Observation: ...
 

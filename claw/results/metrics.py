@@ -13,7 +13,7 @@ TURN_FIELDS = (
     *("messages", "reply", "board", "next_state", "next_role", "next_board"),
     *("reward", "verdict", "votes", "hint", "advantage", "pull"),
 )
-RARE_FIELDS = "prefill", "tools", "demonstrated", "values", "token_advantages"  # written only where they are set
+RARE_FIELDS = "prefill", "tools", "demonstrated", "shows", "values", "token_advantages"  # written only where set
 
 
 def episode_rows(groups: Sequence[Group], step: int, kind: str, template: Template) -> list[dict[str, Any]]:
