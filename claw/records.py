@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
+from claw.messages import Message, parse_reply
+
 Ids = tuple[int, ...]
-Message = dict[str, Any]  # a role and a content, and perhaps tool calls or pictures
 Tool = dict[str, Any]  # in OpenAI's shape
 Metrics = dict[str, float]
 
@@ -69,6 +70,7 @@ class Turn:
     prefill: str = ""
     tools: Sequence[Tool] = ()
     template_args: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # the request's own
+    received: Message | None = field(default=None, kw_only=True)  # what a client got, of which `reply` is the gist
     board: str = ""  # the state as a person would draw it; the policy never sees this
     user_text: str = ""  # in a chat, the user's last words without the client's additions
     served_step: int | None = None  # the run's step when it was sampled, if a rollback may part that from its version
@@ -101,6 +103,11 @@ class Turn:
     # Users' own scorers and advantage functions read these two.
     prompt_ids = property(lambda self: self.prompt.ids)
     info = property(lambda self: self.feedback.info, lambda self, info: setattr(self.feedback, "info", info))
+
+    @property
+    def message(self) -> Message:
+        """The reply, with its reasoning and its tool calls apart."""
+        return self.received or parse_reply(self.reply, bool(self.tools))
 
     @property
     def request(self) -> str:

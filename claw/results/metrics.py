@@ -10,7 +10,7 @@ from claw.model.template import Template
 from claw.records import Episode, Group, Metrics, Turn, episodes_of, turns_of
 
 TURN_FIELDS = (
-    *("messages", "reply", "board", "next_state", "next_role", "next_board"),
+    *("messages", "reply", "message", "board", "next_state", "next_role", "next_board"),
     *("reward", "verdict", "votes", "hint", "advantage", "pull"),
 )
 RARE_FIELDS = "prefill", "tools", "demonstrated", "shows", "values", "token_advantages"  # written only where set

@@ -1,0 +1,275 @@
+"""The one type of message, and the one reader that turns every spelling of a message into it."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NotRequired, TypedDict
+
+from claw.errors import ClawError
+from claw.markup import as_json, parse, well_formed
+from claw.pictures import Picture, bytes_of_url
+
+
+class Function(TypedDict):
+    name: str
+    arguments: Any  # an object, as chat templates take them. Text that is no JSON stays text
+
+
+class ToolCall(TypedDict):
+    id: NotRequired[str]
+    type: str
+    function: Function
+
+
+class Message(TypedDict):
+    """A plain dict in OpenAI's shape, which users' code can write and read. A key that says nothing is absent."""
+
+    role: str  # system, user, assistant or tool
+    content: str  # with a mark where each picture goes
+    pictures: NotRequired[list[Picture]]
+    reasoning_content: NotRequired[str]
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    name: NotRequired[str]
+    weight: NotRequired[int]  # 0 for a reply that is shown, and never learned
+
+
+ROLES = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "chatgpt", "model", "bot", "function_call", "tool_call"),
+    "tool": ("tool", "function", "observation", "function_response", "tool_response", "ipython"),
+}
+ROLE_OF = {spelling: role for role, spellings in ROLES.items() for spelling in spellings}
+CALL_ROLES = "function_call", "tool_call"  # their content is the call
+CONTENT = "content", "value", "refusal"
+REASONING = "reasoning_content", "reasoning", "thinking"
+CALLS = "tool_calls", "function_call"
+LEARNED = "weight", "loss", "loss_mask", "step_loss_mask", "loss_weight", "loss_scale", "train", "training", "trainable"
+MESSAGE_KEYS = {"role", "from", "name", "tool_name", "tool_call_id", "pictures", "masked"}
+MESSAGE_KEYS |= {*CONTENT, *REASONING, *CALLS, *LEARNED}
+TEXT_PARTS = "text", "input_text", "output_text", "refusal"
+PICTURE_PARTS = "image", "image_url", "input_image"
+PICTURE_KEYS = "image", "image_url", "url", "path", "source"
+
+# Bookkeeping that clients echo and logs keep. None of it changes what a model reads or learns.
+HARMLESS = {"id", "type", "index", "status", "timestamp", "created_at", "turn_identifier", "finish_reason", "usage"}
+HARMLESS |= {"annotations", "citations", "logprobs", "cache_control", "detail", "is_error", "phase", "caller"}
+HARMLESS |= {"parsed", "parsed_arguments", "provider_specific_fields", "extra_content"}
+HARMLESS |= {"signature", "thought_signature", "reasoning_details", "thinking_blocks"}
+OFF = "prefix", "partial"  # harmless only when false
+TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
+
+
+class MessageError(ClawError):
+    """Its text goes on from the message's place: "has no content. Fill it in."."""
+
+
+def parse_json(text: str) -> Any:
+    """Returns the text itself if it is no JSON."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(well_formed(as_json(json.loads(text))))
+    return text
+
+
+def _only_text(value: Any) -> str:
+    if not isinstance(value, str | None):
+        raise MessageError("has content that is neither text nor a list of parts. Give one of those.")
+    return value or ""
+
+
+def _inline_picture(source: Any) -> str:
+    if not isinstance(source, str):
+        raise MessageError("has an image part with no picture. Give it as data:image/png;base64,...")
+    return Picture(bytes_of_url(source))
+
+
+@dataclass(frozen=True)
+class MessageReader:
+    """Reads OpenAI's, Anthropic's, ShareGPT's and TRL's messages. It refuses a key that it does not know.
+
+    The defaults suit a request. A file is looser about text, and may name pictures that are kept elsewhere.
+    """
+
+    text: Callable[[Any], str] = _only_text  # it gets None for a message with nothing in it
+    picture: Callable[[Any], str] = _inline_picture  # from a URL, a path or None, to a `Picture` or a placeholder
+    nested: Callable[[str], Any] = parse_json  # for calls and arguments that are written as text
+
+    def read(self, given: Sequence[Any], place: str) -> list[Message]:
+        """An error begins with `place` and the message's number."""
+        messages = []
+        for number, one in enumerate(given, 1):
+            try:
+                messages += self._messages(one)
+            except MessageError as error:
+                raise MessageError(f"{place}, message {number} {error}") from error
+        return messages
+
+    def _messages(self, given: Any) -> list[Message]:
+        """Anthropic puts tools' results inside a user's message. Each is a message of its own here."""
+        fields = _fields(given, MESSAGE_KEYS)
+        content = fields.get("content")
+        results = [part for part in content if _kind(part) == "tool_result"] if isinstance(content, list) else []
+        if not results:
+            return [self._message(fields)]
+        others = [part for part in fields["content"] if _kind(part) != "tool_result"]
+        messages = [self._result(part) for part in results]
+        return [*messages, self._message(fields | {"content": others})] if others else messages
+
+    def _result(self, part: Any) -> Message:
+        fields = _fields(part, ("tool_use_id", "content"))
+        content, call_id = fields.get("content", ""), fields.get("tool_use_id")
+        return self._message({"role": "tool", "content": content, "tool_call_id": call_id})
+
+    def _message(self, fields: dict[str, Any]) -> Message:
+        spelling = str(fields.get("role", fields.get("from"))).strip()
+        if spelling.lower() not in ROLE_OF:
+            raise MessageError(f"has the role '{spelling[:40]}'. Give system, user, assistant or tool.")
+        message: Message = {"role": ROLE_OF[spelling.lower()], "content": ""}
+        content, calls = _one_of(fields, CONTENT), _one_of(fields, CALLS)
+        if spelling.lower() in CALL_ROLES and not calls:
+            content, calls = "", content or [None]
+        if reasoning := _one_of(fields, REASONING):
+            message["reasoning_content"] = _string(reasoning, "reasoning")
+        if calls := self.nested(calls.strip()) if isinstance(calls, str) else calls:
+            message["tool_calls"] = list(map(self._call, calls if isinstance(calls, list) else [calls]))
+        if pictures := fields.get("pictures"):
+            if not (isinstance(pictures, list) and all(isinstance(one, Picture) for one in pictures)):
+                raise MessageError("has the key 'pictures'. Give each picture as a part of type image_url.")
+            message["pictures"] = list(pictures)
+        if isinstance(content, list):
+            self._add_parts(message, content)
+        elif content is not None or not (calls or reasoning):
+            message["content"] = self.text(content)
+        if name := _one_of(fields, ("name", "tool_name")):
+            message["name"] = str(name)
+        if call_id := fields.get("tool_call_id"):
+            message["tool_call_id"] = str(call_id)
+        if message["role"] != "assistant" and message.keys() & {"tool_calls", "reasoning_content"}:
+            raise MessageError("has reasoning or a tool call, and is not the assistant's. Change its role.")
+        if message["role"] == "assistant" and not _is_learned(fields):
+            message["weight"] = 0
+        return message
+
+    def _add_parts(self, message: Message, parts: list[Any]) -> None:
+        pieces: list[tuple[bool, str]] = []  # whether it is text, and the text or the picture
+        for part in parts:
+            kind = _kind(part)
+            if isinstance(part, str):
+                pieces.append((True, self.text(part)))
+            elif kind in TEXT_PARTS:
+                keys = "text", "refusal", "content"
+                pieces.append((True, self.text(_string(_one_of(_fields(part, keys), keys) or "", "a text part"))))
+            elif kind in PICTURE_PARTS:
+                pieces.append((False, self.picture(_picture_source(part))))
+            elif kind in REASONING:
+                keys = *REASONING, "text"
+                if thought := _string(_one_of(_fields(part, keys), keys) or "", "reasoning"):
+                    message["reasoning_content"] = message.get("reasoning_content", "") + thought
+            elif kind == "tool_use":
+                message.setdefault("tool_calls", []).append(self._call(part))
+            elif kind != "redacted_thinking":  # which only its own provider can read
+                raise MessageError(f"has a part of type '{kind[:40]}'. claw reads text and pictures. Remove it.")
+        for is_text, run in groupby(pieces, key=lambda piece: piece[0]):
+            message["content"] += ("\n" if is_text else "").join(piece for _, piece in run)
+        if pictures := [piece for _, piece in pieces if isinstance(piece, Picture)]:
+            message["pictures"] = [*message.get("pictures", ()), *pictures]
+
+    def _call(self, given: Any) -> ToolCall:
+        keys = "name", "arguments", "args", "input"
+        outer = _fields(given, ("function", *keys)) if isinstance(given, Mapping) else {}
+        function = _fields(outer["function"], keys) if isinstance(outer.get("function"), Mapping) else outer
+        if not isinstance(function.get("name"), str):
+            raise MessageError('has a broken tool call. Give {"function": {"name": ..., "arguments": ...}}.')
+        arguments = _one_of(function, keys[1:]) or {}
+        call = tool_call(function["name"], self.nested(arguments) if isinstance(arguments, str) else arguments)
+        if outer.get("id"):
+            call["id"] = str(outer["id"])
+        return call
+
+
+def read_messages(given: Sequence[Any], place: str) -> list[Message]:
+    """Reads the messages of a request or of a user's code. A `Message` is read as itself."""
+    return MessageReader().read(given, place)
+
+
+def parse_reply(text: str, tools: bool) -> Message:
+    """A reply in the common markup as a message. Calls are looked for only if `tools` were offered."""
+    parsed = parse(text, tools, final=True)
+    message: Message = {"role": "assistant", "content": parsed.content}
+    if parsed.reasoning:
+        message["reasoning_content"] = parsed.reasoning
+    if parsed.calls:
+        message["tool_calls"] = [tool_call(call["name"], json.loads(call["arguments"])) for call in parsed.calls]
+    return message
+
+
+def tool_call(name: str, arguments: Any) -> ToolCall:
+    return {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def is_learned(message: Message) -> bool:
+    return message["role"] == "assistant" and message.get("weight") != 0
+
+
+def truth_of(value: Any) -> bool | None:
+    """Reads true or false as files spell them. Anything else is None."""
+    return TRUTHS.get(str(value).strip().lower())
+
+
+def _fields(given: Any, known: Collection[str]) -> dict[str, Any]:
+    """Leaves out nulls, since Arrow gives every object every key, and so do many clients."""
+    if not isinstance(given, Mapping):
+        raise MessageError('is not an object. Give {"role": ..., "content": ...}.')
+    for key, value in given.items():
+        says_nothing = _is_empty(value) or (key in OFF and value is False)
+        if not (key in known or key in HARMLESS or says_nothing):
+            raise MessageError(f"has the key '{str(key)[:40]}', which claw does not know. Remove it, or rename it.")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
+def _one_of(fields: Mapping[str, Any], spellings: Sequence[str]) -> Any:
+    """The value under any of a key's spellings. Some clients send two, which must then agree."""
+    present = [key for key in spellings if key in fields]
+    filled = [key for key in present if not _is_empty(fields[key])] or present[:1]
+    if other := next((key for key in filled[1:] if fields[key] != fields[filled[0]]), None):
+        raise MessageError(f"has both '{filled[0]}' and '{other}', and they differ. Keep one.")
+    return fields[filled[0]] if filled else None
+
+
+def _string(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise MessageError(f"has {what} that is not text. Give text, or remove it.")
+    return value
+
+
+def _kind(part: Any) -> str:
+    if not isinstance(part, Mapping):
+        return type(part).__name__
+    if part.get("type"):
+        return str(part["type"])
+    return "image" if part.get("image") or part.get("image_url") else "text"
+
+
+def _picture_source(part: Any) -> Any:
+    """None for TRL's bare part, whose picture is in a column."""
+    source = _one_of(_fields(part, PICTURE_KEYS), PICTURE_KEYS)
+    if not isinstance(source, Mapping):
+        return source or None
+    if source.get("data"):
+        return f"data:{source.get('media_type')};base64,{source['data']}"
+    return source.get("bytes") or source.get("url") or source.get("path")
+
+
+def _is_learned(fields: Mapping[str, Any]) -> bool:
+    marks = {key: truth_of(fields[key]) for key in (*LEARNED, "masked") if not _is_empty(fields.get(key))}
+    if unclear := next((key for key, mark in marks.items() if mark is None), None):
+        problem = f"has {str(fields[unclear])[:40]} for its '{unclear}'."
+        raise MessageError(f"{problem} A reply is learned whole or not at all, so give 1 or 0.")
+    return not marks.pop("masked", False) and all(marks.values())
