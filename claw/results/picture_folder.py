@@ -1,5 +1,7 @@
 """A run folder's pictures/. Each picture is stored once, and episodes name it by its mark."""
 
+import hashlib
+import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -8,6 +10,9 @@ from claw.errors import ClawError
 from claw.pictures import MARK, Picture, digest_of, pictures_in
 from claw.records import Message, Turn
 from claw.results.files import atomic_write
+
+NAME = re.compile(r"[0-9a-f]{32}")
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.partial")  # left by a crash
 
 
 class PictureFolder:
@@ -22,6 +27,7 @@ class PictureFolder:
             if not (path := self._path(picture)).exists():
                 self.folder.mkdir(0o700, exist_ok=True)
                 with atomic_write(path) as draft:
+                    draft.touch(0o600)  # the folder may be the user's own, and open to others
                     draft.write_bytes(picture.data)
 
     def load(self, mark: str) -> Picture:
@@ -38,10 +44,16 @@ class PictureFolder:
         ]
 
     def keep_only(self, marks: Collection[str]) -> None:
+        """Deletes claw's other pictures. The folder may hold the user's files too."""
         for path in set(self.folder.glob("*")) - set(map(self._path, marks)):
-            path.unlink()
+            if path.is_file() and (DRAFT.fullmatch(path.name) or _is_named_by_content(path)):
+                path.unlink()
 
     def _path(self, mark: str) -> Path:
         if not MARK.fullmatch(mark):
             raise ClawError(f"{self.folder.parent} names a picture as {mark[:60]!r}, which claw does not write.")
         return self.folder / digest_of(mark)
+
+
+def _is_named_by_content(path: Path) -> bool:
+    return bool(NAME.fullmatch(path.name)) and hashlib.sha256(path.read_bytes()).hexdigest().startswith(path.name)

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader
 
 from claw.errors import ClawError
 from claw.pictures import MARK
-from claw.results.files import atomic_write
+from claw.results.ownership import REPORT, refuse_foreign, write_own
 from claw.results.report import tables
 from claw.results.report.figure import draw
 from claw.results.report.runs import Arm, Run, find_runs, sort_into_arms
@@ -33,12 +33,16 @@ BOARD_KEYS = {
 def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None = None) -> list[Arm]:
     """Reports on the runs in all the folders, and writes the report into the first."""
     runs, target = find_runs(folders), folders[0]
+    refuse_foreign(target, REPORT)
     arms = sort_into_arms(runs)
     figure = draw(arms)
-    figure.savefig(target / "report.png", dpi=160)
-    figure.savefig(target / "report.pdf")
-    tables.write_csv(tables.per_run(arms), target / "report.csv")
-    tables.write_csv(tables.curves(arms), target / "curves.csv")
+    with write_own(target / "report.png") as draft:
+        figure.savefig(draft, format="png", dpi=160)
+    with write_own(target / "report.pdf") as draft:
+        figure.savefig(draft, format="pdf")
+    for name, table in (("report.csv", tables.per_run(arms)), ("curves.csv", tables.curves(arms))):
+        with write_own(target / name) as draft:
+            tables.write_csv(table, draft)
 
     shown = [tables.scores(arms), tables.parts(arms), tables.differences(arms), tables.unfinished(arms, failed_jobs)]
     shown += [tables.settings(arms), tables.per_run(arms)]
@@ -55,7 +59,7 @@ def write_report(folders: Sequence[Path], failed_jobs: Mapping[str, str] | None 
     )
     files = (run.folder.episodes_file for run in runs)
     private = any(file.exists() and not file.stat().st_mode & 0o077 for file in files)  # as a chat's episodes are
-    with atomic_write(target / "report.html") as draft:
+    with write_own(target / "report.html") as draft:
         draft.touch(0o600 if private else 0o666)
         draft.write_text(page, encoding="utf-8")
     return arms

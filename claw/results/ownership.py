@@ -1,0 +1,80 @@
+"""The one rule for which files are claw's own. Whatever replaces or deletes a file in a user's folder asks here.
+
+A result that is written in one go is claw's while its checksum is in the folder's list. Files that keep changing, and
+results from before there was a list, are claw's if the file that is written along with them shows so.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from claw.errors import ClawError
+from claw.results.files import append_rows, atomic_write, read_rows, remove
+
+LIST = ".claw-files"
+RUN = "config.yaml", "metrics.jsonl", "episodes.jsonl", "messages.db", "summary.json", "checkpoints"
+RUN_EXTRAS = "adapter", "model", "tinker", "tokens.json", "published"
+CHAT = "chat.db", "chat.key"
+SWEEP = "sweep.json", ".outcomes", "multirun.yaml"
+REPORT = "report.html", "report.png", "report.pdf", "report.csv", "curves.csv"
+
+VERSIONED = rb'\{\s*"format_version": \d'
+WITNESSES = (  # a file, how it begins if claw wrote it, and what it then vouches for
+    ("summary.json", VERSIONED, (*RUN, *RUN_EXTRAS, *CHAT)),
+    ("checkpoints/step-*/manifest.json", rb'\{\s*"sha256": \{', (*RUN, *RUN_EXTRAS, *CHAT)),
+    ("sweep.json", VERSIONED, SWEEP),
+    ("report.csv", rb"arm,seed,status,steps,", REPORT),
+    ("search.csv", rb"choice,success,low,high,", ("search.csv",)),
+    ("reward-model/fit.json", VERSIONED, ("reward-model",)),
+)
+
+
+def is_own(path: Path) -> bool:
+    if not path.exists():
+        return False
+    if listed := {row["sha256"] for row in read_rows(path.parent / LIST) if row["name"] == path.name}:
+        return _checksum(path) in listed
+    for pattern, beginning, names in WITNESSES:
+        if path.name in names and any(_begins(file, beginning) for file in path.parent.glob(pattern)):
+            return True
+    return False
+
+
+def refuse_foreign(folder: Path, names: Iterable[str], remedy: str = "Move it away.") -> None:
+    """Call it before the work begins, with all that the work will write."""
+    for path in (folder / name for name in names):
+        is_empty_folder = path.is_dir() and not any(path.iterdir())
+        if os.path.lexists(path) and not is_empty_folder and not is_own(path):
+            raise ClawError(f"{path} does not belong to claw, or has been changed, and would be overwritten. {remedy}")
+
+
+@contextmanager
+def write_own(path: Path) -> Iterator[Path]:
+    """`atomic_write` for a result, which may replace only an earlier one of claw's."""
+    refuse_foreign(path.parent, [path.name])
+    with atomic_write(path) as draft:
+        yield draft
+        append_rows(path.parent / LIST, [{"name": path.name, "sha256": _checksum(draft)}])
+
+
+def remove_own(path: Path) -> None:
+    if is_own(path):
+        remove(path)
+
+
+def _begins(file: Path, beginning: bytes) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as handle:
+        return re.match(beginning, handle.read(100)) is not None
+
+
+def _checksum(path: Path) -> str:
+    if path.is_dir():
+        listing = [(inner.name, _checksum(inner)) for inner in sorted(path.iterdir())]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
