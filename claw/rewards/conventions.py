@@ -10,7 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from claw.errors import ClawError
-from claw.records import Episode, Failure, Message, Metrics
+from claw.messages import Message, parse_reply
+from claw.records import Episode, Failure, Metrics, Turn
 from claw.rewards.scorer import UNSCORED
 from claw.rewards.user_code import Call, CallResult
 
@@ -63,7 +64,7 @@ class ClawConvention(Convention):
         self.signature.bind([], **self._keywords(None))
 
     def calls(self, episodes: Sequence[Episode]) -> list[Call]:
-        return [Call((episode.conversation(),), self._keywords(episode.row)) for episode in episodes]
+        return [Call((_with_calls(episode),), self._keywords(episode.row)) for episode in episodes]
 
     def read(self, returned: CallResult, count: int) -> list[Score | Failure]:
         result = returned.value if isinstance(returned.value, dict) else {"reward": returned.value}
@@ -125,7 +126,7 @@ class TrlConvention(Convention):
         version = max(turn.completion.version for episode in episodes for turn in episode.turns)
         offered = columns | {
             "prompts": [_prompt(episode, as_text) for episode in episodes],
-            "completions": [_text(result) if as_text else result for result in map(_completion, episodes)],
+            "completions": [_text(_completion(one)) if as_text else _trl_completion(one) for one in episodes],
             "completion_ids": [[id_ for turn in one.turns for id_ in turn.completion.ids] for one in episodes],
             "trainer_state": SimpleNamespace(global_step=version, max_steps=self.steps, epoch=None),
         }
@@ -186,6 +187,37 @@ def _completion(episode: Episode) -> list[Message]:
     """Returns the messages from the first reply to the last. What follows is often the environment's own grade."""
     messages = episode.conversation()[len(episode.turns[0].messages) :]
     return messages if messages[-1]["role"] == "assistant" else messages[:-1]
+
+
+def _with_calls(episode: Episode) -> list[Message]:
+    """The whole episode. Each content is the message's readable text, and the calls in it are listed beside it."""
+    messages, turns = episode.conversation(), episode.turns
+    asked = len(turns[0].messages)
+    replies = [message for message in messages[asked:] if message["role"] == "assistant"]
+    structured = [*turns[0].messages, *(turn.message for turn in turns)]
+    for message, own in zip([*messages[:asked], *replies], structured, strict=True):
+        if "tool_calls" in own:
+            message["tool_calls"] = own["tool_calls"]
+    return messages
+
+
+def _trl_completion(episode: Episode) -> list[Message]:
+    """As in TRL, a tool's result has the tool's name."""
+    turns, messages = iter(episode.turns), list[Message]()
+    for message in _completion(episode):
+        if message["role"] == "assistant":
+            message = _trl_reply(next(turns))
+        elif message["role"] == "tool" and (calls := messages[-1].get("tool_calls")):
+            message["name"] = calls[0]["function"]["name"]
+        messages.append(message)
+    return messages
+
+
+def _trl_reply(turn: Turn) -> Message:
+    """TRL parses replies only where there are tools. Elsewhere its format rewards read the tags in the content."""
+    message = turn.received or parse_reply(turn.reply, tools=True)
+    is_parsed = turn.received or turn.tools or "tool_calls" in message
+    return message if is_parsed else {"role": "assistant", "content": turn.reply}
 
 
 def _text(messages: Sequence[Message]) -> str:

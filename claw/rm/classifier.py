@@ -109,12 +109,16 @@ def _ends(state: Any, chars: int) -> Any:
 
 def _messages(state: Any) -> list[Message]:
     with suppress(LookupError, TypeError):  # with plain text, a message may have any role
-        messages = [{"role": message["role"], "content": readable_text(message)} for message in state]
-        if isinstance(state, list) and state and all(isinstance(message["role"], str) for message in messages):
-            return messages
+        is_plain = (len(one) == 2 and isinstance(one["role"], str) and isinstance(one["content"], str) for one in state)
+        if isinstance(state, list) and state and all(is_plain):
+            return state
     if not is_conversation(state):
         raise ValueError("A state is text, or a list of messages in OpenAI's format or ShareGPT's.")
+    pictures: list[Any] = []
     try:
-        return [{"role": one["role"], "content": readable_text(one)} for one in as_messages(state, "The state")]
+        messages = as_messages(state, "The state", parts=pictures)
     except ClawError as error:
         raise ValueError(str(error)) from error
+    if pictures:
+        raise ValueError("The state has a picture, and a reward model reads only text. Remove it.")
+    return [{"role": one["role"], "content": readable_text(one)} for one in messages]

@@ -19,8 +19,9 @@ from claw.model.files import make_readable
 from claw.pictures import MARK
 from claw.records import Message, conversation, state_of
 from claw.results.console import counted, say
-from claw.results.files import atomic_write, fresh_folder
+from claw.results.files import fresh_folder
 from claw.results.folder import RunFolder
+from claw.results.ownership import is_own, write_own
 from claw.rm.classifier import Classifier
 from claw.seeds import derive_seed
 
@@ -57,7 +58,7 @@ def fit(
     folders: Sequence[Path], config: FittingConfig, examples: Callable[[Path], Iterable[Example]] = recorded_examples
 ) -> None:
     target = config.to or folders[0] / "reward-model"
-    target = target.absolute() if (target / "fit.json").exists() else fresh_folder(target)  # an earlier fit is replaced
+    target = target.absolute() if is_own(target) else fresh_folder(target)  # an earlier fit is replaced
     training, held_out = _split([one for folder in folders for one in examples(folder)], config)
     if any(MARK.search(example.task) for example in training):
         log.warning("These episodes show pictures, and a reward model reads only their text.")
@@ -74,7 +75,7 @@ def fit(
     predicted = [centre + scale * score for score in classifier.score_all(kept, BATCH_TOKENS)]
     quality = _quality(held_out, predicted, centre)
     record = {"format_version": 1, "episodes": len(training), "mean": centre, "deviation": scale}
-    with atomic_write(target) as draft:
+    with write_own(target) as draft:
         classifier.model.save_pretrained(draft)
         classifier.tokenizer.save_pretrained(draft)
         make_readable(draft)

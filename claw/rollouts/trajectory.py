@@ -29,6 +29,7 @@ class Step:
     reward: float | None
     discounted_return: float | None  # from this step on. None in an episode that failed
     info: dict[str, Any]
+    message: Message  # the reply, with its reasoning and its tool calls apart
 
 
 @dataclass
@@ -49,7 +50,7 @@ def trajectory_of(rollout: Rollout, merged: bool, discount: float) -> Trajectory
     episode = rollout.episode
     returns = [None] * len(episode.turns) if episode.failure else discounted_returns(episode, discount)
     steps = [
-        Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, dict(turn.feedback.info))
+        Step(turn.messages, turn.reply, turn.next_state, turn.reward, ahead, dict(turn.feedback.info), turn.message)
         for turn, ahead in zip(episode.turns, returns, strict=True)
     ]
     ending, sequences = str(episode.ending), sequences_of(episode.turns, merged)

@@ -1,5 +1,6 @@
 """How observations become messages, and replies become actions."""
 
+from copy import deepcopy
 from typing import Any
 
 from claw.config.checks import construct, locate
@@ -7,7 +8,7 @@ from claw.config.schema import EnvConfig
 from claw.envs import Observation, Transition
 from claw.envs.rllm import pack_action
 from claw.errors import ClawError
-from claw.records import Message
+from claw.messages import Message, read_messages
 
 
 class Agent:
@@ -35,8 +36,8 @@ class Agent:
         if shown[0] is self.observations[0]:
             messages = [*messages, *opening[len(own) :]]
         for seen, reply in zip(earlier, self.replies[len(self.replies) - len(earlier) :], strict=True):
-            messages += [dict(seen.messages[-1]), {"role": "assistant", "content": reply}]
-        return [*messages, dict(now.messages[-1])]
+            messages += [seen.messages[-1].copy(), {"role": "assistant", "content": reply}]
+        return [*messages, now.messages[-1].copy()]
 
     def act(self, reply: str) -> str:
         return reply
@@ -71,6 +72,11 @@ class RllmAgent(Agent):
         info = told.get("info", step.info) | {"max_steps": self._max_steps}
         self._inner.update_from_env(observation=told["observation"], reward=step.reward, done=step.done, info=info)
         return info
+
+
+def messages_of(agent: Agent) -> list[Message]:
+    """An agent may write any spelling of a message, and may go on writing in its own list."""
+    return read_messages(deepcopy(agent.messages()), "The agent's prompt")
 
 
 def make_agent(config: EnvConfig) -> Agent:

@@ -71,7 +71,7 @@ def test_a_conversation_is_shown_as_its_messages(tmp_path, said, suffix, row, op
         ([{"messages": [SYSTEM, REPLY]}], {}, "line 1 has no user's message"),
         ([{"messages": [ASKED, REPLY]}, {"messages": [ASKED]}], {}, "line 2 has no reference reply"),
         ([{"messages": [{"role": "oracle", "content": "Hm."}]}], {}, "line 1, message 1 has the role 'oracle'"),
-        ([{"messages": [ASKED | {"content": [{"type": "image"}]}]}], {}, "not text, such as a picture"),
+        ([{"messages": [ASKED | {"content": [{"type": "audio"}]}]}], {}, "a part of type 'audio'"),
         ([VERL], {"answer": "reward_model.truth"}, "no 'reward_model.truth', only .*'reward_model.ground_truth'"),
         ([VERL], {"answer": "reward_model"}, "the answer is an object"),
         ([{"question": "Why?", "solution": "7"}], {"answer": "soluton"}, "no 'soluton', only 'question', 'solution'"),

@@ -11,8 +11,10 @@ from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.splits import Split
 from claw.envs.taskfiles.values import to_json_text
 from claw.errors import ClawError, first_line
+from claw.messages import parse_json
 
 BATCH_ROWS = 1024
+PADDED = {"tool_calls", "function_call", "arguments", "tools", "functions"}
 HUB_PREFIX = "hf:"
 HUB_NAME = re.compile(r"(?P<owner>\w[\w-]*)/(?P<name>\w[\w.-]*)(:[^:]+)?", re.ASCII)
 FILE_SUFFIX = re.compile(r"\.\d*[A-Za-z]\w*$")
@@ -75,4 +77,30 @@ def _records(batch: Any) -> list[dict[str, Any]]:
     for number, column in enumerate(batch.columns):
         if column.type == "float32":  # cast through text, or 0.1 would become 0.10000000149
             batch = batch.set_column(number, batch.column_names[number], column.cast("string").cast("float64"))
-    return json.loads(json.dumps(batch.to_pylist(), default=to_json_text))
+    records = batch.to_pylist()
+    for field in batch.schema:
+        if field.type.num_fields or _is_json(field.type):
+            for record in records:
+                record[field.name] = _restored(record[field.name], field.type, field.name in PADDED)
+    return json.loads(json.dumps(records, default=to_json_text))
+
+
+def _restored(value: Any, kind: Any, padded: bool) -> Any:
+    """Returns a value as it was before Arrow stored it.
+
+    Arrow gives all objects of a column one type. Where that is `padded`, each call has the arguments of all the
+    others as nulls, and a whole number is a float if another call has a fraction there.
+    """
+    if isinstance(value, str) and _is_json(kind):
+        return parse_json(value)
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_restored(one, kind.value_type, padded) for one in value]
+    if isinstance(value, dict) and kind.num_fields:
+        inner = PADDED | {"content"} if "role" in value else PADDED
+        kept = (field for field in kind if not (padded and value[field.name] is None))
+        return {one.name: _restored(value[one.name], one.type, padded or one.name in inner) for one in kept}
+    return int(value) if padded and isinstance(value, float) and value.is_integer() else value
+
+
+def _is_json(kind: Any) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"

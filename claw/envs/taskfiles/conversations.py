@@ -1,39 +1,67 @@
 """Reads whole conversations to learn from, with the tools that they may call. Their text is kept as it is written."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from claw.envs.taskfiles.columns import ABSENT, Columns, find, has, name_list
-from claw.envs.taskfiles.messages import as_messages, is_conversation
-from claw.envs.taskfiles.questions import CONVERSATIONS, SAMPLED_ROWS, text_columns
+from claw.envs.taskfiles.labels import LABEL, MARKS, label_is_verdict, why_marked
+from claw.envs.taskfiles.messages import as_messages, is_conversation, is_history, with_history
+from claw.envs.taskfiles.questions import CONVERSATIONS, HISTORY, IMAGES, SAMPLED_ROWS, row_pictures, text_columns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.rows import PackedRows, Row
 from claw.envs.taskfiles.splits import splits_of
 from claw.envs.taskfiles.values import as_text, is_blank, parse_nested
 from claw.errors import ClawError
-from claw.records import Message, Tool
+from claw.messages import Message, is_learned
+from claw.records import Tool, readable_text
 
 log = logging.getLogger(__name__)
 
 PAIRS = ("prompt", "completion"), ("question", "answer"), ("instruction", "output")  # a request, and its reply
 WHOLE = [name for name in CONVERSATIONS if name != "prompt"]
-READ = [*CONVERSATIONS, *(name for pair in PAIRS for name in pair), "system", "input", "tools"]
+READ = [*CONVERSATIONS, *(name for pair in PAIRS for name in pair), "system", "input", HISTORY, "tools"]
 REMEDY = "Give a column of messages, or the columns prompt and completion."
+UNLEARNED = "has only replies that are marked as not to be learned"
+
+
+class Conversation(NamedTuple):
+    messages: list[Message]
+    parts: list[Any]  # the sources of its image parts
+    columns: list[str]  # those that it was read from
 
 
 def read_conversations(file: str) -> Sequence[Row]:
-    """Each row's values are its `messages` and its `tools`."""
+    """Each row's values are its `messages`, its `tools`, its pictures' sources in `images`, and the file's `row`."""
     columns = Columns([*PAIRS, *([name] for name in CONVERSATIONS)], READ, keeps_indents=True, remedy=REMEDY)
-    rows, unread = PackedRows(), list[dict[str, Any]]()
+    given, rows = PackedRows(), PackedRows()
     for row in read_rows(file, columns, None, splits_of(None, None)[0]):
-        rows.append(Row(row.place, {"messages": _checked(_messages_in(row), row), "tools": tools_in(row)}))
+        given.append(row)
+    judged = label_is_verdict(given, lambda row: readable_text(_conversation(row).messages[-1]))
+    left_out, unread = Counter[str](), list[dict[str, Any]]()
+    for row in given:
+        messages, parts, used = _conversation(row)
+        if why := why_marked(row, judged) or _why_unlearned(messages, row):
+            left_out[why] += 1
+            continue
+        values = {"messages": messages, "tools": tools_in(row), "images": row_pictures(row, parts), "row": row.values}
+        rows.append(Row(row.place, values))
         if len(unread) < SAMPLED_ROWS:
-            unread.append({name: one for name, one in row.values.items() if not any(has([name], key) for key in READ)})
-    if left_out := text_columns(unread):
+            used += ["tools", "functions", *IMAGES, *MARKS, LABEL]
+            unread.append({name: one for name, one in row.values.items() if not has(used, name)})
+    report_left_out(file, left_out, len(given))
+    if names := text_columns(unread):
         remedy = "If a reply depends on them, put them into its prompt."
-        log.warning("The model is not shown these columns of %s: %s. %s", file, name_list(left_out), remedy)
+        log.warning("The model is not shown these columns of %s: %s. %s", file, name_list(names), remedy)
     return rows
+
+
+def report_left_out(file: str, reasons: Counter[str], total: int) -> None:
+    if reasons.total() == total:
+        raise ClawError(f"{file} has nothing to learn: each row {' or '.join(reasons)}. Give some good replies.")
+    for why, count in reasons.items():
+        log.warning("%d of the %d rows of %s are left out: each %s.", count, total, file, why)
 
 
 def conversation_in(row: Row, columns: Sequence[str] = CONVERSATIONS) -> list[Message]:
@@ -42,7 +70,10 @@ def conversation_in(row: Row, columns: Sequence[str] = CONVERSATIONS) -> list[Me
 
 
 def tools_in(row: Row) -> list[Tool]:
-    if (given := _filled(row, "tools")) is None:
+    given, older = _filled(row, "tools"), find(row.values, "functions.0.name")  # which goes with `function_call`
+    if given is None and older is not ABSENT:
+        given = _filled(row, "functions")
+    if given is None:
         return []
     given = parse_nested(given) if isinstance(given, str) else given
     functions = [one.get("function", one) for one in given if isinstance(one, dict)] if isinstance(given, list) else []
@@ -51,47 +82,62 @@ def tools_in(row: Row) -> list[Tool]:
     return [{"type": "function", "function": function} for function in functions]
 
 
-def _messages_in(row: Row) -> list[Message]:
-    whole = conversation_in(row, WHOLE)
-    messages = whole if whole and whole[-1]["role"] == "assistant" else _pair_in(row) or conversation_in(row)
-    if not messages:
+def _conversation(row: Row) -> Conversation:
+    found = _whole_in(row, WHOLE)
+    if not (found and found.messages[-1]["role"] == "assistant"):
+        found = _pair_in(row) or _whole_in(row, CONVERSATIONS)
+    if not found:
         raise ClawError(f"{row.place} has no conversation, only {name_list(row.values)}. {REMEDY}")
-    if (system := _filled(row, "system")) is not None and messages[0]["role"] != "system":
-        return [{"role": "system", "content": _as_written(system)}, *messages]
-    return messages
+    if (system := _filled(row, "system")) is not None and found.messages[0]["role"] != "system":
+        found.messages.insert(0, {"role": "system", "content": _as_written(system)})
+    found.columns.append("system")
+    return found
 
 
-def _pair_in(row: Row) -> list[Message]:
-    """Only the reply is learned, even if the request holds earlier ones."""
+def _whole_in(row: Row, columns: Sequence[str]) -> Conversation | None:
+    name = next((name for name in columns if is_conversation(find(row.values, name))), None)
+    parts: list[Any] = []
+    if name is None:
+        return None
+    return Conversation(as_messages(find(row.values, name), row.place, _as_written, parts), parts, [name])
+
+
+def _pair_in(row: Row) -> Conversation | None:
+    """Replies within the request are not learned. Those of Alpaca's history are."""
     names = next((pair for pair in PAIRS if all(find(row.values, name) is not ABSENT for name in pair)), None)
     if names is None:
-        return []
+        return None
     request, reply = (_filled(row, name) for name in names)
     if request is None or reply is None:
         raise ClawError(f"{row.place} lacks its {' or its '.join(names)}. Fill it in, or remove the row.")
-    asked = as_messages(request, row.place, _as_written)
+    parts: list[Any] = []
+    asked = as_messages(request, row.place, _as_written, parts)
+    for message in filter(is_learned, asked):
+        message["weight"] = 0
     if (more := _filled(row, "input")) is not None:  # Alpaca's layout
         asked[-1]["content"] += f"\n\n{_as_written(more)}"
-    replies = reply if is_conversation(reply) else [{"role": "assistant", "content": reply}]
-    unlearned = (one | {"weight": 0} if one["role"] == "assistant" else one for one in asked)
-    return [*unlearned, *as_messages(replies, row.place, _as_written)]
+    history = _filled(row, HISTORY)
+    asked = with_history(asked, history, row.place, _as_written)
+    replies = reply if is_conversation(reply) else [{"role": "assistant", "content": _as_written(reply)}]
+    messages = [*asked, *as_messages(replies, row.place, _as_written, parts)]
+    return Conversation(messages, parts, [*names, "input", *[HISTORY] * is_history(history)])
 
 
-def _checked(messages: list[Message], row: Row) -> list[Message]:
+def _why_unlearned(messages: list[Message], row: Row) -> str | None:
+    """Raises if the conversation is broken."""
     roles = [message["role"] for message in messages]
     later = messages[roles.index("user") :] if "user" in roles else []
-    replies = [message for message in later if message["role"] == "assistant" and message.get("weight", 1)]
+    replies = list(filter(is_learned, later))
     calls = [call["function"] for reply in replies for call in reply.get("tool_calls", ())]
     problems = {
-        "has no assistant's reply to a user": not replies,
+        "has no assistant's reply to a user": all(message["role"] != "assistant" for message in later),
         "has an empty reply": any(not (reply["content"].strip() or reply.get("tool_calls")) for reply in replies),
-        "has a call with no name": not all(isinstance(call["name"], str) and call["name"] for call in calls),
+        "has a call with no name": not all(call["name"] for call in calls),
         "has a call whose arguments are no JSON object": not all(isinstance(call["arguments"], dict) for call in calls),
-        "is labelled as a bad reply": str(_filled(row, "label")).lower() == "false",
     }
     if problem := next(filter(problems.get, problems), None):
         raise ClawError(f"{row.place} {problem}. Fix it, or remove the row.")
-    return messages
+    return None if replies else UNLEARNED
 
 
 def _filled(row: Row, column: str) -> Any:

@@ -1,16 +1,11 @@
-"""Reads a conversation in a row, in OpenAI's format or ShareGPT's."""
+"""Finds the conversation in a row's value, and reads it as files write it."""
 
 from collections.abc import Callable
 from typing import Any
 
+from claw.envs.base import PLACEHOLDER
 from claw.envs.taskfiles.values import as_text, parse_nested
-from claw.errors import ClawError
-from claw.records import Message
-
-ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
-ROLES |= {"developer": "system", "human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant"}
-ROLES |= {"bot": "assistant", "observation": "tool"}
-KEPT = ("name", "tool_call_id", "weight", "reasoning_content")
+from claw.messages import Message, MessageError, MessageReader
 
 AsText = Callable[[Any], str]
 
@@ -20,42 +15,44 @@ def is_conversation(value: Any) -> bool:
     return bool(isinstance(value, list) and value and isinstance(value[0], dict) and {"role", "from"} & set(value[0]))
 
 
-def as_messages(value: Any, place: str, text: AsText = as_text) -> list[Message]:
-    """Returns the value as messages. A value that is not a conversation becomes one user message."""
+def as_messages(value: Any, place: str, text: AsText = as_text, parts: list[Any] | None = None) -> list[Message]:
+    """Returns the value as messages. A value that is not a conversation becomes one user message.
+
+    An image part becomes a placeholder, and adds its picture's source to `parts`: None, if a column holds it.
+    """
+
+    def filled(content: Any) -> str:
+        if content is None:
+            raise MessageError("has no content. Fill it in, or remove the row.")
+        return text(content)
+
+    def placeholder(source: Any) -> str:
+        if parts is not None:
+            parts.append(source)
+        return PLACEHOLDER
+
     if not is_conversation(value):
         return [{"role": "user", "content": text(value)}]
     items = parse_nested(value) if isinstance(value, str) else value
-    return [_message(one, f"{place}, message {number}", text) for number, one in enumerate(items, 1)]
+    return MessageReader(filled, placeholder, parse_nested).read(items, place)
 
 
-def _message(given: Any, place: str, text: AsText) -> Message:
-    # Arrow gives every message every key, with None where it had none.
-    fields = {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else {}
-    role, content = str(fields.get("role", fields.get("from"))).strip(), fields.get("content", fields.get("value"))
-    if role.lower() not in ROLES:
-        raise ClawError(f"{place} has the role '{role[:40]}'. Give system, user, assistant or tool.")
-    if content is None and not fields.get("tool_calls"):
-        raise ClawError(f"{place} has no content. Fill it in, or remove the row.")
-    message: Message = {"role": ROLES[role.lower()], "content": _content(content, place, text)}
-    if calls := fields.get("tool_calls"):
-        message["tool_calls"] = [_call(call, place) for call in (calls if isinstance(calls, list) else [calls])]
-    return message | {key: fields[key] for key in KEPT if key in fields}
+def with_history(messages: list[Message], history: Any, place: str, text: AsText = as_text) -> list[Message]:
+    """Puts Alpaca's `history` after the system message. A value that is no history changes nothing."""
+    if not is_history(history):
+        return messages
+    history = parse_nested(history) if isinstance(history, str) else history
+    if not is_conversation(history):
+        roles = "user", "assistant"
+        history = [{"role": role, "content": said} for pair in history for role, said in zip(roles, pair, strict=True)]
+    start = int(messages[0]["role"] == "system")
+    return [*messages[:start], *as_messages(history, f"{place}, history", text), *messages[start:]]
 
 
-def _content(content: Any, place: str, text: AsText) -> str:
-    if not isinstance(content, list):
-        return text("" if content is None else content)
-    texts = [part.get("text") if isinstance(part, dict) else part for part in content]
-    if not all(isinstance(one, str) for one in texts):
-        raise ClawError(f"{place} has a part that is not text, such as a picture. Remove the part, or the row.")
-    return "\n".join(map(text, texts))
-
-
-def _call(call: Any, place: str) -> dict[str, Any]:
-    """Parses the call's arguments, because chat templates take them as an object."""
-    function = call.get("function") if isinstance(call, dict) else None
-    if not isinstance(function, dict) or "name" not in function:
-        raise ClawError(f'{place} has a broken tool call. Give {{"function": {{"name": ..., "arguments": ...}}}}.')
-    arguments = function.get("arguments") or {}
-    arguments = parse_nested(arguments) if isinstance(arguments, str) else arguments
-    return call | {"function": function | {"arguments": arguments}}
+def is_history(value: Any) -> bool:
+    """Messages, or pairs of a request and its reply."""
+    value = parse_nested(value) if isinstance(value, str) else value
+    if not (isinstance(value, list) and value):
+        return False
+    is_pairs = all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str) for pair in value)
+    return is_pairs or is_conversation(value)

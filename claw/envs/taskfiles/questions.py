@@ -8,17 +8,23 @@ from functools import cached_property
 from typing import Any
 
 from claw.envs.taskfiles.columns import ABSENT, Columns, blank_error, find, has, name_list, no_column_error, plain_name
-from claw.envs.taskfiles.messages import as_messages, is_conversation
+from claw.envs.taskfiles.images import picture_sources
+from claw.envs.taskfiles.labels import LABEL, label_is_verdict, why_marked
+from claw.envs.taskfiles.messages import as_messages, is_conversation, is_history, with_history
 from claw.envs.taskfiles.rows import PackedRows, Row
-from claw.envs.taskfiles.values import as_text, is_blank
+from claw.envs.taskfiles.values import as_text, is_blank, normalize_text
 from claw.errors import ClawError
-from claw.records import Message
+from claw.messages import Message, is_learned
 
 log = logging.getLogger(__name__)
 
 QUESTION, ANSWER = "question", "answer"  # the defaults, which a file need not have
-CONVERSATIONS = ("messages", "conversations", "conversation", "prompt")
-IMAGES = "image", "images", "picture", "pictures"
+PROMPT, HISTORY = "prompt", "history"  # TRL's and Alpaca's
+CONVERSATIONS = ("messages", "conversations", "conversation", PROMPT)
+IMAGES = "images", "image", "picture", "pictures"
+# By a column's name: what a question may need, and what may give its answer away.
+NEEDED = re.compile(r"(passage|context|article|paragraph|document|story|table|input|option|choice)s?")
+ANSWER_LIKE = re.compile(r"answer|solution|label|target|truth|gold|reference|expected|correct|output|completion")
 SAMPLED_ROWS = 1000  # rows that are checked for columns that the model is not shown
 LETTER, ID = re.compile(r"[^\W\d_]"), re.compile(r"(.* )?(id|uid|uuid|idx|index)")
 PIECE = re.compile(r"\{(?P<literal>\{[^{}]*\})\}|\{(?P<column>\w[\w .-]*)\}|(?P<escape>\\\\n|\\n)")
@@ -55,6 +61,8 @@ class QuestionColumns:
         if is_blank(asked := named.get(self.question, "-")):
             raise blank_error(place, self.question)
         messages = as_messages(asked, place)
+        if self.prompt is None and not is_conversation(asked) and HISTORY not in self.references:
+            messages = with_history(messages, find(values, HISTORY), place)
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
         if not messages or messages[-1]["role"] not in ("user", "tool") or not messages[-1]["content"]:
             raise ClawError(f"{place} has no user's message to reply to. End with one, or with the reply to it.")
@@ -62,7 +70,9 @@ class QuestionColumns:
             if all(map(is_blank, named.values())):
                 raise blank_error(place, self.shown[0])
             messages[-1]["content"] = _fill_prompt(self.prompt, named | {self.question: messages[-1]["content"]})
-        added = {self.question: asked} if self.question in named and not is_conversation(asked) else {}
+        own = find(values, self.question)
+        own = asked if own is ABSENT else own
+        added = {self.question: own} if self.question in named and not is_conversation(own) else {}
         for name in self.references:
             found = find(values, name)
             added[name] = _reference(reply if found is ABSENT and name == self.answer == ANSWER else found, place)
@@ -71,9 +81,12 @@ class QuestionColumns:
     def check(self, rows: Iterable[Row], check_row: Callable[[Row], None]) -> tuple[Sequence[Row], bool]:
         """Validates every row. Returns the rows from `read`, and whether their system messages differ."""
         checked, present, systems = PackedRows(), set[str](), set[int]()
-        unanswered, answered = None, False
+        unanswered, answered, shown, questions = None, False, set[int](), set[int]()
         for row in rows:
             messages, values = self.read(row)
+            if self.prompt is None and len(shown) < 2:
+                shown.add(hash(repr(messages)))
+                questions.add(hash(normalize_text(as_text(values.get(self.question)))))
             systems.update(hash(message["content"]) for message in messages if message["role"] == "system")
             unseen = (name for name in self.references if name not in present)
             present.update(name for name in unseen if find(row.values, name) is not ABSENT)
@@ -83,6 +96,9 @@ class QuestionColumns:
                 unanswered = unanswered or row
             check_row(row := Row(row.place, values))
             checked.append(row)
+        if len(shown) == 1 < len(questions):
+            problem = f"{checked[0].place} and all other rows have one '{PROMPT}', which is shown in place of"
+            raise ClawError(f"{problem} their questions. To show both, set env.prompt='{{prompt}}\\n{{question}}'.")
         if self.answer and self.answer not in (ANSWER, *present):
             place, values = unanswered or checked[0]
             raise no_column_error(place, self.answer, values)
@@ -91,12 +107,42 @@ class QuestionColumns:
             raise blank_error(unanswered.place, names or "reference reply")
         return checked, len(systems) > 1
 
+    def are_judged(self, rows: Iterable[Row]) -> bool:
+        """Whether the column `label` of these checked rows says how good their references are."""
+        if has([*self.shown, *self.references], LABEL):
+            return False
+        return label_is_verdict(rows, self._reference_of, self.answer or ANSWER)
+
+    def why_left_out(self, row: Row, judged: bool) -> str | None:
+        """Why a checked row must not be a task. `judged` is what `are_judged` said of its file."""
+        if why := why_marked(row, judged, [*self.shown, *self.references]):
+            return why
+        reference = self._reference_of(row)
+        for value in (self._find(row.values, self.question), reference):
+            last = as_messages(value, row.place)[-1] if is_conversation(value) else None
+            is_reference = last and last["role"] == "assistant" and (value is reference or last["content"] == reference)
+            if last and is_reference and not is_learned(last):
+                return "has a reference reply that is marked as not to be learned"
+        return None
+
+    def image_parts(self, row: Row) -> list[Any]:
+        """The sources of the question's image parts, for `row_pictures`."""
+        parts: list[Any] = []
+        if is_conversation(asked := self._find(row.values, self.question)):
+            as_messages(asked, row.place, parts=parts)
+        return parts
+
+    def pictures(self, row: Row, image: str | None) -> list[str]:
+        """The sources of a task's pictures: those of the column `image`, and those that its image parts stand for."""
+        parts = self.image_parts(row)
+        return row_pictures(row, parts, image) if image or parts else []
+
     def warn_of_unused(
         self, file: str, rows: Sequence[Row], image: str | None = None, known: Sequence[str] = ()
     ) -> None:
         """Warns about columns that the model is not shown, since a missing passage makes a task unanswerable."""
         image_columns = [image] if image else [name for name in IMAGES if has(rows[0].values, name)]
-        if image_columns and not image:
+        if image_columns and not image and not any(map(self.image_parts, rows[:SAMPLED_ROWS])):
             log.warning(
                 "The model is not shown the pictures of %s. To show them, set env.image=%s.", file, image_columns[0]
             )
@@ -107,19 +153,47 @@ class QuestionColumns:
         def unused(values: dict[str, Any]) -> dict[str, Any]:
             asked = self._find(values, self.question)
             others = (name for name in values if not any(has([name], column) for column in used))
-            return {name: values[name] for name in others if values[name] is not asked}
+            history = find(values, HISTORY)
+            shown = (asked, history) if is_history(history) and not is_conversation(asked) else (asked,)
+            return {name: values[name] for name in others if all(values[name] is not one for one in shown)}
 
-        if left_out := text_columns([unused(values) for _, values in rows[:SAMPLED_ROWS]]):
+        left_out = text_columns([unused(values) for _, values in rows[:SAMPLED_ROWS]])
+        if left_out := [name for name in left_out if not ANSWER_LIKE.search(plain_name(name))]:
             question = f"{{{self.question}}}"
-            remedy = f"To show them, set env.prompt='{{{left_out[0]}}}\\n{question}'."
-            remedy += f" To silence this, set env.prompt='{question}'."
+            remedy = f"To silence this, set env.prompt='{question}'."
+            # Any other column may be the answer that a reward reads.
+            if needed := [name for name in left_out if NEEDED.fullmatch(plain_name(name))]:
+                template = "".join(f"{{{name}}}\\n" for name in needed) + question
+                which = "them" if needed == left_out else name_list(needed)
+                remedy = f"To show {which}, set env.prompt='{template}'. {remedy}"
             log.warning("The model is not shown these columns of %s: %s. %s", file, name_list(left_out), remedy)
 
     def _find(self, values: dict[str, Any], name: str) -> Any:
+        """As in TRL, a row's `prompt` is shown in place of its `question`, unless a template names the columns."""
         found = find(values, name)
-        if found is ABSENT and name == self.question == QUESTION:
-            return next(filter(is_conversation, (find(values, other) for other in CONVERSATIONS)), ABSENT)
-        return found
+        if not name == self.question == QUESTION:
+            return found
+        conversations = filter(is_conversation, (find(values, other) for other in CONVERSATIONS))
+        if found is ABSENT and (conversation := next(conversations, None)):
+            return conversation
+        prompt = find(values, PROMPT) if self.prompt is None and not has(self.references, PROMPT) else ABSENT
+        return found if prompt is ABSENT or is_blank(prompt) else prompt
+
+    def _reference_of(self, row: Row) -> Any:
+        return next((row.values[name] for name in self.references if row.values[name] is not None), None)
+
+
+def row_pictures(row: Row, parts: Sequence[Any], column: str | None = None) -> list[str]:
+    """The sources of a row's pictures. An image part that has none of its own takes the next one of the column."""
+    names = [column] if column else IMAGES
+    listed = next(filter(None, (picture_sources(row, name) for name in names)), [])
+    if not parts or len(listed) == len(parts):
+        return listed
+    if len(listed) != parts.count(None):
+        problem = f"{row.place} has {len(parts)} image parts, and {len(listed)} pictures in '{column or 'images'}'."
+        raise ClawError(f"{problem} Give one for each part.")
+    upcoming = iter(listed)
+    return picture_sources(Row(row.place, {"parts": [one or next(upcoming) for one in parts]}), "parts")
 
 
 def text_columns(rows: Sequence[dict[str, Any]]) -> list[str]:

@@ -1,6 +1,8 @@
 """Reads demonstrations from an environment's references, a file of conversations, or a run's successful episodes."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -12,17 +14,23 @@ from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, SourceConfig
 from claw.config.sources import part_weight
 from claw.envs import Environment, Observation
+from claw.envs.base import PLACEHOLDER
 from claw.envs.from_file import FileEnvironment
-from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
+from claw.envs.taskfiles.conversations import conversation_in, read_conversations, report_left_out, tools_in
+from claw.envs.taskfiles.images import PictureFiles, read_picture
+from claw.envs.taskfiles.questions import CONVERSATIONS
+from claw.envs.taskfiles.rows import PackedRows
 from claw.errors import ClawError, first_line
-from claw.records import Message, Tool
+from claw.messages import Message, is_learned, parse_json, parse_reply, read_messages, tool_call
+from claw.records import Tool
 from claw.results.folder import RunFolder
 from claw.seeds import derive_seed
-from claw.sources.agent import make_agent
+from claw.sources.agent import make_agent, messages_of
 
 log = logging.getLogger(__name__)
 
 PLAYED_EPISODES = 2048  # of an environment that generates its tasks
+READABLE_CALL = re.compile(r"([^\s(]+)\((\{.*\})\)")
 OTHER_SOURCES = "Set method.demonstrations to a file of conversations, or to a run's folder."
 
 
@@ -42,6 +50,8 @@ class Demonstration:
     examples: list[Example]
     starts: list[Observation] = field(default_factory=list)  # the tasks of this run's environment that lead to it
     shown: Sequence[Observation] = ()  # in its prompt, which may be other tasks
+    row: dict[str, Any] | None = None  # as its file has it
+    shows: Sequence[str] = ()  # from a run: the identities of the tasks in its prompts
 
 
 class Demonstrations(Protocol):
@@ -106,7 +116,7 @@ def _play(env: Environment, settings: EnvConfig, seed: int) -> tuple[Observation
     agent, turns = make_agent(settings), list[Demonstration]()
     agent.begin(env.system_prompt, start := env.reset(seed))
     while len(turns) < settings.max_turns and (text := env.reference_reply()) is not None:
-        now, messages = agent.observations[-1], [*agent.messages(), {"role": "assistant", "content": text}]
+        now, messages = agent.observations[-1], [*messages_of(agent), Message(role="assistant", content=text)]
         if not (isinstance(text, str) and text.strip() and text.startswith(now.prefill)):
             wanted = f"text that begins with the prefill {now.prefill!r}" if now.prefill else "some text"
             raise ClawError(f"reference_reply returned {text!r:.80}. Return {wanted}.")
@@ -127,62 +137,120 @@ class References:
             raise ClawError(f"{problem} Or: {OTHER_SOURCES}")
         if why := env.why_no_rewards():
             raise ClawError(f"SFT has no reply to learn. {why}. Or: {OTHER_SOURCES}")
+        # Only the file's own marks: a subclass may run a task to see whether it is one.
+        reasons = [FileEnvironment.why_left_out(env, row) for row in env.rows]
+        report_left_out(str(env.tasks), Counter(filter(None, reasons)), len(reasons))
+        self._kept = [number for number, why in enumerate(reasons) if why is None]
 
     def __len__(self) -> int:
-        return len(self._env.rows)
+        return len(self._kept)
 
     def __getitem__(self, index: int) -> Demonstration:
-        row, agent = self._env.rows[index], make_agent(self._config)
+        row, agent = self._env.rows[self._kept[index]], make_agent(self._config)
         agent.begin(self._env.system_prompt, start := self._env.start(row.values))
-        shown, own = agent.messages(), conversation_in(row)
-        if own and own[-1]["role"] == "assistant":
-            return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill), [start])
+        shown, own = messages_of(agent), conversation_in(row, [self._env.question, *CONVERSATIONS])
+        if own and is_learned(own[-1]):
+            examples = _each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill)
+            return Demonstration(examples, [start], row=row.values)
         if (text := self._env.reference_reply()) is None:
             raise ClawError(f"{row.place} has no reference reply for SFT to learn. Add one, or remove the row.")
-        reply = {"role": "assistant", "content": text}
-        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], [start])
+        reply = Message(role="assistant", content=text)
+        for given in conversation_in(row, self._env.references())[-1:]:  # the reference may have reasoning or calls
+            reply = given | reply
+        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], [start], row=row.values)
 
 
 class Conversations:
+    """A file's. Their pictures are read only when they are asked for."""
+
     def __init__(self, file: str) -> None:
-        self._rows = read_conversations(file)
+        self._files, self._rows = PictureFiles(file, "images"), PackedRows()
+        for row in read_conversations(file):
+            self._rows.append(self._files.resolve(row))
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Demonstration:
-        return Demonstration(_each_reply(**self._rows[index].values))
+        place, values = self._rows[index]
+        messages = values["messages"]
+        try:
+            files = [read_picture(source, source in self._files.paths) for source in values["images"]]
+        except ClawError as error:
+            raise ClawError(f"{place}: {error}") from error
+        if files:  # they take their places as a task's do
+            asked = max(number for number, one in enumerate(messages) if one["role"] != "assistant")
+            last = messages[asked]
+            task = Observation(
+                last["content"], role=last["role"], history=messages[:asked], images={PLACEHOLDER: files}
+            )
+            messages = [*task.messages[:-1], last | task.messages[-1], *messages[asked + 1 :]]
+        return Demonstration(_each_reply(messages, values["tools"]), row=values["row"])
 
 
 def _each_reply(messages: list[Message], tools: Sequence[Tool], prefill: str = "") -> list[Example]:
-    """A greeting before the user has spoken answers nothing. OpenAI's format gives a reply to skip the weight 0."""
+    """A greeting before the user has spoken answers nothing."""
     messages = _joined_replies(messages)
     asked = min(number for number, message in enumerate(messages) if message["role"] not in ("system", "assistant"))
-    replies = (number for number, one in enumerate(messages) if one["role"] == "assistant" and one.get("weight", 1))
+    replies = (number for number, message in enumerate(messages) if is_learned(message))
     return [Example(messages[: number + 1], tools, prefill) for number in replies if number > asked]
 
 
 def _joined_replies(messages: list[Message]) -> list[Message]:
-    """Many files have some words and then a call as two messages, which a model writes in one turn."""
+    """Many files have some words and then each call as a message of its own, which a model writes in one turn."""
     joined = messages[:1]
     for message in messages[1:]:
-        if message["role"] == (last := joined[-1])["role"] == "assistant" and not last.get("tool_calls"):
-            message = (
-                joined.pop() | message | {"content": "\n".join(filter(None, [last["content"], message["content"]]))}
-            )
-        joined.append(message)
+        last = joined[-1]
+        is_one_turn = message["role"] == last["role"] == "assistant" and is_learned(message) == is_learned(last)
+        if is_one_turn and (message.get("tool_calls") or not last.get("tool_calls")):
+            joined[-1] = _joined(last, message)
+        else:
+            joined.append(message)
     return joined
 
 
+def _joined(first: Message, second: Message) -> Message:
+    both = first | second
+    both["content"] = "\n".join(filter(None, [first["content"], second["content"]]))
+    if "reasoning_content" in first and "reasoning_content" in second:
+        both["reasoning_content"] = f"{first['reasoning_content']}\n{second['reasoning_content']}"
+    if "tool_calls" in first:
+        both["tool_calls"] = first["tool_calls"] + second["tool_calls"]
+    return both
+
+
 def _successes(folder: RunFolder) -> list[Demonstration]:
-    """Only training episodes, and as text, so that another model can learn from them."""
+    """Only training episodes, and as messages, so that another model can learn from them."""
 
     def example(turn: dict[str, Any]) -> Example:
-        messages = [*folder.pictures.restore(turn["messages"]), {"role": "assistant", "content": turn["reply"]}]
-        return Example(messages, turn.get("tools", ()), turn.get("prefill", ""))
+        # A user's agent may have recorded keys of its own.
+        stored = [{key: one[key] for key in one if key in Message.__annotations__} for one in turn["messages"]]
+        asked = read_messages(folder.pictures.restore(stored), f"An episode of {folder.path}")
+        tools, reply = turn.get("tools", ()), turn.get("message") or _earlier_reply(turn)
+        if reply == parse_reply(turn["reply"], bool(tools)):  # the text says it all, and keeps its spacing
+            return Example([*asked, Message(role="assistant", content=turn["reply"])], tools, turn.get("prefill", ""))
+        return Example([*asked, reply], tools)
 
-    solved = (row for row in folder.episodes() if row["kind"] == "train" and row["success"] and not row["failure"])
-    episodes = ([example(turn) for turn in row["turns"] if turn["skipped"] != "held_out"] for row in solved)
-    if found := [Demonstration(examples) for examples in episodes if examples]:
-        return found
-    raise ClawError(f"{folder.path} has no successful training episode to learn from. Give another run.")
+    found = []
+    for row in folder.episodes():
+        turns = [turn for turn in row["turns"] if turn["skipped"] != "held_out"]
+        if turns and row["kind"] == "train" and row["success"] and not row["failure"]:
+            shows = [identity for turn in turns for identity in turn.get("shows", ())]
+            found.append(Demonstration(list(map(example, turns)), shows=shows))
+    if not found:
+        raise ClawError(f"{folder.path} has no successful training episode to learn from. Give another run.")
+    return found
+
+
+def _earlier_reply(turn: dict[str, Any]) -> Message:
+    """A turn that was stored without its message. A client's calls are then last lines such as `name({"a": 1})`."""
+    lines, sampled, calls = turn["reply"].split("\n"), "".join(turn["tokens"]), []
+    while lines and (found := READABLE_CALL.fullmatch(lines[-1])):
+        name, arguments = found[1], parse_json(found[2])
+        if f"{name}({{" in sampled or not isinstance(arguments, dict):  # the model wrote that line itself
+            break
+        calls.append(tool_call(name, arguments))
+        lines.pop()
+    if not calls:
+        return parse_reply(turn["reply"], bool(turn.get("tools")))
+    return Message(role="assistant", content="\n".join(lines), tool_calls=calls[::-1])
