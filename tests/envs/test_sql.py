@@ -21,6 +21,8 @@ INSERT INTO customers VALUES (1, 'Zoë', '0150'), (2, 'Al', '2000'), (3, 'Bo', '
 INSERT INTO orders VALUES (1, 0.1), (1, 0.2), (2, 99.7);
 """
 NAMES = "SELECT name FROM customers"
+BY_CODE = f'{NAMES} ORDER BY "post code" DESC'  # Al and Bo tie
+COUNTS = "SELECT 'Oslo', 2 UNION SELECT 'Lima', 1"
 
 
 @pytest.fixture
@@ -77,8 +79,44 @@ def test_the_schema_is_shown_and_the_tool_only_with_several_turns(database):
         ("SELECT count(*) FROM orders", "SELECT total(1) FROM orders", True),
         ("SELECT count(*) FROM orders", "There are 3.", True),
         ("SELECT count(*) FROM orders", "There are 4.", False),
-        (f"{NAMES} WHERE 0", "I do not know.", False),
-        (f"{NAMES} WHERE 0", "", False),
+        (COUNTS, "Oslo, 2\nLima, 1", True),
+        (COUNTS, "Lima 1, Oslo 2", True),
+        (COUNTS, "Lima, 1, Oslo, 2", True),
+        (COUNTS, "Oslo: 2; Lima: 1", True),
+        (COUNTS, "Oslo, 1\nLima, 2", False),
+        (COUNTS, "Oslo 1, Lima 2", False),
+        (COUNTS, "Oslo, 1, Lima, 2", False),
+        (COUNTS, '["Oslo", 1, "Lima", 2]', False),
+        (COUNTS, "SELECT 'Oslo', 1 UNION SELECT 'Lima', 2", False),
+        ("SELECT 'New York', 2 UNION SELECT 'Lima', 1", "New York 2, Lima 1", True),
+        ("SELECT 'Li, Al' UNION SELECT 'Wu, Bo'", "Wu, Bo, Li, Al", True),
+        ("SELECT 'Li, Al' UNION SELECT 'Wu, Bo'", "Wu, Al, Li, Bo", False),
+        ("SELECT min(id), max(id) FROM customers", "3, 1", False),
+        ("SELECT 0.04", "0.04", True),
+        ("SELECT 0.04", "0.0", False),
+        ("SELECT 0.04", "[[0.0]]", False),
+        ("SELECT 0.04", "SELECT 0.0", False),
+        ("SELECT 2.5", "2.54", False),
+        ("SELECT 0.04, 7", "0.0, 7", False),
+        ("SELECT count(*) FROM orders WHERE 0", "SELECT 0", True),
+        (BY_CODE, f"{BY_CODE}, name DESC", True),
+        (f"{BY_CODE}; -- by code", f"{BY_CODE}, name DESC", True),
+        (f"{BY_CODE} -- by code", f"{BY_CODE}, name DESC", True),
+        (BY_CODE, "Bo, Al, Zoë", True),
+        (BY_CODE, "Bo, Zoë, Al", False),
+        (BY_CODE, f"{NAMES} ORDER BY name DESC", False),
+        (f"{BY_CODE} LIMIT 1", f"{NAMES} WHERE id = 2", True),
+        (f"{BY_CODE} LIMIT 1", f"{NAMES} WHERE id = 3", True),
+        (f"{BY_CODE} LIMIT 1", f"{NAMES} WHERE id = 1", False),
+        (f"{BY_CODE} LIMIT 2", "SELECT 'Al' UNION ALL SELECT 'Al'", False),
+        (f"{BY_CODE} LIMIT 2 OFFSET 1", "Al, Zoë", True),
+        (f"{BY_CODE} LIMIT 1, 2", "Bo, Zoë", True),
+        (f"{BY_CODE} LIMIT 1, 2", "Al, Bo", False),
+        (f"{COUNTS} UNION SELECT 'Rome', 1 ORDER BY 2", "Rome 1, Lima 1, Oslo 2", True),
+        (NAMES, f"{NAMES};\nOr else: {NAMES} LIMIT 1;", False),
+        (NAMES, f"```sql\n{NAMES}\n```\nOr\n```sql\n{NAMES} LIMIT 1\n```", False),
+        (NAMES, f"{NAMES};\n{NAMES} ORDER BY name;\nSELECT name FR", True),
+        (NAMES, f"{NAMES};\nIt is like `SELECT id FROM customers`.", True),
     ],
 )
 def test_a_reply_is_right_when_its_rows_are_the_references(database, reference, reply, right):
@@ -94,7 +132,20 @@ def test_a_reply_is_right_when_its_rows_are_the_references(database, reference, 
         (3.0, "SELECT count(*) FROM orders", True),
         ("3", "SELECT id FROM customers", False),
         ("33.33", "SELECT avg(price) FROM orders", True),
-        ("None", f"{NAMES} WHERE 0", True),
+        ("Oslo, 2; Lima, 1", COUNTS, True),
+        ("Oslo 2, Lima 1", COUNTS, True),
+        (["Oslo", 2, "Lima", 1], COUNTS, True),
+        ("Oslo, 1; Lima, 2", COUNTS, False),
+        ("Oslo, 1, Lima, 2", COUNTS, False),
+        (["Oslo", 1, "Lima", 2], COUNTS, False),
+        ("Oslo, 2; Lima, 1", "SELECT 'Oslo', 1, 'Lima', 2", False),
+        ("Oslo, 2; Lima, 1", "Lima, 1\nOslo, 2", True),
+        ("Oslo, 2; Lima, 1", "Oslo, 1; Lima, 2", False),
+        ([["Oslo", 2], ["Lima", 1]], "Oslo, 1, Lima, 2", False),
+        ("0.04", "SELECT 0.0", False),
+        ("0.04", "0.0", False),
+        ("0.04", "SELECT 0.041", True),
+        (3.0, "SELECT 3.04", False),
         ("0.50", "SELECT 0.54", False),
         ("0.33, 0.67", "SELECT 2.0 / 3, 1.0 / 3", True),
         ("$1,250", "SELECT 1250", True),
@@ -114,6 +165,64 @@ def test_the_reference_may_be_an_answer(database, answer, query, right):
     sql = asked(database, answer=answer)
     assert sql.step(query).success == right
     assert sql.step(sql.reference_reply()).success
+
+
+def test_many_rounded_rows_are_paired_by_their_words(database):
+    query = "WITH RECURSIVE c(n) AS (SELECT 1 UNION SELECT n + 1 FROM c LIMIT 99) SELECT n / 700.0, 'a' || n FROM c"
+    answer = [[f"{n / 700:.2f}", f"a{n}"] for n in range(99, 0, -1)]
+    assert asked(database, answer=answer).step(query).success
+    assert not asked(database, answer=answer).step(query.replace("700", "600")).success
+
+
+def test_names_that_sqlite_would_misread_are_shown_quoted(database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute(
+            'CREATE TABLE "order"("group", "null", "current_date", key, "a""b" REFERENCES "order"("group"))'
+        )
+    shown = '"order"("group", "null", "current_date", key, "a""b" REFERENCES "order"("group"))'
+    assert Sql(database=database).system_prompt.endswith(shown)
+
+
+@pytest.mark.parametrize(
+    ("query", "answer", "reason"),
+    [
+        (f"{NAMES} WHERE 0", "", "has a query with no rows"),
+        ("SELECT max(id), '' FROM customers WHERE 0", "", "has a query that gives only NULL or ''"),
+        ("SELECT json('{')", "", "has a query that fails"),
+        ("", "No rows", "has an answer that stands for no rows"),
+        ("", "[[null]]", "has an answer that stands for no rows"),
+    ],
+)
+def test_a_task_that_an_idle_reply_would_win_is_left_out_and_never_paid(database, tmp_path, query, answer, reason):
+    kept = [("Who?", "SELECT NULL UNION ALL SELECT 1", ""), ("How many?", "SELECT 0", ""), ("How few?", "", "0")]
+    tasks = write(tmp_path / "a.csv", ("question", "query", "answer"), ("What?", query, answer), *kept)
+    sql = Sql(tasks, database=database)
+    assert [sql.why_left_out(row) for row in sql.rows] == [reason, None, None, None]
+    sql.reset(0)
+    with pytest.raises(ClawError, match=r"idle reply|reference query fails"):
+        sql.step("SELECT 1 WHERE 0")
+
+
+def test_a_slow_reference_is_not_waited_for_when_listed_and_fails_its_episode(database, tmp_path, monkeypatch):
+    endless = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n FROM c) SELECT count(*) FROM c"
+    tasks = write(tmp_path / "a.csv", ("question", "query"), ("Who?", endless))
+    monkeypatch.setattr("claw.envs.sql.env.LISTING_STEPS", 1000)
+    patient = Sql(tasks, database=database, query_timeout_s=10**6)
+    assert patient.why_left_out(patient.rows[0]) is None
+    sql = Sql(tasks, database=database, query_timeout_s=0.2)
+    sql.reset(0)
+    with pytest.raises(ClawError, match="reference query fails: interrupted"):
+        sql.step(endless)
+
+
+@pytest.mark.parametrize("reply", [NAMES, call(NAMES)])
+def test_a_database_that_cannot_be_read_fails_the_episode(database, reply):
+    sql = Sql(database=database, query_timeout_s=0.5)
+    sql.start({"question": "Who?", "answer": "Al"})
+    with closing(sqlite3.connect(database)) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(ClawError, match="database is locked"):
+            sql.step(reply)
 
 
 def test_without_the_tool_a_reference_query_takes_only_a_query(database):

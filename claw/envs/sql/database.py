@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from claw.errors import ClawError
-from claw.services.workers import Workers
+from claw.services.workers import WorkerLostError, Workers
 
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 # Virtual tables, such as json_each and full-text search, ask for these when they are opened.
 OPENING_TABLES = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
+# The errors that are the database's, whatever the query.
+UNREADABLE = ("BUSY", "LOCKED", "IOERR", "CANTOPEN", "CORRUPT", "NOTADB")
 MAX_SQLITE_BYTES, MAX_RESULT_CHARS = 2**29, 2**24
 
 Rows = list[tuple[Any, ...]]
@@ -24,7 +26,11 @@ _workers = Workers(__name__)
 
 
 class QueryError(Exception):
-    """A query failed or took too long."""
+    """A query failed by its own fault."""
+
+
+class TooSlowError(QueryError):
+    """A query ran out of time or of steps."""
 
 
 @dataclass(frozen=True)
@@ -34,27 +40,38 @@ class Database:
     connect: Callable[[Any], sqlite3.Connection]
     source: Any  # the argument of `connect`
     timeout_s: float
+    max_steps: int = 0  # of SQLite's virtual machine, for one query; 0 is no limit
 
     def run(self, query: str, max_rows: int) -> Rows:
         """Runs the query in a worker, because SQLite cannot be interrupted inside a function such as printf or LIKE."""
         try:
             return _workers.call(self.timeout_s, _fetch, self, query, max_rows)
+        except WorkerLostError as error:
+            raise ClawError("A query's process was killed. Check that the machine has memory to spare.") from error
         except TimeoutError as error:
-            raise QueryError(f"interrupted: {error}") from error
+            raise TooSlowError(f"interrupted: {error}") from error
 
     def compile(self, query: str) -> None:
         """Finds a query's mistakes without running it."""
-        try:
-            with self.reading() as connection:
-                connection.execute(f"EXPLAIN {query}")
-        except (sqlite3.Error, ValueError) as error:
-            raise QueryError(str(error)) from error
+        with self.reading() as connection:
+            connection.execute(f"EXPLAIN {query}")
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with closing(self.connect(self.source)) as connection:
-            connection.set_authorizer(_authorize)
-            yield connection
+        """Raises a QueryError for a fault of the query, and a ClawError for a fault of the database."""
+        try:
+            with closing(self.connect(self.source)) as connection:
+                # The wait for a lock ends first, so that it is not taken for a slow query.
+                connection.execute(f"PRAGMA busy_timeout = {self.timeout_s / 2 * 1000:.0f}")
+                if self.max_steps:
+                    connection.set_progress_handler(lambda: True, self.max_steps)
+                connection.set_authorizer(_authorize)
+                yield connection
+        except (sqlite3.Error, ValueError, MemoryError) as error:
+            kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if kind.startswith(UNREADABLE):
+                raise ClawError(f"SQLite cannot read {self.source}: {error}. Train on a copy of it.") from error
+            raise (TooSlowError if kind == "INTERRUPT" else QueryError)(str(error) or "out of memory") from error
 
 
 def _authorize(action: int, subject: str | None, *_: object) -> int:
@@ -65,14 +82,12 @@ def _fetch(database: Database, query: str, max_rows: int) -> Rows:
     with closing(sqlite3.connect(":memory:")) as any_connection:  # the limit holds for the whole process
         any_connection.execute(f"PRAGMA hard_heap_limit = {MAX_SQLITE_BYTES}")
     rows, size = [], 0
-    try:
-        with database.reading() as connection:
-            for row in islice(connection.execute(query), max_rows):
-                if (size := size + sum(len(cell) for cell in row if isinstance(cell, str | bytes))) > MAX_RESULT_CHARS:
-                    raise QueryError("the result is too large")
-                rows.append(row)
-    except (sqlite3.Error, ValueError, MemoryError) as error:
-        raise QueryError(str(error) or "out of memory") from error
+    with database.reading() as connection:
+        for row in islice(connection.execute(query), max_rows):
+            size += sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+            if size > MAX_RESULT_CHARS:
+                raise QueryError("the result is too large")
+            rows.append(row)
     return rows
 
 
@@ -106,5 +121,13 @@ def _describe(connection: sqlite3.Connection, table: str) -> str:
     return f"{_quoted(table)}({', '.join(described)})"
 
 
+@lru_cache(maxsize=1024)
 def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"[^\W\d]\w*", name) else '"{}"'.format(name.replace('"', '""'))
+    """Quotes a name unless SQLite reads it as a name, which it does not for a keyword such as order or null."""
+    quoted = '"{}"'.format(name.replace('"', '""'))
+    if re.fullmatch(r"[^\W\d]\w*", name):
+        trial = f"WITH {quoted}({quoted}) AS (SELECT 'a name') SELECT ({name}) FROM {name}"
+        with closing(sqlite3.connect(":memory:")) as connection, suppress(sqlite3.Error):
+            if connection.execute(trial).fetchall() == [("a name",)]:
+                return name
+    return quoted

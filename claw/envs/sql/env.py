@@ -2,7 +2,9 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,8 @@ from claw.envs.qa.checks import numeric
 from claw.envs.qa.marks import without_reasoning
 from claw.envs.sql import shop
 from claw.envs.sql.database import Database, QueryError, Rows, connect_file, schema_of
-from claw.envs.sql.queries import query_in, with_strict_names
-from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, Reference, reference_of
+from claw.envs.sql.queries import queries_in, with_strict_names
+from claw.envs.sql.references import MAX_ROWS, QUERY_COLUMNS, AnswerReference, QueryReference, Reference, reference_of
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.questions import ANSWER
 from claw.envs.tools import answer_calls, shown_results, text_tool
@@ -25,6 +27,8 @@ from claw.records import Tool
 log = logging.getLogger(__name__)
 
 SHOWN_ROWS, SHOWN_CHARS = 10, 2000
+MAX_QUERIES = 8  # of a final reply, that are run
+LISTING_STEPS = 2 * 10**9  # of SQLite's virtual machine, shared among the reference queries when the tasks are listed
 SHOP_PROMPT = "Find the answer with the tool. Then reply with the number, and call no tool."
 PROMPT = "Answer each question with one SQLite query, and nothing else."
 PROMPT_WITH_TOOL = "You may try SQLite queries with the tool. Then reply with the one query that answers the question."
@@ -68,29 +72,35 @@ class Sql(FileEnvironment):
         return (*QUERY_COLUMNS, ANSWER) if self.answer == ANSWER else super().references()
 
     def check_row(self, row: Row) -> None:
-        if (reference := reference_of(row.values, self.references())) and reference.query:
+        reference = self._reference_of(row.values)
+        if isinstance(reference, QueryReference):
             try:
-                self._database.compile(reference.query)
+                self._database.compile(reference.text)
             except QueryError as error:
                 raise ClawError(f"{row.place}: the query fails ({error}). Fix it, or remove the row.") from error
             try:
-                if '"' in reference.query and not self._warned:
-                    self._database.compile(with_strict_names(reference.query))
+                if '"' in reference.text and not self._warned:
+                    self._database.compile(with_strict_names(reference.text))
             except QueryError as error:
                 self._warned = True
                 log.warning("%s: %s, so SQLite reads it as text. If it is a misspelt name, fix it.", row.place, error)
+
+    def why_left_out(self, row: Row) -> str | None:
+        reference = self._reference_of(row.values)
+        share = LISTING_STEPS // max(1, len(self.rows) + len(self.test_rows))
+        return super().why_left_out(row) or (reference.why_left_out(share) if reference else None)
 
     def reset(self, seed: int) -> Observation:
         if self.database:
             return super().reset(seed)
         question, query, values = shop.draw_question(seed)
         with self._database.reading() as connection:
-            self._reference = Reference(answer=f"{connection.execute(query, values).fetchone()[0]:.0f}")
+            self._reference = AnswerReference(f"{connection.execute(query, values).fetchone()[0]:.0f}")
         return Observation(question, tools=self._tools)
 
     def start(self, task: dict[str, Any]) -> Observation:
         start = self.first_observation(task, prefill=self.prefill, tools=self._tools)
-        self._reference = reference_of(start.row or {}, self.references())
+        self._reference = self._reference_of(start.row or {})
         for message in start.history:  # a task's own system message replaces ours, so it needs the schema too
             message["content"] += self._schema * (message["role"] == "system")
         return start
@@ -106,22 +116,33 @@ class Sql(FileEnvironment):
             return _verdict(numeric(parsed.content, self._reference.text), {})
         return self._score_final_reply(without_reasoning(parsed.content))
 
+    def _reference_of(self, values: dict[str, Any]) -> Reference | None:
+        return reference_of(values, self.references(), self._database)
+
     def _score_final_reply(self, reply: str) -> Transition:
         """Scores the final reply, which is a query or else the result in words."""
-        reference, query, info = self._reference, query_in(reply), self._hint_info()
+        reference, info = self._reference, self._hint_info()
+        if reference and (reason := reference.why_idle_wins()):
+            raise ClawError(f"The task {reason}, so an idle reply would be right. Remove it.")
         info |= {} if reference else {UNCHECKED: True}
+        queries = list(dict.fromkeys(islice(queries_in(reply), MAX_QUERIES)))
         try:
-            rows = self._database.run(query, MAX_ROWS + 1) if query else []
+            rows = self._database.run(queries[0], MAX_ROWS + 1) if queries else []
         except QueryError as error:
             return Transition(Observation(_error(error)), 0.0, done=True, info=info | {"verdict": -1})
-        seen = f"The query gives {_format_rows(rows)}" if query else "The reply holds no query."
+        seen = f"The query gives {_format_rows(rows)}" if queries else "The reply holds no query."
         if reference is None:
             return Transition(Observation(seen), 0.0, done=True, info=info)  # another reward scores it
-        wanted = reference.rows(self._database)
-        if query:
-            return _verdict(reference.matches_rows(rows, wanted), info, seen)
-        may_use_words = bool(self._tools) or not reference.query  # without the tool, words could only be a guess
-        return _verdict(may_use_words and reference.matches_reply(reply, wanted), info, seen)
+        if not queries:
+            may_use_words = bool(self._tools) or isinstance(reference, AnswerReference)  # or they are only a guess
+            return _verdict(may_use_words and reference.matches_words(reply), info, seen)
+        if not reference.matches_rows(rows):
+            return _verdict(False, info, seen)
+        for other in queries[1:]:
+            with suppress(QueryError):  # it was prose, or was cut off
+                if not reference.matches_rows(self._database.run(other, MAX_ROWS + 1)):
+                    return _verdict(False, info, "The reply holds two queries that give different results.")
+        return _verdict(True, info)
 
     def _after_calls(self, results: list[str]) -> Transition:
         shown = shown_results(results, self._tools)
@@ -143,7 +164,11 @@ class Sql(FileEnvironment):
     def _hint_info(self) -> dict[str, Any]:
         if not (self.hint and (reference := self._reference)):
             return {}
-        return {"hint": (self.hint if reference.query else ANSWER_HINT).replace("{answer}", reference.text)}
+        return {
+            "hint": (self.hint if isinstance(reference, QueryReference) else ANSWER_HINT).replace(
+                "{answer}", reference.text
+            )
+        }
 
 
 def _tool(database: str) -> Tool:

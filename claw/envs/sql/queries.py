@@ -7,7 +7,7 @@ from collections.abc import Iterator
 QUOTED = r"'[^']*+'?|\"[^\"]*+\"?|`[^`\n]*+`|\[[^\]\[]*+\]|--[^\n]*+|/\*.*?(?:\*/|\Z)"
 CLAUSES = "select|from|where|and|or|group|having|order|limit|union|intersect|except|join|left|inner|cross|on"
 PARAGRAPH = rf"\n[ \t]*+\n\s*+(?!(?:{CLAUSES})\b)(?=[a-z*])"
-PIECES = re.compile(rf"```|{QUOTED}|[();]|\border\s++by\b|{PARAGRAPH}", re.IGNORECASE | re.DOTALL)
+PIECES = re.compile(rf"```|{QUOTED}|[();]|\border\s++by\b|\blimit\b|{PARAGRAPH}", re.IGNORECASE | re.DOTALL)
 NAME = r"(?:\w++|\"[^\"]*+\")"
 OPENING = (
     r"(?i:select\b(?! (?:the|statement|query|clause)\b)"
@@ -16,6 +16,8 @@ OPENING = (
 IN_BLOCK = re.compile(rf"(?i)```(?:sql(?:ite)?)?\s*+(?:--.*+\s*+){{0,20}}(?={OPENING})")
 # In backticks, at the start of a line or after a colon, or in capitals anywhere.
 IN_WORDS = re.compile(rf"(?m)(?:`|^[ \t]*+|: |\b(?=SELECT|WITH))(?={OPENING})")
+# A further query stands apart, unlike a piece of one that an explanation quotes.
+APART = re.compile(rf"(?m)(?:^|;|: |```(?:sql(?:ite)?)?)[ \t]*+(?={OPENING})")
 
 
 def query_in(reply: str) -> str | None:
@@ -31,6 +33,15 @@ def query_in(reply: str) -> str | None:
     return text.strip()
 
 
+def queries_in(reply: str) -> Iterator[str]:
+    """Yields the first statement in a reply, and then each that follows it."""
+    while query := query_in(reply):
+        yield query
+        rest = reply.partition(query)[2]
+        another = APART.search(rest)
+        reply = rest[another.end() :] if another else ""
+
+
 def is_query(text: str) -> bool:
     """Tells a query from an answer that only starts like one, such as "Select Comfort"."""
     return bool(re.match(rf"(?is)\s*+{OPENING}.*\bfrom\b", text))
@@ -44,6 +55,14 @@ def with_strict_names(query: str) -> str:
 def is_ordered(query: str) -> bool:
     """Checks whether the outermost statement sorts its rows."""
     return any(not depth and piece[0].lower().startswith("order") for piece, depth in _pieces(query))
+
+
+def split_at_limit(query: str) -> tuple[str, str]:
+    """Returns the outermost statement up to its LIMIT clause, and that clause, which may be empty."""
+    for piece, depth in _pieces(query):
+        if not depth and piece[0].lower() in ("limit", ";"):
+            return query[: piece.start()], query[piece.start() :]
+    return query, ""
 
 
 def _pieces(text: str) -> Iterator[tuple[re.Match[str], int]]:

@@ -1,130 +1,168 @@
-"""Compares a query's rows, or a reply in words, with a question's reference query or reference answer."""
+"""A question's reference, which is a query or an answer, and the replies that it accepts."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from claw.envs.qa.checks import automatic, final_answer
-from claw.envs.qa.quantities import as_quantity
-from claw.envs.sql.database import Database, QueryError, Rows
-from claw.envs.sql.queries import is_ordered, is_query
+from claw.envs.sql.database import Database, QueryError, Rows, TooSlowError
+from claw.envs.sql.queries import is_ordered, is_query, split_at_limit
+from claw.envs.sql.rows import Fits, are_among, as_rows, from_json, plain, rounded, rounds_to, same_value
 from claw.errors import ClawError
 
 QUERY_COLUMNS = ("query", "sql")
 MAX_ROWS = 100_000
-DIGITS = 9  # significant digits. Sums taken in another order differ beyond these
-MAX_PAIRED = 50  # up to this many values are matched pairwise; longer lists are sorted and compared in order
-NO_ROWS = ("none", "nothing", "nobody", "no rows")
-SEPARATORS, DECIMALS = re.compile(r"[,;|\n]"), re.compile(r"\.(\d+)")
+NOTHING = ("", "none", "null", "nothing", "nobody", "no rows")  # reference answers that stand for an empty result
+NUMBERS = "WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers) SELECT n FROM numbers"
 
 
 @dataclass(frozen=True)
-class Reference:
-    """A question's reference: either a query or an answer."""
+class QueryReference:
+    """Accepts any result that its query could give."""
 
-    query: str | None = None
-    answer: Any = None
+    text: str
+    database: Database
 
-    @property
-    def text(self) -> str:
-        value = self.query or self.answer
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    def rows(self, database: Database) -> Rows:
-        """Returns the expected rows. Raises if the reference query fails, because no reply can then be scored."""
-        if self.query is None:
-            values = self.answer if isinstance(self.answer, list) else [self.answer]
-            return [tuple(value) if isinstance(value, list) else (value,) for value in values]
-        try:
-            rows = database.run(self.query, MAX_ROWS + 1)
-        except QueryError as error:
-            raise ClawError(f"The reference query fails: {error}. Fix it, or raise env.query_timeout_s.") from error
+    @cached_property
+    def rows(self) -> Rows:
+        rows = self._run(self.text, MAX_ROWS + 1)
         if len(rows) > MAX_ROWS:
             raise ClawError(f"The reference query gives over {MAX_ROWS} rows. Remove its question.")
         return rows
 
-    def matches_rows(self, found: Rows, wanted: Rows) -> bool:
-        if not self.query:
-            return rows_match_answer(found, self.answer)
-        if len(found) != len(wanted):
+    def why_idle_wins(self) -> str | None:
+        """Returns why a reply that finds nothing would be right, or None if it would not."""
+        return _why_empty(self.rows)
+
+    def why_left_out(self, max_steps: int) -> str | None:
+        database = replace(self.database, max_steps=max_steps)
+        try:
+            return _why_empty(database.run(self.text, 1)) and _why_empty(database.run(self.text, MAX_ROWS))
+        except TooSlowError:
+            return None  # it is run in full when a reply is scored
+        except QueryError:
+            return "has a query that fails"
+
+    def matches_rows(self, given: Rows, fits: Fits | None = None) -> bool:
+        if len(given) != len(self.rows):
             return False
-        these, those = ([tuple(map(_rounded, row)) for row in rows] for rows in (found, wanted))
-        return these == those if is_ordered(self.query) else Counter(these) == Counter(those)
-
-    def matches_reply(self, reply: str, wanted: Rows) -> bool:
-        """Compares a reply that states the result in words with the expected rows."""
-        if len(wanted) == 1 and len(wanted[0]) == 1 and automatic(reply, str(_rounded(wanted[0][0]))):
+        if not is_ordered(self.text):
+            return are_among(given, self.rows, fits)
+        if all(are_among([row], [wanted], fits) for row, wanted in zip(given, self.rows, strict=True)):
             return True
-        answer = final_answer(reply, "\n".join("row" for _ in wanted)).rstrip(".")
-        return rows_match_answer(wanted, answer, is_ordered(self.query or ""))
+        return all(are_among(given[places], tied, fits) for places, tied in self._ties)
+
+    def matches_words(self, reply: str) -> bool:
+        if len(self.rows) == len(self.rows[0]) == 1 and automatic(reply, str(rounded(self.rows[0][0]))):
+            return True
+        return self.matches_rows(_stated_rows(reply, self.rows), same_value)
+
+    @cached_property
+    def _ties(self) -> list[tuple[slice, Rows]]:
+        """Each run of rows that ORDER BY leaves tied, with its places in the result. LIMIT may cut through a run.
+
+        The query is run with its ties broken upwards, and then downwards. A run ends where both have had the same rows.
+        """
+        body, limit = split_at_limit(self.text)
+        skipped = self._run(f"{NUMBERS} {limit}", 1)[0][0]
+        end = skipped + len(self.rows)
+        for count in (end, end + MAX_ROWS):
+            rising, falling = (self._sorted(body, direction, count) for direction in ("ASC", "DESC"))
+            runs = [run for run in _agreeing(rising, falling) if run.stop > skipped and run.start < end]
+            if runs and runs[-1].stop >= end:
+                return [(slice(max(run.start - skipped, 0), run.stop - skipped), rising[run]) for run in runs]
+        raise ClawError("The reference query leaves too many rows tied, or sorts at random. Add to its ORDER BY.")
+
+    def _sorted(self, body: str, direction: str, count: int) -> Rows:
+        columns = "".join(f", {number + 1} COLLATE BINARY {direction}" for number in range(len(self.rows[0])))
+        return self._run(f"{body}\n{columns} LIMIT {count}", count)
+
+    def _run(self, query: str, max_rows: int) -> Rows:
+        """No reply can be scored if the reference fails, so its error fails the episode."""
+        try:
+            return self.database.run(query, max_rows)
+        except QueryError as error:
+            raise ClawError(f"The reference query fails: {error}. Fix it, or raise env.query_timeout_s.") from error
 
 
-def reference_of(row: dict[str, Any], columns: Sequence[str]) -> Reference | None:
+@dataclass(frozen=True)
+class AnswerReference:
+    """Accepts the rows of its answer, in any order."""
+
+    answer: Any
+
+    @property
+    def text(self) -> str:
+        return self.answer if isinstance(self.answer, str) else json.dumps(self.answer, ensure_ascii=False)
+
+    def why_idle_wins(self) -> str | None:
+        is_empty = all(plain(cell) in NOTHING for row in as_rows(self.answer, []) for cell in row)
+        return "has an answer that stands for no rows" if is_empty else None
+
+    def why_left_out(self, max_steps: int) -> str | None:
+        return self.why_idle_wins()
+
+    def matches_rows(self, given: Rows) -> bool:
+        return rows_match_answer(given, self.answer)
+
+    def matches_words(self, reply: str) -> bool:
+        wanted = as_rows(self.answer, [])
+        if len(wanted) == len(wanted[0]) == 1:
+            if automatic(reply, str(rounded(wanted[0][0]))):
+                return True
+            if not isinstance(from_json(self.answer), list):  # the text may list several values
+                wanted = as_rows(self.answer, [("",), ("",)]) or wanted
+        given = _stated_rows(reply, wanted)
+        return len(given) == len(wanted) and are_among(given, wanted, rounds_to)
+
+
+Reference = QueryReference | AnswerReference
+
+
+def reference_of(row: dict[str, Any], columns: Sequence[str], database: Database) -> Reference | None:
     """Reads the reference from the first of the columns that is filled in."""
     for name in columns:
         if (value := row[name]) is not None:
             holds_query = isinstance(value, str) and (name.casefold() in QUERY_COLUMNS or is_query(value))
-            return Reference(query=value) if holds_query else Reference(answer=value)
+            return QueryReference(value, database) if holds_query else AnswerReference(value)
     return None
 
 
-def rows_match_answer(rows: Rows, answer: Any, ordered: bool = False) -> bool:
-    """Compares rows with an answer, which is one value, a list of values or of rows, or comma-separated values."""
-    if isinstance(answer, str) and answer.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            answer = json.loads(answer)
-    if isinstance(answer, list) and all(isinstance(row, list) for row in answer):
-        return _match_all(rows, answer, lambda row, expected: _match_all(row, expected, _cell_matches, True), ordered)
-    cells = [cell for row in rows for cell in row]
-    if isinstance(answer, list):
-        return _match_all(cells, answer, _cell_matches, ordered)
-    if not cells:
-        return _plain(answer) in NO_ROWS
-    if len(cells) == 1 or as_quantity(str(answer)):
-        return _match_all(cells, [answer], _cell_matches, ordered)
-    pieces = _pieces(str(answer))  # a value may hold a comma itself, so the cells are cut in the same way
-    return len(cells) <= len(pieces) and _match_all(_pieces(",".join(map(str, cells))), pieces, _cell_matches, ordered)
+def rows_match_answer(rows: Rows, answer: Any) -> bool:
+    """An answer that only lists values may also be met by a single row of them."""
+    shapes = [rows, [(cell,) for cell in rows[0]]] if len(rows) == 1 else [rows]
+    for given in shapes:
+        wanted = as_rows(answer, given)
+        if len(given) == len(wanted) and are_among(given, wanted, rounds_to):
+            return True
+    return False
 
 
-def _match_all(found: Sequence[Any], expected: Sequence[Any], fits: Callable[[Any, Any], bool], ordered: bool) -> bool:
-    if len(found) != len(expected):
-        return False
-    if ordered:
-        return all(map(fits, found, expected))
-    if len(found) > MAX_PAIRED:
-        return all(map(fits, sorted(found, key=_plain), sorted(expected, key=_plain)))
-    left = list(expected)
-    for one in found:
-        if (place := next((place for place, other in enumerate(left) if fits(one, other)), None)) is None:
-            return False
-        del left[place]
-    return True
+def _stated_rows(reply: str, like: Rows) -> Rows:
+    as_many_lines = "\n".join("row" for _ in like)
+    return as_rows(final_answer(reply, as_many_lines).rstrip("."), like)
 
 
-def _cell_matches(cell: Any, expected: Any) -> bool:
-    """Accepts a rounded average (33.33) or a price ($5). Digits with a leading zero are a code, and must be equal."""
-    found, wanted = _plain(cell), _plain(expected)
-    if found == wanted or any(re.match(r"0\d", text) for text in (found, wanted)):
-        return found == wanted
-    if not ((given := as_quantity(found)) and (meant := as_quantity(wanted))):
-        return False
-    decimals = DECIMALS.search(wanted) if not given.unit else None
-    return given.matches(meant) or bool(decimals and abs(given.value - meant.value) * 2 * 10 ** len(decimals[1]) <= 1)
+def _why_empty(rows: Rows) -> str | None:
+    if not rows:
+        return "has a query with no rows"
+    return "has a query that gives only NULL or ''" if all(cell in (None, "") for row in rows for cell in row) else None
 
 
-def _rounded(cell: Any) -> Any:
-    return float(f"{cell:.{DIGITS}g}") if isinstance(cell, float) and not cell.is_integer() else cell
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(_plain, value))
-    return " ".join(str(_rounded(value)).casefold().split())
-
-
-def _pieces(text: str) -> list[str]:
-    return [piece for piece in SEPARATORS.split(text) if piece.strip()]
+def _agreeing(these: Rows, those: Rows) -> list[slice]:
+    """Cuts two lists wherever they have held the same rows so far."""
+    runs, start = [], 0
+    surplus: Counter[tuple[Any, ...]] = Counter()
+    for place, pair in enumerate(zip(these, those, strict=False), 1):
+        for row, change in zip(pair, (1, -1), strict=True):
+            key = tuple(map(rounded, row))
+            surplus[key] += change
+            if not surplus[key]:
+                del surplus[key]
+        if not surplus:
+            runs.append(slice(start, place))
+            start = place
+    return runs
