@@ -100,8 +100,8 @@ def eventually(check, timeout_s=120):
 
 
 class Client:
-    def __init__(self, url, key="unused"):
-        self.url = url
+    def __init__(self, url, key):
+        self.url, self.key = url, key
         self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=120)
         self.openai = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
 
@@ -137,14 +137,14 @@ class Client:
 
 
 class Running(Client):
-    def __init__(self, arguments, key="unused"):
+    def __init__(self, arguments, _key=None):
         self._stop, self.loop = threading.Event(), None
         self.ended = ThreadPoolExecutor(1).submit(self._run, compose(arguments))
         eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread), timeout_s=900)
         if not (self.loop and self.loop.source.server.thread):
             self.ended.result()
         self.folder, self.store = self.loop.source.folder, self.loop.source.store
-        super().__init__(self.loop.source.server.url, key)
+        super().__init__(self.loop.source.server.url, self.loop.source.key)
 
     def _run(self, config):
         with build(config) as self.loop:

@@ -27,7 +27,7 @@ WITNESSES = (  # a file, how it begins if claw wrote it, and what it then vouche
     ("checkpoints/step-*/manifest.json", rb'\{\s*"sha256": \{', (*RUN, *RUN_EXTRAS, *CHAT)),
     ("sweep.json", VERSIONED, SWEEP),
     ("report.csv", rb"arm,seed,status,steps,", REPORT),
-    ("search.csv", rb"choice,success,low,high,", ("search.csv",)),
+    ("search.csv", rb"choice,success,low,high", ("search.csv",)),
     ("reward-model/fit.json", VERSIONED, ("reward-model",)),
 )
 

@@ -49,6 +49,11 @@ class PictureFolder:
             if path.is_file() and (DRAFT.fullmatch(path.name) or _is_named_by_content(path)):
                 path.unlink()
 
+    def make_private(self) -> None:
+        for path in self.folder.glob("*"):
+            if path.is_file() and path.stat().st_mode & 0o077 and _is_named_by_content(path):
+                path.chmod(0o600)
+
     def _path(self, mark: str) -> Path:
         if not MARK.fullmatch(mark):
             raise ClawError(f"{self.folder.parent} names a picture as {mark[:60]!r}, which claw does not write.")

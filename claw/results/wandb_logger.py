@@ -1,7 +1,9 @@
 """Mirrors the run folder to W&B. It never prompts, and its failure never stops training."""
 
+import hashlib
 import logging
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -19,28 +21,34 @@ INIT_TIMEOUT_S, FINISH_TIMEOUT_S = 20, 120
 SESSION_VARIABLE, REPORTING_VARIABLE = "WANDB_SERVICE", "WANDB_ERROR_REPORTING"
 TABLE_ROWS = 64
 COLUMNS = ["step", "kind", "task", "ending", "success", "outcome"]
+GAMES = (  # whose episodes hold nothing of the user's
+    *("claw.envs.sokoban.Sokoban", "claw.envs.frozenlake.FrozenLake", "claw.envs.bandit.Bandit"),
+    *("claw.envs.vagen.VagenSokoban", "claw.envs.vagen.VagenFrozenLake"),
+)
+FREE_TEXT = re.compile(r"\s|://|[^\x00-\x7f]")  # a prompt, a command, or a URL that may hold a password
 
 
 class WandbLogger:
     def __init__(self, folder: Path, settings: WandbConfig, config: dict[str, Any], job_type: str) -> None:
         self._folder, self._settings, self._run = folder / "wandb", settings, None
         self._session = ExitStack()
+        self._sends_text = _plays_only_games(config) if settings.transcripts is None else settings.transcripts
         if settings.mode == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
             return
         with self._guarded():
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(0o700, exist_ok=True)  # it may hold a chat's transcripts
             self._id, self._sent = uuid.uuid4().hex[:12], -1
             with suppress(OSError, ValueError):  # a resumed run continues its W&B run
                 run_id, sent = (self._folder / "claw-position").read_text().split()
                 self._id, self._sent = run_id, int(sent)
-            self._open(config, job_type)
+            self._open(config if self._sends_text else _without_text(config), job_type)
 
     def log(self, row: dict[str, Any], episodes: list[dict[str, Any]], with_table: bool) -> None:
         """A resume repeats the steps since its checkpoint, which W&B already has."""
         if self._run is None or row["step"] <= self._sent:
             return
         with self._guarded():
-            tables = {"episodes": _table(episodes)} if with_table and episodes and self._settings.transcripts else {}
+            tables = {"episodes": _table(episodes)} if with_table and episodes and self._sends_text else {}
             self._run.log(row | tables, step=row["step"], commit=True)
             self._sent = row["step"]
             write_text(self._folder / "claw-position", f"{self._id} {self._sent}")
@@ -88,6 +96,7 @@ class WandbLogger:
         import wandb
 
         limits = {"init_timeout": INIT_TIMEOUT_S, "finish_timeout": FINISH_TIMEOUT_S, "finish_timeout_raises": True}
+        private = {} if self._sends_text else {"x_disable_meta": True, "save_code": False}  # the command line, the code
         return wandb.init(
             mode=mode,
             reinit="create_new",  # beside any run of the calling program
@@ -98,7 +107,7 @@ class WandbLogger:
             job_type=job_type,
             name=self._settings.name or self._folder.parent.name,
             **{key: getattr(self._settings, key) for key in ("project", "entity", "group")},
-            settings=wandb.Settings(silent=True, console="off", disable_git=True, **limits),
+            settings=wandb.Settings(silent=True, console="off", disable_git=True, **limits, **private),
         )
 
     @contextmanager
@@ -108,6 +117,23 @@ class WandbLogger:
         except Exception as error:
             self._run = None
             log.warning("%s: %s", consequence, first_line(error))
+
+
+def _plays_only_games(config: dict[str, Any]) -> bool:
+    env = config.get("env", {})
+    parts = env["parts"].values() if env.get("parts") else [env]
+    return all(part.get("_target_") in GAMES for part in parts) and not config["method"]["demonstrations"]
+
+
+def _without_text(value: Any) -> Any:
+    """A checksum in place of each text, by which runs can still be told apart."""
+    if isinstance(value, dict):
+        return {key: _without_text(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_text, value))
+    if isinstance(value, str) and FREE_TEXT.search(value):
+        return f"text-{hashlib.sha256(ascii(value).encode()).hexdigest()[:8]}"
+    return value
 
 
 def _logged_in() -> bool:

@@ -65,5 +65,3 @@ method:
 checkpoint:
   every: 1
   keep: 5
-wandb:
-  transcripts: false

@@ -6,6 +6,3 @@ defaults:
 env:
   _target_: claw.sources.demonstrations.source.NoEnvSource
   name: none
-
-wandb:
-  transcripts: false  # or the demonstrations would be sent, at every step

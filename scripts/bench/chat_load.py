@@ -13,7 +13,7 @@ import httpx
 import numpy as np
 import openai
 
-from bench.chat_server import chat_server
+from bench.chat_server import HEADERS, KEY, chat_server
 from claw.config.schema import Split
 from claw.sources.chat.scripted.users import ADVICE, THANKS, USERS, prompts
 
@@ -22,8 +22,8 @@ FEEDBACK = [text for user in USERS.values() for text in user.complaints[:2]] + l
 
 class Load:
     def __init__(self, url: str, options: argparse.Namespace) -> None:
-        self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
-        self._client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
+        self.http = httpx.Client(base_url=url, headers=HEADERS, timeout=600, trust_env=False)
+        self._client = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0)
         self._options, self._numbers = options, count()
         self.answered: dict[str, str | None] = {}  # each completion, and what its client said next
         self.failures: list[str] = []

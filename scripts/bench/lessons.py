@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from bench.chat_server import chat_server
+from bench.chat_server import HEADERS, chat_server
 from claw.config.schema import Split
 from claw.config.sources import Preference
 from claw.records import user_message
@@ -36,7 +36,8 @@ RULES: dict[str, Callable[[str], bool]] = {
 
 class Trial:
     def __init__(self, url: str, seed: int, split: Split) -> None:
-        self._http, self._seed, self._split = httpx.Client(base_url=url, timeout=600, trust_env=False), seed, split
+        self._http = httpx.Client(base_url=url, headers=HEADERS, timeout=600, trust_env=False)
+        self._seed, self._split = seed, split
         self._complaints = json.loads((DATA / "complaints.json").read_text(encoding="utf-8"))[split]
         self._facts = list(map(json.loads, (DATA / "facts.jsonl").read_text(encoding="utf-8").splitlines()))
 

@@ -8,7 +8,9 @@ import pytest
 import wandb
 
 import offline_wandb
+from claw.config.compose import compose, to_plain
 from claw.results.folder import RunFolder
+from claw.results.wandb_logger import WandbLogger
 from online_wandb import stand_in
 
 KEY = "1" * 40
@@ -104,3 +106,40 @@ def test_its_failure_does_not_stop_training(train, said, monkeypatch):
     monkeypatch.setattr(wandb.Run, "log", lambda *_, **__: 1 / 0)
     assert RunFolder(train("wandb.mode=offline")).summary()["status"] == "finished"
     assert said().count("W&B failed") == 1
+
+
+GAMES = "env=mix", "+env.parts.a=sokoban", "+env.parts.b=bandit"
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [
+        *(([f"env={name}"], True) for name in ("sokoban", "frozenlake", "bandit", "vagen_sokoban", "vagen_frozenlake")),
+        (GAMES, True),
+        (["method=sft"], True),
+        (["env=qa", "env.tasks=mine.csv", "wandb.transcripts=true"], True),
+        (["wandb.transcripts=false"], False),
+        (["env=qa", "env.tasks=mine.csv"], False),
+        (["env=sql", "env.database=mine.db", "env.tasks=mine.csv"], False),
+        (["env=custom", "env._target_=toys.Constant"], False),
+        ([*GAMES, "+env.parts.c=mine.csv"], False),
+        (["method=sft", "method.demonstrations=mine.csv"], False),
+        (["method=sft", "method.demonstrations=mine.csv", "env=none"], False),
+        *(([f"env={name}"], False) for name in ("chat", "scripted_user", "terminal", "agent")),
+    ],
+)
+def test_transcripts_go_only_when_asked_for_or_from_the_games(arguments, tmp_path, settings, sent):
+    (tmp_path / "mine.csv").write_text("question,answer\na,b\n")
+    config = compose([*arguments, *settings])
+    assert WandbLogger(tmp_path, config.wandb, to_plain(config), "")._sends_text == sent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asked", [False, True])
+def test_no_row_prompt_or_command_line_of_the_users_reaches_it_unasked(train, tmp_path, monkeypatch, asked):
+    (tmp_path / "mine.csv").write_text("question,answer\n" + "".join(f"secret-row {n},{n}\n" for n in range(30)))
+    settings = ["env=qa", "env.url=null", "env.tasks=mine.csv", "env.system_prompt=A secret-prompt", "steps=0"]
+    monkeypatch.setattr(sys, "argv", ["claw", *settings])
+    run_dir = train("wandb.mode=offline", "sampling.max_tokens=2", *settings, *["wandb.transcripts=true"] * asked)
+    kept = b"".join(file.read_bytes() for file in (run_dir / "wandb").glob("offline-run-*/**/*") if file.is_file())
+    assert (b"secret-row" in kept, b"secret-prompt" in kept, b"eval/success" in kept) == (asked, asked, True)

@@ -253,9 +253,8 @@ def test_after_kill_9_the_same_command_has_the_same_version_and_queue(model_path
     def start():
         arguments = [*chat_arguments(model_path, tmp_path), *BY_WORDS, "train.tasks_per_step=2"]
         process = subprocess.Popen([sys.executable, "-um", "claw.run", *arguments], stdout=subprocess.PIPE, text=True)
-        return process, Client(
-            next(found[1] for line in process.stdout if (found := re.match("Ready.* (http.*)/", line)))
-        )
+        lines = (re.match(r"Ready.* (http.*)/\?token=(\w+)", line) for line in process.stdout)
+        return process, Client(*next(filter(None, lines)).groups())
 
     process, claw = start()
     try:
@@ -263,11 +262,12 @@ def test_after_kill_9_the_same_command_has_the_same_version_and_queue(model_path
             claw.exchange(f"question {number}", "wrong")
         history = claw.say([user("one more")])
         claw.counts_reach(trained=2, judged=1)
-        weights, turns = fingerprint(claw), claw.turns()
+        weights, turns, key = fingerprint(claw), claw.turns(), claw.key
         process.kill()
         process.wait()
         process, claw = start()
         assert (claw.status()["policy_version"], claw.turns(), fingerprint(claw).expected) == (1, turns, weights)
+        assert claw.key == key
         claw.say([*history, user("thanks")])
         claw.counts_reach(trained=4, judged=0)
         assert [row["task"] for row in RunFolder(tmp_path).episodes()] == [1, 3, 5, 7]

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from chatting import SCRIPTED, WITH_WISHES, ScriptedEngine, eventually, user
 from claw.learn.learner import Learner
+from claw.sources.chat import welcome
 
 pytestmark = pytest.mark.slow
 
@@ -17,9 +18,8 @@ QUIET = "sampling.max_tokens=400", "env.gate.prompts=[]", "env.rehearsal.max_ste
 
 
 @pytest.fixture
-def claw(chat, monkeypatch):
-    monkeypatch.setenv("CLAW_API_KEY", "key")
-    return chat(SCRIPTED, *WITH_WISHES, *QUIET, "train.tasks_per_step=2", key="key")
+def claw(chat):
+    return chat(SCRIPTED, *WITH_WISHES, *QUIET, "train.tasks_per_step=2")
 
 
 @pytest.fixture(params=[1280, 390])
@@ -27,12 +27,12 @@ def page(claw, request):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        viewport, credentials = {"width": request.param, "height": 800}, {"username": "", "password": "key"}
-        page, troubles = browser.new_context(http_credentials=credentials, viewport=viewport).new_page(), []
+        page, troubles = browser.new_page(viewport={"width": request.param, "height": 800}), []
         page.on("pageerror", lambda error: troubles.append(error))
         page.on("request", lambda sent: sent.url.startswith(claw.url) or troubles.append(sent.url))
         page.on("dialog", lambda dialog: (dialog.type == "confirm" or troubles.append(dialog.message), dialog.accept()))
-        page.goto(claw.url)
+        page.goto(welcome.address(claw.url, claw.key))
+        assert page.url == f"{claw.url}/"
         yield page
         assert page.evaluate("document.documentElement.scrollWidth") <= request.param
     assert troubles == []

@@ -1,5 +1,6 @@
 """Conversations stay apart, and what is deleted is gone."""
 
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,7 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chatting import BY_WORDS, SCRIPTED, Running, assistant, chat_arguments, system, user
+from chatting import BY_WORDS, SCRIPTED, WITH_WISHES, Running, assistant, chat_arguments, eventually, system, user
+from claw.learn.learner import Learner
+from claw.results.episodes import EpisodeLog
+from claw.results.tracker import Tracker
 
 
 @pytest.fixture(scope="module")
@@ -77,14 +81,120 @@ def test_system_prompts_tell_them_apart(claw):
 
 @pytest.mark.parametrize("again", ["One.", "Another."])
 @pytest.mark.parametrize("goes_on", [False, True])
-def test_a_regenerated_first_reply_is_deleted_with_its_conversation(claw, again, goes_on):
-    person = Person(claw)
-    person.say("my-secret", "One.")
-    person.say(person.take_back(), again)
+def test_the_same_opening_from_somebody_else_is_kept_and_listed(claw, again, goes_on):
+    other, person = Person(claw), Person(claw)
+    other.say("hi", "One.")
+    person.say("hi", again)
     if goes_on:
-        person.say("thanks", "Bye.")
-    claw.delete(person.ids[-1])
-    assert (claw.turns(), claw.holds("my-secret"), claw.delete(person.ids[0])["deleted_turns"]) == ([], False, 0)
+        person.say("thanks, my-secret", "Bye.")
+    for session in dict.fromkeys(person.ids):
+        assert other.ids[0] in claw.delete(session)["look_alikes"]
+    assert ([turn["session_id"] for turn in claw.turns()], claw.holds("my-secret")) == (other.ids, False)
+    other.say("wrong", "Sorry.")
+    assert "wrong" in [turn["next_state"] for turn in claw.turns()]
+
+
+def test_the_same_opening_that_is_being_answered_is_kept(claw):
+    mine = claw.create([user("hi")], "Hello.").session_id
+    theirs = claw.create([user("hi")], lambda: claw.delete(mine) and "Hello.").session_id
+    assert [turn["session_id"] for turn in claw.turns()] == [theirs]
+
+
+def test_the_users_own_files_stay(claw):
+    (pictures := claw.folder.pictures.folder).mkdir()
+    (pictures / "album").mkdir()
+    own = [
+        pictures / "cat.png",
+        pictures / ("0" * 32),
+        pictures / "album" / "dog.png",
+        pictures.with_name("report.html"),
+    ]
+    for file in own:
+        file.write_text("mine")
+    claw.delete(claw.create([user("hi")], "Hello.").session_id)
+    assert [file.read_text() for file in own] == ["mine"] * 4
+
+
+@pytest.fixture
+def updating(monkeypatch):
+    """An update stops after its gradient step, until `go_on` is set."""
+    begun, go_on, update = threading.Event(), threading.Event(), Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: (update(*given), begun.set(), go_on.wait(60))[0])
+    yield begun, go_on
+    go_on.set()
+
+
+SMALL = "train.tasks_per_step=2", "env.gate.prompts=[]"
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "kill"])
+def test_a_deletion_during_an_update_is_stored_at_once_and_never_trained_on(chat, updating, tmp_path, ending):
+    (begun, go_on), claw = updating, chat(*SMALL)
+    claw.exchange("my-secret", "wrong")
+    claw.exchange("the weather", "wrong")
+    assert begun.wait(60)
+    assert claw.delete(claw.turns()[0]["session_id"])["deleted_turns"] == 2
+    assert not claw.holds("my-secret")
+    shutil.copytree(claw.folder.path, tmp_path / "kill")  # what kill -9 would leave
+    claw._stop.set()
+    go_on.set()
+    claw.ended.result(60)
+    claw = chat(*SMALL, f"run_dir={tmp_path / 'kill' if ending == 'kill' else claw.folder.path}")
+    assert (claw.status()["policy_version"], claw.status()["turns"]["judged"]) == (0, 1)
+    claw.exchange("the sea", "wrong")
+    claw.counts_reach(trained=2)
+    assert [row["turns"][0]["messages"] for row in claw.folder.episodes()] == [[user("the weather")], [user("the sea")]]
+    assert not claw.holds("my-secret")
+
+
+def test_a_lesson_that_is_deleted_during_its_rehearsal_is_not_learned(chat, updating):
+    (begun, go_on), claw = updating, chat(*SMALL, *WITH_WISHES, "env.rehearsal.reply_tokens=2")
+    lesson = claw.http.post("/lessons", json={"text": "Be brief.", "topic": "length"}).json()
+    assert begun.wait(60)
+    claw.http.delete(f"/lessons/{lesson['id']}").raise_for_status()
+    go_on.set()
+    assert claw.step_reaches(1)["policy_version"] == 0
+
+
+def test_the_version_before_a_deleted_lesson_is_kept_to_roll_back_to(chat):
+    claw = chat(*SMALL, "train.tasks_per_step=1", "checkpoint.keep=1")
+    for step in range(1, 5):
+        claw.exchange(f"question {step}", "wrong" if step > 1 else "thanks")
+        claw.step_reaches(step)
+        if step == 1:
+            lesson = claw.http.post("/lessons", json={"text": "No meat.", "topic": "other"}).json()
+            claw.http.delete(f"/lessons/{lesson['id']}").raise_for_status()
+    assert claw.http.post("/rollback", json={"version": lesson["version"]}).json() == {"policy_version": 1}
+
+
+def test_a_deletion_that_a_crash_cut_short_is_finished_at_the_next_start(chat, monkeypatch):
+    claw = chat(*SMALL)
+    claw.exchange("my-secret", "wrong")
+    claw.exchange("the weather", "wrong")
+    claw.counts_reach(trained=2)
+    with monkeypatch.context() as crashing:
+        crashing.setattr(EpisodeLog, "keep_only", lambda *_: 1 / 0)
+        claw.http.delete(f"/sessions/{claw.turns()[0]['session_id']}")
+        claw.close()
+    assert "my-secret" in claw.folder.episodes_file.read_text()
+    claw = chat(*SMALL)
+    assert (claw.holds("my-secret"), claw.holds("the weather")) == (False, True)
+
+
+def test_a_deletion_while_its_step_is_recorded_leaves_no_episode(chat, monkeypatch):
+    claw, log, answers = chat(*SMALL), Tracker.log, []
+
+    def delete_and_log(*given):
+        answers.append(threads.submit(claw.delete, claw.turns()[0]["session_id"]))
+        eventually(lambda: claw.turns()[0]["request"] != "my-secret")
+        log(*given)
+
+    monkeypatch.setattr(Tracker, "log", delete_and_log)
+    with ThreadPoolExecutor(1) as threads:
+        claw.exchange("my-secret", "wrong")
+        claw.exchange("the weather", "wrong")
+        eventually(lambda: answers)[0].result(60)
+    assert [row["turns"][0]["messages"] for row in claw.folder.episodes()] == [[user("the weather")]]
 
 
 def test_what_a_client_hid_in_its_message_is_not_copied_into_a_look_alike(claw):

@@ -42,6 +42,7 @@ def test_three_turns_with_a_tool_call_are_each_linked_to_their_feedback(chat, tm
     settings["models"]["catalogRefresh"] = {"enabled": False}
     (home / ".openclaw" / "openclaw.json").write_text(json.dumps(settings))
     environment = {"HOME": str(home), "TMPDIR": str(home / "tmp"), "PATH": f"{programs}:/usr/bin:/bin"}
+    environment["CLAW_API_KEY"] = claw.key
 
     call = '<think>Look it up.</think><tool_call>{"name": "read", "arguments": {"path":"notes.txt"}}</tool_call>'
     exchanges = {"How far is the lake?": ["3 miles."], "wrong, use metric": [call, "5 km."], "thanks": ["Any time."]}

@@ -1,92 +1,95 @@
 """Deletes a conversation from everything in the run folder that holds its text.
 
-A client that names no session leaves one conversation under several ids: by regenerating its first reply, or by going
-on from a reply that two sessions have. So a session goes too if it holds no request that the deleted one did not make.
+One transaction deletes it from the database, and notes that the other files are still to be cleared. So a deletion that
+was stored is finished at the next start, however the run ends.
 """
 
 import json
-from collections import defaultdict
+import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from claw.results.files import remove
 from claw.results.folder import RunFolder
+from claw.results.ownership import remove_own
 from claw.services.http.bodies import ApiError
 from claw.sources.chat.database import LISTED, Row
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.store import Store
-from claw.sources.chat.tombstones import Cause, Tombstones
+from claw.sources.chat.tombstones import Tombstones
 
-COLUMNS = "id, session_id, turn, named, system_key, history_key, reply_key, side_key, earlier_keys, next_state"
+COLUMNS = "id, session_id, named, system_key, history_key, reply_key, side_key, earlier_keys, state, step"
+UNCLEARED = "uncleared_turns"  # the note with the ids of deleted turns that other files may still hold
+MAX_WAIT_S = 60
 
-Asked = set[tuple[str, str]]  # requests, each by its system key and its history key
 
+class Deletions:
+    def __init__(self, store: Store, folder: RunFolder) -> None:
+        self._store, self._folder = store, folder
+        self._files, self._recording = threading.Condition(), False
 
-def delete_session(session_id: str, recorder: TurnRecorder, folder: RunFolder) -> dict[str, Any]:
-    """The database comes last, so the request can be repeated after a crash."""
-    store, tombstones = recorder.store, Tombstones(recorder.store)
-    with store.transaction():
-        own = _turns(store, [session_id])
-        known = (
-            own or tombstones.has_session(session_id) or any(one.session == session_id for one in recorder.under_way)
-        )
-        if not known:
-            raise ApiError(404, f"There is no conversation '{session_id}'. /turns lists them.")
-        asked = _asked([row for row in own if not row["named"]])
-        repeats, _ = _look_alikes(store, session_id, asked)
-    _delete_episodes(folder, {row["id"] for row in _turns(store, [session_id, *repeats])})
-    with store.transaction():
-        repeats, look_alikes = _look_alikes(store, session_id, asked)  # one may have gone on meanwhile
-        sessions = [session_id, *repeats]
-        for exchange in recorder.under_way:
-            if exchange.session == session_id:
-                exchange.deleted = Cause.asked
-            elif exchange.unnamed_request in asked:
-                exchange.deleted = Cause.look_alike
-        for row in (rows := _turns(store, sessions)):
-            cause = Cause.asked if row["session_id"] == session_id else Cause.look_alike
-            if reply_key := row["reply_key"] or row["side_key"]:
-                tombstones.add_turn(cause, row["system_key"], row["history_key"], reply_key)
-        recorder.responses.forget(sessions)
-        for repeat in repeats:
-            tombstones.add_session(repeat)
-        lessons = recorder.lessons.remove_where(f"session_id IN {LISTED}", json.dumps(sessions))
-        store.query(f"DELETE FROM turns WHERE session_id IN {LISTED}", json.dumps(sessions))
-        store.samples.forget_unused()
+    def delete(self, session_id: str, recorder: TurnRecorder) -> dict[str, Any]:
+        """Only this session goes. Another that began in the same words may be somebody else's."""
+        store = self._store
+        with store.transaction():
+            rows = _turns(store, [session_id])
+            under_way = [exchange for exchange in recorder.under_way if exchange.session == session_id]
+            if not rows and not under_way:
+                raise ApiError(404, f"There is no conversation '{session_id}'. /turns lists them.")
+            for exchange in under_way:
+                exchange.deleted = True
+            for row in rows:
+                if reply_key := row["reply_key"] or row["side_key"]:
+                    Tombstones(store).add_turn(row["system_key"], row["history_key"], reply_key)
+            recorder.responses.forget([session_id])
+            lessons = recorder.lessons.forget("session_id = ?", session_id)
+            store.query("DELETE FROM turns WHERE session_id = ?", session_id)
+            store.samples.forget_unused()
+            store.set_note(UNCLEARED, store.note(UNCLEARED, []) + [row["id"] for row in rows])
+            store.update_spoilt |= any(row["state"] == "judged" and row["step"] is not None for row in rows)
+            look_alikes = _look_alikes(store, rows)
+        with self._files:
+            if self._files.wait_for(lambda: not self._recording, MAX_WAIT_S):
+                self._clear_files()
+        return {"deleted_turns": len(rows), "deleted_lessons": len(lessons), "look_alikes": look_alikes}
+
+    def hold_files(self) -> None:
+        """While the loop records a step, which would write a deleted turn back."""
+        with self._files:
+            self._recording = True
+
+    def release_files(self) -> None:
+        with self._files:
+            self._clear_files()
+            self._recording = False
+            self._files.notify_all()
+
+    def _clear_files(self) -> None:
+        store, folder = self._store, self._folder
+        if (turn_ids := store.note(UNCLEARED, None)) is None:
+            return
+        _delete_episodes(folder, set(turn_ids))
+        remove_own(folder.path / "report.html")
         if folder.pictures.folder.exists():
-            folder.pictures.keep_only(store.samples.pictures_needed() | _recorded_pictures(folder))
-    store.erase_traces()
-    return {"deleted_turns": len(rows), "deleted_lessons": len(lessons), "look_alikes": look_alikes}
+            recorded = _recorded_pictures(folder)
+            with store.lock:  # or a request could store a picture in between
+                folder.pictures.keep_only(recorded | store.samples.pictures_needed())
+        with store.lock:
+            store.erase_traces()
+            if store.note(UNCLEARED, None) == turn_ids:  # or another deletion has come meanwhile
+                store.query("DELETE FROM notes WHERE name = ?", UNCLEARED)
 
 
-def _look_alikes(store: Store, session_id: str, asked: Asked) -> tuple[list[str], list[str]]:
-    """The sessions that only repeat these requests, and those that share one and may be somebody else's."""
-    sql = f"SELECT DISTINCT session_id FROM turns WHERE history_key IN {LISTED} AND NOT named AND session_id != ?"
-    found = [row[0] for row in store.query(sql, json.dumps([key for _, key in asked]), session_id)]
-    sessions = defaultdict(list)
-    for row in _turns(store, found):
-        sessions[row["session_id"]].append(row)
-    sharing = {name: rows for name, rows in sessions.items() if _asked(rows) & asked}
-    distinct = {name: rows for name, rows in sharing.items() if not _only_repeats(rows, asked)}
-    # A session that began mid-conversation may have come from any of these, so they are its text too.
-    origins = set[tuple[str, str]]().union(*(_earlier(rows) for rows in distinct.values()))
-    repeats = [name for name, rows in sharing.items() if name not in distinct and not _asked(rows) <= origins]
-    return repeats, sorted(sharing.keys() - repeats)
+def _look_alikes(store: Store, deleted: Sequence[Row]) -> list[str]:
+    """A client that names no session may have left its conversation under these ids too, as by regenerating a reply."""
+    asked = _requests([row for row in deleted if not row["named"]])
+    sql = f"SELECT DISTINCT session_id FROM turns WHERE history_key IN {LISTED} AND NOT named"
+    found = [row[0] for row in store.query(sql, json.dumps([key for _, key in asked]))]
+    return sorted({row["session_id"] for row in _turns(store, found) if _requests([row]) & asked})
 
 
-def _only_repeats(rows: Sequence[Row], asked: Asked) -> bool:
-    last = max(row["turn"] for row in rows)
-    went_on = any(row["turn"] == last and row["next_state"] for row in rows)  # its next reply is not stored yet
-    comparable = all(row["system_key"] and not row["named"] for row in rows)  # format 1 has no system keys
-    return _asked(rows) <= asked and comparable and not went_on
-
-
-def _asked(rows: Sequence[Row]) -> Asked:
-    return {(row["system_key"], row["history_key"]) for row in rows} | _earlier(rows)
-
-
-def _earlier(rows: Sequence[Row]) -> Asked:
-    return {(row["system_key"], key) for row in rows for key in json.loads(row["earlier_keys"])}
+def _requests(rows: Sequence[Row]) -> set[tuple[str, str]]:
+    """Each by its system key and its history key."""
+    return {(row["system_key"], key) for row in rows for key in (row["history_key"], *json.loads(row["earlier_keys"]))}
 
 
 def _turns(store: Store, sessions: Sequence[str]) -> list[Row]:
@@ -106,4 +109,3 @@ def _delete_episodes(folder: RunFolder, turn_ids: Collection[int]) -> None:
         return row["kind"] != "train" or not (rehearsed or row["task"] in turn_ids)
 
     folder.episode_log.keep_only(stays)
-    remove(folder.path / "report.html")

@@ -21,7 +21,7 @@ from claw.sources.chat.linking import Link, find_link
 from claw.sources.chat.scoring import CandidateRanker
 from claw.sources.chat.store import Store
 from claw.sources.chat.thumbs import thumb_verdict, without_thumbs
-from claw.sources.chat.tombstones import Cause, Tombstones
+from claw.sources.chat.tombstones import Tombstones
 
 NO_RULES = Rules(RulesConfig())
 EARLIER_KEPT = 64  # history keys. A client whose every request begins a session would otherwise store a square
@@ -55,15 +55,13 @@ class Exchange:
         self._from_base = MODELS.get(chat_request.model) is not None
         self._lessons: list[Lesson] = []
         self.session = self._given_session or uuid.uuid4().hex[:12]
-        self.unnamed_request: tuple[str, str] | None = None  # its system key and history key, if it names no session
-        self.deleted: Cause | None = None  # if its conversation was deleted, it is answered and not stored
+        self.deleted = False  # if its conversation was deleted, it is answered and not stored
         self.hooks = RequestHooks({}, self.record, release=self.release, show=self.show, accept=self.accept)
 
     def show(self, messages: list[Message]) -> list[Message]:
         """Housekeeping gets no lessons, which could spoil a summary or a title."""
         rules = NO_RULES if self._kind == "verbatim" else self._recorder.rules
         self._messages, self.history = messages, rules.read(messages)
-        self.unnamed_request = None if self._given_session else (self.history.system_key, self.history.key)
         matched = None if self._kind == "main" else self.history.side
         self._side = matched if self._kind in ("", "main", "verbatim") else "side_turn"
         self._learning = self._side is None and not self._from_base
@@ -75,7 +73,7 @@ class Exchange:
         """Feedback is linked before the reply is written, so it counts even if the engine fails."""
         with self._store.transaction():
             link = find_link(self.history, self._given_session, self._store)
-            self.deleted = Cause.asked if link.deleted else self.deleted
+            self.deleted |= link.deleted
             self._continues = link.turn is not None
             self.session = link.turn["session_id"] if link.turn else self.session
             self._take_feedback(link)
@@ -91,7 +89,7 @@ class Exchange:
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
                 for key in (message_hash(choice.message()) for choice in response.shown):
-                    Tombstones(self._store).add_turn(self.deleted, history.system_key, history.key, key)
+                    Tombstones(self._store).add_turn(history.system_key, history.key, key)
                 return
             removed = None if recorder.lessons.has_all(self._lessons) else "lesson_removed"
             number = self._store.last_turn(self.session) + 1

@@ -9,6 +9,7 @@ from claw.config.commands import RemoteConfig
 from claw.errors import ClawError, first_line
 from claw.results.console import counted
 from claw.services.http.access import credentials
+from claw.sources.chat.privacy import find_key
 
 
 def command(action: str, config: RemoteConfig) -> str:
@@ -39,7 +40,8 @@ def command(action: str, config: RemoteConfig) -> str:
 
 def _call(config: RemoteConfig, method: str, route: str, **body: Any) -> Any:
     try:
-        with httpx.Client(headers=credentials(), timeout=httpx.Timeout(None, connect=10), trust_env=False) as client:
+        headers = credentials(find_key(config.url))
+        with httpx.Client(headers=headers, timeout=httpx.Timeout(None, connect=10), trust_env=False) as client:
             response = client.request(method, config.url.rstrip("/").removesuffix("/v1") + route, json=body or None)
         if response.is_error:
             raise ClawError(response.json()["error"]["message"])
@@ -58,6 +60,7 @@ def _describe_deletion(deleted: dict[str, Any]) -> str:
     said = f"Deleted {turns}{lessons}. What was learned from them stays, unless you roll back."
     if look_alikes := ", ".join(deleted["look_alikes"]):
         said += f"\nThese began in the same words, and are kept since they may be somebody else's: {look_alikes}."
+        said += "\nDelete those that are yours."
     return said
 
 

@@ -42,7 +42,8 @@ def add_routes(
     store: Store,
     lessons: LessonBook,
     status: Callable[[], dict[str, Any]],
-    between_steps: Callable[[str, Any], Any],
+    roll_back: Callable[[int | None], int],
+    delete_session: Callable[[str], dict[str, Any]],
 ) -> None:
     add_lesson_routes(app, lessons, store)
     app.get("/status", endpoint="status")(status)
@@ -79,13 +80,13 @@ def add_routes(
 
     @app.post("/rollback")
     def rollback() -> dict[str, Any]:
-        return {"policy_version": between_steps("rollback", read_body(RollbackRequest).version)}
+        return {"policy_version": roll_back(read_body(RollbackRequest).version)}
 
     app.url_map.converters["text"] = AnyTextConverter
 
     @app.delete("/sessions/<text:session_id>", merge_slashes=False)
     def delete(session_id: str) -> dict[str, Any]:
-        return between_steps("delete", session_id)
+        return delete_session(session_id)
 
 
 def _find_turn(given: FeedbackRequest, store: Store) -> Any:

@@ -26,7 +26,8 @@ class Samples:
     def pack(self, turn: Turn) -> bytes:
         self._pictures.save([turn])
         kept = {"messages": turn.messages, "prompt_ids": turn.prompt.ids, "prefill": turn.prefill, "tools": turn.tools}
-        return self._encoded(kept | {"template_args": turn.template_args, "completion": asdict(turn.completion)})
+        kept |= {"template_args": turn.template_args, "completion": asdict(turn.completion), "received": turn.received}
+        return self._encoded(kept)
 
     def unpack(self, sample: bytes, turn: Turn) -> Turn:
         """Returns the turn with what the sample holds."""

@@ -1,8 +1,8 @@
 """`env=chat`: serves the policy, and collects training batches from its conversations.
 
 Request threads write turns into the database, two workers add verdicts and find lessons, and the loop's thread takes
-batches. A request waits a moment for lessons that are being read. A rollback or a deletion waits for the loop to be
-between two steps. Nothing else waits.
+batches. A request waits a moment for lessons that are being read. A rollback waits for the loop to be between two
+steps, and a deletion for a step that is being recorded. Nothing else waits.
 """
 
 import logging
@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -21,17 +22,18 @@ from claw.errors import ClawError
 from claw.records import Group, Metrics, episodes_of, turns_of
 from claw.results.folder import RunFolder
 from claw.rewards.scorer import Reads
-from claw.services.http.access import check_address
+from claw.services.http.access import check_address, require_key
 from claw.services.http.server import Server
 from claw.sources.buffer import Buffer
 from claw.sources.chat import welcome
-from claw.sources.chat.deletion import delete_session
+from claw.sources.chat.deletion import Deletions
 from claw.sources.chat.gate import Gate
 from claw.sources.chat.history import Rules
 from claw.sources.chat.lessons.book import LessonBook
 from claw.sources.chat.lessons.prompt import with_lessons
 from claw.sources.chat.lessons.rehearsal import Rehearsal
 from claw.sources.chat.poller import POLL_S, Poller
+from claw.sources.chat.privacy import chat_key, make_private
 from claw.sources.chat.recorder import TurnRecorder
 from claw.sources.chat.routes import add_routes
 from claw.sources.chat.scoring import CandidateRanker, TurnJudge
@@ -60,19 +62,24 @@ class ChatSource(Source):
         self._rules = Rules(chat.rules)
         self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
         self.folder = RunFolder(components.folder)
+        if not self.folder.summary():  # which vouches for the chat's files, even if this start goes no further
+            self.folder.write_summary({"status": "starting"})
+        make_private(self.folder)
+        self.key = keep(chat_key(self.folder.path, self.server.url))
         self.store = keep(closing(Store(self.folder.path / "chat.db")))
+        self._deletions = Deletions(self.store, self.folder)
+        self._deletions.release_files()  # finishes a deletion that a crash cut short
         self._waiting_since: float | None = None  # when the oldest turn in the queue was first seen
         self.versions = Versions(self.store, self.folder.checkpoints, self.config.checkpoint.keep)
         self._gate = Gate(chat.gate, components.policy, components.weights, self.config.sampling.temperature)
         self.lessons = LessonBook(self.store, chat.lessons, lambda: self.versions.served, lambda: components.scorer)
         self._rehearsal = Rehearsal(self.config, self.lessons, self.store, components.policy, components.weights)
         self._updating: str | None = None  # what the step under way learns from
-        self._commands: SimpleQueue[tuple[str, Any, Future[Any]]] = SimpleQueue()
+        self._batch: list[Group] = []  # the loop holds this same list
+        self._rollbacks: SimpleQueue[tuple[int | None, Future[int]]] = SimpleQueue()
         self._rollback: tuple[int, Future[int]] | None = None
 
     def resume(self, step: int) -> int:
-        self.folder.episodes_file.touch()
-        self.folder.episodes_file.chmod(0o600)
         if self.store.skip_crashing_batch(step):
             log.warning("The run has stopped again and again in one update, so its turns are skipped.")
         return self._commit(step)
@@ -82,14 +89,14 @@ class ChatSource(Source):
         for work in (TurnJudge(self.store, components.scorer).work, self.lessons.work):
             components.stack.enter_context(closing(Poller(work, self.fail)))
         ranker = CandidateRanker(components.scorer, chat)
-        self._recorder = recorder = TurnRecorder(
-            self.store, self._rules, self.lessons, lambda: self.versions.step, ranker
-        )
+        recorder = TurnRecorder(self.store, self._rules, self.lessons, lambda: self.versions.step, ranker)
         endpoint = Endpoint(
             components.policy, self.config.sampling, chat.limits, recorder.receive, self.fail, recorder.responses
         )
         app = endpoint.create_app(__name__)
-        add_routes(app, self.store, self.lessons, self.status, self._between_steps)
+        require_key(app, self.key, self.server.url)
+        delete = partial(self._deletions.delete, recorder=recorder)
+        add_routes(app, self.store, self.lessons, self.status, self._roll_back, delete)
         self.server.start(app, chat.limits.requests)
         components.stack.callback(self.server.close)  # before the engine goes
         self.announce()
@@ -97,41 +104,48 @@ class ChatSource(Source):
     def announce(self) -> None:
         if self.env.lessons and not self.components.scorer.finds_wishes:
             log.info("This reward finds no wishes in what users say, so lessons come only from the page or /lessons.")
-        log.info("%s", welcome.text(self.server.url, self.components.policy, self.config.sampling.max_tokens))
+        policy, max_tokens = self.components.policy, self.config.sampling.max_tokens
+        log.info("%s", welcome.text(self.server.url, self.key, self.folder.path, policy, max_tokens))
 
     def collect(self, step: int) -> list[Group] | None:
         while not (self.interrupted() or self.components.spending.used_up()):
-            self._run_commands()
+            self._take_rollback()
             if self._rollback:
                 return []
             self.store.skip_waiting("expired", "created < ?", time.time() - self.env.idle_s)
             if not self.store.note("paused", False) and (groups := self._next_batch(step)):
                 self._gate.prepare(self.versions.served)
+                self._batch = groups
                 return groups
             time.sleep(POLL_S)
         return None
 
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
-        turns = {one.task: one.turns[0] for one in episodes_of(groups) if not one.turns[0].rehearsed}
-        version, metrics = self.versions.served, {}
-        if self._rollback:
+        version, rehearsed = self.versions.served, self._updating == "lessons"
+        limits = self.env.rehearsal if rehearsed else self.env.gate
+        result = None if self._rollback else self._gate.check(step, version, limits.max_drift_nats)
+        metrics = result.metrics if result else {}
+        self._deletions.hold_files()
+        if result is None:
+            assert self._rollback
             outcome, detail, version = "rollback", f"From version {version}.", self._rollback[0]
             self._rehearsal.stop()  # or it would undo the rollback
             log.info("Step %d rolls back to version %d.", step, version)
+        elif self.store.update_spoilt:
+            outcome, detail = "rejected", "It learned from something that was deleted meanwhile."
+            self.store.release(step)
+            self._batch.clear()  # so that none of it is recorded, here or in W&B
+            log.info("Update %d is undone. %s", step, detail)
+        elif result.passed:
+            outcome, detail, version = "accepted", result.detail, step
+            metrics |= self._rehearsal.review(step, rehearsed)
+            log.info("Version %d has passed the gate. %s", step, detail)
         else:
-            rehearsed = self._updating == "lessons"
-            result = self._gate.check(
-                step, version, (self.env.rehearsal if rehearsed else self.env.gate).max_drift_nats
-            )
-            outcome, detail, metrics = "accepted" if result.passed else "rejected", result.detail, result.metrics
-            if result.passed:
-                version = step
-                metrics |= self._rehearsal.review(step, rehearsed)
-                log.info("Version %d has passed the gate. %s", step, detail)
-            else:
-                log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
-                for turn in turns_of(groups):
-                    turn.skipped = "rejected_by_gate"
+            outcome, detail = "rejected", result.detail
+            log.warning("Update %d is not served. %s If this recurs, lower train.lr.", step, detail)
+            for turn in turns_of(groups):
+                turn.skipped = "rejected_by_gate"
+        turns = {one.task: one.turns[0] for one in episodes_of(groups) if not one.turns[0].rehearsed}
         self.store.record_update(step, version, outcome, detail, turns)
         return version, metrics | {"policy_version": version, "time/sampler_idle": 0.0}
 
@@ -139,12 +153,14 @@ class ChatSource(Source):
         return []
 
     def wanted_checkpoints(self) -> set[int]:
-        before_lessons = {lesson.version for lesson in self.lessons.all()}
-        return self.versions.wanted() | before_lessons | ({self._rollback[0]} if self._rollback else set())
+        return (
+            self.versions.wanted() | self.lessons.versions_before() | ({self._rollback[0]} if self._rollback else set())
+        )
 
     def end_step(self, step: int) -> None:
         version, self._updating = self._commit(step), None
         self.store.drop_samples(step - self.config.checkpoint.keep, step - self.config.train.max_lag)
+        self._deletions.release_files()
         if self._rollback:
             self._rollback[1].set_result(version)
             self._rollback = None
@@ -177,6 +193,8 @@ class ChatSource(Source):
 
     def _next_batch(self, step: int) -> list[Group]:
         """Users' turns come first, since they grow too old."""
+        with self.store.lock:  # so that a deletion is either over, or still to come
+            self.store.update_spoilt = False
         self._rehearsal.prepare()
         if groups := self._take_batch(step):
             self._updating, lessons = "feedback", [lesson.text for lesson in self.lessons.all()]
@@ -202,18 +220,15 @@ class ChatSource(Source):
                 self.store.skip(episode.task, episode.turns[0].skipped or "no_signal")
             return self.store.claim([episode.task for episode in episodes_of(buffer.useful[: buffer.size])], step)
 
-    def _between_steps(self, command: str, argument: Any) -> Any:
-        done: Future[Any] = Future()
-        self._commands.put((command, argument, done))
+    def _roll_back(self, version: int | None) -> int:
+        done: Future[int] = Future()
+        self._rollbacks.put((version, done))
         return done.result()
 
-    def _run_commands(self) -> None:
-        while not (self._commands.empty() or self._rollback):
-            command, argument, done = self._commands.get()
+    def _take_rollback(self) -> None:
+        while not (self._rollbacks.empty() or self._rollback):
+            version, done = self._rollbacks.get()
             try:
-                if command == "rollback":
-                    self._rollback = self.versions.target(argument), done
-                else:
-                    done.set_result(delete_session(argument, self._recorder, self.folder))
+                self._rollback = self.versions.target(version), done
             except Exception as error:
                 done.set_exception(error)

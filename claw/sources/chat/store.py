@@ -34,6 +34,7 @@ class Store(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.samples = Samples(self, path.parent)
+        self.update_spoilt = False  # whether the update under way learns from something that has been deleted
 
     def add(self, turn: Turn, measures: Metrics, /, **fields: Any) -> None:
         fields |= {"created": time.time(), "version": turn.completion.version}
@@ -136,6 +137,14 @@ class Store(Database):
         with self.lock:
             return _groups(map(dict, self.query(sql, step, json.dumps(ids))), self.samples)
 
+    def release(self, step: int) -> None:
+        """Queues the turns of this update and later ones again. One with no sample had a lesson that was deleted."""
+        with self.transaction():
+            lost = "state = 'skipped', reason = 'lesson_removed', step = NULL"
+            self.query(f"UPDATE turns SET {lost} WHERE step >= ? AND state = 'judged' AND sample ISNULL", step)
+            released = "state = 'judged', reason = NULL, step = NULL"
+            self.query(f"UPDATE turns SET {released} WHERE step >= ? AND sample NOTNULL", step)
+
     def record_update(self, step: int, version: int, outcome: str, detail: str, turns: dict[int, Turn]) -> None:
         with self.transaction():
             self.query("INSERT INTO updates VALUES (?, ?, ?, ?, ?)", step, version, time.time(), outcome, detail)
@@ -146,8 +155,7 @@ class Store(Database):
         """`step` is the newest on disk. Returns the version that it serves."""
         with self.transaction():
             self.query("DELETE FROM updates WHERE step > ?", step)
-            released = "state = 'judged', reason = NULL, step = NULL"
-            self.query(f"UPDATE turns SET {released} WHERE step > ? AND sample NOTNULL", step)
+            self.release(step + 1)
             fate = "CASE WHEN reason ISNULL THEN 'trained' ELSE 'skipped' END"
             self.query(f"UPDATE turns SET state = {fate} WHERE state = 'judged' AND step NOTNULL")
             return self.served_after(step)

@@ -9,20 +9,17 @@ from claw.sources.chat.history import History, digest
 
 class Cause(StrEnum):
     asked = "asked"  # its own session was deleted
-    look_alike = "look_alike"  # it went with another session, and may have been somebody else's
+    look_alike = "look_alike"  # only in older databases: it went with another session that began alike
 
 
 @dataclass
 class Tombstones:
     database: Database
 
-    def add_turn(self, cause: Cause, system_key: str, history_key: str, reply_key: str) -> None:
-        self._add(digest(cause, system_key, history_key, reply_key))
-        self._add(digest(cause, None, history_key, reply_key))
+    def add_turn(self, system_key: str, history_key: str, reply_key: str) -> None:
+        self._add(digest(Cause.asked, system_key, history_key, reply_key))
+        self._add(digest(Cause.asked, None, history_key, reply_key))
         self._add(digest("reply", reply_key))
-
-    def add_session(self, session_id: str) -> None:
-        self._add(digest("session", session_id))
 
     def causes(self, history: History, any_system: bool) -> set[Cause]:
         """Why this same conversation was deleted, up to its last reply."""
@@ -31,9 +28,6 @@ class Tombstones:
 
     def has_reply(self, reply_key: str | None) -> bool:
         return self._has(digest("reply", reply_key))
-
-    def has_session(self, session_id: str) -> bool:
-        return self._has(digest("session", session_id))
 
     def _add(self, key: str) -> None:
         self.database.query("INSERT OR IGNORE INTO deleted VALUES (?)", key)

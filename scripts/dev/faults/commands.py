@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 MARK = uuid.uuid4().hex  # in the environment of all that is started here
+KEY = uuid.uuid4().hex  # of the chats
 PATIENCE_S = 600
 
 
@@ -64,7 +65,7 @@ class Command:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | {"PYTHONPATH": paths, "STARTED_BY": MARK},
+            env=os.environ | {"PYTHONPATH": paths, "STARTED_BY": MARK, "CLAW_API_KEY": KEY},
         )
         self.starts += 1
         self._reader = threading.Thread(target=self.lines.extend, args=[self.process.stdout], daemon=True)

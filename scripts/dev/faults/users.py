@@ -9,6 +9,8 @@ from typing import Any
 
 import httpx
 
+from faults.commands import KEY
+
 ROUTES = "chat/completions", "responses", "messages"
 LAST_EVENTS = "[DONE]", "response.completed", "response.incomplete", "message_stop"
 WISH = "keep it shorter"
@@ -16,7 +18,8 @@ WISH = "keep it shorter"
 
 class Users:
     def __init__(self, port: int, clients: int, pause_s: float, wish_every: int = 0) -> None:
-        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False)
+        headers = {"Authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=600, trust_env=False)
         self.acknowledged: list[tuple[str, str]] = []  # the session, and what was asked
         self.failures = 0
         self._numbers, self._over, self._wish_every = count(1), threading.Event(), wish_every

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 MAX_LESSONS, MAX_CHARS = 16, 300
 READ_AT_ONCE = 8  # with more unread than this, the judge is behind, and no request waits for it
 MAX_WAIT_S = 5.0
+UNDOABLE = 4  # the newest deleted lessons, for which the version before them is kept
 FULL = f"There are {MAX_LESSONS} lessons already. Delete one first."
 # Markup, code, a quotation, or a program's report that a client sends in the user's name.
 NOT_OWN_WORDS = re.compile(r"(?im)<[\w/|<]|[{}]|```|^\s*([>\[]|(observation|result|output|tool|error|system)\b[\w ]*:)")
@@ -99,6 +100,20 @@ class LessonBook:
             if not (id_ := self._adopt(self._insert(text, None, None), Wish(topic, text))):
                 raise ApiError(409, FULL)
             return next(lesson for lesson in self.all() if lesson.id == id_)
+
+    def forget(self, where: str, *values: Any) -> list[int]:
+        """`remove_where` at the user's request, who may then want to roll back what was rehearsed."""
+        rows = self._store.query(f"SELECT DISTINCT version FROM lessons WHERE topic NOTNULL AND {where}", *values)
+        older = self._store.note("before_forgotten", [])
+        versions = older + [row["version"] for row in rows if row["version"] not in older]
+        self._store.set_note("before_forgotten", versions[-UNDOABLE:])
+        self._store.update_spoilt |= bool(rows)  # every update's teacher reads the lessons
+        return self.remove_where(where, *values)
+
+    def versions_before(self) -> set[int]:
+        """Those to roll back to, to undo a lesson."""
+        with self._store.lock:
+            return {lesson.version for lesson in self.all()} | set(self._store.note("before_forgotten", []))
 
     def remove_where(self, where: str, *values: Any) -> list[int]:
         """Call it within a transaction. Returns the ids of those that the judge had read."""

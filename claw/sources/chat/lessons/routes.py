@@ -31,6 +31,6 @@ def add_lesson_routes(app: Flask, book: LessonBook, database: Database) -> None:
         with database.transaction():
             if not (lesson := next((one for one in book.all() if str(one.id) == lesson_id), None)):
                 raise ApiError(404, f"There is no lesson '{lesson_id}'. /lessons lists them.")
-            book.remove_where("id = ?", lesson.id)
+            book.forget("id = ?", lesson.id)
         database.erase_traces()
         return {"deleted": lesson.shown()}

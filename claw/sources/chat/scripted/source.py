@@ -18,6 +18,7 @@ from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Group, Metrics, user_message
 from claw.seeds import derive_seed
 from claw.services.http.access import credentials
+from claw.sources.chat import welcome
 from claw.sources.chat.poller import POLL_S
 from claw.sources.chat.scripted.quality import QualityMetrics
 from claw.sources.chat.scripted.users import USERS, prompts
@@ -33,11 +34,11 @@ class ScriptedUserSource(ChatSource):
         super().__init__(components)
         env = self.config.env_as(ScriptedUserConfig)
         self._user, self._quality = USERS[env.preference], QualityMetrics(env)
-        client = httpx.Client(base_url=self.server.url, headers=credentials(), timeout=None, trust_env=False)
+        client = httpx.Client(base_url=self.server.url, headers=credentials(self.key), timeout=None, trust_env=False)
         self._http = components.stack.enter_context(client)
 
     def announce(self) -> None:
-        log.info("A scripted user is talking to %s/", self.server.url)
+        log.info("A scripted user is talking to %s", welcome.address(self.server.url, self.key))
 
     def collect(self, step: int) -> list[Group] | None:
         size = self.config.train.tasks_per_step
