@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -10,13 +11,14 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from claw.markup import COMMON, MARKS
+from claw.markup import COMMON, MARKS, Json
+from claw.messages import Message, tool_call
 from claw.model.template import history
 from claw.model.template.control_tokens import ControlTokens
 from claw.model.template.families import InferredMarkup, Phi, markup_of
 from claw.model.template.translation import is_common, native_message
 from claw.pictures import MARK
-from claw.records import Message, Tool
+from claw.records import Tool
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,24 @@ class Renderer:
 
     def render(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
         """Returns the prompt text, with control tokens that were typed as text escaped. If `ended`, no reply opens."""
-        messages = [self._escaped(message, bool(tools)) for message in messages]
+        shown = [self._escaped(message, bool(tools)) for message in messages]
+        has_later_system = any(message["role"] == "system" for message in shown[1:])
+        if has_later_system and not self._shows_systems(shown, tools, ended):
+            shown = history.with_one_system(shown)
+        return self._render(shown, tools, ended)
+
+    def _shows_systems(self, messages: list[Json], tools: Sequence[Tool], ended: bool) -> bool:
+        """Each gets a probe, since its own words may be elsewhere in the prompt too."""
+        probed, probes = list(messages), set()
+        for place, message in enumerate(messages):
+            if message["role"] == "system" and message["content"]:
+                probes.add(probe := f"{PROBE}{place}")
+                probed[place] = message | {"content": f"{message['content']} {probe}."}
+        with suppress(TemplateError):
+            return probes <= set(re.findall(rf"{PROBE}\d+", self._render(probed, tools, ended)))
+        return False
+
+    def _render(self, messages: list[Json], tools: Sequence[Tool], ended: bool) -> str:
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
             messages, tools = self._fit_tools(messages, self.control.escape(tools))
         with suppress(TemplateError):
@@ -63,17 +82,17 @@ class Renderer:
             return self._apply(history.alternating(messages), tools, ended)
         return self._apply(history.without_system(history.alternating(messages)), tools, ended)
 
-    def _escaped(self, message: Message, tools: bool) -> Message:
+    def _escaped(self, message: Message, tools: bool) -> Json:
         if own := message.get("pictures"):
             text = self.control.escape(message["content"])
             text = MARK.sub(lambda found: self._placeholder or "" if found[0] in own else found[0], text)
             return self.control.escape(message) | {"content": text}
         if message["role"] != "assistant":
             return self.control.escape(message)
-        message = native_message(message, self.markup, self._tool_source, tools)
-        return self.control.escape(message) | {"content": self.control.escape(message.get("content"), keep=MARKS)}
+        native = native_message(message, self.markup, self._tool_source, tools)
+        return self.control.escape(native) | {"content": self.control.escape(native.get("content"), keep=MARKS)}
 
-    def _fit_tools(self, messages: list[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
+    def _fit_tools(self, messages: list[Json], tools: Sequence[Tool]) -> tuple[list[Json], Sequence[Tool]]:
         if not (self._shows_tools or isinstance(self.markup, Phi)):
             if tools and not self._warned:
                 self._warned = True
@@ -94,11 +113,11 @@ class Renderer:
 
     @cached_property
     def _shows_calls(self) -> bool:
-        call = {"id": "call00000", "type": "function", "function": {"name": "f", "arguments": {"x": PROBE}}}
+        call = tool_call("f", {"x": PROBE}) | {"id": "call00000"}
         result = {"role": "tool", "tool_call_id": call["id"], "content": "1"}
         return self._shows([{"role": "assistant", "content": "", "tool_calls": [call]}, result], "f")
 
-    def _shows(self, messages: list[Message], name: str) -> bool:
+    def _shows(self, messages: list[Json], name: str) -> bool:
         """Renders a probe, because a template may mention tools and still leave them out."""
         parameters = {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}, "required": ["x"]}
         tool = {"type": "function", "function": {"name": name, "description": "x", "parameters": parameters}}
@@ -114,7 +133,7 @@ class Renderer:
             return PROBE in self._tokenizer.apply_chat_template(probe, tokenize=False, **self._arguments)
         return False
 
-    def _in_parts(self, message: Message, placeholder: str) -> Message:
+    def _in_parts(self, message: Json, placeholder: str) -> Json:
         first, *later = (message.get("content") or "").split(placeholder)
         if not later and self._takes_text:
             return message
@@ -123,7 +142,7 @@ class Renderer:
             parts += [{"type": "image"}, *[{"type": "text", "text": text}] * bool(text)]
         return message | {"content": parts}
 
-    def _apply(self, messages: list[Message], tools: Sequence[Tool], ended: bool = False) -> str:
+    def _apply(self, messages: list[Json], tools: Sequence[Tool], ended: bool = False) -> str:
         if self._placeholder:
             messages = [self._in_parts(message, self._placeholder) for message in messages]
         return self._tokenizer.apply_chat_template(

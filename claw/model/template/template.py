@@ -12,12 +12,13 @@ from typing import Any
 
 from claw.errors import ClawError
 from claw.markup import END_THINK, MARKS, THINK
+from claw.messages import Message
 from claw.model.template.control_tokens import any_of, unescape
 from claw.model.template.renderer import PROBE, Renderer
 from claw.model.template.translation import common_reply, native_prefill
 from claw.model.vision import Vision
 from claw.pictures import Picture, pictures_in
-from claw.records import Ids, Message, Prompt, Tool, Turn
+from claw.records import Ids, Prompt, Tool, Turn
 
 log = logging.getLogger(__name__)
 
@@ -118,8 +119,8 @@ class Template:
         return tuple(shown)
 
     def _demonstration(self, messages: list[Message], prefill: str, tools: Sequence[Tool]) -> tuple[Prompt, Ids]:
-        *asked, reply = messages
-        if reasoning := (reply := dict(reply)).pop("reasoning_content", None):  # which many templates would drop
+        asked, reply = messages[:-1], messages[-1].copy()
+        if reasoning := reply.pop("reasoning_content", None):  # which many templates would drop
             reply["content"] = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{reply['content']}"
         before = self._renderer.render(asked, tools)
         if before.rstrip().endswith(self.markup.think[1]) and reply["content"].lstrip().startswith(THINK):

@@ -3,8 +3,8 @@
 import json
 import re
 
-from claw.markup import COMMON, END_QWEN, END_THINK, OPENING, QWEN, THINK, Kimi, Markup, Tools, as_json, parse
-from claw.records import Message
+from claw.markup import COMMON, END_QWEN, END_THINK, OPENING, QWEN, THINK, Json, Kimi, Markup, Tools, as_json, parse
+from claw.messages import Message, parse_reply
 
 BEGUN_CALL = re.compile(re.escape(COMMON.call_start) + r'(?: ("(?:[^"\\\n]|\\["\\])*"), "arguments":)?\Z')
 
@@ -31,22 +31,23 @@ def common_reply(text: str, markup: Markup, tools: Tools) -> str:
     return thought + "\n".join(filter(None, [content, *blocks, broken]))
 
 
-def native_message(message: Message, markup: Markup, source: str, tools: bool) -> Message:
+def native_message(message: Message, markup: Markup, source: str, tools: bool) -> Json:
     """Splits a reply in the common markup into the message fields that the family's chat template expects."""
+    own: Json = dict(message)
     text = message.get("content")
     if is_common(markup) or not isinstance(text, str):
-        return message
-    parsed, own = parse(text, tools, final=True), dict(message)
-    content = parsed.content
+        return own
+    parsed = parse_reply(text, tools)
+    content, calls = parsed["content"], parsed.get("tool_calls", [])
     before, _, broken = content.partition(QWEN)
     if markup.opening.match(broken):  # claw added the tag around this malformed call
         content = before + broken.removesuffix(END_QWEN)
-    if calls := [{"name": call["name"], "arguments": json.loads(call["arguments"])} for call in parsed.calls]:
-        own["tool_calls"] = [*(own.get("tool_calls") or ()), *({"type": "function", "function": one} for one in calls)]
+    if calls:
+        own["tool_calls"] = [*(own.get("tool_calls") or ()), *calls]
     if not (markup.reasoning_field and markup.reasoning_field in source):
         thought = "".join(text.partition(END_THINK)[:2]) if text.lstrip().startswith(THINK) else ""
         return own | {"content": thought + content if calls or broken else text}
-    reasoning = parsed.reasoning or own.pop("reasoning_content", "")
+    reasoning = parsed.get("reasoning_content") or own.pop("reasoning_content", "")
     if own.get("tool_calls") and not markup.text_beside_calls:
         reasoning, content = f"{reasoning}\n{content}".strip(), ""
     return own | {"content": content} | ({markup.reasoning_field: reasoning} if reasoning else {})
