@@ -109,6 +109,7 @@ class ProgramsConfig(SourceConfig):
     test_split: str | None = None  # the split of `test_tasks`, or else of `tasks`, to test on
     question: str | None = None  # the column that makes two rows one task
     encoding: str | None = None  # the task files' text encoding
+    policy_names: list[str] = adjustable(list)  # model names that mean the policy; empty allows one in each episode
     host: str = adjustable("127.0.0.1")  # address to bind; any but loopback needs `CLAW_API_KEY`
     port: int | None = location(None, at_least=0, at_most=65535)  # null is any free one with a command, or else 10086
     parallel: int = adjustable(16, at_least=1)  # episodes under way at once; without `tasks`, at least four batches

@@ -49,7 +49,7 @@ class RequestHooks:
     release: Callable[[], None] = lambda: None  # called last, even after an error
     candidates: int = 1  # to generate, of which `record` puts the best first
     show: Callable[[list[Message]], list[Message]] = list  # gives the messages that the model reads
-    accept: Callable[[], None] = lambda: None  # called once it is sure that the request will not be refused
+    accept: Callable[[], None] = lambda: None  # called once the endpoint has no reason left to refuse the request
     overflow_reply: str | None = None  # answers a request that is over the context, in place of an error
 
 

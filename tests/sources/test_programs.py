@@ -14,12 +14,14 @@ import psutil
 import pytest
 
 from chatting import assistant, eventually, user
+from claw import records
 from claw.client import Client, Episode
 from claw.commands.build import build
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.policy.engine import BASE
 from claw.records import episodes_of, turns_of
+from claw.sources.programs.results import read_result
 
 SMALL = "env=agent", "env.port=0", "sampling.max_tokens=4", "train.tasks_per_step=2", "train.episodes_per_task=2"
 PROGRAM = """
@@ -72,9 +74,9 @@ def background():
     stop.set()
 
 
-def ask(episode, messages, **options):
-    model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key, max_retries=0)
-    return model.chat.completions.create(model="any", messages=messages, **options).choices[0].message.content
+def ask(episode, messages, model="any", **options):
+    client = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key, max_retries=0)
+    return client.chat.completions.create(model=model, messages=messages, **options).choices[0].message.content
 
 
 def test_only_a_program_that_ends_well_gives_a_reward(start, tasks, command, said):
@@ -164,6 +166,31 @@ def test_a_refused_call_that_the_program_shrugs_off_is_no_reward(start, tasks, b
         ask(episode, [user("z " * 100)])
     assert not episode.end(0)
     assert collected.result(60)[0].episodes[0].failure.cause == "context_overflow"
+
+
+@pytest.mark.parametrize(
+    ("listed", "names", "refused"),
+    [
+        ("[]", ["policy", "gpt-4o", "policy"], "gpt-4o"),
+        ("[]", ["gpt-4o", "policy"], "policy"),  # the judge's call came first, and was answered
+        ("[mini]", ["gpt-4o"], "gpt-4o"),
+        ("[]", ["base", "mini", "mini"], None),
+        ("[mini,large]", ["mini", "large", "policy"], None),
+    ],
+)
+def test_a_second_models_name_is_never_trained_on_unless_it_is_listed(start, tasks, background, listed, names, refused):
+    one = "train.tasks_per_step=1", "train.episodes_per_task=1", "env.retries=0"
+    loop = start(tasks(*"abcdefghij"), *one, f"env.policy_names={listed}")
+    collected, episode = background(loop, loop.source.collect, 1), Client(loop.source.server.url).begin()
+    for name in names[: names.index(refused)] if refused else names:
+        ask(episode, [user("a")], name)
+    for name in names[names.index(refused) :] if refused else []:
+        with pytest.raises(openai.BadRequestError, match=r"gpt-4o.*env\.policy_names"):
+            ask(episode, [user("a")], name)
+    ask(episode, [user("a")], "base")  # a last call that goes well does not mend it
+    assert episode.end(1) == (refused is None)
+    trained = [turn for turn in turns_of(collected.result(60)) if turn.skipped is None]
+    assert len(trained) == (0 if refused else len(names) - names.count("base"))
 
 
 def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background, monkeypatch):
@@ -261,3 +288,12 @@ def test_an_abandoned_evaluation_holds_training_up_only_for_a_while(start, monke
         called(client).end(1, task_id="t")
         finished.result(60)
     assert ["eval/success" in row for row in loop.tracker.folder.metrics()] == [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("said", "success"),
+    [({"reward": [1, 0]}, False), ({"reward": [1, 0], "success": True}, True), ({"reward": [1]}, True)],
+)
+def test_a_sum_of_rewards_is_no_success_unless_the_program_says_so(said, success):
+    read_result(said).apply(episode := records.Episode(0), success_at=1)
+    assert (episode.outcome, episode.success) == (1, success)

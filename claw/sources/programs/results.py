@@ -22,11 +22,13 @@ class Result(BaseModel):
         """Every call shares the reward and the hint. Each is trained under its own prompt, whoever wrote that."""
         reward = sum(self.reward) if isinstance(self.reward, list) else self.reward
         episode.set_reward(reward)
+        is_sum = isinstance(self.reward, list) and len(self.reward) > 1  # which does not tell that the answer was right
+        checked = self.success is not None or not is_sum
         for number, turn in enumerate(episode.turns, 1):
-            turn.feedback = Feedback(hint=self.hint, info={"hint": self.hint})
+            turn.feedback = Feedback(hint=self.hint, checked=checked, info={"hint": self.hint})
             _find_next_state(turn, episode.turns[number:])
         episode.ending = Ending.DONE
-        episode.success = reward >= success_at if self.success is None else self.success
+        episode.success = (checked and reward >= success_at) if self.success is None else self.success
         numbers = [(k, v) for k, v in (self.measures or {}).items() if isinstance(v, int | float) and abs(v) < 1e300]
         episode.measures = {name.replace("/", "_")[:64]: value for name, value in numbers[:MAX_MEASURES]}
 

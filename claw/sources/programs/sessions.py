@@ -13,7 +13,7 @@ from typing import Any
 from claw.config.schema import Config
 from claw.config.sources import ProgramsConfig
 from claw.endpoint.request import ChatRequest
-from claw.endpoint.response import ChatResponse
+from claw.endpoint.response import MODELS, ChatResponse
 from claw.endpoint.routes import RequestHooks
 from claw.records import Episode, Failure
 from claw.results.health import FailureWarnings
@@ -45,6 +45,8 @@ class Session:
     calls: "count[int]" = field(default_factory=count)
     answering: int = 0
     refusal: Failure | None = None  # of its last call
+    models: set[str] = field(default_factory=set)  # the names under which it has called the policy
+    other_model: Failure | None = None  # of a call that may have been meant for another model
     overflow: Failure | None = None  # of a call that was answered with `AGENTJET_OVERFLOW`
 
 
@@ -106,8 +108,8 @@ class Sessions:
             if (session := self._live.pop(id_, None)) is None:
                 return Failure("unknown_episode", "There is no such episode. It has ended, or was idle for too long.")
             episode = session.episode
-            if session.refusal:  # whatever result the program reports
-                episode.fail(session.refusal)
+            if refusal := session.other_model or session.refusal:  # whatever result the program reports
+                episode.fail(refusal)
             elif isinstance(result, Failure):
                 episode.fail(result)
             elif session.overflow and not episode.turns:
@@ -145,7 +147,25 @@ class Sessions:
         release = partial(self._count_answering, session, -1)
         overflow_reply = AGENTJET_OVERFLOW if session.from_agentjet else None
         record = partial(self._record, session)
-        return RequestHooks({}, record, assignment.version, release, overflow_reply=overflow_reply)
+        accept = partial(self._check_model, session, chat_request.model)
+        return RequestHooks({}, record, assignment.version, release, accept=accept, overflow_reply=overflow_reply)
+
+    def _check_model(self, session: Session, name: str) -> None:
+        """The whole episode fails, since the call that was meant for a judge may be one that was already answered."""
+        if MODELS.get(name) is not None:  # the base model is never trained
+            return
+        with self._changed:
+            session.models.add(name)
+            unlisted = session.models - {"policy", *self._env.policy_names}
+            if not unlisted or (len(session.models) == 1 and not self._env.policy_names):
+                return
+            names = " and ".join(repr(one[:60]) for one in sorted(session.models)[:4])
+            problem = (
+                f"This episode calls {names}, and claw would train on every call. List each name that means the "
+                'policy in env.policy_names. Give a judge a client with its own base URL and key, or model="base".'
+            )
+            session.other_model = Failure("other_model", problem)
+        raise ApiError(400, problem, "model_not_found", "model")
 
     def _record(self, session: Session, response: ChatResponse) -> None:
         """A reply that the program did not wait for had no part in its reward."""
