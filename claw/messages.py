@@ -59,6 +59,7 @@ HARMLESS = {"id", "type", "index", "status", "timestamp", "created_at", "turn_id
 HARMLESS |= {"annotations", "citations", "logprobs", "cache_control", "detail", "is_error", "phase", "caller"}
 HARMLESS |= {"parsed", "parsed_arguments", "provider_specific_fields", "extra_content"}
 HARMLESS |= {"signature", "thought_signature", "reasoning_details", "thinking_blocks"}
+HARMLESS |= {"prompt_cache_breakpoint", "parsed_output", "toolset_name", "transformations"}
 OFF = "prefix", "partial"  # harmless only when false
 TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
 

@@ -1,14 +1,16 @@
 """Turns one reply's sampled tokens into OpenAI deltas and messages, in the same way with or without streaming."""
 
+import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from claw.markup import Parsed, drop_partial_mark
+from claw.endpoint.schemas import Schema
+from claw.markup import COMMON, Json, Parsed, drop_partial_mark
 from claw.model.template import Template
 from claw.policy.engine import Token
-from claw.records import Message, Tool
+from claw.records import Tool
 
 
 class Choice:
@@ -22,9 +24,10 @@ class Choice:
         stops: list[str],
         tools: Sequence[Tool],
         one_call: bool = False,
+        schemas: Mapping[str, Schema] | None = None,
     ) -> None:
-        """`opening` is the start of the reply that the prompt already contains."""
-        self._one_call = one_call
+        """`opening` is the start of the reply that the prompt already contains. `schemas` check calls, by name."""
+        self._one_call, self._schemas = one_call, schemas or {}
         self.index, self._template, self._opening, self._stops, self._tools = index, template, opening, stops, tools
         self.tokens: list[Token] = []  # without the one that ends the turn
         self.text = ""
@@ -66,9 +69,13 @@ class Choice:
         ]
         return {"content": entries, "refusal": None}
 
-    def message(self) -> Message:
+    def message(self) -> Json:
         parsed = self._parse(final=True)
-        message = {"role": "assistant", "content": parsed.content or (None if parsed.calls else ""), "refusal": None}
+        message: Json = {
+            "role": "assistant",
+            "content": parsed.content or (None if parsed.calls else ""),
+            "refusal": None,
+        }
         more = {"reasoning_content": parsed.reasoning, "tool_calls": self._calls(parsed)}
         return message | {name: value for name, value in more.items() if value}
 
@@ -90,7 +97,16 @@ class Choice:
             self._decode(final)
         text = self.text if final else drop_partial_mark(self.text, self._stops)
         parsed = self._template.markup.parse(self._opening + text, self._tools or None, final)
-        return replace(parsed, calls=parsed.calls[:1]) if self._one_call else parsed
+        calls = list(filter(self._fits, parsed.calls))
+        if final:  # like any malformed call, one that breaks its schema stays in the content
+            misfits = [
+                call | {"arguments": json.loads(call["arguments"])} for call in parsed.calls if call not in calls
+            ]
+            parsed.content += COMMON.write(misfits)
+        return replace(parsed, calls=calls[:1] if self._one_call else calls)
+
+    def _fits(self, call: Mapping[str, str]) -> bool:
+        return call["name"] not in self._schemas or self._schemas[call["name"]].fits(call["arguments"])
 
     def _calls(self, parsed: Parsed) -> list[dict[str, Any]]:
         self._call_ids += [f"call_{uuid.uuid4().hex[:24]}" for _ in parsed.calls[len(self._call_ids) :]]

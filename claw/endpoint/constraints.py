@@ -1,49 +1,88 @@
-"""Writes the grammar for a request's `response_format` and strict tools, in the model's own markup."""
+"""Holds a reply to its request's `response_format` and strict tools, with a grammar in the model's own markup."""
 
 import json
-import logging
-from functools import cache
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from claw.endpoint.request import ChatRequest, ToolSpec
+from claw.endpoint.choice import Choice
+from claw.endpoint.request import ANY_OBJECT, ChatRequest, ToolSpec
+from claw.endpoint.schemas import Schema, json_rule
 from claw.errors import first_line
-from claw.markup import COMMON, END_QWEN, QWEN
+from claw.markup import COMMON, END_QWEN, QWEN, Json
 from claw.model.template.control_tokens import any_of
+from claw.model.template.families import Llama
 from claw.policy.grammar import Grammar
+from claw.policy.grammar_trial import try_compiling
 from claw.policy.policy import Policy
+from claw.records import Completion
 from claw.services.http.bodies import ApiError
 
-log = logging.getLogger(__name__)
-
-ANY_OBJECT = {"type": "object"}
-# With free spacing, a small model may write blanks until its limit.
-SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 TERMINALS = "TEXT: /(?s:.*)/", r"GAP: /[ \n]{0,2}/"
+LLAMA_CALL = {"type": "object", "properties": {"name": {}, "parameters": {}}, "required": ["name", "parameters"]}
 
 
 def constrains_calls(request: ChatRequest, policy: Policy) -> bool:
     """Whether the grammar describes the tool calls. It then also forces one, where the request does."""
     tools = request.callable_tools()
-    if not (tools and (request.constraint() or any(tool.function.strict for tool in tools))):
-        return False
-    if not (able := policy.template.markup is COMMON and policy.vocabulary is not None):
-        _warn_of_loose_calls()
-    return able
+    wanted = request.reply_schema() is not None or any(tool.function.strict for tool in tools)
+    return bool(tools) and wanted and policy.template.markup is COMMON and policy.vocabulary is not None
 
 
 def grammar_for(request: ChatRequest, policy: Policy, opening: str) -> Grammar | None:
-    """`opening` is the start of the reply that the prompt holds."""
-    calls = constrains_calls(request, policy)
-    if not (calls or (request.constraint() and not request.forces_call)):
+    """`opening` is the start of the reply that the prompt holds. Each schema is tried, even if no grammar needs it."""
+    if strict := request.strict_schemas():
+        with _refusing("tools"):
+            try_compiling("start: " + " | ".join(map(json_rule, strict.values())))
+    calls, answer = constrains_calls(request, policy), request.reply_schema()
+    if not calls and answer is None:
         return None
     if policy.vocabulary is None:
         problem = "A response_format needs a fast tokenizer, and other hardware than Tinker. Leave it out."
         raise ApiError(400, problem, "unsupported_parameter", "response_format")
-    try:
+    with _refusing(_field_of(request)):
+        if answer is not None:
+            try_compiling(f"start: {json_rule(answer)}")
         return Grammar(LarkWriter(policy).write(request, opening, calls), policy.vocabulary)
-    except ValueError as error:
-        problem = f"claw cannot follow this schema: {first_line(error)[:300]}"
-        raise ApiError(400, problem, "invalid_value", "response_format" if request.constraint() else "tools") from error
+
+
+class Constraints:
+    """A request's grammar, and the checks of what that leaves free: the calls of a family that it cannot describe."""
+
+    def __init__(self, request: ChatRequest, policy: Policy, opening: str) -> None:
+        self.grammar, self._field = grammar_for(request, policy, opening), _field_of(request)
+        self.arguments: dict[str, Schema] = {}  # by the tool's name
+        self._answer: Schema | None = None  # since text that begins like a call may turn out to be none
+        if request.callable_tools() and not constrains_calls(request, policy):
+            with _refusing(self._field):
+                self.arguments = {name: Schema(schema) for name, schema in request.strict_schemas().items()}
+                answer = request.reply_schema()
+                self._answer = None if answer is None else Schema(answer)
+
+    def check(self, choice: Choice, completion: Completion) -> None:
+        """At a dead end llguidance allows only the end token, which would pass for the end of a whole reply."""
+        if self.grammar is None or completion.stop_reason != "stop":
+            return
+        fits = self.grammar.accepts(completion.ids[:-1])
+        if self._answer and choice.finish_reason() == "stop":
+            fits = fits and self._answer.fits(choice.message()["content"])
+        if not fits:
+            cause = "A patternProperties that matches no new name, or a call that is malformed, can cause that."
+            problem = f"{self._field}: the reply could not be finished within its schema. {cause}"
+            raise ApiError(400, problem, "invalid_value", self._field)
+
+
+def _field_of(request: ChatRequest) -> str:
+    return "tools" if request.reply_schema() is None else "response_format"
+
+
+@contextmanager
+def _refusing(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        remedy = " Or set strict to false." if field == "tools" else ""
+        problem = f"{field}: claw cannot follow this schema: {first_line(error)[:300].rstrip('.')}.{remedy}"
+        raise ApiError(400, problem, "invalid_value", field) from error
 
 
 class LarkWriter:
@@ -62,10 +101,16 @@ class LarkWriter:
         if calls:
             options = " | ".join(self._call(tool) for tool in request.callable_tools())
             self._rules.append(f"call: GAP ({options}) GAP {self._literal(END_QWEN)}")
-        if request.constraint() or request.forces_call:
-            answers = [] if request.forces_call else [self._json(_schema_of(request.response_format))]
-            answers += [f"({self._literal(QWEN)} call GAP)+"] * calls
-            start = f"{self._reasoning(opening)} {self._literal(self._markup.answer_start)} ({' | '.join(answers)})"
+        schema = request.reply_schema()
+        if schema is not None or request.forces_call:
+            answers = []
+            if schema is not None:
+                answers.append(f"{self._literal(self._markup.answer_start)} {self._json(schema)}")
+            if calls:
+                answers.append(f"({self._literal(QWEN)} call GAP)+")
+            elif request.callable_tools():
+                answers.append(self._free_call())
+            start = f"{self._reasoning(opening)} ({' | '.join(answers)})"
         else:
             marks = " | ".join(self._literal(mark) for mark in self._markup.think if mark in self._special)
             thoughts = f"(TEXT ({marks}))*" if marks else ""
@@ -81,14 +126,20 @@ class LarkWriter:
         return rest if opening else f"({self._literal(think)} {rest})?"
 
     def _call(self, tool: ToolSpec) -> str:
-        """As without `strict`, keywords that cannot be enforced are let through."""
-        function = tool.function
-        arguments = self._json((function.strict and function.parameters) or ANY_OBJECT, lenient=True)
-        name = json.dumps(json.dumps(function.name, ensure_ascii=False))
+        arguments = self._json((tool.function.strict and tool.function.parameters) or ANY_OBJECT)
+        name = json.dumps(json.dumps(tool.function.name, ensure_ascii=False))
         return rf'"{{\"name\":" " "? {name} "," " "? "\"arguments\":" " "? {arguments} "}}"'
 
-    def _json(self, schema: dict[str, Any], lenient: bool = False) -> str:
-        return self._rule("", f"%json {json.dumps(schema | {'x-guidance': SPACING | {'lenient': lenient}})}")
+    def _free_call(self) -> str:
+        """The start of a call in the family's markup, and then anything."""
+        if isinstance(self._markup, Llama):  # as text, its start would hide the start of a JSON answer from the lexer
+            return self._json(LLAMA_CALL)
+        marks = " | ".join(self._literal(mark) for mark in sorted(self._markup.marks) if mark in self._special)
+        rest = f"(TEXT ({marks}))* TEXT" if marks else "TEXT"
+        return f"{self._literal(self._markup.call_start)} {rest}"
+
+    def _json(self, schema: Json) -> str:
+        return self._rule("", json_rule(schema))
 
     def _text_until(self, mark: str) -> str:
         spelled = self._rule("[lazy]", f"TEXT {json.dumps(mark)}")
@@ -104,18 +155,3 @@ class LarkWriter:
         plain, tokens = pattern.split(text), [f"<[{self._special[one]}]>" for one in pattern.findall(text)]
         pairs = zip((one and json.dumps(one) for one in plain), [*tokens, ""], strict=True)
         return " ".join(piece for pair in pairs for piece in pair if piece)
-
-
-def _schema_of(response_format: dict[str, Any]) -> dict[str, Any]:
-    match response_format:
-        case {"type": "json_object"}:
-            return ANY_OBJECT
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            return schema
-    problem = "response_format is of type text, json_object, or json_schema with json_schema.schema."
-    raise ApiError(400, problem, "invalid_value", "response_format")
-
-
-@cache
-def _warn_of_loose_calls() -> None:
-    log.warning("claw has no grammar for this model's tool calls, so their arguments may not fit a strict schema.")

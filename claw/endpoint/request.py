@@ -1,24 +1,38 @@
-"""Validates an OpenAI chat request, and converts it to plain messages and tools."""
+"""An OpenAI chat request, into which every format is translated."""
+
+# ruff: noqa: RUF012 (pydantic copies a default)
 
 import json
 from contextlib import suppress
-from itertools import groupby
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from claw.endpoint.fields import Fields
 from claw.errors import ClawError
-from claw.markup import well_formed
-from claw.pictures import Picture, bytes_of_url
-from claw.records import Message
+from claw.markup import Json, well_formed
+from claw.messages import Message, MessageError, MessageReader
 from claw.services.http.bodies import ApiError
 
 MAX_MESSAGES = 16384
+ANY_OBJECT = {"type": "object"}
 Stop = Annotated[str, Field(max_length=1000)]
 
-# Unsupported parameters, each with the value at which it has no effect and is accepted.
-UNSUPPORTED: dict[str, Any] = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "min_p": 0}
-UNSUPPORTED |= {"logit_bias": {}, "functions": []}
+# The harmless fields of all three formats.
+SESSION = {"session_id", "turn_type", "session_done"}  # which a chat reads
+LABELS = {"user", "metadata", "client_metadata", "safety_identifier", "request_id", "user_profile_id", "workspace_id"}
+CACHING = {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_control", "cache_salt"}
+HOSTING = {"store", "storage_routing", "service_tier", "speed", "priority", "inference_geo", "access_programs"}
+HOSTING |= {"billing_policy", "fallbacks", "fallback_credit_token", "server_timeout_minutes", "resumption"}
+HOSTING |= {"diagnostics", "include", "usage", "prediction", "betas", "anthropic_beta", "anthropic_version"}
+HOSTING |= {"max_tool_calls"}  # it counts only hosted tools
+SHORTENING = {"truncation", "context_management", "image"}  # a request that is too long is refused all the same
+HINTS = {"reasoning", "reasoning_effort", "verbosity"}  # which promise nothing about the reply
+
+NEUTRAL: Json = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "length_penalty": 1}
+NEUTRAL |= {"min_p": 0, "min_tokens": 0, "best_of": 1, "logit_bias": {}, "stop_token_ids": [], "ignore_eos": False}
+NEUTRAL |= {"echo": False, "add_generation_prompt": True, "continue_final_message": False, "skip_special_tokens": True}
+NEUTRAL |= {"functions": [], "modalities": ["text"], "background": False, "mcp_servers": [], "return_token_ids": False}
 
 
 class TooLongError(ApiError):
@@ -34,87 +48,55 @@ def plain_call(name: str, arguments: Any) -> dict[str, Any]:
     return {"name": name, "arguments": arguments}
 
 
-class FunctionCall(BaseModel):
-    name: str
-    arguments: str | dict[str, Any] | None = None
-
-
-class ToolCall(BaseModel):
-    id: str | None = None
-    function: FunctionCall
-
-
-class ImageUrl(BaseModel):
-    url: str
-
-
-class ContentPart(BaseModel):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-    image_url: ImageUrl | str | None = None
-
-    def plain(self) -> str:
-        """Its text, or its `Picture`."""
-        if self.type in ("text", "refusal"):
-            return self.text or self.refusal or ""
-        if self.type != "image_url" or self.image_url is None:
-            problem = f"claw reads text and image_url, and a message holds a part of type '{self.type}'. Remove it."
-            raise ApiError(400, problem, "unsupported_content", "messages")
-        try:
-            return Picture(bytes_of_url(self.image_url if isinstance(self.image_url, str) else self.image_url.url))
-        except ClawError as error:
-            raise ApiError(400, str(error), "invalid_image", "messages") from error
-
-
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[ContentPart] | None = None
-    tool_calls: list[ToolCall] | None = None
-    tool_call_id: str | None = None
-    reasoning_content: str | None = None
-    reasoning: Any = None  # vLLM's name for it
-
-    @property
-    def parts(self) -> list[ContentPart]:
-        return self.content if isinstance(self.content, list) else [ContentPart(type="text", text=self.content)]
-
-    def plain(self) -> Message:
-        pieces = [part.plain() for part in self.parts]
-        runs = (("" if kind is Picture else "\n").join(some) for kind, some in groupby(pieces, type))
-        role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
-        message: Message = {"role": role, "content": "".join(runs)}
-        if pictures := [piece for piece in pieces if isinstance(piece, Picture)]:
-            message["pictures"] = pictures
-        if self.tool_calls:
-            message["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": plain_call(call.function.name, call.function.arguments)}
-                for call in self.tool_calls
-            ]
-        if role == "assistant" and isinstance(thought := self.reasoning_content or self.reasoning, str) and thought:
-            message["reasoning_content"] = thought
-        return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
-
-
-class FunctionSpec(BaseModel):
+class FunctionSpec(Fields):
     name: str
     description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = Field(None, exclude=True)  # the model is not told
+    parameters: Json | None = None
+    strict: bool | None = None
+
+    harmless: ClassVar = {"type", "cache_control", "defer_loading", "eager_input_streaming", "input_examples"}
+    harmless |= {"output_schema", "return"}  # what the tool gives back
+    neutral: ClassVar = {"allowed_callers": ["direct"]}
 
 
-class ToolSpec(BaseModel):
+class ToolSpec(Fields):
     type: Literal["function"] = "function"
     function: FunctionSpec
 
+    harmless: ClassVar = {"cache_control"}
+    neutral: ClassVar = {"strict": False}
 
-class ChatRequest(BaseModel):
-    """The body of POST /v1/chat/completions. Unknown fields, such as `store`, are kept in `model_extra`."""
+    def shown(self) -> Json:
+        """What the model is told."""
+        function = self.function.model_dump(include={"name", "description", "parameters"}, exclude_none=True)
+        return {"type": self.type, "function": function}
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+class NamedSchema(Fields):
+    schema_: Json = Field(alias="schema")
+
+    harmless: ClassVar = {"type", "name", "description", "strict"}  # it is enforced, strict or not
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    @model_validator(mode="after")
+    def _match_the_type(self) -> Self:
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError("give the type json_schema and a json_schema together, or neither")
+        return self
+
+
+class ChatRequest(Fields):
+    """The body of POST /v1/chat/completions."""
+
+    harmless: ClassVar = SESSION | LABELS | CACHING | HOSTING | SHORTENING | HINTS
+    neutral: ClassVar = NEUTRAL
 
     model: str = "policy"
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[Json] = Field(min_length=1)  # as the client spells them
     tools: list[ToolSpec] = []
     tool_choice: Literal["auto", "none", "required"] | ToolSpec = "auto"
     n: int = Field(1, ge=1, le=16)
@@ -129,7 +111,7 @@ class ChatRequest(BaseModel):
     top_logprobs: int = Field(0, ge=0, le=20)
     stream: bool = False
     stream_options: dict[str, Any] = {}
-    response_format: dict[str, Any] = {}
+    response_format: ResponseFormat = ResponseFormat()
     parallel_tool_calls: bool = True
     chat_template_kwargs: dict[str, Any] = {}
 
@@ -140,6 +122,15 @@ class ChatRequest(BaseModel):
             problem = f"There are over {MAX_MESSAGES} messages. Please reduce the length of the messages."
             raise TooLongError(problem)
         return messages
+
+    @field_validator("tools")
+    @classmethod
+    def _refuse_rival_schemas(cls, tools: list[ToolSpec]) -> list[ToolSpec]:
+        strict: dict[str, FunctionSpec] = {}
+        for function in (tool.function for tool in tools if tool.function.strict):
+            if strict.setdefault(function.name, function).parameters != function.parameters:
+                raise ValueError(f"two strict tools are named '{function.name[:60]}'. Rename one")
+        return tools
 
     @property
     def forces_call(self) -> bool:
@@ -156,13 +147,39 @@ class ChatRequest(BaseModel):
         return [tool for tool in self.offered_tools() if self.wanted_tool in (None, tool.function.name)]
 
     def count_pictures(self) -> int:
-        return sum(part.type == "image_url" for message in self.messages for part in message.parts)
+        """Decodes none of them."""
+        sources: list[Any] = []
+
+        def note(source: Any) -> str:
+            sources.append(source)
+            return ""
+
+        self._read(MessageReader(picture=note))
+        return len(sources)
 
     def plain_messages(self) -> list[Message]:
-        return [message.plain() for message in self.messages]
+        return self._read(MessageReader())
 
     def stops(self) -> list[str]:
         return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]
 
-    def constraint(self) -> dict[str, Any] | None:
-        return None if self.response_format.get("type", "text") == "text" else self.response_format
+    def strict_schemas(self) -> dict[str, Json]:
+        """By the tool's name."""
+        functions = [tool.function for tool in self.callable_tools()]
+        return {one.name: one.parameters for one in functions if one.strict and one.parameters}
+
+    def reply_schema(self) -> Json | None:
+        """That of the reply's text. A reply that must be a call has none."""
+        if self.forces_call:
+            return None
+        if self.response_format.json_schema:
+            return self.response_format.json_schema.schema_
+        return ANY_OBJECT if self.response_format.type == "json_object" else None
+
+    def _read(self, reader: MessageReader) -> list[Message]:
+        try:
+            return reader.read(self.messages, "The request")
+        except MessageError as error:
+            raise ApiError(400, str(error), "unsupported_content", "messages") from error
+        except ClawError as error:  # it is about a picture, and must not stop the run
+            raise ApiError(400, str(error), "invalid_image", "messages") from error

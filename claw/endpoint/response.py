@@ -12,10 +12,11 @@ from jinja2 import TemplateError
 
 from claw.config.schema import SamplingConfig
 from claw.endpoint.choice import Choice
-from claw.endpoint.constraints import constrains_calls, grammar_for
-from claw.endpoint.request import UNSUPPORTED, ChatRequest, TooLongError
+from claw.endpoint.constraints import Constraints, constrains_calls
+from claw.endpoint.request import ChatRequest, TooLongError
 from claw.errors import ClawError, first_line
 from claw.markup import COMMON
+from claw.messages import read_messages
 from claw.model.template.size import least_tokens
 from claw.pictures import MAX_PICTURES
 from claw.policy.engine import BASE, Request, Token, prefix_key_of
@@ -48,7 +49,7 @@ class ChatResponse:
         self.turns: list[Turn] = []  # one for each choice; those past `request.n` are hidden candidates
         self.client_left: Callable[[], bool] = lambda: False
         self.overflow: TooLongError | None = None  # if `overflow_reply` answers in the model's place
-        self._tools = [tool.model_dump(exclude_none=True) for tool in request.offered_tools()]
+        self._tools = [tool.shown() for tool in request.offered_tools()]
         try:
             self._refuse_pictures()  # before any is decoded
             self.messages = request.plain_messages()
@@ -60,7 +61,7 @@ class ChatResponse:
             self.overflow, self.prompt = error, Prompt(())
             self.choices = [Choice(index, policy.template, overflow_reply, [], ()) for index in range(request.n)]
         else:
-            self._grammar = grammar_for(request, policy, self.prompt.opening)
+            self._constraints = Constraints(request, policy, self.prompt.opening)
 
     @property
     def disconnected(self) -> bool:
@@ -78,14 +79,18 @@ class ChatResponse:
 
         request, template, count = self.request, self._policy.template, max(self.request.n, candidates)
         reading = template, self.prompt.opening, request.stops(), self._tools, not request.parallel_tool_calls
-        choices = [Choice(index, *reading) for index in range(count)]
+        choices = [Choice(index, *reading, self._constraints.arguments) for index in range(count)]
         engine_requests = [self._engine_request(one.index, partial(add_token, one), version) for one in choices]
         for choice, completion in zip(choices, self._run_engine(engine_requests), strict=True):
             if completion is not None:
                 if choice.stopped and completion.stop_reason == "length":
                     completion = replace(completion, stop_reason="stop_sequence")
-                reply = readable_text(choice.message())
-                turn = Turn(self.messages, self.prompt, completion, reply, self._prefill, self._tools)
+                self._constraints.check(choice, completion)
+                (received,) = read_messages([choice.message()], "The reply")
+                reply = readable_text(received)
+                turn = Turn(
+                    self.messages, self.prompt, completion, reply, self._prefill, self._tools, received=received
+                )
                 turn.skipped, turn.template_args = self._skip_reason(), request.chat_template_kwargs
                 self.choices.append(choice)
                 self.turns.append(turn)
@@ -124,9 +129,7 @@ class ChatResponse:
             raise TooLongError(problem)
 
     def _refuse_unsupported(self) -> None:
-        request, extra = self.request, self.request.model_extra or {}
-        if names := [name for name, harmless in UNSUPPORTED.items() if extra.get(name, harmless) != harmless]:
-            raise ApiError(400, f"{names[0]} is not offered. Leave it out.", "unsupported_parameter", names[0])
+        request = self.request
         if request.wanted_tool and not self._policy.template.markup.call_name:
             problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
             raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
@@ -168,7 +171,7 @@ class ChatResponse:
             alternatives=request.top_logprobs,
             top_p=request.top_p or 1.0,
             top_k=max(request.top_k, 0),
-            grammar=self._grammar,
+            grammar=self._constraints.grammar,
             prefix_key=prefix_key_of(self.messages),
         )
 

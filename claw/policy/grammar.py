@@ -6,18 +6,27 @@ from llguidance import LLMatcher, LLTokenizer
 
 from claw.model.masks import pack_mask
 
+# Or each mask would first spell out all the text that must follow, which a short pattern can make a gigabyte.
+NO_FORCING = '%llguidance {"no_forcing": true}'
+
 
 class Grammar:
     """`source` is in llguidance's dialect of Lark. One that it cannot follow raises a ValueError."""
 
     def __init__(self, source: str, vocabulary: LLTokenizer) -> None:
-        self.source, self._start = source, LLMatcher(vocabulary, source, log_level=0)
+        self.source = f"{NO_FORCING}\n{source}"
+        self._start = LLMatcher(vocabulary, self.source, log_level=0)
         if self._start.is_error():
             raise ValueError(self._start.get_error())
 
     def matcher(self) -> LLMatcher:
         """At the start of a reply."""
         return self._start.deep_copy()
+
+    def accepts(self, ids: Sequence[int]) -> bool:
+        """Whether the ids are a whole reply, less its end token."""
+        matcher = self.matcher()
+        return matcher.consume_tokens(list(ids)) and matcher.is_accepting()
 
     def masks(self, ids: Sequence[int]) -> tuple[str, ...]:
         """What was allowed at each position of a reply."""

@@ -191,5 +191,8 @@ FIELDS = "input", "messages", "system", "tools", "tool_choice", "text", "thinkin
 @pytest.mark.parametrize("route", ["responses", "messages", "messages/count_tokens"])
 @given(st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=2))
 def test_no_body_is_a_server_error(claw, route, change):
-    body = {"input": "go", "messages": [user("go")], "max_tokens": 1, "max_output_tokens": 1} | change
+    body = (
+        {"input": "go", "max_output_tokens": 1} if route == "responses" else {"messages": [user("go")], "max_tokens": 1}
+    )
+    body |= change
     assert claw.http.post(f"/v1/{route}", content=json.dumps(body)).status_code in (200, 400)

@@ -3,14 +3,17 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from claw.endpoint.choice import Choice
+from claw.endpoint.fields import refuse_field
 from claw.endpoint.request import ChatRequest
 from claw.endpoint.response import ChatResponse
 from claw.endpoint.response_history import ResponseHistory
 from claw.markup import Json
-from claw.services.http.bodies import ApiError
+from claw.services.http.bodies import ApiError, validated
 
 
 class Api(ABC):
@@ -125,14 +128,31 @@ class BlockApi(Api):
         return self.stopped(self.blocks[-1]) if self.blocks else []
 
 
-def add_to_reply(messages: list[Json], text: str = "", reasoning: str = "", call: Json | None = None) -> None:
-    """Blocks that follow each other are one assistant's message."""
-    if not messages or messages[-1]["role"] != "assistant":
-        messages.append({"role": "assistant", "content": "", "reasoning_content": "", "tool_calls": []})
-    messages[-1]["content"] += text
-    messages[-1]["reasoning_content"] += reasoning
-    messages[-1]["tool_calls"] += [call] if call else []
+def add_to_reply(messages: list[Json], parts: list[Json]) -> None:
+    """Blocks that follow each other are one assistant's message, and its text is one text that calls have cut up."""
+    if not messages or messages[-1].get("role") != "assistant":
+        messages.append({"role": "assistant", "content": []})
+    content = messages[-1]["content"]
+    for part in parts:
+        earlier = next(filter(_is_text, content), None) if _is_text(part) else None
+        if earlier:
+            earlier |= part | {"text": earlier["text"] + part["text"]}
+        else:
+            content.insert(0 if _is_text(part) else len(content), dict(part))
 
 
-def refuse(what: str, param: str) -> NoReturn:
-    raise ApiError(400, f"claw does not offer {what}. Leave it out.", "unsupported_parameter", param)
+def as_parts(content: str | list[Json] | None) -> list[Json]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+
+
+def chat_request(body: BaseModel, translated: Json) -> ChatRequest:
+    """The body's other fields are read as a chat's, unless the format has its own way to say them."""
+    others = {name: value for name, value in (body.model_extra or {}).items() if value is not None}
+    for name in translated:
+        if name in others and others[name] != translated[name]:
+            refuse_field(name)
+    return validated(ChatRequest, others | translated)
+
+
+def _is_text(part: Json) -> bool:
+    return part.get("type") in ("text", "output_text") and isinstance(part.get("text"), str)

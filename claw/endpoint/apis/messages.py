@@ -1,14 +1,18 @@
 """Anthropic's Messages API."""
 
+# ruff: noqa: RUF012 (pydantic copies a default)
+
 import json
-from typing import Any, Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, refuse
+from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, as_parts, chat_request
+from claw.endpoint.fields import Fields, refuse
 from claw.endpoint.request import ChatRequest, TooLongError
 from claw.markup import Json
-from claw.services.http.bodies import ApiError, read_body, validated
+from claw.messages import HARMLESS
+from claw.services.http.bodies import ApiError, read_body
 
 ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
 ERROR_TYPES |= {404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
@@ -18,43 +22,32 @@ DELTAS = {"reasoning_content": ("thinking_delta", "thinking"), "content": ("text
 DELTAS["call"] = "input_json_delta", "partial_json"
 
 
-class Source(BaseModel):
-    media_type: str = ""
-    data: Any = ""
-    url: str | None = None
+class Thinking(Fields):
+    type: str | None = None
+
+    harmless: ClassVar = {"budget_tokens", "display"}  # `max_tokens` is the one limit
 
 
-class Content(BaseModel):
-    type: str
-    text: str = ""
-    thinking: str = ""
-    source: Source = Source()
-    id: str = ""
-    name: str = ""
-    input: Json = {}
-    tool_use_id: str = ""
-    content: "str | list[Content] | None" = None
+class OutputConfig(Fields):
+    format: Json | None = None
 
-    def for_chat(self) -> Json:
-        if self.type != "image":
-            return {"type": self.type, "text": self.text}
-        source = self.source
-        return {"type": "image_url", "image_url": source.url or f"data:{source.media_type};base64,{source.data}"}
+    harmless: ClassVar = {"effort", "task_budget"}
 
 
-class Message(BaseModel):
+class Said(Fields):
+    """One message. Its blocks are left to `MessageReader`."""
+
     role: Literal["user", "assistant", "system"]
-    content: str | list[Content]
+    content: str | list[Json] = []
+    clear_at: Literal["next_user_message", "never"] | None = None
+
+    harmless: ClassVar = {*HARMLESS, "output_config"}  # here it holds only an effort
 
 
-class ToolChoice(BaseModel):
+class ToolChoice(Fields):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
-
-
-class OutputConfig(BaseModel):
-    format: Json | None = None
 
 
 class MessagesRequest(BaseModel):
@@ -62,13 +55,14 @@ class MessagesRequest(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    messages: list[Message] = Field(min_length=1)
-    system: str | list[Content] = ""
+    messages: list[Said] = Field(min_length=1)
+    system: str | list[Json] = ""
     tools: list[Json] = []
     tool_choice: ToolChoice = ToolChoice()
     stop_sequences: list[str] = []
-    thinking: Json = {}
+    thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
+    output_format: Json | None = None  # the earlier name of `output_config.format`
     chat_template_kwargs: Json = {}
 
 
@@ -77,16 +71,17 @@ class Messages(BlockApi):
 
     def read(self) -> ChatRequest:
         body = read_body(MessagesRequest)
-        extra = body.model_extra or {}
-        if "thread" in extra:  # on this code, the SDK's tool runner sends whole conversations instead
+        if "thread" in (
+            body.model_extra or {}
+        ):  # on this code, the SDK's tool runner sends whole conversations instead
             raise ApiError(400, "claw keeps no threads. Send the whole conversation.", NO_THREADS)
-        for name in filter(extra.get, ("compaction", "mcp_servers")):
-            refuse(name, name)
         if body.messages[-1].role == "assistant" and self.replies:
             refuse("a prefill, which is an assistant's message at the end", "messages")
-        system = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
-        choice, wanted = body.tool_choice, body.output_config.format
-        thinking = {"enable_thinking": body.thinking.get("type") != "disabled"} if body.thinking else {}
+        if body.output_format and body.output_config.format:
+            refuse("output_format beside output_config.format", "output_format")
+        system = [{"role": "system", "content": body.system}] * bool(body.system)
+        choice, wanted = body.tool_choice, body.output_config.format or body.output_format
+        thinking = {"enable_thinking": body.thinking.type != "disabled"} if body.thinking.type else {}
         translated = {
             "messages": [*system, *_messages(body.messages)],
             "tools": list(map(_function, body.tools)),
@@ -99,7 +94,7 @@ class Messages(BlockApi):
             "chat_template_kwargs": thinking | body.chat_template_kwargs,
             "n": 1,
         }
-        return validated(ChatRequest, extra | translated)
+        return chat_request(body, translated)
 
     def body(self) -> Json:
         return self._unfinished() | self._ending() | {"content": list(map(_block, self.blocks))}
@@ -163,24 +158,17 @@ def _block(block: Block) -> Json:
 def _function(tool: Json) -> Json:
     if tool.get("type") not in (None, "custom"):
         refuse(f"a tool of type '{str(tool['type'])[:40]}'", "tools")
-    return {"function": tool | {"parameters": tool.get("input_schema")}}
+    function = {("parameters" if key == "input_schema" else key): value for key, value in tool.items()}
+    return {"function": function}
 
 
-def _messages(given: list[Message]) -> list[Json]:
+def _messages(given: list[Said]) -> list[Json]:
     messages: list[Json] = []
-    for message in given:
-        blocks = message.content if isinstance(message.content, list) else [Content(type="text", text=message.content)]
-        if message.role == "assistant":
-            for block in blocks:
-                call = {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
-                add_to_reply(messages, block.text, block.thinking, call if block.type == "tool_use" else None)
-            continue
-        for result in (block for block in blocks if block.type == "tool_result"):
-            messages.append({"role": "tool", "tool_call_id": result.tool_use_id, "content": _parts(result.content)})
-        if said := [block for block in blocks if block.type != "tool_result"]:
-            messages.append({"role": message.role, "content": _parts(said)})
+    last_asked = max((place for place, said in enumerate(given) if said.role == "user"), default=0)
+    for place, said in enumerate(given):
+        cleared = said.clear_at == "next_user_message" and place < last_asked
+        if said.role == "assistant":
+            add_to_reply(messages, as_parts(said.content))
+        elif said.content != [] and not cleared:
+            messages.append({"role": said.role, "content": said.content})
     return messages
-
-
-def _parts(content: str | list[Content] | None) -> Any:
-    return [block.for_chat() for block in content] if isinstance(content, list) else content

@@ -1,43 +1,51 @@
 """OpenAI's Responses API."""
 
+# ruff: noqa: RUF012 (pydantic copies a default)
+
 from itertools import count
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, refuse
+from claw.endpoint.apis.api import Block, BlockApi, add_to_reply, as_parts, chat_request
+from claw.endpoint.fields import Fields, refuse
 from claw.endpoint.request import ChatRequest
 from claw.markup import Json
-from claw.services.http.bodies import ApiError, read_body, validated
+from claw.messages import HARMLESS
+from claw.services.http.bodies import ApiError, read_body
 
 EVENTS = {"reasoning_content": "reasoning_text", "content": "output_text", "call": "function_call_arguments"}
 ID_PREFIXES = {"reasoning_content": "rs", "content": "msg", "call": "fc"}
+ITEM_TYPES = "message", "reasoning", "function_call", "function_call_output"
 
 
-class Part(BaseModel):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-    image_url: str | None = None
+class Item(Fields):
+    """One of the input. Its parts are left to `MessageReader`."""
 
-    def for_chat(self) -> Json:
-        kinds = {"input_text": "text", "output_text": "text", "input_image": "image_url"}
-        return self.model_dump() | {"type": kinds.get(self.type, self.type)}
-
-
-class Item(BaseModel):
     type: str = "message"
     role: str = ""
-    content: str | list[Part] | None = None
-    summary: list[Part] = []
-    call_id: str = ""
-    name: str = ""
+    content: str | list[Json] | None = None
+    summary: list[Json] = []
+    call_id: str | None = None
+    name: str | None = None
     arguments: str = ""
-    output: str | list[Part] = ""
+    output: str | list[Json] = ""
+
+    harmless: ClassVar = {*HARMLESS, "encrypted_content", "namespace", "provider_data"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_types(cls, given: Any) -> Any:
+        """Its type says more than the first of its fields would."""
+        if isinstance(given, dict) and given.get("type", "message") not in ITEM_TYPES:
+            refuse(f"an item of type '{str(given['type'])[:40]}'", "input")
+        return given
 
 
-class TextOptions(BaseModel):
+class TextOptions(Fields):
     format: Json | None = None
+
+    harmless: ClassVar = {"verbosity"}
 
 
 class ResponsesRequest(BaseModel):
@@ -58,21 +66,20 @@ class ResponsesRequest(BaseModel):
 class Responses(BlockApi):
     def read(self) -> ChatRequest:
         self._body = body = read_body(ResponsesRequest)
-        self._numbers, extra = count(), body.model_extra or {}
-        for name in filter(extra.get, ("conversation", "background", "prompt")):
-            refuse(name, name)
+        self._numbers = count()
         self._said = _messages([Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input)
         system = [{"role": "system", "content": body.instructions}] * bool(body.instructions)
         earlier, wanted = self._history.messages(body.previous_response_id), body.text.format or {"type": "text"}
+        has_schema = wanted.get("type") == "json_schema"
         translated = {
             "messages": [*system, *earlier, *self._said],
             "tools": list(map(_function, body.tools)),
             "tool_choice": body.tool_choice if isinstance(body.tool_choice, str) else _function(body.tool_choice),
-            "response_format": {"type": wanted.get("type"), "json_schema": wanted},
+            "response_format": {"type": "json_schema", "json_schema": wanted} if has_schema else wanted,
             "max_tokens": body.max_output_tokens,
             "n": 1,
         }
-        return validated(ChatRequest, extra | translated)
+        return chat_request(body, translated)
 
     def remember(self) -> None:
         if self._body.store:
@@ -175,24 +182,15 @@ def _messages(items: list[Item]) -> list[Json]:
     for item in items:
         match item.type, item.role:
             case "message", "assistant":
-                add_to_reply(messages, text=_text(item.content))
+                add_to_reply(messages, as_parts(item.content))
             case "message", role:
-                messages.append({"role": role, "content": _content(item.content)})
+                messages.append({"role": role, "content": item.content})
             case "reasoning", _:
-                add_to_reply(messages, reasoning=_text(item.content or item.summary))
+                thoughts = as_parts(item.content or item.summary)
+                add_to_reply(messages, [part | {"type": "reasoning"} for part in thoughts])
             case "function_call", _:
-                function = {"name": item.name, "arguments": item.arguments}
-                add_to_reply(messages, call={"id": item.call_id, "function": function})
+                call = {"type": "tool_use", "id": item.call_id, "name": item.name, "arguments": item.arguments}
+                add_to_reply(messages, [call])
             case "function_call_output", _:
-                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": _content(item.output)})
-            case kind, _:
-                refuse(f"an item of type '{kind[:40]}'", "input")
+                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": item.output})
     return messages
-
-
-def _content(content: str | list[Part] | None) -> Any:
-    return [part.for_chat() for part in content] if isinstance(content, list) else content
-
-
-def _text(content: str | list[Part] | None) -> str:
-    return "".join(part.text or part.refusal or "" for part in content) if isinstance(content, list) else content or ""

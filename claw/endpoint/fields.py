@@ -1,0 +1,31 @@
+"""The one rule for every object in a request: a field is read, or is known to be harmless, or is refused by name."""
+
+from typing import Any, ClassVar, NoReturn, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from claw.services.http.bodies import ApiError
+
+
+class Fields(BaseModel):
+    """A field that is null says nothing. Those that pass unread are kept in `model_extra`."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    harmless: ClassVar[set[str]] = set()  # whatever their value, they put no constraint on the reply
+    neutral: ClassVar[dict[str, Any]] = {}  # those that do, each with the value at which it has no effect
+
+    @model_validator(mode="after")
+    def _refuse_unknown(self) -> Self:
+        for name, value in (self.model_extra or {}).items():
+            if not (value is None or name in self.harmless or value == self.neutral.get(name)):
+                refuse_field(name)
+        return self
+
+
+def refuse_field(name: str) -> NoReturn:
+    raise ApiError(400, f"The field '{name[:60]}' is not offered. Leave it out.", "unsupported_parameter", name[:60])
+
+
+def refuse(what: str, param: str) -> NoReturn:
+    raise ApiError(400, f"claw does not offer {what}. Leave it out.", "unsupported_parameter", param)
