@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from claw.commands.resume import keep_stored_settings
 from claw.config.compose import compose
 from claw.config.errors import explained
 from claw.config.lent import lend
+from claw.config.stored import given_keys
+from claw.config.variables import concealing_errors
 from claw.envs import Environment
 from claw.errors import ClawError
 from claw.results.console import showing_logs
@@ -53,15 +54,14 @@ def train(
     given = {override.partition("=")[0] for override in overrides}
     if twice := [key for key, value in {"env": env, "reward": reward}.items() if value is not None and key in given]:
         raise ClawError(f'{twice[0]} is given twice. Leave out "{twice[0]}=..." or the keyword.')
-    with ExitStack() as stack, showing_logs():
+    with ExitStack() as stack, showing_logs(), concealing_errors():
         arguments = [*_env_arguments(env, stack), *_reward_arguments(reward, stack), *overrides]
         with explained(arguments):
             config = compose(arguments)
         config.run_dir = config.run_dir if "run_dir" in given else str(unused_path(Path(config.run_dir)))
-        keep_stored_settings(config, overrides)
         from claw.commands import training  # it takes seconds, so a mistaken setting is reported first
 
-        if not training.train(config, started):
+        if not training.train(config, given_keys(arguments), started):
             raise KeyboardInterrupt
     return Run(config.run_dir)
 

@@ -106,7 +106,8 @@ def export(arguments: list[str]) -> None:
 
 def chat(arguments: list[str]) -> None:
     """chat status|pause|resume|rollback [version=N]|delete session_id=ID|lessons|teach text=WISH|forget lesson_id=ID
-    Control a running env=chat, at url=http://127.0.0.1:30000. Its key, if it has one, is read from CLAW_API_KEY."""
+    Control a running env=chat, at url=http://127.0.0.1:30000.
+    It finds the key of a chat of yours on this machine, or reads CLAW_API_KEY."""
     from claw.sources.chat.remote import command
 
     # Not read as YAML, which would turn a session such as 012 or 1e3 into a number.
@@ -116,12 +117,12 @@ def chat(arguments: list[str]) -> None:
 
 def _folders(arguments: list[str]) -> tuple[list[Path], list[str]]:
     """Parts folders from settings. A sweep's jobs have = in their folders' names."""
-    named = [one for one in arguments if "=" not in one or Path(one).is_dir()]
+    named = [one for one in arguments if "=" not in one or os.path.isdir(one)]  # Path raises for a long one
     return [_folder([one]) for one in named], [one for one in arguments if one not in named]
 
 
 def _folder(arguments: list[str]) -> Path:
-    if not arguments or not Path(arguments[0]).is_dir():
+    if not arguments or not os.path.isdir(arguments[0]):
         missing = f"There is no folder {arguments[0]}. " if arguments else ""
         raise ClawError(f"{missing}Give a run's folder first. Runs are in runs/ by default.")
     return Path(arguments[0])

@@ -15,11 +15,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from claw.commands.exits import INTERRUPTED, as_command
-from claw.commands.resume import has_defaults, keep_stored_settings
+from claw.commands.resume import read_command
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
 from claw.config.checks import quote_template
-from claw.config.compose import CONF, checked, register
+from claw.config.compose import CONF, register
 from claw.config.errors import explained
 from claw.config.schema import Config
 from claw.results.console import say
@@ -39,7 +39,7 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
-def train(config: Config) -> None:
+def train(config: Config, given: set[str]) -> None:
     # These take seconds to import, so a mistake in the config is reported first.
     started = time.monotonic()
     with _importing():
@@ -47,7 +47,7 @@ def train(config: Config) -> None:
         from claw.model import machine
 
     machine.tune_process(config.hardware)
-    if not training.train(config, started):
+    if not training.train(config, given, started):
         sys.exit(INTERRUPTED)
 
 
@@ -57,10 +57,7 @@ def launch(composed: DictConfig) -> float | None:
     if settings.mode is RunMode.MULTIRUN:
         return run_job(composed, settings)
     with as_command(), explained():  # here, or Hydra adds a line of its own
-        config = checked(composed)
-        if has_defaults(settings):
-            keep_stored_settings(config, settings.overrides.task)
-        train(config)
+        train(*read_command(composed, settings))
     return None
 
 
@@ -83,6 +80,10 @@ def main() -> None:
                 for sweep, _ in SweepCallback.opened:
                     say(sweep.resume_hint())
                 raise
+            except ValueError:  # Optuna has no best trial when all have failed. The conclusion says why they did
+                outcomes = [error for sweep, _ in SweepCallback.opened for error in sweep.outcomes().values()]
+                if not outcomes or not all(outcomes):
+                    raise
         for sweep, experiment in SweepCallback.opened:
             from claw.commands.sweeps.conclusion import conclude
 

@@ -7,16 +7,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from claw.commands.stages import after_first_stage
+from claw.commands.starts import Starts
 from claw.components import Components
 from claw.config.checks import locate
+from claw.config.compose import to_plain
 from claw.config.schema import Config, EnvConfig
 from claw.errors import ClawError
 from claw.learn.learner import Learner
 from claw.loop import Loop
 from claw.model import machine
 from claw.model.files import load_tokenizer
-from claw.model.paths import hub_revisions
-from claw.model.revisions import pinned
 from claw.results.folder import RunFolder
 from claw.results.tracker import Tracker
 from claw.sources.demonstrations.source import DemonstrationSource
@@ -43,29 +43,35 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
     """After a first stage, the model's weights are that stage's. The config is stored as it was given."""
     started = started or time.monotonic()
     folder, teacher = RunFolder(Path(config.run_dir)), config.method.other_teacher
-
-    revisions: dict[str, str] = {}
+    staged = after_first_stage(config)
+    starts = Starts.of_training(folder, config, staged)
 
     def open_folder() -> Path:
         if teacher and load_tokenizer(teacher).get_vocab() != components.template.tokenizer.get_vocab():
             raise ClawError(f"The teacher {teacher} has another tokenizer. Choose one from the policy's own family.")
         stack.enter_context(folder.claim(config))
-        revisions.update(hub_revisions(config.model.path, teacher))
-        stack.enter_context(pinned(revisions))  # other nodes then load the same files
+        starts.check()
+        starts.record()
+        stack.enter_context(starts.held())  # with the new records
         choices = " ".join(f"{name}={getattr(config, name).name}" for name in ("method", "env", "hardware", "engine"))
         if announce:
-            log.info("%s model.path=%s\nRun folder: %s", choices, config.model.path, folder.path)
+            log.info("%s model.path=%s\nRun folder: %s", choices, to_plain(config)["model"]["path"], folder.path)
             if config.method.teacher_path and not teacher:
                 log.warning("method.teacher_path is not used. To learn from it, set method.opd_weight=1.")
             if config.experiment.claim:
                 log.info("The claim under test: %s", config.experiment.claim)
         return folder.path
 
-    with machine.torch_settings(config.hardware), pinned(folder.revisions()), ExitStack() as stack:
-        components = Components(after_first_stage(config), stack, open_folder)
+    with machine.torch_settings(config.hardware), starts.held(), ExitStack() as stack:
+        components = Components(staged, stack, open_folder)
         effective, source = components.config, open_source(components)
         folder.refuse_other_tasks(split := source.split_digest())
         learner = Learner(components.trainer, components.template, config.method, config.train, config.sampling)
-        facts = {"split": split, "revisions": revisions, "hardware": components.machine}
+        facts = {
+            "split": split,
+            "revisions": starts.revisions,
+            "starts": starts.records,
+            "hardware": components.machine,
+        }
         tracker = Tracker(folder, effective, learner.template, facts, started, components.spending)
         yield Loop(effective, source, learner, components.publisher, tracker)

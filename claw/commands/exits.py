@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from claw.config.variables import concealed
 from claw.errors import ClawError
 from claw.results.console import say, show_logs
 
@@ -19,11 +20,11 @@ def as_command() -> Iterator[None]:
     try:
         yield
     except ClawError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(concealed(f"Error: {error}"))
     except OSError as error:
         if error.errno is None:
             raise
-        sys.exit(f"Error: {error}. Fix that, and give the same command. A run resumes from its run_dir.")
+        sys.exit(concealed(f"Error: {error}. Fix that, and give the same command. A run resumes from its run_dir."))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 

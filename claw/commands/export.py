@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
+from claw.commands.starts import Starts
 from claw.config.commands import ExportConfig
-from claw.config.compose import from_plain
 from claw.config.schema import Config, Tuning
+from claw.config.stored import reopened
 from claw.errors import ClawError
 from claw.model import machine
 from claw.model.files import load_model, make_readable, merged
 from claw.model.loading import load_template, save_tokenizer
-from claw.model.revisions import pinned
 from claw.results.console import say
 from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import RunFolder
@@ -21,7 +21,8 @@ from claw.services.http.access import remote_urls
 
 def export(run_dir: Path, settings: ExportConfig) -> None:
     folder = RunFolder(run_dir)
-    config, step = from_plain(folder.config()), folder.find_checkpoint(settings.checkpoint)
+    config = reopened(folder.config(), {}, settings.trust, sections=("model", "hardware"))
+    step = folder.find_checkpoint(settings.checkpoint)
     machine.tune_process(config.hardware)
     (_fetch if config.hardware.hosted else _merge)(folder, config, step, settings)
 
@@ -41,7 +42,9 @@ def _fetch(folder: RunFolder, config: Config, step: int, settings: ExportConfig)
 
 def _merge(folder: RunFolder, config: Config, step: int, settings: ExportConfig) -> None:
     target = fresh_folder(settings.to or folder.path / f"model-step-{step}")
-    with pinned(folder.revisions()):
+    starts = Starts.of_model(folder, config)
+    with starts.held():
+        starts.check(with_weights=config.model.tuning is Tuning.lora)
         template, weights = load_template(config.model), folder.checkpoints.weights(step)
         if config.model.tuning is Tuning.full:
             model = load_model(str(weights), torch.float32)

@@ -1,15 +1,16 @@
 """`first_stage`: an earlier run, such as SFT, whose weights a run starts from."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from omegaconf import OmegaConf
-
+from claw.commands.resume import with_stored_settings
+from claw.config.checks import flatten
 from claw.config.compose import checked_plain, compose_section, to_plain
 from claw.config.errors import explained
 from claw.config.schema import Config
+from claw.config.stored import changed
 from claw.errors import ClawError
 from claw.results.folder import FIRST_STAGE, RunFolder
 
@@ -19,9 +20,11 @@ CHOSEN_BY_NAME = "method", "env"
 SHARED = "model", "run_dir", "first_stage"
 
 
-def first_stage(config: Config) -> Config:
+def first_stage(config: Config, given: Collection[str] = ()) -> Config:
     """The run's own settings, with the changes in `first_stage`. Naming a method or an env replaces its section."""
-    changes, values = dict(config.first_stage), to_plain(config)
+    values = to_plain(config)
+    changes, named = dict(values["first_stage"]), []
+    own_keys = set(dict(flatten(changes)))
     if shared := [key for key in SHARED if key in changes]:
         raise ClawError(f"Both stages have one {shared[0]}. Leave first_stage.{shared[0]} out.")
     if changes.get("steps") is None:  # or extending the later stage would extend this one too
@@ -31,15 +34,17 @@ def first_stage(config: Config) -> Config:
     try:
         with explained():
             for group in CHOSEN_BY_NAME:
-                given = changes.get(group, {})
-                if group == "method" and given and isinstance(given, dict) and "name" not in given:
+                section = changes.get(group, {})
+                if group == "method" and section and isinstance(section, dict) and "name" not in section:
                     raise ClawError("Name the method beside its other keys, as in +first_stage.method.name=sft.")
-                if isinstance(given, str) or "name" in given:
+                if isinstance(section, str) or "name" in section:
                     values[group] = compose_section(group, changes.pop(group))
-            merged: Any = OmegaConf.to_container(OmegaConf.merge(values, changes))
-            first = checked_plain(merged)
+                    named.append(group)
+            first = checked_plain(changed(values, changes, fixed=named))
     except ClawError as error:
         raise ClawError(f"In first_stage: {error}") from error
+    inherited = {key for key in given if key.partition(".")[0] not in named}
+    first = with_stored_settings(first, inherited | own_keys | set(named))
     splits = [(one.env, one.eval.split, one.eval.held_out_share) for one in (first, config)]
     if splits[0] != splits[1]:
         log.warning("The first stage has another env or split, so it may train on the later stage's held-out tasks.")

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from claw.commands.build import build
 from claw.commands.exits import graceful_interrupts
+from claw.commands.resume import with_stored_settings
 from claw.commands.stages import first_stage
 from claw.config.schema import Config
 from claw.errors import ClawError, first_line
@@ -21,10 +23,18 @@ from claw.services.service import RESUMING
 MAX_RESTARTS = 2  # from one checkpoint
 
 
-def train(config: Config, started: float) -> bool:
-    """Returns False if it was stopped by Ctrl-C or SIGTERM. Its wall time includes the first stage's."""
-    if config.first_stage and not _finish_first_stage(config, started):
+def train(config: Config, given: Collection[str], started: float) -> bool:
+    """Returns False if it was stopped by Ctrl-C or SIGTERM. Its wall time includes the first stage's.
+
+    `given` are the keys that the command sets. A run that has begun keeps its own value of the others.
+    """
+    config = with_stored_settings(config, given)
+    if config.first_stage and not _finish_first_stage(config, given, started):
         return False
+    return _train_stage(config, started)
+
+
+def _train_stage(config: Config, started: float) -> bool:
     finished = _run_loop(config, started)
     write_report([Path(config.run_dir)])
     say(f"Report: {Path(config.run_dir, 'report.html')}")
@@ -36,10 +46,10 @@ def train(config: Config, started: float) -> bool:
     return finished
 
 
-def _finish_first_stage(config: Config, started: float) -> bool:
-    first = first_stage(config)
+def _finish_first_stage(config: Config, given: Collection[str], started: float) -> bool:
+    first = first_stage(config, given)
     with RunFolder(Path(config.run_dir)).claim(config):  # raises now if the folder holds a different run
-        if RunFolder(Path(first.run_dir)).is_finished(first) or train(first, started):
+        if RunFolder(Path(first.run_dir)).is_finished(first) or _train_stage(first, started):
             return True
     say(f"That was the first stage. To go on with both, use run_dir={config.run_dir}")
     return False

@@ -1,10 +1,12 @@
 """Composes a checked Config with Hydra, and converts it to and from the plain values that a run folder stores."""
 
 import operator
+import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, make_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,10 @@ from omegaconf.basecontainer import BaseContainer
 from omegaconf.errors import MissingMandatoryValue
 
 from claw.config import schema, sources
-from claw.config.checks import quote_template, typed
+from claw.config.checks import flatten, quote_template, typed
 from claw.config.conflicts import runnable
 from claw.config.gpus import has_fast_bf16, has_gpu
-from claw.config.renamed import current_path
+from claw.config.variables import has_reference, mapped, masked, read_variables, resolved_but_variables, unmasked
 from claw.errors import ClawError
 
 PACKAGE = Path(__file__).parents[1]
@@ -39,6 +41,7 @@ SOURCES: dict[str, type[schema.SourceConfig]] = {
     "none": sources.NoEnvConfig,
 }
 PLAY_KEYS = {field.name for field in fields(schema.EnvConfig)} - {"options"}
+OWN_METHODS = "rl", "opd", "combine"  # the others are published ones, with their papers' losses
 _HYDRA_LOCK = threading.Lock()
 
 
@@ -48,6 +51,7 @@ def register(with_experiments: bool = True) -> None:
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
     OmegaConf.register_new_resolver("if_tinker", _if_tinker, replace=True)
     OmegaConf.register_new_resolver("if_any", lambda some, yes, no: yes if some else no, replace=True)
+    OmegaConf.register_new_resolver("entropy_for_choices", _entropy_for_choices, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
@@ -71,12 +75,24 @@ def register(with_experiments: bool = True) -> None:
     for name, path in experiments().items():
         overlay = OmegaConf.merge(OmegaConf.load(path), {"experiment": {"name": name}})
         store.store(name, overlay, group="experiment", package="_global_")
-    for path in EXPERIMENTS.glob("*/recipes/*.yaml"):  # for arms that differ in many settings
-        store.store(path.stem, OmegaConf.load(path), group="recipe", package="_global_")
+    for name, path in recipes().items():
+        store.store(name, OmegaConf.load(path), group="recipe", package="_global_")
 
 
 def _if_tinker(yes: Any, no: Any, *, _root_: DictConfig) -> Any:
     return yes if OmegaConf.select(_root_, "hardware.name") == "tinker" else no
+
+
+def _entropy_for_choices(weight: float, *, _root_: DictConfig) -> float:
+    """A game's entropy bonus suits claw's own methods when they sample one of a few choices, and nothing else."""
+    env, method = _root_.env, _root_.method
+    samples_choices = env.choices and not env.get("grounding") and not method.sft_weight
+    return weight if samples_choices and method.name in OWN_METHODS and _root_.hardware.name != "tinker" else 0.0
+
+
+def recipes() -> dict[str, Path]:
+    """For an experiment's arms that differ in many settings."""
+    return {path.stem: path for path in EXPERIMENTS.glob("*/recipes/*.yaml")}
 
 
 def experiments() -> dict[str, Path]:
@@ -105,7 +121,7 @@ def _hydra_settings() -> HydraConf:
 def compose(overrides: Sequence[str] = ()) -> schema.Config:
     """The config for these command-line arguments."""
     with _private_hydra(overrides):
-        values = _resolved(hydra.compose("config", list(map(quote_template, overrides))))
+        values = resolved_but_variables(hydra.compose("config", list(map(quote_template, overrides))))
     return checked_plain(values)
 
 
@@ -122,7 +138,31 @@ def compose_section(group: str, given: str | dict[str, Any]) -> dict[str, Any]:
     with _private_hydra():
         composed = hydra.compose("config", [f"{key}={name}" for key, name in choices.items()])
         OmegaConf.set_struct(composed, False)
-        return _resolved(OmegaConf.merge(composed, {group: settings})[group])  # type: ignore[index]
+        merged: Any = OmegaConf.merge(composed, {group: settings})
+        return resolved_but_variables(merged, group)
+
+
+def derived(values: dict[str, Any]) -> dict[str, Any]:
+    """The keys that the environment's file in conf/ computes from others, with what it would make of these values."""
+    formulas = _formulas(values["env"].get("name"))
+    if not formulas:
+        return {}
+    with _private_hydra():
+        config = OmegaConf.create(masked(values))
+        results = {}
+        for key, formula in formulas.items():
+            OmegaConf.update(alone := config.copy(), key, formula)
+            results[key] = unmasked(OmegaConf.select(alone, key, throw_on_resolution_failure=False))
+    return {key: result for key, result in results.items() if result is not None}
+
+
+@cache
+def _formulas(env: str | None) -> dict[str, str]:
+    if env not in {path.stem for path in CONF.glob("env/*.yaml")}:
+        return {}
+    with _private_hydra():
+        written = flatten(_plain(hydra.compose("config", [f"env={env}", "hardware=cpu"])))
+    return {key: value for key, value in written if key != "run_dir" and isinstance(value, str) and "${" in value}
 
 
 @contextmanager
@@ -146,23 +186,18 @@ def _copy_tree(groups: dict[str, Any]) -> dict[str, Any]:
     return {name: _copy_tree(entry) if isinstance(entry, dict) else entry for name, entry in groups.items()}
 
 
-def checked(composed: DictConfig) -> schema.Config:
-    """Checks what Hydra composed, or a run's own untyped config.yaml, and returns it as a Config."""
-    return checked_plain(_resolved(composed))
-
-
 def checked_plain(values: dict[str, Any]) -> schema.Config:
     """A mix's parts get their environments' defaults here, so that the run folder stores them whole."""
     if (env := values["env"])["name"] == "mix" and isinstance(env.get("parts"), dict):
         env["parts"] = {name: _mix_part(name, part) for name, part in env["parts"].items()}
-    return runnable(from_plain(values))
+    return runnable(from_written(values))
 
 
 def _mix_part(name: str, given: Any) -> dict[str, Any]:
     """A part is an environment's name, a task file, or a table of settings."""
     known = sorted({path.stem for path in CONF.glob("env/*.yaml")} - SOURCES.keys())
     if not isinstance(given, dict):
-        given = {"name": given} if str(given).isidentifier() and not Path(str(given)).exists() else {"tasks": given}
+        given = {"name": given} if str(given).isidentifier() and not os.path.exists(str(given)) else {"tasks": given}
     given = {"name": "custom" if "_target_" in given else "qa"} | given
     if given["name"] not in known:
         remedy = f"Give a task file, or one of {', '.join(known)}."
@@ -174,13 +209,39 @@ def _mix_part(name: str, given: Any) -> dict[str, Any]:
         raise ClawError(f"{key} has no default. Set it with +{key}=VALUE.") from error
 
 
-def _resolved(config: Any) -> Any:
-    return _plain(config, resolve=True, throw_on_missing=True)
+def from_written(values: dict[str, Any], reads: Callable[[str], bool] = lambda key: True) -> schema.Config:
+    """The inverse of `to_plain`. It fills in the variables of the keys that it `reads`, and masks the others."""
+
+    def filled(source: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+        def fill(key: str, value: Any) -> Any:
+            if isinstance(value, dict) or not has_reference(value):
+                return value
+            return read_variables(key, value) if key in keys and reads(key) else masked(value)
+
+        return mapped(source, fill)
+
+    references = {key for key, value in flatten(values) if has_reference(value)}
+    if not references:
+        return from_plain(values)
+    # A number or a choice of claw's is no secret, and tells runs apart, so it is stored by its value.
+    plain = {key for key in references if not _is_valid(filled(values, references - {key}))}
+    written = unmasked(with_values(from_plain(filled(values, plain))))
+    texts = {key: value for key, value in flatten(written) if has_reference(value)}
+    config = from_plain(filled(written, texts))
+    config.variables = {key: (text, filled({key: text}, texts)[key]) for key, text in texts.items()}
+    return config
+
+
+def _is_valid(values: dict[str, Any]) -> bool:
+    try:
+        from_plain(values)
+    except ClawError:
+        return False
+    return True
 
 
 def from_plain(values: dict[str, Any]) -> schema.Config:
     env, engine = values["env"], values["engine"]
-    env = env | {"_target_": current_path(str(env.get("_target_", MISSING)))}
     unset = {"_target_": "", "name": ""}
     config = typed(schema.Config, values | {"env": unset, "engine": unset, "reward": {"_target_": ""}})
     config.engine = typed(ENGINES.get(engine["name"], schema.EngineConfig), engine, "engine")
@@ -207,7 +268,17 @@ def env_config(values: dict[str, Any], prefix: str = "env") -> schema.EnvConfig:
 
 
 def to_plain(config: schema.Config) -> dict[str, Any]:
-    """The inverse of `from_plain`."""
+    """The config as it is stored and shown, with the reference in the place of each value from a variable."""
+
+    def as_written(key: str, value: Any) -> Any:
+        text, meant = (config.variables or {}).get(key, (value, value))
+        return text if value == meant else value
+
+    return mapped(with_values(config), as_written)
+
+
+def with_values(config: schema.Config) -> dict[str, Any]:
+    """The inverse of `from_plain`. It may hold secrets, so it is only for claw's own processes."""
     values = _plain(OmegaConf.structured(config))
     values["reward"] = {"_target_": config.reward._target_} | values["reward"]["options"]
     for key, value in values["env"].pop("options", {}).items():

@@ -3,7 +3,7 @@
 docs/reference.md is generated from these fields and their comments.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, TypeVar
 
@@ -34,6 +34,11 @@ class Split(StrEnum):
     test = "test"
     validation = "validation"
     train = "train"
+
+
+class SplitBy(StrEnum):
+    identity = "identity"
+    survey = "survey"
 
 
 class Dtype(StrEnum):
@@ -223,13 +228,14 @@ class TrainConfig:
 
 @dataclass
 class EvalConfig:
-    every: int = adjustable(10, at_least=1)  # steps between evaluations; step 0 and the last step always have one
+    every: int = adjustable(10, at_least=1)  # steps between evaluations; a test file is scored only first and last
     episodes: int | None = number(None, at_least=1)  # distinct tasks; null is all of a test file, or else 64
     episodes_per_task: int = number(1, at_least=1)  # tries at each task, for a mean
     temperature: float = number(0.0, at_least=0)  # 0 is greedy
     split: Split = Split.test  # the tasks that are evaluated
     held_out_share: float = number(0.2, at_least=0, below=0.5)  # share of tasks held out, where there is no test file
     validation_share: float = number(0.1, at_least=0, below=0.5)  # share of tasks held out to choose by
+    split_by: SplitBy = SplitBy.identity  # `survey` is the split of runs that claw 0.2 began
 
 
 @dataclass
@@ -280,6 +286,12 @@ class Config:
     record: RecordConfig = location(RecordConfig)
     wandb: WandbConfig = location(WandbConfig)
     experiment: ExperimentConfig = location(ExperimentConfig)
+
+    # No setting: by key, the text with `${oc.env:NAME}` that is stored, and the value that it stands for.
+    variables: InitVar[dict[str, tuple[Any, Any]] | None] = None
+
+    def __post_init__(self, variables: dict[str, tuple[Any, Any]] | None) -> None:
+        self.variables = variables or {}
 
     def env_as(self, kind: type[Env]) -> Env:
         """`env`, for code that runs only with one kind of source."""

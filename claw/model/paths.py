@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from transformers.utils import cached_file, find_adapter_config_file
 
 from claw.errors import ClawError, first_line
-from claw.model.revisions import cached_revision, pinned_revision
+from claw.model.revisions import cached_revision, pinned_path, pinned_revision
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
@@ -34,6 +34,7 @@ class Parts:
 
 def find_parts(path: str) -> Parts:
     """A path is a model, a PEFT adapter that names its model, or a model with an adapter beside its weights."""
+    path = pinned_path(path)
     return _find_parts(path, None) if Path(path).is_dir() else _find_parts_once(path, pinned_revision(path))
 
 
@@ -64,7 +65,7 @@ _find_parts_once = cache(_find_parts)  # for a name on the hub, so that the hub 
 
 def hub_revisions(*paths: str | None) -> dict[str, str]:
     """The commit of each model or adapter from the hub that these paths have loaded."""
-    names = (name for path in paths if path for name in (path, find_parts(path).model))
+    names = (name for path in paths if path for name in (pinned_path(path), find_parts(path).model))
     return {name: commit for name in names if (commit := pinned_revision(name) or cached_revision(name))}
 
 
@@ -86,7 +87,7 @@ def adapter_settings(folder: Path) -> dict[str, Any]:
 
 
 def require_folder(path: str) -> None:
-    if _is_missing_folder(path):
+    if _is_missing_folder(pinned_path(path)):
         raise ClawError(f"There is no folder {path}. Give a model's name on the Hugging Face hub or its folder.")
 
 

@@ -1,4 +1,4 @@
-"""Holds a run to the commits of the hub's models that it began with, since a name there can get new files."""
+"""Holds a run to the commits of the hub's models that it began with, and to its copies of adapters."""
 
 import json
 import logging
@@ -11,26 +11,39 @@ from huggingface_hub import try_to_load_from_cache
 
 log = logging.getLogger(__name__)
 
-VARIABLE = "CLAW_REVISIONS"  # in the environment, so that ranks on any node get them too
+# In the environment, so that ranks on any node get them too.
+VARIABLE, COPIES = "CLAW_REVISIONS", "CLAW_REVISIONS_COPIES"
 
 
 @contextmanager
-def pinned(revisions: Mapping[str, str]) -> Iterator[None]:
-    """Inside the block, each of these names is loaded at its commit."""
-    before = os.environ.get(VARIABLE)
+def pinned(revisions: Mapping[str, str], copies: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Inside the block, each of these names is loaded at its commit, and each of these paths from its copy."""
     for name, commit in revisions.items():
         if pinned_revision(name) != commit and (newest := cached_revision(name)) not in (None, commit):
             log.info("%s is now at revision %.8s. The run keeps %.8s, which it began with.", name, newest, commit)
-    os.environ[VARIABLE] = json.dumps(json.loads(before or "{}") | dict(revisions))
+    with _extended(VARIABLE, revisions), _extended(COPIES, copies or {}):
+        yield
+
+
+@contextmanager
+def _extended(variable: str, more: Mapping[str, str]) -> Iterator[None]:
+    before = os.environ.get(variable)
+    os.environ[variable] = json.dumps(json.loads(before or "{}") | dict(more))
     try:
         yield
     finally:
-        os.environ.pop(VARIABLE, None)
-        os.environ.update({VARIABLE: before} if before else {})
+        os.environ.pop(variable, None)
+        os.environ.update({variable: before} if before else {})
 
 
 def pinned_revision(name: str) -> str | None:
     return json.loads(os.environ.get(VARIABLE, "{}")).get(name)
+
+
+def pinned_path(path: str) -> str:
+    """The run's copy, unless there is none or this node cannot see it."""
+    copy = json.loads(os.environ.get(COPIES, "{}")).get(path)
+    return copy if copy and Path(copy).is_dir() else path
 
 
 def cached_revision(name: str) -> str | None:

@@ -3,29 +3,26 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import filelock
 import yaml
 
-from claw.config.compose import from_plain, to_plain
-from claw.config.identity import identity
+from claw.config import stored
+from claw.config.compose import to_plain
 from claw.config.schema import Config
+from claw.config.sources import ChatConfig
+from claw.config.variables import concealed
 from claw.errors import ClawError
 from claw.results.checkpoints import Checkpoints, scores_of
 from claw.results.episodes import EpisodeLog
 from claw.results.files import read_rows, write_text
+from claw.results.ownership import CHAT, REPORT, RUN, RUN_EXTRAS, is_own, refuse_foreign
 from claw.results.picture_folder import PictureFolder
 
 FORMAT_VERSION = 3  # of a folder with messages.db. Any other is still of format 1, which older releases open
 FIRST_STAGE = "first_stage"  # a run folder of its own, inside the run that starts from it
-# The files that a run would overwrite.
-WRITTEN = (
-    *("config.yaml", "metrics.jsonl", "episodes.jsonl", "messages.db", "summary.json", "report.*", "curves.csv"),
-    *("adapter", "model", "tinker", "tokens.json", "published"),
-)
 
 
 class RunFolder:
@@ -40,12 +37,8 @@ class RunFolder:
         self.checkpoints, self.pictures = Checkpoints(path), PictureFolder(path)
 
     def config(self) -> dict[str, Any]:
-        """Keys that are newer than the run have their defaults."""
         try:
-            stored = yaml.safe_load(self.config_file.read_text(encoding="utf-8"))
-            if stored["method"].get("teacher_path"):  # before this key, another model taught only with a hint
-                stored["method"].setdefault("hinted_only", True)
-            return to_plain(from_plain(stored))
+            return stored.read(yaml.safe_load(self.config_file.read_text(encoding="utf-8")))
         except (OSError, yaml.YAMLError, TypeError, ValueError, KeyError, AttributeError) as error:
             raise ClawError(f"{self.path} has no readable config.yaml. Give the folder of a claw run.") from error
 
@@ -60,9 +53,9 @@ class RunFolder:
             raise ClawError(f"{self.path} has format {summary['format_version']}, from a newer claw. Upgrade claw.")
         return summary
 
-    def revisions(self) -> dict[str, str]:
-        """The commit of each model from the hub that the checkpoints were trained with."""
-        return self.summary().get("revisions", {}) if self.checkpoints.steps() else {}
+    def has_begun(self) -> bool:
+        """Whether it holds a run that has measured or saved anything."""
+        return (self.metrics_file.exists() or bool(self.checkpoints.steps())) and is_own(self.config_file)
 
     def metrics(self) -> list[dict[str, Any]]:
         return list(read_rows(self.metrics_file))
@@ -91,6 +84,8 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         version = FORMAT_VERSION if self.episode_log.database.exists() else 1
+        if summary.get("error"):
+            summary = summary | {"error": concealed(summary["error"])}
         write_text(self.summary_file, json.dumps({"format_version": version} | summary, indent=2) + "\n")
 
     def mark_failed(self, config: dict[str, Any], error: str) -> None:
@@ -112,7 +107,7 @@ class RunFolder:
         except OSError as error:
             raise ClawError(f"Cannot write to {self.path}: {error.strerror}. Choose another run_dir.") from error
         try:
-            self._refuse_another_run(to_plain(config))
+            self._refuse_another_run(config)
             self._claimed = _as_yaml(to_plain(config))
             yield
         finally:
@@ -131,20 +126,16 @@ class RunFolder:
                 "on. Put the task file or the environment back as it was, or start anew in another run_dir."
             )
 
-    def _refuse_another_run(self, config: dict[str, Any]) -> None:
-        is_claws = self.summary() or self.checkpoints.steps()
-        if not is_claws and (foreign := [path for name in WRITTEN for path in self.path.glob(name)]):
-            raise ClawError(f"{foreign[0]} does not belong to a claw run. Choose an empty run_dir.")
-        if not self.metrics_file.exists() and not self.checkpoints.steps():
-            return  # nothing was measured, so nothing can be lost
-        before, now = identity(self.config(), resuming=True), identity(config, resuming=True)
-        if self.summary().get("versions", {}).get("claw-rl") != metadata.version("claw-rl"):
-            now = {key: value for key, value in now.items() if key in before}  # the rest are newer than the run
-        if keys := [key for key in before | now if before.get(key) != now.get(key)]:
-            changed = ", ".join(f"{key} ({before.get(key)} there, {now.get(key)} here)" for key in keys)
+    def _refuse_another_run(self, config: Config) -> None:
+        self.summary()  # raises for a newer format
+        names = *RUN, *RUN_EXTRAS, *REPORT, *(CHAT if isinstance(config.env, ChatConfig) else ())
+        refuse_foreign(self.path, names, "Move it away, or choose another run_dir.")
+        if not self.has_begun():
+            return  # nothing can be lost
+        if changed := ", ".join(stored.differences(self.config(), config)):
             remedy = "Give the same settings to resume it, or another run_dir to start afresh."
             raise ClawError(f"{self.path} holds a different run: {changed}. {remedy}")
-        if config["steps"] is not None and (reached := max(self.checkpoints.steps(), default=0)) > config["steps"]:
+        if config.steps is not None and (reached := max(self.checkpoints.steps(), default=0)) > config.steps:
             remedy = f"Give steps={reached} or more, or another run_dir."
             raise ClawError(f"{self.path} has reached step {reached}. {remedy}")
 

@@ -13,7 +13,7 @@ env:
   is_slippery: false
   desc: null  # one map for every seed, such as [SFF,FHF,FFG]
   view: relative  # or grid, picture
-  hold_out: shown  # or layout: maps are held out by what the relative view shows
+  hold_out: layout  # maps are held out by what the relative view shows; or shown
   choices: ${if_tinker:false,true}
   grounding: false  # true: a free-form reply says where things are, and then moves
   goal_reward: 1.0
@@ -26,4 +26,4 @@ train:
   beta1: 0.8
   decay_steps: 30
 method:
-  entropy_weight: ${if_any:${method.sft_weight},0.0,${if_any:${env.grounding},0.0,${if_tinker:0.0,0.05}}}
+  entropy_weight: ${entropy_for_choices:0.05}  # 0 with free-form replies, SFT or a published method

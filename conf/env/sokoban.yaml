@@ -14,7 +14,7 @@ env:
   min_moves: 1  # the shortest solution's length
   max_moves: 4
   view: relative  # or grid, picture
-  hold_out: shown  # or layout: a board and its shifted copies are held out together
+  hold_out: layout  # a board and its shifted copies are held out together; or shown
   choices: ${if_tinker:false,true}  # false: free-form replies, whose last direction counts
   grounding: false  # true: a free-form reply says where things are, and then moves
   solved_reward: 1.0
@@ -32,5 +32,4 @@ train:
   tasks_per_step: 16
   episodes_per_task: 2
 method:
-  # It suits four choices that are sampled. Use 0 with free-form replies.
-  entropy_weight: ${if_any:${method.sft_weight},0.0,${if_any:${env.grounding},0.0,${if_tinker:0.0,0.3}}}
+  entropy_weight: ${entropy_for_choices:0.3}  # 0 with free-form replies, SFT or a published method

@@ -4,9 +4,10 @@ import pytest
 import yaml
 
 from claw.config.checks import locate
-from claw.config.compose import compose, from_plain, to_plain
+from claw.config.compose import compose, to_plain
 from claw.config.identity import identity
 from claw.config.renamed import RENAMED
+from claw.config.stored import read
 from claw.config.trust import untrusted_keys
 
 RELEASED = """
@@ -43,7 +44,7 @@ def test_a_stored_config_with_an_old_path_is_the_same_run_and_is_trusted(env, pa
     now = to_plain(compose([f"env={env}"]))
     stored = yaml.safe_load(yaml.safe_dump(now).replace(now["env"]["_target_"], path))
     assert stored["env"]["_target_"] == path
-    opened = to_plain(from_plain(stored))
+    opened = read(stored)
     assert (identity(opened), list(untrusted_keys(opened))) == (identity(now), [])
 
 

@@ -2,29 +2,29 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from claw.commands.build import open_env
+from claw.commands.starts import Starts
 from claw.components import Components
 from claw.config.checks import flatten, parse_arguments, unknown_key
 from claw.config.commands import EvaluationConfig
-from claw.config.compose import CONF, compose, compose_plain, from_plain, to_plain
+from claw.config.compose import CONF, compose, compose_plain, to_plain
 from claw.config.conflicts import runnable
 from claw.config.errors import explained
-from claw.config.schema import Config, EnvConfig, Split
+from claw.config.schema import Config, EnvConfig, Split, Tuning
 from claw.config.sources import ChatConfig, ProgramsConfig
+from claw.config.stored import reopened
 from claw.config.trust import untrusted_keys
 from claw.envs.qa import gym
 from claw.errors import ClawError
 from claw.model import machine
-from claw.model.revisions import pinned
 from claw.results.console import SPLIT_NAMES
 from claw.results.folder import RunFolder
 from claw.services.http.access import remote_urls
 
+USED_SECTIONS = "method", "env", "reward", "hardware", "engine", "model", "seed", "sampling", "train", "eval"
 TASK_FILE_KEYS = ("env.tasks=", "env.split=", "env.test_tasks=", "env.test_split=", "eval.")
 
 
@@ -81,7 +81,10 @@ def open_subject(subject: Subject, stack: ExitStack) -> Any:
     config, run, step = subject.config, subject.folder, subject.step
     machine.tune_process(config.hardware)
     stack.enter_context(machine.torch_settings(config.hardware))
-    stack.enter_context(pinned(run.revisions() if run else {}))
+    if run:
+        starts = Starts.of_model(run, config)
+        stack.enter_context(starts.held())
+        starts.check(with_weights=step is None or config.model.tuning is Tuning.lora)
     source = open_env(components := Components(config, stack))
     if run and subject.has_own_tasks:
         run.refuse_other_tasks(source.split_digest())
@@ -104,7 +107,7 @@ def _plain_model(arguments: list[str]) -> Subject:
     _refuse_without_tasks(config)
     given = parse_arguments([one for one in arguments if one.startswith(TASK_FILE_KEYS)])
     changes = _with_test_file(given, config.env.name)
-    return Subject(_changed(to_plain(config), changes), set(dict(flatten(changes))))
+    return Subject(_changed(to_plain(config), changes, trust=True), set(dict(flatten(changes))))
 
 
 def _checkpoint(path: Path, checkpoint: str, arguments: list[str], trust: bool) -> Subject:
@@ -114,11 +117,11 @@ def _checkpoint(path: Path, checkpoint: str, arguments: list[str], trust: bool) 
     groups = [argument for argument in arguments if argument.startswith(("engine=", "hardware=", *new_reward))]
     folder, given = RunFolder(path), parse_arguments([one for one in arguments if one not in groups])
     changes = _with_test_file(given, folder.config()["env"]["name"])
-    config = _changed(_with_groups(folder.config(), groups), changes)
+    config = _changed(_with_groups(folder.config(), groups), changes, trust)
     if not trust:
         _refuse_untrusted(to_plain(config), changes)
     _refuse_without_tasks(config)
-    _refuse_trained_tasks(config, from_plain(folder.config()))
+    _refuse_trained_tasks(config, reopened(folder.config(), {}, trust, sections=()))
     step = None if checkpoint == "base" else folder.find_checkpoint(checkpoint)
     return Subject(config, set(dict(flatten(changes))), folder, step)
 
@@ -189,11 +192,9 @@ def _with_groups(stored: dict[str, Any], choices: list[str]) -> dict[str, Any]:
     return stored
 
 
-def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> Config:
+def _changed(stored: dict[str, Any], changes: dict[str, Any], trust: bool) -> Config:
     known = [key for key, _ in flatten(stored)] + [f"env.{key}" for key in _current_env_keys(stored["env"]["name"])]
-    for key, value in flatten(changes):
+    for key, _ in flatten(changes):
         if key not in known and not key.startswith("reward.arguments."):
             raise unknown_key(key, known)
-        *parents, leaf = key.split(".")
-        reduce(getitem, parents, stored)[leaf] = value
-    return runnable(from_plain(stored))
+    return runnable(reopened(stored, changes, trust, USED_SECTIONS))

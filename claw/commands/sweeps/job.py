@@ -15,10 +15,11 @@ import filelock
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.resume import has_defaults, keep_stored_settings
+from claw.commands.resume import read_command, with_stored_settings
 from claw.commands.sweeps.sweep import JobError, Sweep
-from claw.config.compose import checked, to_plain
-from claw.config.schema import Config
+from claw.config.compose import to_plain
+from claw.config.schema import Config, Split
+from claw.config.variables import concealed
 from claw.errors import ClawError, first_line
 from claw.results.console import say
 from claw.results.folder import RunFolder
@@ -27,23 +28,29 @@ from claw.services.cluster import restore_home
 
 FORWARDED_LINES = re.compile(r"Warning: |Resuming|step .*\(\d+ of \d+\)")
 POLL_S = 1
+NO_VALIDATION = (
+    "A search chooses by validation tasks, and this run has none. Leave eval.split out, raise eval.validation_share "
+    "or add tasks, and give another hydra.sweep.dir."
+)
 
 
 def run_job(composed: DictConfig, hydra: DictConfig) -> float:
-    """Returns the final evaluation's success rate, which is a sweeper's objective."""
+    """Returns the final success on the validation tasks, which is a search's objective."""
     restore_home()
     sweep = Sweep(Path(hydra.sweep.dir))
     if not sweep.path.is_dir():
         raise ClawError(f"This node cannot see {sweep.path}. Put hydra.sweep.dir on a disk that all nodes share.")
     name = sweep.name_of(hydra.overrides.task)
+    searches = not hydra.sweeper._target_.endswith(".BasicSweeper")
     try:
-        config = checked(composed)
+        config, given = read_command(composed, hydra)
         name = sweep.earlier_name(hydra.overrides.task, to_plain(config)) or name
         folder = RunFolder(sweep.path / name)
         sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)
-        if has_defaults(hydra):
-            keep_stored_settings(config, hydra.overrides.task)
+        config = with_stored_settings(config, given)
+        if searches and (not _validates(config) or NO_VALIDATION in sweep.outcomes().values()):
+            raise ClawError(NO_VALIDATION)
         config.wandb.group = config.wandb.group or sweep.path.resolve().name
         config.wandb.name = f"{config.wandb.name} {name}" if config.wandb.name else name
         if folder.is_finished(config):
@@ -52,12 +59,26 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
             _execute(name, folder, config, sweep, parallel_jobs(hydra.launcher))
             if config.hardware.max_tokens and not folder.is_finished(config):
                 raise ClawError("It stopped at hardware.max_tokens. To go on, raise that.")
+        score = _validation_success(folder, config)
+        if searches and math.isnan(score):
+            raise ClawError(NO_VALIDATION)
     except ClawError as error:
-        sweep.record_outcome(name, first_line(error))
-        say(f"{name}: FAILED. {error}", "red")
+        sweep.record_outcome(name, concealed(first_line(error)))
+        say(concealed(f"{name}: FAILED. {error}"), "red")
         raise JobError(f"{name} failed.") from error
     sweep.record_outcome(name, None)
-    return folder.summary()["evaluation"].get("final", {}).get("success", math.nan)
+    return score
+
+
+def _validates(config: Config) -> bool:
+    settings = config.eval
+    return settings.split is Split.validation or (settings.split is Split.test and settings.validation_share > 0)
+
+
+def _validation_success(folder: RunFolder, config: Config) -> float:
+    key = "eval/success" if config.eval.split is Split.validation else "validation/success"
+    scores = [row[key] for row in folder.metrics() if key in row]
+    return scores[-1] if scores else math.nan
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:

@@ -11,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from claw.commands.exits import as_command
 from claw.config.checks import flatten
 from claw.config.gpus import visible_gpus
 from claw.config.identity import identity
@@ -18,6 +19,7 @@ from claw.errors import ClawError
 from claw.results.console import say
 from claw.results.files import remove, write_text
 from claw.results.folder import RunFolder
+from claw.results.ownership import REPORT, SWEEP, refuse_foreign
 from claw.seeds import derive_seed
 from claw.services.cluster import connected
 
@@ -40,10 +42,12 @@ class Sweep:
         self._outcomes = path / ".outcomes"
 
     def begin(self, arguments: Sequence[str]) -> None:
-        remove(self._outcomes)
-        self._outcomes.mkdir(parents=True)
+        refuse_foreign(self.path, (*SWEEP, *REPORT), "Move it away, or choose another hydra.sweep.dir.")
+        self.path.mkdir(parents=True, exist_ok=True)
         record = {"format_version": 1, "arguments": list(arguments), "gpus": visible_gpus()}
         write_text(self._record, json.dumps(record, indent=2))
+        remove(self._outcomes)
+        self._outcomes.mkdir()
 
     def gpus(self) -> list[str]:
         """Returns the GPUs that the user's process saw. A launcher may hide them from its jobs."""
@@ -107,7 +111,8 @@ class SweepCallback(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         sweep = Sweep(Path(config.hydra.sweep.dir))
-        sweep.begin(config.hydra.overrides.task)
+        with as_command():  # Hydra would turn an error into a warning, and go on
+            sweep.begin(config.hydra.overrides.task)
         self.opened.append((sweep, config.experiment.name))
         say(f"Sweep folder: {sweep.path}")
         if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
