@@ -33,7 +33,7 @@ def claw(tmp_path_factory):
     more = SCRIPTED, "sampling.max_tokens=300", "model.context_tokens=1024", "env.limits.keep_alive_s=0.01"
     with closing(Running([*chat_arguments(model, folder / "run"), *BY_WORDS, *more])) as running:
         running.http.post("/pause")
-        running.anthropic = anthropic.Anthropic(base_url=running.url, api_key="unused", max_retries=0)
+        running.anthropic = anthropic.Anthropic(base_url=running.url, api_key=running.key, max_retries=0)
         yield running
 
 
