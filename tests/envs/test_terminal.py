@@ -10,8 +10,9 @@ from claw.commands.check import _reference_fault
 from claw.config.checks import construct
 from claw.config.lent import lend
 from claw.envs.terminal import Terminal, sandbox
+from claw.envs.terminal.archives import pack_files
 from claw.envs.terminal.chores import draw_chore
-from claw.envs.terminal.sandbox import SandboxLimits, pack_files, run_command
+from claw.envs.terminal.sandbox import SandboxLimits, run_command
 from claw.errors import ClawError
 from claw.markup import COMMON
 from claw.results.folder import RunFolder

@@ -1,21 +1,27 @@
 """The terminal environment."""
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from claw.config.fields import number
 from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles import Row, row_for
-from claw.envs.taskfiles.columns import ABSENT, find
-from claw.envs.taskfiles.values import as_text, is_blank, parse_nested
+from claw.envs.terminal.archives import pack_files
+from claw.envs.terminal.check import IDLE_WINS, Check, pass_untouched
 from claw.envs.terminal.chores import draw_chore
-from claw.envs.terminal.sandbox import MB, SandboxLimits, pack_files, require_sandbox, run_command
+from claw.envs.terminal.sandbox import MAX_COMMAND_BYTES, MB, SandboxLimits, require_sandbox, run_command
+from claw.envs.terminal.task import Task, read_task
 from claw.envs.tools import answer_calls, shown_results, text_tool
 from claw.errors import ClawError
-from claw.markup import COMMON, well_formed
+from claw.markup import COMMON
 
+BATCH = 100  # checks that are tried in one sandbox
 TOOLS = [text_tool("bash", "Runs a shell command in the working folder.", "command")]
 PROMPT = "Do the task with the bash tool. When it is done, say so, and call no tool."
 
@@ -33,15 +39,19 @@ class Terminal(FileEnvironment):
     limits: SandboxLimits = field(default_factory=SandboxLimits)
 
     local_options = ("tasks", "test_tasks", "limits")
-    own_columns = ("files", "solution")
+    own_columns = ("files", "solution", "check_files")
 
     def __post_init__(self) -> None:
         require_sandbox()
         super().__post_init__()
 
     def check_row(self, row: Row) -> None:
-        if sum(len(text.encode()) + 4096 for text in _files(row).values()) > self.limits.disk_mb * MB:
+        check = self._check_of(row)
+        if _disk_bytes(check.task) > self.limits.disk_mb * MB:
             raise ClawError(f"{row.place}: its files are over {self.limits.disk_mb} MB. Raise env.limits.disk_mb.")
+
+    def why_left_out(self, row: Row) -> str | None:
+        return super().why_left_out(row) or (IDLE_WINS if _key(self._check_of(row)) in self._won_idly else None)
 
     def reset(self, seed: int) -> Observation:
         if self.rows or seed in self.test_seeds():
@@ -52,9 +62,9 @@ class Terminal(FileEnvironment):
     def start(self, task: dict[str, Any]) -> Observation:
         """No sandbox starts before the first command."""
         start = self.first_observation(task, tools=TOOLS)
-        self._check = (start.row or {}).get(self.answer or "")
-        self._solution = _cell(task, "solution")
-        self._folder, self._steps = pack_files(_files(Row("The task", task))), 0
+        self._check = self._check_of(Row("The task", start.row or {}))
+        self._solution = self._check.task.solution or None
+        self._folder, self._steps = pack_files(self._check.task.files), 0
         return start
 
     def reference_reply(self) -> str | None:
@@ -69,9 +79,9 @@ class Terminal(FileEnvironment):
             info["hint"] = self.hint.replace("{solution}", self._solution)
         if results and self._steps < self.max_steps:
             return Transition(shown_results(results, TOOLS), 0.0, False, info=info)
-        if self._check is None:
+        if not self._check.task.check:
             return Transition(Observation("\n".join(results)), 0.0, True, info=info | {UNCHECKED: True})
-        passed = run_command(as_text(self._check), self._folder, self.limits).status == 0
+        passed = self._check.passes(self._folder)
         seen = "\n".join([*results, "The check passes." if passed else "The check fails."])
         return Transition(Observation(seen), float(passed), True, passed, info)
 
@@ -82,22 +92,39 @@ class Terminal(FileEnvironment):
         self._failed |= status != 0
         return f"Exit code {status}\n{output}".strip()
 
+    def _check_of(self, row: Row) -> Check:
+        messages, values = self._questions.read(row)
+        instruction = "\n".join(message["content"] for message in messages if message["role"] == "user")
+        check = Check(read_task(row, instruction, values.get(self.answer or "")), self.limits)
+        if "\0" in check.task.check or len(check.command().encode()) > MAX_COMMAND_BYTES:
+            raise ClawError(f"{row.place}: its check is too long, or has a null byte. Put it in a script, in files.")
+        return check
 
-def _cell(values: dict[str, Any], column: str) -> Any:
-    """An object of empty files is not blank."""
-    value = find(values, column)
-    return None if value is ABSENT or (is_blank(value) and not isinstance(value, dict)) else value
+    @cached_property
+    def _won_idly(self) -> set[int]:
+        """The keys of the checks that pass on the untouched folder. All are tried at once, on every core."""
+        checks = {_key(check): check for check in map(self._check_of, chain(self.rows, self.test_rows))}
+        batches = list(self._batches([check for check in checks.values() if check.task.check]))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            results = chain.from_iterable(pool.map(partial(pass_untouched, limits=self.limits), batches))
+            return {_key(check) for check, passed in zip(chain(*batches), results, strict=True) if passed}
+
+    def _batches(self, checks: list[Check]) -> Iterator[list[Check]]:
+        """A batch fills at most half of the disk. A large task comes alone, as does one that names /work."""
+        share = self.limits.disk_mb * MB / 2 / BATCH
+        small = []
+        for check in checks:
+            texts = [check.task.check, *check.task.files.values()]
+            if _disk_bytes(check.task) + len(check.task.check) > share or any("/work" in text for text in texts):
+                yield [check]
+            else:
+                small.append(check)
+        yield from (small[start : start + BATCH] for start in range(0, len(small), BATCH))
 
 
-def _files(row: Row) -> dict[str, str]:
-    given = _cell(row.values, "files") or {}
-    if not isinstance(files := parse_nested(given) if isinstance(given, str) else given, dict):
-        raise ClawError(f'{row.place}: files must be an object, such as {{"notes.txt": "its text"}}.')
-    files = {name: text for name, text in files.items() if text is not None}  # Arrow gives every row every name
-    for name, text in files.items():
-        path = PurePosixPath(name)
-        if path.is_absolute() or ".." in path.parts or not path.parts or any(str(one) in files for one in path.parents):
-            raise ClawError(f"{row.place}: '{name[:80]}' cannot be a file in the working folder. Give another path.")
-        if not isinstance(text, str):
-            raise ClawError(f"{row.place}: the content of '{name[:80]}' is not text. Put it in quotes.")
-    return {name: well_formed(text) for name, text in files.items()}
+def _key(check: Check) -> int:
+    return hash((check.command(), *check.task.files.items()))
+
+
+def _disk_bytes(task: Task) -> int:
+    return sum(len(text.encode()) + 4096 for text in task.files.values())

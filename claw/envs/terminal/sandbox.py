@@ -4,17 +4,15 @@ Each command has a sandbox of its own, so nothing outlives it. Its folder is in 
 the next as an archive that only sandboxes unpack. On its way in, the archive lies in a temporary file.
 """
 
-import io
 import os
 import shutil
-import tarfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from claw.config.fields import number
+from claw.envs.terminal.archives import pack_files
 from claw.errors import ClawError, first_line
 from claw.services.capture import capture
 
@@ -57,17 +55,8 @@ class Ran(NamedTuple):
     folder: bytes  # afterwards
 
 
-def pack_files(files: Mapping[str, str]) -> bytes:
-    """A file that begins with #! can be run."""
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-        for name, text in files.items():
-            entry, data = tarfile.TarInfo(name), text.encode()
-            entry.size, entry.mode = len(data), 0o755 if text.startswith("#!") else 0o644
-            archive.addfile(entry, io.BytesIO(data))
-    return packed.getvalue()
-
-
 def run_command(command: str, folder: bytes, limits: SandboxLimits) -> Ran:
+    """Raises a ClawError if the sandbox itself fails."""
     if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
         return Ran(2, f"A command may have {MAX_COMMAND_BYTES} bytes, and no null byte.", folder)
     sizes = limits.seconds, limits.processes, limits.memory_mb * 1024, limits.disk_mb * 1024
@@ -77,10 +66,17 @@ def run_command(command: str, folder: bytes, limits: SandboxLimits) -> Ran:
     user: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     status, after, output = capture(words, folder, limits.seconds + PACKING_S, kept, env=VARIABLES, cwd="/", **user)
     text = "[cut] " * output.cut + output.text()
-    if status is None or after.cut or not after.kept:
+    if status is not None and not after.kept:
+        raise ClawError(f"The sandbox did not start: {first_line(text or 'its files do not fit env.limits.disk_mb')}")
+    if status is None or after.cut:
         return Ran(status or 1, f"{text}\nThe folder could not be kept, so this command is undone.", folder)
     ending = f"\nKilled. A command may take {limits.seconds:g} s." * (status == KILLED)
     return Ran(status, text + ending, bytes(after.kept))
+
+
+def is_program(name: str) -> bool:
+    """Whether a command finds this program on its PATH."""
+    return shutil.which(name, path=VARIABLES["PATH"]) is not None
 
 
 @cache
@@ -91,7 +87,7 @@ def require_sandbox() -> None:
         raise ClawError(f"env=terminal runs commands only in a sandbox, and there is no bwrap. {remedy}")
     try:
         status, output, _ = run_command("true", pack_files({}), SandboxLimits())
-    except OSError as error:
+    except (OSError, ClawError) as error:
         status, output = 1, str(error)
     if status:
         raise ClawError(f"env=terminal runs commands only in a sandbox, and it fails: {first_line(output)}. {remedy}")

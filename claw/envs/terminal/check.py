@@ -1,0 +1,121 @@
+"""Runs a task's check, out of the policy's reach."""
+
+import re
+import shlex
+import stat
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from claw.envs.terminal.archives import entries_of, holds, pack_files, without
+from claw.envs.terminal.intruders import Intruders
+from claw.envs.terminal.ownership import CODE, RUNS_CODE, ownership_of, runs_in
+from claw.envs.terminal.sandbox import KILLED, MB, Ran, SandboxLimits, is_program, run_command
+from claw.envs.terminal.task import Task
+from claw.errors import ClawError
+
+IDLE_WINS = "has a check that passes on the untouched folder"
+TRIAL_S = 2.0  # for a check on the untouched folder, when the tasks are listed
+ABOUT_HOME = re.compile(r"(?im)(?<![=!\w])~(?=/|\s*(?:$|[;&|)]))|\bhome(?:dir)?\b|\bglobal|expanduser")
+NOT_INSTALLED = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$|: No module named (pytest)$")
+BAD_SYNTAX = re.compile(r"(?m)^bash: eval: line \d+: (?:syntax error|unexpected EOF).*")
+
+
+class Check:
+    def __init__(self, task: Task, limits: SandboxLimits) -> None:
+        self.task, self._limits = task, limits
+        self._own, self._inputs = ownership_of(task)
+        self._text = "\n".join([task.check, *self._own.values()])
+        self._runs_code = bool(self._own or RUNS_CODE.search(self._text) or re.search(r"\bPATH=|\bjq\b", self._text))
+
+    def passes(self, folder: bytes) -> bool:
+        """Raises a ClawError, which fails the episode, if the result would say nothing about the policy."""
+        if not holds(folder, self._inputs):
+            return False
+        folder = self._guarded(folder)
+        ran = self._run(folder)
+        if ran.status != 0:
+            if fault := self._own_fault(ran, folder):
+                raise ClawError(fault)
+            return False
+        if self._run(pack_files(self.task.files)).status == 0:
+            raise ClawError(f"The task {IDLE_WINS}, so an idle reply would be right. Remove it.")
+        return self._left_intact(ran.folder)
+
+    def command(self) -> str:
+        """Programs read their settings from HOME, so that is the working folder only for a task that speaks of it."""
+        about_home = ABOUT_HOME.search("\n".join([self.task.instruction, self._text]))
+        settings = f"HOME={'$PWD' if about_home else '/tmp'} PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1"
+        return f"export {settings}; eval {shlex.quote(self.task.check)}"
+
+    def _run(self, folder: bytes) -> Ran:
+        return run_command(self.command(), folder, replace(self._limits, output_bytes=MB))
+
+    def _guarded(self, folder: bytes) -> bytes:
+        """Returns the folder without intruders, and with the check's own files as the task gave them."""
+        intruders = Intruders(self.task, self._own)
+        own = set(map(PurePosixPath, self._own))
+        above_own = {parent for path in own for parent in path.parents}
+        dropped = set()
+        for path, entry in entries_of(folder).items():
+            is_in_the_way = path in own or (path in above_own and not entry.isdir())
+            if is_in_the_way or (self._runs_code and intruders.includes(path, entry.issym())):
+                dropped.add(path)
+        return without(folder, dropped, first=self._own)
+
+    def _left_intact(self, folder: bytes) -> bool:
+        """A script of the policy's that the check ran could have rewritten a later test, or added a module."""
+        if not self._runs_code:
+            return True
+        intruders = Intruders(self.task, self._own)
+        if any(intruders.hides_module(path, entry.issym()) for path, entry in entries_of(folder).items()):
+            return False
+        tidies_up = re.search(r"\b(?:rm|mv)\s", self.task.check)
+        return bool(tidies_up) or holds(folder, {path: text for path, text in self._own.items() if CODE.search(path)})
+
+    def _own_fault(self, ran: Ran, folder: bytes) -> str | None:
+        """Returns the cause and the remedy if the check failed for a reason that the policy cannot have given."""
+        if ran.status == KILLED and not self._may_run_policy_code(folder):
+            return f"The check takes over {self._limits.seconds:g} s. Make it quicker, or raise env.limits.seconds."
+        if found := BAD_SYNTAX.search(ran.output):
+            return f"The check is not valid bash ({found[0]}). Fix it."
+        if re.search(r"(?m)\bPATH=|\bsource\s|(?:^|[;&|(])\s*\.\s", self._text):  # the policy may have to supply it
+            return None
+        for program, module in NOT_INSTALLED.findall(ran.output):
+            is_needed = re.search(rf"(?<![\w./-]){re.escape(program or module)}(?![\w.-])", self.task.check)
+            is_needed = is_needed or re.search(rf"(?m)(?:^|[;&|(])\s*{re.escape(program or module)}\s", self._text)
+            if is_needed and (module or not is_program(program)):
+                return f"The check needs {program or module}. Install it with the system's package manager."
+        return None
+
+    def _may_run_policy_code(self, folder: bytes) -> bool:
+        """A pipe or a link can hold up any check, and a script can hold up one that runs code."""
+        entries = {str(path): entry for path, entry in entries_of(folder).items() if str(path) not in self._own}
+        if any(entry.isfifo() or entry.issym() for entry in entries.values()):
+            return True
+        files = {path: entry for path, entry in entries.items() if entry.isfile()}
+        if any(runs_in(self._text, replace(self.task, files=dict.fromkeys(files, "")))):
+            return True
+        has_code = any(CODE.search(path) or entry.mode & stat.S_IXUSR for path, entry in files.items())
+        return has_code and self._runs_code
+
+
+def pass_untouched(checks: Sequence[Check], limits: SandboxLimits) -> list[bool]:
+    """Tries each check on its task's files. They share one sandbox, which takes longer to start than most checks.
+
+    Each has a folder of its own, so a check that names /work must come alone.
+    """
+    seconds = min(limits.seconds, TRIAL_S)
+    if len(checks) == 1:
+        ran = run_command(checks[0].command(), pack_files(checks[0].task.files), replace(limits, seconds=seconds))
+        return [ran.status == 0]
+    files, lines = {}, []
+    for number, check in enumerate(checks):
+        files |= {f"{number}/{path}": text for path, text in check.task.files.items()}
+        trial = f"timeout -s KILL {seconds:g} bash -c {shlex.quote(check.command())} </dev/null &>/dev/null"
+        enter = f"cd /work/{number}" if check.task.files else f"mkdir /work/{number} && cd $_"
+        lines.append(f"{enter} && {trial} && echo {number}")
+    files["trials"] = "\n".join(lines)
+    shared = replace(limits, seconds=(seconds + 1) * len(checks), output_bytes=MB)
+    passed = run_command("bash trials 2>/dev/null", pack_files(files), shared).output.split()
+    return [str(number) in passed for number in range(len(checks))]
