@@ -14,8 +14,9 @@ import pytest
 from chatting import eventually, user
 from claw.client import Client
 from claw.commands.build import build
-from claw.commands.resume import keep_stored_settings
+from claw.commands.resume import with_stored_settings
 from claw.config.compose import compose
+from claw.config.stored import given_keys
 from claw.model.loading import load_template
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import Token
@@ -152,7 +153,7 @@ def test_a_run_that_began_with_another_default_limit_resumes_with_it(start, argu
     loop = start("sampling.max_tokens=64")
     with loop.tracker.running():
         loop.start(None)
-    keep_stored_settings(config := compose([*arguments, "env=agent"]), arguments)
+    config = with_stored_settings(compose([*arguments, "env=agent"]), given_keys(arguments))
     assert config.sampling.max_tokens == 64
 
 
