@@ -46,10 +46,11 @@ ROLE_OF = {spelling: role for role, spellings in ROLES.items() for spelling in s
 CALL_ROLES = "function_call", "tool_call"  # their content is the call
 CONTENT = "content", "value", "refusal"
 REASONING = "reasoning_content", "reasoning", "thinking"
+REASONING_BLOCKS = "reasoning_details", "thinking_blocks"
 CALLS = "tool_calls", "function_call"
 LEARNED = "weight", "loss", "loss_mask", "step_loss_mask", "loss_weight", "loss_scale", "train", "training", "trainable"
 MESSAGE_KEYS = {"role", "from", "name", "tool_name", "tool_call_id", "pictures", "masked"}
-MESSAGE_KEYS |= {*CONTENT, *REASONING, *CALLS, *LEARNED}
+MESSAGE_KEYS |= {*CONTENT, *REASONING, *REASONING_BLOCKS, *CALLS, *LEARNED}
 TEXT_PARTS = "text", "input_text", "output_text", "refusal"
 PICTURE_PARTS = "image", "image_url", "input_image"
 PICTURE_KEYS = "image", "image_url", "url", "path", "source"
@@ -57,9 +58,8 @@ PICTURE_KEYS = "image", "image_url", "url", "path", "source"
 # Bookkeeping that clients echo and logs keep. None of it changes what a model reads or learns.
 HARMLESS = {"id", "type", "index", "status", "timestamp", "created_at", "turn_identifier", "finish_reason", "usage"}
 HARMLESS |= {"annotations", "citations", "logprobs", "cache_control", "detail", "is_error", "phase", "caller"}
-HARMLESS |= {"parsed", "parsed_arguments", "provider_specific_fields", "extra_content"}
-HARMLESS |= {"signature", "thought_signature", "reasoning_details", "thinking_blocks"}
-HARMLESS |= {"prompt_cache_breakpoint", "parsed_output", "toolset_name", "transformations"}
+HARMLESS |= {"parsed", "parsed_arguments", "provider_specific_fields", "extra_content", "thought_signature"}
+HARMLESS |= {"signature", "prompt_cache_breakpoint", "parsed_output", "toolset_name", "transformations"}
 OFF = "prefix", "partial"  # harmless only when false
 TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
 
@@ -132,8 +132,8 @@ class MessageReader:
         content, calls = _one_of(fields, CONTENT), _one_of(fields, CALLS)
         if spelling.lower() in CALL_ROLES and not calls:
             content, calls = "", content or [None]
-        if reasoning := _one_of(fields, REASONING):
-            message["reasoning_content"] = _string(reasoning, "reasoning")
+        if reasoning := _reasoning(fields):
+            message["reasoning_content"] = reasoning
         if calls := self.nested(calls.strip()) if isinstance(calls, str) else calls:
             message["tool_calls"] = list(map(self._call, calls if isinstance(calls, list) else [calls]))
         if pictures := fields.get("pictures"):
@@ -161,13 +161,11 @@ class MessageReader:
             if isinstance(part, str):
                 pieces.append((True, self.text(part)))
             elif kind in TEXT_PARTS:
-                keys = "text", "refusal", "content"
-                pieces.append((True, self.text(_string(_one_of(_fields(part, keys), keys) or "", "a text part"))))
+                pieces.append((True, self.text(_text_of(part, ("text", "refusal", "content")))))
             elif kind in PICTURE_PARTS:
                 pieces.append((False, self.picture(_picture_source(part))))
             elif kind in REASONING:
-                keys = *REASONING, "text"
-                if thought := _string(_one_of(_fields(part, keys), keys) or "", "reasoning"):
+                if thought := _text_of(part, (*REASONING, "text")):
                     message["reasoning_content"] = message.get("reasoning_content", "") + thought
             elif kind == "tool_use":
                 message.setdefault("tool_calls", []).append(self._call(part))
@@ -248,6 +246,19 @@ def _string(value: Any, what: str) -> str:
     if not isinstance(value, str):
         raise MessageError(f"has {what} that is not text. Give text, or remove it.")
     return value
+
+
+def _text_of(part: Any, spellings: Sequence[str]) -> str:
+    return _string(_one_of(_fields(part, spellings), spellings) or "", "a part")
+
+
+def _reasoning(fields: Mapping[str, Any]) -> str:
+    """OpenRouter and LiteLLM also list it in blocks, some of which are encrypted."""
+    if plain := _one_of(fields, REASONING):
+        return _string(plain, "reasoning")
+    listed = next((fields[key] for key in REASONING_BLOCKS if isinstance(fields.get(key), list)), [])
+    texts = (block.get("text") or block.get("thinking") for block in listed if isinstance(block, Mapping))
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def _kind(part: Any) -> str:

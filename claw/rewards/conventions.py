@@ -202,13 +202,14 @@ def _with_calls(episode: Episode) -> list[Message]:
 
 
 def _trl_completion(episode: Episode) -> list[Message]:
-    """As in TRL, a tool's result has the tool's name."""
+    """As in TRL, a tool's result has the tool's name. The results of one reply's calls are one message."""
     turns, messages = iter(episode.turns), list[Message]()
     for message in _completion(episode):
         if message["role"] == "assistant":
             message = _trl_reply(next(turns))
-        elif message["role"] == "tool" and (calls := messages[-1].get("tool_calls")):
-            message["name"] = calls[0]["function"]["name"]
+        elif message["role"] == "tool":
+            names = dict.fromkeys(call["function"]["name"] for call in messages[-1].get("tool_calls", ()))
+            message["name"] = ", ".join(names)
         messages.append(message)
     return messages
 

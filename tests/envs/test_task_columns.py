@@ -9,6 +9,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from test_task_files import workbook
 
 from claw.commands.build import build
@@ -17,7 +18,8 @@ from claw.config.compose import compose
 from claw.envs.qa import QA
 from claw.errors import ClawError
 from claw.records import episodes_of
-from claw.sources.agent import Agent
+from claw.sources.agent import Agent, messages_of
+from claw.sources.demonstrations.readers import References
 
 SYSTEM, ASKED = {"role": "system", "content": "Count."}, {"role": "user", "content": "Three and four?"}
 EARLIER = [{"role": "user", "content": "One and one?"}, {"role": "assistant", "content": "2"}]
@@ -205,3 +207,88 @@ def test_a_misspelt_column_is_named_though_the_workbook_has_a_sheet_of_notes(tmp
     book = workbook(tmp_path, Notes=[["By me"]], Quiz=[["question", "answer"], ["Why?", "So"]])
     with pytest.raises(ClawError, match="sheet Quiz, row 1 has no 'options'"):
         QA(str(book), prompt="{question} {options}")
+
+
+@pytest.mark.parametrize("prompt", [[SYSTEM, ASKED], ASKED["content"]])
+def test_a_prompt_is_shown_in_place_of_the_question_as_in_trl(tmp_path, said, prompt):
+    file = save(tmp_path / "a.jsonl", [row := {"prompt": prompt, "question": "3+4", "answer": "7"}])
+    assert shown(QA(file))[-1] == ASKED
+    assert (QA(file).reset(0).row, said()) == (row, "")
+    assert QA(file, prompt="{question}").reset(0).text == "3+4"
+
+
+def test_a_prompt_that_would_hide_every_question_is_refused(tmp_path):
+    rows = [{"prompt": "Add these.", "question": f"{n}+1", "answer": n + 1} for n in range(2)]
+    with pytest.raises(ClawError, match=r"one 'prompt'.*env\.prompt='\{prompt\}\\n\{question\}'"):
+        QA(save(tmp_path / "a.jsonl", rows))
+
+
+def test_alpacas_history_is_shown(tmp_path, said):
+    row = {"instruction": ASKED["content"], "output": "7", "history": [["One and one?", "2"]]}
+    env = QA(save(tmp_path / "a.jsonl", [row]), question="instruction", answer="output")
+    assert (shown(env)[1:], said()) == ([*EARLIER, ASKED], "")
+
+
+@pytest.mark.parametrize("column", ["solution", "gold_sql", "proof"])
+def test_no_warning_advises_showing_what_may_be_an_answer(tmp_path, said, column):
+    QA(save(tmp_path / "a.jsonl", [{"question": "Why?", column: "It is so.", "context": "Rain fell."}]))
+    warning = " ".join(said().split())
+    assert r"env.prompt='{context}\n{question}'" in warning
+    assert f"{{{column}}}" not in warning
+
+
+def left_out(tmp_path, rows, **options):
+    env = QA(save(tmp_path / "a.jsonl", rows), **options)
+    return [number for number, row in enumerate(env.rows) if env.why_left_out(row)]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "options"),
+    [
+        ({"messages": [ASKED, REPLY]}, {"messages": [ASKED, REPLY | {"loss": False}]}, {}),
+        ({"messages": [ASKED, REPLY], "label": 1}, {"messages": [ASKED, REPLY], "label": 0}, {}),
+        ({"question": "a", "answer": "7", "label": True}, {"question": "b", "answer": "8", "label": False}, {}),
+        (
+            {"prompt": [ASKED], "completion": [REPLY]},
+            {"prompt": [ASKED], "completion": [REPLY | {"weight": "0"}]},
+            {"answer": "completion"},
+        ),
+    ],
+)
+def test_a_row_whose_reference_is_marked_as_bad_is_no_task_and_no_demonstration(tmp_path, good, bad, options):
+    assert left_out(tmp_path, [bad, good], **options) == [0]
+    (only,) = References(QA(str(tmp_path / "a.jsonl"), **options), compose([]).env)
+    assert (only.examples[0].messages[-1], good.items() <= only.row.items()) == (REPLY, True)
+
+
+@pytest.mark.parametrize("answer", ["label", "label_text", "answer", None])
+def test_a_label_that_is_the_answer_leaves_nothing_out(tmp_path, answer):
+    names = {"label_text": ("ham", "spam"), "answer": ("no", "yes")}
+    rows = [{"question": f"{n}?", "label": n % 2} | {key: two[n % 2] for key, two in names.items()} for n in range(4)]
+    assert left_out(tmp_path, rows, answer=answer) == []
+
+
+def test_a_references_reasoning_is_learned(tmp_path):
+    file = save(tmp_path / "a.jsonl", [{"prompt": [ASKED], "completion": [REPLY | {"thinking": "Hm."}]}])
+    (only,) = References(QA(file, answer="completion"), compose([]).env)
+    assert only.examples[0].messages[-1] == REPLY | {"reasoning_content": "Hm."}
+
+
+@pytest.mark.parametrize(
+    ("part", "more"), [({}, {"images": ["a.png"]}), ({}, {"image": "a.png"}), ({"image": "a.png"}, {})]
+)
+def test_trls_image_parts_show_their_pictures(tmp_path, said, part, more):
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "a.png")
+    prompt = [ASKED | {"content": [{"type": "text", "text": "Colour?"}, {"type": "image"} | part]}]
+    asked = shown(QA(save(tmp_path / "a.jsonl", [{"prompt": prompt, "answer": "red"} | more])))[-1]
+    (picture,) = asked["pictures"]
+    assert (asked["content"], picture.image().getpixel((0, 0)), said()) == (f"Colour?{picture}", (255, 0, 0), "")
+
+
+def test_an_agents_messages_are_read_like_any_others():
+    agent = Agent()
+    agent.messages = lambda: [*SHAREGPT, REPLY | {"thinking": "Hm."}]
+    assert messages_of(agent) == [SYSTEM, ASKED, REPLY | {"reasoning_content": "Hm."}]
+    agent.messages = lambda: [ASKED | {"image": "a.png"}]
+    with pytest.raises(ClawError, match="message 1 has the key 'image'"):
+        messages_of(agent)

@@ -2,18 +2,21 @@
 
 import json
 from contextlib import closing
+from inspect import signature
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import reward_functions
+from chat_templates import family_tokenizer
 from claw.commands.build import build
 from claw.commands.check import check
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.records import Completion, Episode, Group, Prompt, Turn
 from claw.results.folder import RunFolder
+from claw.rewards.conventions import convention_of
 from claw.rewards.function import Function
 from claw.rewards.mix import Mix
 from processes import assert_gone, started
@@ -155,3 +158,27 @@ def test_a_file_with_no_answers_trains_on_a_trl_function_that_decides_success(ar
     with build(compose([*arguments, *tasks, "reward=function", "reward.function=reward_functions.trl_points"])) as loop:
         loop.run(stop_requested=lambda: False)
     assert {(row["outcome"], row["success"]) for row in RunFolder(tmp_path / "run").episodes()} == {(0, 0), (1, 1)}
+
+
+def given_to(function, turns):
+    """The first argument that a function gets for one episode."""
+    (call,) = convention_of("f", signature(function), {}).calls([Episode(0, turns)])
+    return call.positional[0] if call.positional else call.keywords["completions"][0]
+
+
+def test_a_trl_function_gets_what_trls_own_parser_gives():
+    from trl.chat_template_utils import add_response_schema, parse_response, qwen3_chat_template
+
+    tokenizer = family_tokenizer("qwen3")
+    tokenizer.chat_template = qwen3_chat_template
+    reply = '<think>\nHm.\n</think>\n\n<tool_call>\n{"name": "add", "arguments": {"a": 3}}\n</tool_call>'
+    asked, ids = [{"role": "user", "content": "Hi"}], Completion((1,), (-1.0,), 1.0, 0, "stop")
+    prefix = tokenizer.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
+    expected = parse_response(add_response_schema(tokenizer), tokenizer.encode(reply + "<|im_end|>"), prefix=prefix)
+    calling = Turn(asked, Prompt((1,)), ids, reply, "", [{"name": "add"}], next_state="4", next_role="tool")
+    turns = [calling, Turn(asked, Prompt((1,)), ids, "Four.", next_state="Right.")]
+    result, last = {"role": "tool", "name": "add", "content": "4"}, {"role": "assistant", "content": "Four."}
+    assert given_to(lambda completions: 0, turns) == [expected, result, last]
+    assert given_to(lambda messages: 0, turns)[1] == last | {"content": reply, "tool_calls": expected["tool_calls"]}
+    calling.reply, calling.received = 'add({"a": 3})', expected  # as an agent program's turn has it
+    assert given_to(lambda completions: 0, turns) == [expected, result, last]

@@ -110,6 +110,7 @@ def test_what_clients_echo_is_harmless_and_a_message_is_read_as_itself():
     "reply",
     [
         GOOD | {"thinking": "Hm."},
+        GOOD | {"reasoning_details": [{"type": "reasoning.text", "text": "Hm."}, {"data": "sealed"}]},
         GOOD | {"reasoning": "Hm.", "reasoning_content": "Hm."},
         GOOD | {"content": [{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"text": "Good."}]},
     ],
