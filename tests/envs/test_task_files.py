@@ -69,7 +69,7 @@ def test_headers_in_other_case_parquet_and_a_named_encoding(tmp_path):
         ("a.csv", CLEAN + "Why, then?,because\n", "line 5 has more cells"),
         ("a.csv", CLEAN + "Why?,\n", "line 5 has no answer"),
         ("a.csv", CLEAN + '"Why?,4\nHow?,5\n', "line 5 has a quote out of place"),
-        ("a.csv", "prompt;answer\na;b\n", "line 2 has no 'question', only 'prompt', 'answer'"),
+        ("a.csv", "ask;answer\na;b\n", "line 1 has no 'question', only 'ask', 'answer'"),
         ("a.csv", "question,answer,Answer\na,b,c\n", "'answer' twice"),
         ("a.csv", CLEAN.encode() + "é,b".encode("cp1252"), "line 5 is not utf-8"),
         ("a.csv", "question,answer\n", "no tasks"),
@@ -136,9 +136,9 @@ def workbook(folder, **sheets):
 @pytest.mark.parametrize(
     ("cells", "right"),
     [
-        (["1.250", "2,5", "1,250", "1.250,5", "12.500.000"], ["1250", "2,5", "1.250", "1250.5", "12500000"]),
-        (["1.250 €", "-1.250", "0,125"], ["1250 €", "-1250", "0,125"]),
-        (["1\N{NO-BREAK SPACE}250,5", "12 500", "2,5"], ["1250.5", "12500", "2,5"]),
+        (["1.250", "2,5", "1,250", "1.250,5", "12.500.000"], ["1250", "2.5", "1.250", "1250.5", "12500000"]),
+        (["1.250 €", "-1.250", "0,125"], ["1250 €", "-1250", "0.125"]),
+        (["1\N{NO-BREAK SPACE}250,5", "12 500", "2,5"], ["1250.5", "12500", "2.5"]),
         (["1'250.5", "\uff12\uff0e\uff15"], ["1250.5", "2.5"]),
         (["1.250", "2.5", "1,250", "01234", "1.2.3"], ["1.250", "2.5", "1,250", "01234", "1.2.3"]),
         (["n/a", "(7)", "Oslo"], ["n/a", "(7)", "Oslo"]),

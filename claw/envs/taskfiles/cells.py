@@ -105,9 +105,9 @@ def resolve_numbers(rows: Sequence[Row], name: str, delimiter: str) -> None:
 
 
 def _is_plain(digits: str, delimiter: str) -> bool:
-    """Leaves 2,5 alone, which the checks understand, and 1 250 in a comma-separated file, which may be a pair."""
+    """Leaves what may be a pair: 1 250 in a comma-separated file, and 1,2 unless semicolons show a decimal comma."""
     is_pair = delimiter == "," and " " in digits and "," not in digits
-    return is_pair or bool(PLAIN_COMMA.fullmatch(digits) and not EITHER.fullmatch(digits))
+    return is_pair or (delimiter != ";" and bool(PLAIN_COMMA.fullmatch(digits)) and not EITHER.fullmatch(digits))
 
 
 def _marks(rows: Sequence[Row], names: Sequence[str]) -> dict[str, str]:
