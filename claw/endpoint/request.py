@@ -2,15 +2,13 @@
 
 # ruff: noqa: RUF012 (pydantic copies a default)
 
-import json
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from claw.endpoint.fields import Fields
 from claw.errors import ClawError
-from claw.markup import Json, well_formed
+from claw.markup import Json
 from claw.messages import Message, MessageError, MessageReader
 from claw.services.http.bodies import ApiError
 
@@ -39,13 +37,6 @@ class TooLongError(ApiError):
     def __init__(self, message: str, tokens: int | None = None) -> None:
         super().__init__(400, message, "context_length_exceeded", "messages")
         self.tokens = tokens  # None if the messages were refused uncounted
-
-
-def plain_call(name: str, arguments: Any) -> dict[str, Any]:
-    """Parses the call's arguments, because chat templates take them as an object."""
-    with suppress(ValueError, TypeError, RecursionError):
-        arguments = json.loads(well_formed(json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)))
-    return {"name": name, "arguments": arguments}
 
 
 class FunctionSpec(Fields):

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from claw.config.sources import RulesConfig
-from claw.endpoint.request import plain_call
 from claw.errors import ClawError
-from claw.markup import parse
-from claw.records import Message
+from claw.markup import Json, parse
+from claw.messages import Message, read_messages
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,12 @@ class Rules:
 
     def read(self, messages: Sequence[Message]) -> History:
         system = "\n".join(message["content"] for message in messages if message["role"] == "system")
-        visible, side = self._visible(messages)
+        visible, sides, side = self._visible(messages)
         replies = [index for index, message in enumerate(visible) if message["role"] == "assistant"]
         last, keys = max(replies, default=-1), _prefix_keys(visible)
-        after, reply = visible[last + 1 :], visible[last] if replies else {}
+        after, reply = visible[last + 1 :], visible[last] if replies else None
         said = [message["content"] for message in after if message["role"] == "user"]
+        called = reply and reply.get("tool_calls")  # some clients send the results as the user
         return History(
             side=_match(self._side_systems, system) or side,
             request=_request(visible),
@@ -60,25 +60,26 @@ class Rules:
             system_key=digest(system),
             next_state="\n\n".join(message["content"] or "(no output)" for message in after),
             next_role="user" if said else "tool",
-            own_words="" if reply.get("tool_calls") else "\n\n".join(said),  # some clients send results as the user
+            own_words="" if called else "\n\n".join(said),
             earlier_keys=[keys[index] for index in replies],
-            reply_key=message_hash(reply) if reply else None,
+            reply_key=digest(_canonical(reply)) if reply else None,
             reply_length=len(_canonical(reply)) if reply else 0,
             request_before=_request(visible[: max(last, 0)]),
-            reply_is_side=bool(reply.get("side")),
+            reply_is_side=bool(reply and sides[last]),
         )
 
-    def _visible(self, messages: Sequence[Message]) -> tuple[list[Message], str | None]:
-        """The conversation as the user sees it, and the rule that its last user message matches."""
-        visible, side = [], None
+    def _visible(self, messages: Sequence[Message]) -> tuple[list[Message], list[str | None], str | None]:
+        """The conversation as the user sees it, the rule that each message is under, and the last user message's."""
+        visible, sides, side = [], [], None
         for message in (self._cleaned(message) for message in messages if message["role"] != "system"):
             if message["role"] == "user" and not message["content"]:
                 continue
             if message["role"] == "user":  # housekeeping continues through its tool calls, until the next user message
                 side = _match(self._side_turns, message["content"])
             if side not in self._unseen:
-                visible.append(message | {"side": side})
-        return visible, side
+                visible.append(message)
+                sides.append(side)
+        return visible, sides, side
 
     def _cleaned(self, message: Message) -> Message:
         text = message["content"]
@@ -95,8 +96,9 @@ def _match(patterns: dict[str, re.Pattern[str]], text: str) -> str | None:
     return next((name for name, pattern in patterns.items() if pattern.search(text)), None)
 
 
-def message_hash(message: Message) -> str:
-    return digest(_canonical(message))
+def reply_hash(sent: Json) -> str:
+    """The `reply_key` that a history has when its client sends this reply back."""
+    return digest(_canonical(read_messages([sent], "The reply")[0]))
 
 
 def digest(*texts: str | None) -> str:
@@ -116,8 +118,8 @@ def _prefix_keys(messages: Sequence[Message]) -> list[str]:
 
 def _canonical(message: Message) -> str:
     """Keeps only what clients echo unchanged: not the reasoning, spacing, argument order or call ids."""
-    words = parse(message["content"] or "", tools=False, final=True).content.split()
-    calls = [json.dumps(plain_call(**call["function"]), sort_keys=True) for call in message.get("tool_calls", ())]
+    words = parse(message["content"], tools=False, final=True).content.split()
+    calls = [json.dumps(call["function"], sort_keys=True) for call in message.get("tool_calls", ())]
     return " ".join(words + calls)
 
 

@@ -14,7 +14,7 @@ from claw.endpoint.response_history import ResponseHistory
 from claw.endpoint.routes import RequestHooks
 from claw.records import Message
 from claw.sources.chat.database import Row
-from claw.sources.chat.history import Rules, message_hash
+from claw.sources.chat.history import Rules, reply_hash
 from claw.sources.chat.lessons.book import Lesson, LessonBook
 from claw.sources.chat.lessons.prompt import with_lessons
 from claw.sources.chat.linking import Link, find_link
@@ -88,14 +88,14 @@ class Exchange:
         greedy = "greedy" if recorder.ranker.candidates > self.hooks.candidates else None
         with self._store.transaction():
             if self.deleted:  # so that the request after this one is recognised too
-                for key in (message_hash(choice.message()) for choice in response.shown):
+                for key in (reply_hash(choice.message()) for choice in response.shown):
                     Tombstones(self._store).add_turn(history.system_key, history.key, key)
                 return
             removed = None if recorder.lessons.has_all(self._lessons) else "lesson_removed"
             number = self._store.last_turn(self.session) + 1
             for choice, turn, measured in zip(response.choices, response.turns, measures, strict=True):
                 turn.skipped = side or turn.skipped or greedy or removed
-                reply_key = message_hash(choice.message()) if choice in response.shown else None
+                reply_key = reply_hash(choice.message()) if choice in response.shown else None
                 self._store.add(
                     turn,
                     measured,

@@ -25,9 +25,8 @@ class Samples:
 
     def pack(self, turn: Turn) -> bytes:
         self._pictures.save([turn])
-        kept = {"messages": turn.messages, "prompt_ids": turn.prompt.ids, "prefill": turn.prefill, "tools": turn.tools}
-        kept |= {"template_args": turn.template_args, "completion": asdict(turn.completion), "received": turn.received}
-        return self._encoded(kept)
+        kept = {name: getattr(turn, name) for name in ("messages", "prefill", "tools", "template_args", "received")}
+        return self._encoded(kept | {"prompt_ids": turn.prompt.ids, "completion": asdict(turn.completion)})
 
     def unpack(self, sample: bytes, turn: Turn) -> Turn:
         """Returns the turn with what the sample holds."""

@@ -70,7 +70,7 @@ class Rehearsal:
             lap, place = divmod(number, UNCHANGED_EVERY)
             unchanged = place == UNCHANGED_EVERY - 1
             text = self._draw("unchanged", lap) if unchanged else self._draw("prompts", number - lap)
-            system = [{"role": "system", "content": stream.choice(self._bank["systems"])}]
+            system: list[Message] = [{"role": "system", "content": stream.choice(self._bank["systems"])}]
             messages = system * (stream.random() < SYSTEM_SHARE) + [user_message(text)]
             asked.append((messages, [] if unchanged else lessons))
         turns = self._teach(asked, self._config.seed, step)
