@@ -22,15 +22,15 @@ class Loop:
     tracker: Tracker
 
     def run(self, stop_requested: Callable[[], bool]) -> None:
-        source, learner, tracker = self.source, self.learner, self.tracker
-        source.components.stop_requested = stop_requested
+        learner, tracker = self.learner, self.tracker
+        self.source.components.stop_requested = stop_requested
         resumed = tracker.resume(learner)
         with tracker.running():
             step, version = self.start(resumed)
             while step != self.config.steps and not tracker.spending.used_up():
                 step += 1
                 with tracker.timing("sample"):
-                    groups = source.collect(step)
+                    groups = self.collect(step)
                 if groups is None:  # a stop was asked for
                     tracker.ensure_saved(step - 1, learner)
                     break
@@ -38,7 +38,7 @@ class Loop:
                     metrics = learner.update(learner.prepare(groups, version), step)
                 with tracker.timing("publish"):
                     version, checks = self.publish(step, groups)
-                evaluated = self.evaluate(version) if source.evaluation_due(step) else []
+                evaluated = self.evaluate(step, version)
                 tracker.log(step, groups, metrics | checks, evaluated)
                 if not self.end_step(step, version, groups, stopping=stop_requested() or tracker.spending.used_up()):
                     break
@@ -49,10 +49,15 @@ class Loop:
         self.publisher.publish(version)
         self.publisher.serve(version)
         if resumed is None:
-            self.tracker.log(0, [], {}, self.evaluate(version))
+            self.tracker.log(0, [], {}, self.evaluate(0, version))
             self.tracker.save(0, self.learner)
         self.source.open()
         return resumed or 0, version
+
+    def collect(self, step: int) -> list[Group] | None:
+        groups = self.source.collect(step)
+        self.source.withhold(groups or [])
+        return groups
 
     def publish(self, step: int, groups: list[Group]) -> tuple[int, Metrics]:
         """Returns the version to serve: the new one, or an older one if the source rejects it or rolls back."""
@@ -63,9 +68,14 @@ class Loop:
             self.publisher.publish(version)
         return version, metrics
 
-    def evaluate(self, version: int) -> list[Group]:
+    def evaluate(self, step: int, version: int) -> dict[str, list[Group]]:
+        """Returns the groups by the prefix of their metrics."""
+        source = self.source
+        if step and not source.evaluation_due(step):
+            return {}
         with self.tracker.timing("eval"):
-            return self.source.evaluate(version)
+            tested = source.evaluate(version) if source.test_due(step) else []
+            return {"eval": tested, "validation": source.validate(version)}
 
     def end_step(self, step: int, version: int, groups: list[Group], stopping: bool) -> bool:
         """Saves before serving, so that a crash cannot lose a served version. Returns whether to continue."""

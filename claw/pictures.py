@@ -6,8 +6,10 @@ A message's text has a mark where each picture goes, and its `pictures` lists th
 import base64
 import hashlib
 import io
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from PIL import Image, ImageOps
@@ -16,6 +18,7 @@ from claw.errors import ClawError
 
 FORMATS = "PNG", "JPEG", "WEBP", "GIF"
 MAX_BYTES, MAX_PIXELS = 8 * 2**20, 2**24
+MAX_PHOTO_PIXELS, SCALED_PIXELS = 2**26, 2**21  # a task file's picture is scaled down from the one to the other
 MAX_PICTURES = 64  # in one prompt
 MARK = re.compile(r"<picture:[0-9a-f]{32}>")
 INDEX_BITS = 20
@@ -30,7 +33,7 @@ class Picture(str):
     def __new__(cls, data: bytes) -> Self:
         if len(data) > MAX_BYTES:
             raise ClawError(f"A picture is over {MAX_BYTES // 2**20} MiB. Make it smaller.")
-        picture = super().__new__(cls, f"<picture:{hashlib.sha256(data).hexdigest()[:32]}>")
+        picture = super().__new__(cls, mark_of(data))
         picture.data, picture.size = data, _decode(data).size
         return picture
 
@@ -42,11 +45,7 @@ class Picture(str):
 
     def image(self) -> Image.Image:
         """Upright, and with white behind whatever is transparent."""
-        image = _decode(self.data)
-        if image.mode == "I;16":  # Pillow would clip it at 255
-            image = image.point(lambda grey: grey / 256)
-        image = image.convert("RGBA")
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+        return _on_white(_decode(self.data))
 
 
 class PictureToken(int):
@@ -64,11 +63,15 @@ class PictureToken(int):
         return PictureToken, (self.picture, self.index)
 
 
+def mark_of(data: bytes) -> str:
+    return f"<picture:{hashlib.sha256(data).hexdigest()[:32]}>"
+
+
 def digest_of(mark: str) -> str:
     return mark.removeprefix("<picture:").removesuffix(">")
 
 
-def pictures_in(messages: Iterable[dict[str, Any]]) -> list[Picture]:
+def pictures_in(messages: Iterable[Mapping[str, Any]]) -> list[Picture]:
     """In the order of their marks."""
     found = []
     for message in (message for message in messages if message.get("pictures")):
@@ -93,14 +96,49 @@ def bytes_of_url(url: str) -> bytes:
         raise ClawError("A picture's data is not valid base64. Encode it again.") from error
 
 
-def _decode(data: bytes) -> Image.Image:
-    too_large = ClawError(f"A picture has over {MAX_PIXELS:,} pixels. Make it smaller.")
-    try:
+def open_photo(data: bytes, max_pixels: int = MAX_PHOTO_PIXELS) -> Image.Image:
+    """Reads only the header."""
+    with _explaining(max_pixels):
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise too_large
-        return ImageOps.exif_transpose(image)
+        if image.width * image.height > max_pixels:
+            raise Image.DecompressionBombError
+        return image
+
+
+def scaled_down(data: bytes) -> bytes:
+    """A photo at about two megapixels. A picture that is small already is only checked."""
+    image = open_photo(data)
+    scale = math.sqrt(SCALED_PIXELS / (image.width * image.height))
+    if scale >= 1 and len(data) <= MAX_BYTES:
+        return Picture(data).data
+    kind, file = "JPEG" if image.format in ("JPEG", "MPO") else "PNG", io.BytesIO()
+    with _explaining(MAX_PHOTO_PIXELS):
+        image.draft("RGB", (math.ceil(image.width * scale), math.ceil(image.height * scale)))  # a JPEG decodes smaller
+        image = _on_white(ImageOps.exif_transpose(image))
+    scale = math.sqrt(SCALED_PIXELS / (image.width * image.height))
+    image.thumbnail((max(1, image.width * scale), max(1, image.height * scale)))
+    image.save(file, kind, quality=92)
+    return file.getvalue()
+
+
+def _decode(data: bytes) -> Image.Image:
+    with _explaining(MAX_PIXELS):
+        return ImageOps.exif_transpose(open_photo(data, MAX_PIXELS))
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode == "I;16":  # Pillow would clip it at 255
+        image = image.point(lambda grey: grey / 256)
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+@contextmanager
+def _explaining(max_pixels: int) -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise ClawError(f"A picture has over {max_pixels:,} pixels. Make it smaller.") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise ClawError(f"A picture is damaged, or is none of {', '.join(FORMATS)}. Save it again.") from error

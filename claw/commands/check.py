@@ -13,7 +13,8 @@ from claw.config.checks import construct, locate
 from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, Split
 from claw.config.sources import MixConfig
-from claw.envs import Transition
+from claw.data.identity import Task, identity_of_conversation
+from claw.envs import Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.errors import ClawError
 from claw.learn.advantages import teaches
@@ -62,7 +63,7 @@ def _check(config: Config, part: str) -> list[str]:
         started = time.monotonic()
         evaluated = list(episodes_of(source.evaluate(0)))
         evaluation_s = time.monotonic() - started
-        groups = source.collect(1) or []
+        groups = loop.collect(1) or []
         signal = _signal(groups, config)
         loop.learner.update(loop.learner.prepare(groups, 0), 1)
         step_s = time.monotonic() - started - evaluation_s
@@ -73,7 +74,8 @@ def _check(config: Config, part: str) -> list[str]:
             Finding("Starts", not unstartable, starts),
             *([_repeats(source, groups)] if isinstance(source, EnvSource) else []),
             *_references(config),
-            _overlap(source.tasks, config),
+            *_left_out(source.tasks),
+            *([_overlap(source, config)] if isinstance(source, EnvSource) else []),
             _rewards(episodes),
             _lengths(episodes, loop.learner.trainer.weights.context_tokens),
             Finding(
@@ -110,6 +112,8 @@ def _references(config: Config) -> list[Finding]:
         for row in rows[:: 1 + (len(rows) - 1) // MAX_REFERENCES or 1]:
             if time.monotonic() > deadline:
                 break
+            if env.why_left_out(row):
+                continue
             env.start(row.values)
             if (reply := env.reference_reply()) is not None:
                 tried += 1
@@ -159,13 +163,24 @@ def _replay(source: EnvSource, played: dict[int, Episode]) -> dict[int, tuple[li
     return seen
 
 
-def _overlap(tasks: Tasks, config: Config) -> Finding:
+def _left_out(tasks: Tasks) -> list[Finding]:
+    words = ". ".join(f"{counted(count, 'task')}, since each {why}" for why, count in tasks.left_out.items())
+    return [Finding("Left out", False, f"{words}. Mend those, or remove them")] if words else []
+
+
+def _overlap(source: EnvSource, config: Config) -> Finding:
+    """Finds tasks that the model cannot tell apart, though their keys differ."""
     if config.eval.split is Split.train:
         return Finding("Held-out tasks", True, "none, as configured: evaluation is on training tasks")
-    steps = range(1, 2 + SAMPLED_TASKS // config.train.tasks_per_step)
-    trained = {task.start.text for step in steps for task in tasks.training(step)}
-    common = sum(task.start.text in trained for task in tasks.evaluation)
-    words = f"{common} of the {len(tasks.evaluation)} read like one of {len(trained)} training tasks"
+
+    def as_shown(tasks: Sequence[Task]) -> list[str]:
+        starts = (one for one in source.envs.starts([task.seed for task in tasks]) if isinstance(one, Observation))
+        return [identity_of_conversation(start.messages, with_system=True) for start in starts]
+
+    steps, held_out = range(1, 2 + SAMPLED_TASKS // config.train.tasks_per_step), source.tasks.evaluation
+    trained = {name for step in steps for name in as_shown(source.tasks.training(step))}
+    common = sum(name in trained for name in as_shown(held_out[:SAMPLED_TASKS]))
+    words = f"{common} of the {len(held_out[:SAMPLED_TASKS])} read like one of {len(trained)} training tasks"
     return Finding("Held-out tasks", not common, words + ". Give tasks that read alike the same key." * bool(common))
 
 

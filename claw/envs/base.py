@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import add
 from typing import Any, ClassVar
 
+from claw.data.identity import Listing
 from claw.pictures import Picture
 from claw.records import Message, Tool
 
@@ -37,18 +38,30 @@ class Observation:
 
     @cached_property
     def messages(self) -> list[Message]:
-        """The history and then the text. Pictures fill their placeholders in order, and any others open the text."""
-        messages = [*map(dict, self.history), {"role": self.role, "content": self.text}]
+        """The history and then the text, with the pictures in their places."""
+        messages: list[Message] = [*self.history, {"role": self.role, "content": self.text}]
         for placeholder, files in self.images.items():
-            pictures = list(map(Picture, files))
-            for message in (message for message in messages if message["role"] != "assistant"):
-                missing = len(pictures) - message["content"].count(placeholder) if message is messages[-1] else 0
-                first, *later = (placeholder * missing + message["content"]).split(placeholder, len(pictures))
-                own, pictures = pictures[: len(later)], pictures[len(later) :]
-                if own:
-                    message["content"] = first + "".join(map(add, own, later))
-                    message["pictures"] = [*message.get("pictures", ()), *own]
+            messages = with_pictures(messages, placeholder, list(map(Picture, files)))
         return messages
+
+
+def with_pictures(messages: Sequence[Message], placeholder: str, pictures: Sequence[Any]) -> list[Message]:
+    """Pictures fill their placeholders in order. Others open the last request, or the first if none is marked."""
+    if not pictures:
+        return list(messages)
+    copies = [message.copy() for message in messages]
+    requests = [message for message in copies if message["role"] != "assistant"]
+    marked = sum(message["content"].count(placeholder) for message in requests)
+    first_request = next((message for message in requests if message["role"] == "user"), requests[-1])
+    opened = requests[-1] if marked else first_request
+    opened["content"] = placeholder * (len(pictures) - marked) + opened["content"]
+    for message in requests:
+        first, *later = message["content"].split(placeholder, len(pictures))
+        own, pictures = pictures[: len(later)], pictures[len(later) :]
+        if own:
+            message["content"] = first + "".join(map(add, own, later))
+            message["pictures"] = [*message.get("pictures", ()), *own]
+    return copies
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,10 @@ class Environment(ABC):
     def test_seeds(self) -> Sequence[int]:
         """Returns the seeds of the environment's own test set. If there are none, a share of all tasks is held out."""
         return ()
+
+    def list_tasks(self) -> Listing:
+        """Returns the tasks that are known without a reset."""
+        return Listing(test=self.test_seeds())
 
     def why_no_rewards(self) -> str | None:
         """Returns the cause and the remedy if this environment cannot score its tasks, and otherwise None."""

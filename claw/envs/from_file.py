@@ -3,19 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any, ClassVar, NamedTuple
 
 from omegaconf import MISSING
 
+from claw.data.identity import Listing, identity_of_conversation, name_of_text
 from claw.envs.base import PLACEHOLDER, Environment, Observation
+from claw.envs.listing import RowLister
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import name_list
-from claw.envs.taskfiles.images import PictureFiles, picture_sources, read_picture
+from claw.envs.taskfiles.images import PictureFiles, picture_mark, picture_sources, read_picture
 from claw.envs.taskfiles.questions import ANSWER, QUESTION, QuestionColumns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
 from claw.envs.taskfiles.values import normalize_text
-from claw.pictures import Picture
+from claw.messages import Message
 from claw.records import readable_text
 
 
@@ -81,11 +84,10 @@ class FileEnvironment(Environment):
     def first_observation(self, task: dict[str, Any], **more: Any) -> Observation:
         """Builds the task's first observation. `more` sets further fields. Its `row` includes the `references`."""
         messages, row = self._questions.read(Row("The task", task))
-        # A duplicate question that differs only in case or spacing must land on the same side of the split.
-        distinctive = [message for message in messages if self._training.systems_differ or message["role"] != "system"]
-        key = normalize_text(" ".join(map(readable_text, distinctive)))
-        if self.image and (files := self._pictures(Row("The task", task), self.image)):
-            key, more = " ".join([key, *map(Picture, files)]), more | {"images": {PLACEHOLDER: files}}
+        pictures = [read_picture(*source) for source in self._pictures(Row("The task", task))]
+        if pictures:
+            more |= {"images": {PLACEHOLDER: [picture.data for picture in pictures]}}
+        key = self._key(messages, [picture.mark for picture in pictures])
         *history, last = messages
         return Observation(last["content"], role=last["role"], history=history or (), key=key, row=row, **more)
 
@@ -97,6 +99,13 @@ class FileEnvironment(Environment):
     def test_seeds(self) -> Sequence[int]:
         return seeds_of_test_rows(self.test_rows)
 
+    def list_tasks(self) -> Listing:
+        if not hasattr(self, "rows"):  # its tasks are generated
+            return super().list_tasks()
+        lister = RowLister(self._questions, self._key, self._marks, self.why_left_out, self._system_is_task())
+        test = zip(self.test_seeds(), self.test_rows, strict=True)
+        return Listing(list(starmap(lister.task, enumerate(self.rows))), list(starmap(lister.task, test)))
+
     def why_no_rewards(self) -> str | None:
         references = self.references()
         for place, values in (*self.rows[:1], *self.test_rows[:1]):
@@ -105,9 +114,30 @@ class FileEnvironment(Environment):
                 return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
         return None
 
-    def _pictures(self, row: Row, column: str) -> list[bytes]:
+    def _key(self, messages: list[Message], marks: Sequence[str]) -> str:
+        """Tells apart the tasks that the model can tell apart, letter case and spacing aside."""
+        distinctive = [message for message in messages if self._training.systems_differ or message["role"] != "system"]
+        return " ".join([normalize_text(" ".join(map(readable_text, distinctive))), *marks])
+
+    def _system_is_task(self) -> bool:
+        """A system message is a prompt round the task, unless the rows differ more in it than in their questions."""
+        if not (self.rows and self._training.systems_differ):
+            return False
+        systems, questions = set[str](), set[str]()
+        for row in self.rows:
+            messages, _ = self._questions.read(row)
+            systems.add(name_of_text(" ".join(one["content"] for one in messages if one["role"] == "system")))
+            questions.add(identity_of_conversation(messages))
+        return len(systems) > len(questions)
+
+    def _marks(self, row: Row) -> list[str]:
+        return [picture_mark(*source) for source in self._pictures(row)]
+
+    def _pictures(self, row: Row) -> list[tuple[str, bool]]:
+        """Each picture's source, and whether it is a path that a task file names."""
         named = self._training.picture_paths, self._test.picture_paths
-        return [read_picture(one, any(one in paths for paths in named)) for one in picture_sources(row, column)]
+        sources = picture_sources(row, self.image) if self.image else []
+        return [(source, any(source in paths for paths in named)) for source in sources]
 
     def _read(self, file: str, split: Split, warn: bool = True) -> TaskFile:
         def read() -> TaskFile:

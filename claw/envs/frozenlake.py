@@ -25,7 +25,7 @@ class FrozenLake(GridGame):
     choices: bool = True  # restrict the reply to the four moves; false allows free-form replies
     goal_reward: float = 1.0  # the reward for reaching the goal
     format_penalty: float = 0.1  # subtracted for a reply that names no move
-    hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
+    hold_out: HoldOut = field(default=HoldOut.layout, kw_only=True)  # or shown, under which shifted boards differ
     grounding: bool = field(default=False, kw_only=True)  # a free-form reply says where things are, and then moves
 
     tiles: ClassVar[dict[str, Tile]] = {

@@ -1,6 +1,6 @@
 """The environments that a server offers. A request chooses among them, and never names code to import."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import is_dataclass
 from functools import cache
@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any, get_args, get_type_hints
 
 from claw.config.checks import construct, locate
+from claw.data.identity import Listing
 from claw.envs.base import Environment, Observation
 from claw.errors import ClawError
 
@@ -74,8 +75,8 @@ def find_class(target: str) -> type[Environment]:
     return found
 
 
-def check(target: str, options: Mapping[str, Any], seeded: bool = True, needs_reward: bool = False) -> Sequence[int]:
-    """Starts one episode, so that bad options fail before any model loads. Returns the seeds of the test set."""
+def check(target: str, options: Mapping[str, Any], seeded: bool = True, needs_reward: bool = False) -> Listing:
+    """Starts one episode, so that bad options fail before any model loads. Returns the environment's tasks."""
     with closing(construct(find_class(target), options, "env")) as env:
         try:
             start = env.reset(0) if seeded else Observation("")
@@ -83,7 +84,7 @@ def check(target: str, options: Mapping[str, Any], seeded: bool = True, needs_re
             raise ClawError(f"{type(env).__name__} cannot start an episode: {error}") from error
         if needs_reward and (why := env.why_no_rewards()):
             raise ClawError(f"reward=env has nothing to score by. {why}, or use reward=function or a judge.")
-        test_seeds = env.test_seeds()
+        listing = env.list_tasks() if seeded else Listing()
     if not isinstance(start, Observation):
         raise ClawError(f"{type(env).__name__}.reset must give a claw.envs.Observation, not a {type(start).__name__}.")
-    return test_seeds
+    return listing

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,12 @@ class Checkpoints:
 def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:
     """Each version's success. Agent programs' own evaluations are logged a step after the version that played."""
     return {row.get("eval/version", row["step"]): row["eval/success"] for row in metrics if "eval/success" in row}
+
+
+def merits_of(metrics: Sequence[dict[str, Any]]) -> dict[int, float]:
+    """What the best version is chosen by: success on validation tasks. A run that has none has only its evaluations."""
+    validated = {row["step"]: row["validation/success"] for row in metrics if "validation/success" in row}
+    return validated or scores_of(metrics)
 
 
 def best_step(scores: dict[int, float]) -> int | None:

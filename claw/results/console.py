@@ -95,11 +95,13 @@ class Display:
         if recent and self._steps:
             parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")
         self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
-        if "eval/success" in row and not row.get("eval/unchecked"):
-            solved = round(row["eval/success"] * row["eval/episodes"])
-            parts.append(f"{self._label} success {row['eval/success']:.2f} ({solved} of {row['eval/episodes']})")
+        for kind, label in (("validation", "validation"), ("eval", self._label)):
+            if f"{kind}/success" in row and not row.get(f"{kind}/unchecked"):
+                success, episodes = row[f"{kind}/success"], row[f"{kind}/episodes"]
+                parts.append(f"{label} success {success:.2f} ({round(success * episodes)} of {episodes})")
+        if not row.get("eval/unchecked"):
             parts += [f"{found[1]} {row[key]:.2f}" for key in row if (found := PART_SUCCESS.fullmatch(key))]
-        if parts and ("eval/success" in row or not self._live):
+        if parts and ("eval/success" in row or "validation/success" in row or not self._live):
             place = f"{row['step']:>{len(str(self._steps))}}/{self._steps}" if self._steps is not None else row["step"]
             say("  ".join([f"step {place}", *parts]))
 

@@ -1,10 +1,11 @@
 """Records a run in its folder, on the console and in W&B. The loop makes one call to log a step, and one to save it."""
 
 import logging
+import os
 import platform
 import shutil
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +17,7 @@ from claw.errors import ClawError, first_line
 from claw.model.template import Template
 from claw.records import Group, Metrics, episodes_of, turns_of
 from claw.results import metrics
-from claw.results.checkpoints import best_step, scores_of
+from claw.results.checkpoints import best_step, merits_of, scores_of
 from claw.results.console import Display, duration, say
 from claw.results.files import append_rows, atomic_write, remove, truncate_rows
 from claw.results.folder import RunFolder
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
 LONG_HISTORY = 40  # messages
-SCORE_KEYS = ("step", "eval/success", "eval/version")
+SCORE_KEYS = ("step", "eval/success", "eval/version", "validation/success")
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "tinker", "hydra-core", "wandb")
 
 Facts = dict[str, Any]  # further entries for summary.json
@@ -99,14 +100,16 @@ class Tracker:
         yield
         self._timings[f"time/{phase}"] = time.perf_counter() - started
 
-    def log(self, step: int, groups: Sequence[Group], learned: Metrics, evaluated: Sequence[Group]) -> None:
+    def log(self, step: int, groups: Sequence[Group], learned: Metrics, scored: Mapping[str, Sequence[Group]]) -> None:
         row: dict[str, Any] = {"step": step} | learned | self.spending.metrics()
         phases = ("sample", "train", "publish") if step else ("eval",)
         self._timings["time/step"] = sum(self._timings[f"time/{phase}"] for phase in phases)
         row |= metrics.rollout_metrics(groups) if groups else {}
-        row |= metrics.episode_metrics(evaluated, "eval") if evaluated else {}
-        episodes = metrics.episode_rows(groups, step, "train", self._template)
-        episodes += metrics.episode_rows(evaluated, step, "eval", self._template)
+        episodes, evaluated = metrics.episode_rows(groups, step, "train", self._template), list[Group]()
+        for kind, some in scored.items():
+            row |= metrics.episode_metrics(some, kind) if some else {}
+            episodes += metrics.episode_rows(some, step, kind, self._template)
+            evaluated += some
         if groups:  # unless a source says otherwise, nothing is sampled while the learner works
             row |= metrics.lag_metrics(groups, step) | {"time/learner_idle": self._timings["time/sample"]}
             row.setdefault("time/sampler_idle", self._timings["time/step"] - self._timings["time/sample"])
@@ -118,7 +121,7 @@ class Tracker:
         self.history.append(row)
         if (old := len(self.history) - FULL_ROWS - 1) > 1:  # the first step's stays, to compare entropy with
             self.history[old] = {k: v for k, v in self.history[old].items() if k in SCORE_KEYS}
-        self._wandb.log(row, episodes, with_table=bool(evaluated) or not self._config.env.evaluates)
+        self._wandb.log(row, episodes, with_table=bool(scored.get("eval")) or not self._config.env.evaluates)
         self._display.update(self.history)
         self._warn([*groups, *evaluated])
         self._suggest_compact(episodes)
@@ -135,7 +138,7 @@ class Tracker:
         checkpoints = self.folder.checkpoints
         checkpoints.save(step, learner.save)
         self._copy_weights(step)
-        for folder in checkpoints.surplus(step, self._config.checkpoint.keep, scores_of(self.history), wanted):
+        for folder in checkpoints.surplus(step, self._config.checkpoint.keep, merits_of(self.history), wanted):
             learner.discard(folder)
             remove(folder)
         self._summarise("running")
@@ -146,12 +149,15 @@ class Tracker:
 
     def checkpoint_due(self, step: int) -> bool:
         regular = step == self._config.steps or step % self._config.checkpoint.every == 0
-        return regular or step == best_step(scores_of(self.history))
+        return regular or step == best_step(merits_of(self.history))
 
     def _copy_weights(self, step: int) -> None:
         weights = self.folder.checkpoints.weights(step)
-        with atomic_write(self.folder.path / weights.name) as draft:
+        target = self.folder.path / weights.name
+        with atomic_write(target) as draft:
             shutil.copytree(weights, draft)
+            if target.exists():  # what the user has put beside the weights stays
+                shutil.copytree(target, draft, symlinks=True, ignore=lambda *_: os.listdir(weights), dirs_exist_ok=True)
 
     def _warn(self, groups: Sequence[Group]) -> None:
         details = {episode.failure.cause: episode.failure.detail for episode in episodes_of(groups) if episode.failure}
@@ -169,12 +175,16 @@ class Tracker:
 
     def _summarise(self, status: str, error: str | None = None) -> dict[str, Any]:
         scores = scores_of(self.history)
-        marks = {"first": min(scores), "final": max(scores), "best": best_step(scores) or 0} if scores else {}
+        marks = (
+            {"first": min(scores), "final": max(scores), "best": best_step(merits_of(self.history)) or 0}
+            if scores
+            else {}
+        )
         summary = {
             "status": status,
             "error": error,
             "step": self.history[-1]["step"] if self.history else None,
-            "evaluation": {name: {"step": step, "success": scores[step]} for name, step in marks.items()},
+            "evaluation": {name: {"step": step, "success": scores.get(step)} for name, step in marks.items()},
             "wall_time_s": round(time.monotonic() - self._started, 1),
             **self._facts,
             "versions": versions(),

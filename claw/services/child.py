@@ -29,6 +29,7 @@ class Child:
     def __init__(self, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> None:
         self.log = log
         log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(0o600)  # it may hold a chat's key, or what users said
         with log.open("ab") as output:
             self.log_start = output.tell()
             self.process = subprocess.Popen(

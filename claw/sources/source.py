@@ -1,22 +1,28 @@
 """The interface of a source, from which the loop gets its groups."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from claw.components import Components
-from claw.records import Group, Metrics
+from claw.data.identity import names_in
+from claw.messages import Message
+from claw.records import Group, Metrics, turns_of
+from claw.sources.tasks import TaskSet
 
 
 class Source(ABC):
     """The loop calls these in order, down to `end_step`. A simple source needs only `collect` and `evaluate`."""
 
+    tasks: TaskSet | None = None  # where claw chooses them
+
     def __init__(self, components: Components) -> None:
         self.components, self.config = components, components.config
         self._failure: Exception | None = None
 
-    def split_digest(self) -> str | None:
-        """A hash that changes if other tasks are held out, as after an edit to their file."""
-        return None
+    def digests(self) -> dict[str, str]:
+        """Hashes of what a resume must find unchanged, such as the held-out tasks after an edit to their file."""
+        return {"split": self.tasks.digest()} if self.tasks else {}
 
     def resume(self, step: int) -> int:
         """Goes back to the end of `step`. Returns the version that was served then."""
@@ -29,6 +35,15 @@ class Source(ABC):
     def collect(self, step: int) -> list[Group] | None:
         """The scored groups that `step` trains on, or None if a stop was asked for while waiting for them."""
 
+    def withhold(self, groups: Sequence[Group]) -> None:
+        """Skips every turn that shows a held-out task. All that is trained on passes through here."""
+        for turn in turns_of(groups):
+            if self.shows_held_out(turn.messages, turn.shows):
+                turn.skipped = "held_out"
+
+    def shows_held_out(self, messages: Sequence[Message], names: Iterable[str]) -> bool:
+        return bool(self.tasks and self.tasks.holds_out(chain(names, names_in(messages))))
+
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
         """The version to serve next: the one that `step` has just made, or an older one."""
         return step, {}
@@ -39,6 +54,14 @@ class Source(ABC):
     @abstractmethod
     def evaluate(self, version: int) -> list[Group]:
         """A scored group for each evaluation task."""
+
+    def test_due(self, step: int) -> bool:
+        """Asked when an evaluation is due. A test set that is watched all along would become a validation set."""
+        return step in (0, self.config.steps) or not (self.tasks and self.tasks.test_is_sealed)
+
+    def validate(self, version: int) -> list[Group]:
+        """A scored group for each task that the best checkpoint is chosen on, if those are not the evaluation tasks."""
+        return []
 
     def wanted_checkpoints(self) -> Collection[int]:
         """The versions that `choose_version` may ask for."""

@@ -6,12 +6,13 @@ from functools import partial
 from itertools import count
 
 from claw.components import Components
+from claw.data.identity import Task
 from claw.records import Group, Metrics
 from claw.rewards.scorer import ScoringInterrupted
 from claw.sources.buffer import Buffer
 from claw.sources.prefetch import Play, Prefetcher
 from claw.sources.source import Source
-from claw.sources.tasks import Task, TaskSet
+from claw.sources.tasks import TaskSet
 
 
 class TaskSource(Source):
@@ -30,9 +31,6 @@ class TaskSource(Source):
 
         `label` decides the samples. `evaluated` is the version under evaluation, and None in training.
         """
-
-    def split_digest(self) -> str | None:
-        return self.tasks.digest() if hasattr(self, "tasks") else None
 
     def collect(self, step: int) -> list[Group] | None:
         """With no lag, a step's tasks are played together and in a fixed order. With lag, each has its own pace."""
@@ -54,7 +52,13 @@ class TaskSource(Source):
             self._prefetcher.release_batch()
 
     def evaluate(self, version: int) -> list[Group]:
-        groups = self.play(self.tasks.evaluation, self.config.eval.episodes_per_task, "evaluation", version)
+        return self._score(self.tasks.evaluation, "evaluation", version)
+
+    def validate(self, version: int) -> list[Group]:
+        return self._score(self.tasks.validation, "validation", version) if self.tasks and self.tasks.validation else []
+
+    def _score(self, tasks: Sequence[Task], label: str, version: int) -> list[Group]:
+        groups = self.play(tasks, self.config.eval.episodes_per_task, label, version)
         if groups is None:
             raise KeyboardInterrupt  # half an evaluation is no result, so the run stays at its last checkpoint
         return groups

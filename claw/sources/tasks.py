@@ -1,18 +1,16 @@
-"""Which tasks are trained on, and which are held out. The split goes by content, so no seed can leak a task.
-
-Each first observation is hashed: the lowest hashes are for testing, and the highest for validation.
-The cuts are set on a survey of the environment's tasks, so that a small environment gets its exact shares.
-A test set that the environment brings replaces the lowest hashes.
-"""
+"""Draws the tasks that a run trains on, chooses those that it evaluates, and recognises the held-out ones anywhere."""
 
 import logging
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from claw.config.schema import DEFAULT_EVAL_EPISODES, Config, Split
+from claw.data.identity import GENERATED, Listing, Task, identity_of, names_in, position_of
+from claw.data.split import Cuts
 from claw.envs import Observation
 from claw.errors import ClawError
 from claw.records import Failure
@@ -20,153 +18,237 @@ from claw.seeds import SEED_LIMIT, derive_seed
 
 log = logging.getLogger(__name__)
 
-SURVEYED = 256  # distinct tasks that set the cuts
+SURVEYED = 256  # the fewest distinct tasks that are looked at, of an environment that generates them
 PATIENCE = 1024  # seeds in a row without a new task, after which a small environment has shown all that it has
 
 Starts = Callable[[Sequence[int]], list[Observation | Failure]]  # how the tasks of these seeds begin
-
-
-class Task(NamedTuple):
-    """A seed, and the first observation that it gives."""
-
-    seed: int
-    start: Observation
-    env: str = ""  # in a mix, the name of its part
 
 
 class TaskSet(Protocol):
     """What a source needs of its tasks."""
 
     evaluation: list[Task]
-    known_held_out: list[Task]  # the test and validation tasks that have been seen, evaluated or not
+    validation: list[Task]  # the best checkpoint is chosen on these. Empty unless `evaluation` holds test tasks
+    test_is_sealed: bool  # whether `evaluation` is scored only at the start and the end
+
+    def part(self, name: str) -> "Tasks": ...
 
     def training(self, *label: int) -> list[Task]: ...
 
-    def split_of(self, observation: Observation, env: str = "") -> Split: ...
+    def holds_out(self, names: Iterable[str]) -> bool: ...
 
-    def held_out(self, observation: Observation, env: str = "") -> bool: ...
+    def leave_out(self, trained: Collection[str]) -> list[str]: ...
 
     def digest(self) -> str: ...
 
 
 class Tasks:
-    """Draws training tasks for each step, and holds the evaluation tasks."""
+    """The tasks of one environment or file."""
 
-    def __init__(self, starts: Starts, config: Config, test_seeds: Sequence[int] = ()) -> None:
-        self._starts, self._eval = starts, config.eval
+    def __init__(self, listing: Listing, starts: Starts | None, config: Config) -> None:
+        self._listed, self._starts, self._eval = listing.tasks, starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step
         self.unstartable: Failure | None = None  # the first seed that failed
-        test_set = self._start_all(test_seeds)
-        self._test_contents = {task.start.content for task in test_set}
-        share, episodes = self._eval.held_out_share, self._eval.episodes or DEFAULT_EVAL_EPISODES
-        survey = self._survey(max(SURVEYED, math.ceil(1.5 * episodes / (share or 1))))
-
-        hashes = sorted({_split_key(task.start): _hash(task.start) for task in survey[:SURVEYED]}.values())
-        held_out = round(share * len(hashes))
-        self._last_test = hashes[held_out - 1] if held_out and not test_set else -1
-        # Validation tasks are set apart only in a run that evaluates on them.
-        self._first_validation = hashes[-held_out] if held_out and self._eval.split is Split.validation else SEED_LIMIT
-
-        # The same distinct tasks in every run, whatever its seed.
-        if test_set and self._eval.split is Split.test:
-            self.evaluation = test_set[: self._eval.episodes]
-        else:
-            self.evaluation = [task for task in survey if self.split_of(task.start) is self._eval.split][:episodes]
-        self.known_held_out = [*test_set, *(task for task in survey if self.split_of(task.start) is not Split.train)]
-        self._surveyed = {task.start.content for task in survey}
+        self.beside: Sequence[Tasks] = ()  # the other parts of a mix
+        test_set, known = self._start_all(listing.test), self._known()
+        self.left_out = Counter(task.left_out for task in (*known, *test_set) if task.left_out)
+        for why, count in self.left_out.items():
+            log.warning("%d of %d tasks are left out, since each %s.", count, len(known) + len(test_set), why)
+        self._test_identities = {task.identity for task in test_set}
+        self._split(known, test_set)
+        self._held_out = self._held_out_names([*known, *test_set])
+        self._surveyed = set() if self._listed else {task.identity for task in known}
         if not self.evaluation:
-            raise _none_found(self._eval.split)
+            raise self._none_found(self._eval.split)
+
+    def part(self, name: str) -> "Tasks":
+        return self
 
     def digest(self) -> str:
-        contents = [task.start.content for task in self.evaluation]
-        return f"{derive_seed(self._last_test, self._first_validation, contents):08x}"
+        return f"{derive_seed(*self._cuts, [task.content for task in self.evaluation]):08x}"
 
-    def split_of(self, observation: Observation, env: str = "") -> Split:
-        """Of the task that begins so."""
-        value = _hash(observation)
-        if value <= self._last_test or observation.content in self._test_contents:
-            return Split.test
-        return Split.validation if value >= self._first_validation else Split.train
+    def side_of(self, task: Task) -> Split:
+        return Split.test if task.identity in self._test_identities else self._cuts.side_of(task.identity)
 
-    def reserve(self, tasks: Iterable[Task]) -> None:
-        """Never trains on these either."""
-        self._test_contents |= {task.start.content for task in tasks}
+    def holds_out(self, names: Iterable[str]) -> bool:
+        """Whether one of these names is a held-out task's, here or in another part of the mix."""
+        parts = self, *self.beside
+        return any(part._is_held_out(name) for name in names for part in parts)
 
-    def held_out(self, observation: Observation, env: str = "") -> bool:
-        """Whether an observation shows a held-out task. One with no key that starts no known task does not."""
-        is_task = observation.key is not None or observation.content in self._surveyed
-        return is_task and self.split_of(observation) is not Split.train
+    def names_of(self, observation: Observation) -> list[str]:
+        """The task that an observation shows. With no key, it shows one only if one is known to begin so."""
+        identity = _identity(observation)
+        is_task = observation.key is not None or identity in self._surveyed
+        return [GENERATED + identity] if is_task and not self._listed else []
+
+    def leave_out(self, trained: Collection[str]) -> list[str]:
+        """Stops evaluating the held-out tasks that have one of these names. Returns their identities."""
+        if self._eval.split is Split.train:
+            return []
+        known = self._held_out.intersection(name.removeprefix(GENERATED) for name in trained)
+        seen = {task.identity for task in (*self.evaluation, *self.validation) if known.intersection(task.names)}
+        self.evaluation = [task for task in self.evaluation if task.identity not in seen]
+        self.validation = [task for task in self.validation if task.identity not in seen]
+        return sorted(seen)
 
     def training(self, *label: int) -> list[Task]:
         """A batch of tasks. Its label is the step, and then the round if the step needs more than one."""
         drawn = self._draw(derive_seed(self._seed, "tasks", *label), batch=2 * self._per_step)
-        allowed = (t for t in islice(drawn, PATIENCE * self._per_step) if self.split_of(t.start) is Split.train)
-        if len(chosen := list(islice(allowed, self._per_step))) < self._per_step:
-            raise _none_found(Split.train)
+        allowed = filter(self.may_train_on, islice(drawn, PATIENCE * self._per_step))
+        chosen = list(islice(allowed, self._per_step))
+        if len(chosen) < self._per_step:
+            raise self._none_found(Split.train)
         return chosen
 
-    def _start_all(self, seeds: Sequence[int]) -> list[Task]:
-        tasks = []
-        for number, (seed, start) in enumerate(zip(seeds, self._starts(seeds) if seeds else [], strict=True), 1):
-            if isinstance(start, Failure):
-                raise ClawError(f"Test task {number} does not start. Fix it or remove it. {start.detail}")
-            tasks.append(Task(seed, start))
-        return tasks
+    def may_train_on(self, task: Task) -> bool:
+        return not task.left_out and self.side_of(task) is Split.train and not self.holds_out(task.names)
 
-    def _survey(self, wanted: int) -> list[Task]:
+    def look_up(self, seeds: Sequence[int]) -> list[Task | Failure]:
+        if self._listed:
+            found = (self._listed[seed % len(self._listed)] for seed in seeds)
+            return [
+                one._replace(seed=seed) if isinstance(one, Task) else one
+                for seed, one in zip(seeds, found, strict=True)
+            ]
+        return self._start(seeds)
+
+    def _split(self, known: list[Task], test_set: list[Task]) -> None:
+        """Sets the cuts, and chooses the same tasks to evaluate in every run, whatever its seed."""
+        config = self._eval
+        known = [task for task in known if not task.left_out]
+        self._cuts = Cuts.at_shares(config, (task.identity for task in known), bool(test_set))
+
+        def sample(side: Split) -> list[Task]:
+            distinct = {task.content: task for task in known if self.side_of(task) is side}
+            return _sample(list(distinct.values()), config.episodes or DEFAULT_EVAL_EPISODES)
+
+        self.test_is_sealed = bool(test_set) and config.split is Split.test
+        if self.test_is_sealed:
+            self.evaluation = _sample([task for task in test_set if not task.left_out], config.episodes)
+        else:
+            self.evaluation = sample(config.split)
+        self.validation = sample(Split.validation) if config.split is Split.test else []
+
+    def _held_out_names(self, tasks: list[Task]) -> set[str]:
+        """A name that a training task has too, such as that of a question about many passages, tells nothing."""
+        held_out = [task for task in tasks if self.side_of(task) is not Split.train]
+        identities = {task.identity for task in held_out}
+        names = {name for task in held_out for name in task.names}
+        for task in tasks:
+            if identities.isdisjoint(task.names):
+                names.difference_update(task.names)
+        return names
+
+    def _is_held_out(self, name: str) -> bool:
+        if name.removeprefix(GENERATED) in self._held_out:
+            return True
+        return name.startswith(GENERATED) and not self._listed and self._cuts.side_of(name) is not Split.train
+
+    def _known(self) -> list[Task]:
+        """All the tasks of a file. Of generated ones, enough to fill an evaluation."""
+        if not self._listed:
+            return self._survey()
+        self._note_failures(self._listed)
+        return [task for task in self._listed if isinstance(task, Task)]
+
+    def _survey(self) -> list[Task]:
+        config = self._eval
+        share = config.validation_share if config.split is Split.validation else config.held_out_share
+        wanted = max(SURVEYED, math.ceil(1.5 * (config.episodes or DEFAULT_EVAL_EPISODES) / (share or 1)))
         found: dict[str, Task] = {}
         repeats = 0
         for task in self._draw(derive_seed("survey"), batch=128, allow_timeouts=False):
-            repeats = repeats + 1 if task.start.content in found else 0
-            found.setdefault(task.start.content, task)
+            repeats = repeats + 1 if task.content in found else 0
+            found.setdefault(task.content, task)
             if len(found) == wanted or repeats == PATIENCE:
                 break
         return list(found.values())
 
+    def _start_all(self, test_set: Sequence[Task | Failure | int]) -> list[Task]:
+        started = iter(self._start([one for one in test_set if isinstance(one, int)]))
+        tasks = []
+        for number, one in enumerate(test_set, 1):
+            task = next(started) if isinstance(one, int) else one
+            if isinstance(task, Failure):
+                raise ClawError(f"Test task {number} does not start. Fix it or remove it. {task.detail}")
+            tasks.append(task)
+        return tasks
+
+    def _start(self, seeds: Sequence[int]) -> list[Task | Failure]:
+        starts = self._starts(seeds) if seeds and self._starts else []
+        return [
+            one if isinstance(one, Failure) else task_of(seed, one) for seed, one in zip(seeds, starts, strict=True)
+        ]
+
     def _draw(self, stream: int, batch: int, allow_timeouts: bool = True) -> Iterator[Task]:
-        """Yields tasks, skipping seeds that fail. The survey allows no timeouts, or timing would decide the split."""
+        """Yields tasks, skipping seeds that fail. The survey allows no timeouts, or timing would choose its tasks."""
         rng = random.Random(stream)
         while True:
-            seeds = [rng.randrange(SEED_LIMIT) for _ in range(batch)]
-            starts = self._starts(seeds)
-            failures = [start for start in starts if isinstance(start, Failure)]
-            if not allow_timeouts and any(failure.cause == "timeout" for failure in failures):
+            found = self.look_up([rng.randrange(SEED_LIMIT) for _ in range(batch)])
+            if not allow_timeouts and any(isinstance(one, Failure) and one.cause == "timeout" for one in found):
                 raise ClawError(f"The environment did not start {batch} episodes in time. Raise env.timeout_s.")
-            if len(failures) == batch:
-                raise ClawError(f"The environment could not start any of {batch} episodes: {failures[0].detail}")
-            if failures and not self.unstartable:
-                self.unstartable = failures[0]
-                log.warning(
-                    "%d of %d tasks did not start, and are skipped. %s", len(failures), batch, failures[0].detail
-                )
-            yield from (
-                Task(seed, one) for seed, one in zip(seeds, starts, strict=True) if isinstance(one, Observation)
+            if not self._listed:
+                self._note_failures(found)
+            yield from (one for one in found if isinstance(one, Task))
+
+    def _note_failures(self, found: Sequence[Task | Failure]) -> None:
+        failures = [one for one in found if isinstance(one, Failure)]
+        if len(failures) == len(found):
+            raise ClawError(f"The environment could not start any of {len(found)} episodes: {failures[0].detail}")
+        if failures and not self.unstartable:
+            self.unstartable = failures[0]
+            log.warning(
+                "%d of %d tasks did not start, and are skipped. %s", len(failures), len(found), failures[0].detail
             )
+
+    def _none_found(self, split: Split) -> ClawError:
+        if self.left_out:
+            why = self.left_out.most_common(1)[0][0]
+            return ClawError(f"No task is left for the {split} split. Mend each that {why}, or add others.")
+        problem = f"There are too few different tasks (first observations): none falls in the {split} split."
+        return ClawError(
+            f"{problem} To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
+        )
 
 
 class MixedTasks:
-    """The tasks of several environments. What one of them is evaluated on, none is trained on."""
+    """The tasks of several environments. What one of them holds out, none is trained on."""
 
     def __init__(self, parts: Mapping[str, Tasks], weights: Mapping[str, float], config: Config) -> None:
-        self._parts, self._weights, self._config = parts, weights, config
-        self.evaluation = [task._replace(env=name) for name, part in parts.items() for task in part.evaluation]
-        self.known_held_out = [task for part in parts.values() for task in part.known_held_out]
-        for part in parts.values() if config.eval.split is not Split.train else ():
-            part.reserve(self.evaluation)
+        self.parts, self._weights, self._config = parts, weights, config
+        self.test_is_sealed = any(part.test_is_sealed for part in parts.values())
+        for part in parts.values():
+            part.beside = [other for other in parts.values() if other is not part]
+        self._gather()
+
+    def part(self, name: str) -> Tasks:
+        return self.parts[name]
 
     def training(self, *label: int) -> list[Task]:
         counts = apportion(self._weights, self._config.train.tasks_per_step, derive_seed(self._config.seed, *label))
-        drawn = {name: self._parts[name].training(*label)[:count] for name, count in counts.items() if count}
+        drawn = {name: self.parts[name].training(*label)[:count] for name, count in counts.items() if count}
         return [task._replace(env=name) for name, tasks in drawn.items() for task in tasks]
 
-    def split_of(self, observation: Observation, env: str = "") -> Split:
-        return self._parts[env].split_of(observation)
+    def holds_out(self, names: Iterable[str]) -> bool:
+        return next(iter(self.parts.values())).holds_out(names)
 
-    def held_out(self, observation: Observation, env: str = "") -> bool:
-        return self._parts[env].held_out(observation)
+    def leave_out(self, trained: Collection[str]) -> list[str]:
+        seen = [identity for part in self.parts.values() for identity in part.leave_out(trained)]
+        self._gather()
+        return seen
 
     def digest(self) -> str:
-        return f"{derive_seed([part.digest() for part in self._parts.values()]):08x}"
+        return f"{derive_seed([part.digest() for part in self.parts.values()]):08x}"
+
+    def _gather(self) -> None:
+        parts = self.parts.items()
+        self.evaluation = [task._replace(env=name) for name, part in parts for task in part.evaluation]
+        self.validation = [task._replace(env=name) for name, part in parts for task in part.validation]
+
+
+def task_of(seed: int, start: Observation) -> Task:
+    identity = _identity(start)
+    return Task(seed, identity, start.content, tuple(sorted({identity, *names_in(start.messages)})))
 
 
 def apportion(weights: Mapping[str, float], total: int, seed: int) -> dict[str, int]:
@@ -176,14 +258,11 @@ def apportion(weights: Mapping[str, float], total: int, seed: int) -> dict[str, 
     return {name: cuts[at + 1] - cuts[at] for at, name in enumerate(weights)}
 
 
-def _split_key(observation: Observation) -> str:
-    return observation.content if observation.split_key is None else observation.split_key
+def _identity(observation: Observation) -> str:
+    return identity_of(observation.content if observation.split_key is None else observation.split_key)
 
 
-def _hash(observation: Observation) -> int:
-    return derive_seed("split", _split_key(observation))
-
-
-def _none_found(split: Split) -> ClawError:
-    problem = f"There are too few different tasks (first observations): none falls in the {split} split."
-    return ClawError(f"{problem} To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0.")
+def _sample(tasks: list[Task], count: int | None) -> list[Task]:
+    """A fair sample, in the tasks' own order, since a file may be sorted by its answers."""
+    chosen = {task.seed for task in sorted(tasks, key=lambda task: position_of(identity_of(task.content)))[:count]}
+    return [task for task in tasks if task.seed in chosen]

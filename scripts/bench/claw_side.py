@@ -10,27 +10,30 @@ from bench.workloads import LEARNING_RATE, LORA_ALPHA, LORA_RANK, MODEL, WORKLOA
 from claw.commands.build import build
 from claw.config.compose import compose
 from claw.config.schema import Config
+from claw.data.identity import Task
 from claw.envs import Observation
 from claw.model.machine import tune_process
 from claw.model.tree import TokenTree
 from claw.records import Completion, Prompt, Turn, turns_of
 from claw.sources.play.source import EnvSource
-from claw.sources.tasks import Task, Tasks
+from claw.sources.tasks import Tasks
 
 
 class NumberedTasks(Tasks):
-    """The tasks that TRL gets, in the same order."""
+    """The tasks that TRL gets, in the same order. None is held out."""
 
     def __init__(self, starts: Any, config: Config) -> None:
         self._starts, self._per_step = starts, config.train.tasks_per_step
-        self.evaluation = []
+        self.evaluation, self.validation, self.test_is_sealed = [], [], False
 
-    def held_out(self, observation: Any, env: str = "") -> bool:
+    def holds_out(self, names: Any) -> bool:
         return False
 
+    def names_of(self, observation: Observation) -> list[str]:
+        return []
+
     def training(self, *label: int) -> list[Task]:
-        seeds = list(range((label[0] - 1) * self._per_step, label[0] * self._per_step))
-        return list(map(Task, seeds, cast(list[Observation], self._starts(seeds))))
+        return cast(list[Task], self._start(range((label[0] - 1) * self._per_step, label[0] * self._per_step)))
 
 
 def configure(name: str, steps: int, folder: str, scale: int = 1, model: str = MODEL, *more: str) -> Config:

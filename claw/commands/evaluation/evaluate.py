@@ -15,14 +15,14 @@ from claw.commands.evaluation.subjects import Subject, find_subjects, open_subje
 from claw.config.commands import EvaluationConfig
 from claw.config.compose import to_plain
 from claw.config.sources import ChatConfig
-from claw.envs.taskfiles.values import normalize_text
 from claw.errors import ClawError
 from claw.model.paths import hub_revisions
-from claw.records import Episode, Group, Message, episodes_of, readable_text, turns_of
+from claw.records import Episode, Group, episodes_of, turns_of
 from claw.results.console import say, show_table
 from claw.results.files import append_rows, fresh_folder, unused_path, write_text
-from claw.results.folder import FIRST_STAGE, RunFolder
+from claw.results.folder import RunFolder
 from claw.results.metrics import episode_rows, mean_measures
+from claw.results.ownership import refuse_foreign, write_own
 from claw.results.picture_folder import PictureFolder
 from claw.results.report import tables
 from claw.results.report.statistics import mean
@@ -38,11 +38,13 @@ def evaluate(paths: list[Path], settings: EvaluationConfig, arguments: list[str]
     for subject in subjects:
         _set_tries(subject, ks)
     _refuse_unpaired(subjects)
+    if searches and subjects[0].folder:
+        refuse_foreign(subjects[0].folder.path, ["search.csv"])
     target, results, tasks = _target_folder(settings.to, subjects[0].folder), [], list[object]()
     for number, subject in enumerate(subjects, 1):
         with ExitStack() as stack:
             source = open_subject(subject, stack)
-            tasks.append([task.start.content for task in source.tasks.evaluation] if hasattr(source, "tasks") else None)
+            tasks.append([task.identity for task in source.tasks.evaluation] if source.tasks else None)
             if tasks[-1] != tasks[0]:
                 raise ClawError(UNPAIRED)
             folder = target / str(number) if len(subjects) > 1 else target
@@ -103,8 +105,6 @@ def _play(subject: Subject, source: Source, folder: Path) -> list[Group]:
     facts = {"run": run and str(run.path), "step": subject.step, "revisions": hub_revisions(subject.config.model.path)}
     record = facts | {"versions": versions(), "config": to_plain(subject.config)}
     write_text(folder / "settings.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
-    if run and subject.test_file and subject.step and (seen := _trained_on(run, groups)):
-        say(f"Warning: the run trained on {seen} of these tasks, so the score is too good.", "yellow")
     return groups
 
 
@@ -124,16 +124,6 @@ def _search(subject: Subject, source: Any, once: list[Group], settings: Evaluati
     table = search_table(once, tried, beam, f"{subject.name}, on {len(once)} {subject.tasks_name}")
     run = subject.folder  # whose report shows the table
     _show_and_save(table, (run.path if run and os.access(run.path, os.W_OK) else folder) / "search.csv")
-
-
-def _trained_on(folder: RunFolder, groups: list[Group]) -> int:
-    def asked(messages: list[Message]) -> str:
-        return normalize_text(" ".join(readable_text(message) for message in messages if message["role"] != "system"))
-
-    stages = RunFolder(folder.path / FIRST_STAGE), folder
-    rows = (row for stage in stages for row in stage.episodes() if row["kind"] == "train" and row["turns"])
-    trained = {asked(row["turns"][0]["messages"]) for row in rows}
-    return sum(asked(turn.messages) in trained for group in groups for turn in group.episodes[0].turns[:1])
 
 
 def _show(groups: list[Group], by_task: dict[str, list[float]], name: str, tasks: str, folder: Path) -> None:
@@ -157,4 +147,5 @@ def _show_failures(episodes: list[Episode]) -> None:
 def _show_and_save(table: tables.Table, path: Path, show: bool = True) -> None:
     if show:
         show_table(table.title, table.columns, table.rows)
-    tables.write_csv(table, path)
+    with write_own(path) as draft:
+        tables.write_csv(table, draft)

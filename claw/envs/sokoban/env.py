@@ -26,7 +26,7 @@ class Sokoban(GridGame):
     move_reward: float = 0.0  # added for every move
     format_penalty: float = 0.1  # subtracted for a reply that names no move
     end_when_stuck: bool = True  # end the episode once the board can no longer be solved
-    hold_out: HoldOut = field(default=HoldOut.shown, kw_only=True)  # or layout, under which shifted boards are one
+    hold_out: HoldOut = field(default=HoldOut.layout, kw_only=True)  # or shown, under which shifted boards differ
     grounding: bool = field(default=False, kw_only=True)  # a free-form reply says where things are, and then moves
 
     tiles: ClassVar[dict[str, Tile]] = {

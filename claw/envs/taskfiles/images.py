@@ -1,13 +1,27 @@
 """Reads a row's pictures: files that it names, data URLs, or the bytes of a data set's image column."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from claw.envs.taskfiles.columns import ABSENT, find, no_column_error
 from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.values import is_blank, parse_nested
 from claw.errors import ClawError
-from claw.pictures import MAX_BYTES, MAX_PICTURES, Picture, bytes_of_url
+from claw.pictures import MAX_PICTURES, bytes_of_url, mark_of, open_photo, scaled_down
+
+MAX_FILE_BYTES = 64 * 2**20
+CACHED_PICTURES = 64
+
+_reading = threading.Lock()  # a group starts one task many times at once, and a decoded photo is large
+
+
+class TaskPicture(NamedTuple):
+    mark: str  # of the file as it is
+    data: bytes  # scaled down, if it is large
 
 
 def picture_sources(row: Row, column: str) -> list[str]:
@@ -56,13 +70,34 @@ class PictureFiles:
         return str(path)
 
 
-def read_picture(source: str, is_known_path: bool) -> bytes:
+def read_picture(source: str, is_known_path: bool) -> TaskPicture:
+    with _reading:
+        return _read_once(source, is_known_path)
+
+
+def picture_mark(source: str, is_known_path: bool) -> str:
+    """Checks the picture's header, and decodes nothing."""
+    with _contents(source, is_known_path) as data:
+        open_photo(data)
+        return mark_of(data)
+
+
+@lru_cache(CACHED_PICTURES)
+def _read_once(source: str, is_known_path: bool) -> TaskPicture:
+    with _contents(source, is_known_path) as data:
+        return TaskPicture(mark_of(data), scaled_down(data))
+
+
+@contextmanager
+def _contents(source: str, is_known_path: bool) -> Iterator[bytes]:
     """An error names the file."""
     if not is_known_path:
-        return Picture(bytes_of_url(source)).data
+        yield bytes_of_url(source)
+        return
     try:
-        with Path(source).open("rb") as file:
-            return Picture(file.read(MAX_BYTES + 1)).data
+        if Path(source).stat().st_size > MAX_FILE_BYTES:
+            raise ClawError(f"A picture is over {MAX_FILE_BYTES // 2**20} MiB. Make it smaller.")
+        yield Path(source).read_bytes()
     except (ClawError, OSError) as error:
         raise ClawError(f"{source}: {error}") from error
 

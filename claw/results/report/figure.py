@@ -53,8 +53,15 @@ def _draw_task(figure: Any, task: str, arms: Sequence[Arm]) -> None:
     figure.suptitle(shorten(f"{task}, with {models}", TITLE_LETTERS), fontsize=11, parse_math=False)
     if any(len(arm.counted) > 1 for arm in arms):
         panels[1].set_title("Thin: seeds. Thick: mean. Band: 95% bootstrap interval.", fontsize=8, color="#555")
+    if any(_shows_validation(run) for arm in arms for run in arm.runs):
+        panels[0].set_title("Dotted: validation tasks.", fontsize=8, color="#555")
     if (legend := panels[0].get_legend_handles_labels())[0]:
         figure.legend(*legend, loc="outside lower center", ncols=_legend_columns(arms), frameon=False, fontsize=9)
+
+
+def _shows_validation(run: Run) -> bool:
+    """A test file is scored only at the start and the end, so validation shows what happened in between."""
+    return len(run.series("validation/success")) > len(run.evaluations)
 
 
 def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, losses: bool, colour: str, dashes: str) -> None:
@@ -67,6 +74,9 @@ def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, losses: bool, colour:
     evaluated = [run for run in arm.runs if points(run)]
     for run in evaluated:
         panel.plot(*curve(run), color=colour, linewidth=0.7, alpha=0.45)
+        if _shows_validation(run):
+            validated = np.array([(row[key] / unit, value) for row, value in run.series("validation/success")]).T
+            panel.plot(*validated, color=colour, linewidth=1, linestyle=":")
     if not (curves := [curve(run) for run in arm.counted or evaluated[:1]]):
         return
     # Seeds reach a step at different times, so they are averaged only where all of them have been measured.

@@ -8,6 +8,7 @@ from typing import Any
 
 from claw.config.identity import identity, marked_keys, without
 from claw.errors import ClawError
+from claw.results.checkpoints import best_step, merits_of, scores_of
 from claw.results.folder import FIRST_STAGE, RunFolder
 
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
@@ -69,8 +70,12 @@ class Run:
 
     @property
     def scores(self) -> dict[str, float]:
-        values = [row["eval/success"] for row in self.evaluations]
-        return {"first": values[0], "final": values[-1], "best": max(values)} if values else {}
+        """`best` is that of the checkpoint which validation chose, if the evaluation tasks were scored there."""
+        if not self.evaluations:
+            return {}
+        by_step = scores_of(self.evaluations)
+        steps = {"first": min(by_step), "final": max(by_step), "best": best_step(merits_of(self.metrics))}
+        return {name: by_step[step] for name, step in steps.items() if step in by_step}
 
 
 @dataclass
@@ -88,7 +93,7 @@ class Arm:
         return list({run.config["seed"]: run for run in self.runs if run.status == "finished" and run.scores}.values())
 
     def scores(self, which: str) -> list[float]:
-        return [run.scores[which] for run in self.counted]
+        return [run.scores[which] for run in self.counted if which in run.scores]
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:

@@ -28,11 +28,17 @@ class Table:
 def scores(arms: Sequence[Arm]) -> Table:
     evaluated = [arm for some in by_task(arms).values() for arm in some if any(map(_is_scored, arm.runs))]
     rows = [
-        [arm.label, len(arm.counted), *(_over_seeds(arm.scores(one)) for one in SCORES), arm.task, arm.runs[0].model]
+        [arm.label, len(arm.counted), *(_score(arm, which) for which in SCORES), arm.task, arm.runs[0].model]
         for arm in evaluated
     ]
-    note = "Means over finished seeds, with 95% bootstrap intervals. Best is picked on these tasks, so it flatters."
+    note = "Means over finished seeds, with 95% bootstrap intervals. Best is the step that validation chose."
     return Table("Success", ["arm", "seeds", *SCORES, "task", "model"], rows, note)
+
+
+def _score(arm: Arm, which: str) -> str:
+    """A mean of only some seeds would mislead."""
+    scores = arm.scores(which)
+    return _over_seeds(scores if len(scores) == len(arm.counted) else [])
 
 
 def _is_scored(run: Run) -> bool:
@@ -108,7 +114,7 @@ def per_run(arms: Sequence[Arm]) -> Table:
     rows = []
     for arm in arms:
         for run in arm.runs:
-            values = [round(run.scores[which], 4) if run.scores else None for which in SCORES]
+            values = [round(run.scores[which], 4) if which in run.scores else None for which in SCORES]
             tasks = run.evaluations[-1]["eval/episodes"] if run.scores else None
             step, wall_time = run.summary.get("step"), run.summary.get("wall_time_s")
             rows.append([arm.label, run.config["seed"], run.status, step, *values, tasks, wall_time, run.name])

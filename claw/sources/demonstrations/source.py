@@ -1,24 +1,32 @@
 """Batches of demonstrations. The run's own environment still evaluates."""
 
+import hashlib
+import json
 import logging
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 
 from claw.components import Components
-from claw.config.schema import Split
 from claw.config.sources import part_weight
-from claw.envs.taskfiles.values import normalize_text
+from claw.data.identity import Task, identity_of_conversation, name_of_row
 from claw.errors import ClawError
 from claw.pictures import pictures_in
 from claw.records import Completion, Ending, Episode, Group, Turn
 from claw.seeds import derive_seed
-from claw.sources.demonstrations.held_out import held_out_texts
-from claw.sources.demonstrations.readers import Demonstration, Example, open_demonstrations
+from claw.sources.demonstrations.readers import Demonstration, Example, References, open_demonstrations
 from claw.sources.source import Source
-from claw.sources.tasks import TaskSet, apportion
+from claw.sources.tasks import apportion, task_of
 
 log = logging.getLogger(__name__)
+
+HELD_OUT, TOO_LONG = "shows a held-out task", "is longer than the context"
+REMEDIES = {
+    HELD_OUT: "Give others, or another env.test_tasks.",
+    TOO_LONG: "Raise model.context_tokens, or shorten them.",
+}
+TEMPLATE_TOKENS = 1024  # more than any chat template adds of its own
 
 
 class DemonstrationSource(Source):
@@ -28,17 +36,15 @@ class DemonstrationSource(Source):
         super().__init__(components)
         self._demonstrations = open_demonstrations(self.config, components.stack)  # before any model loads
         self._evaluator = open_evaluator(components)
-        self._tasks: TaskSet | None = getattr(self._evaluator, "tasks", None)
-        given = self.config.method.demonstrations
-        self._held_out_texts = held_out_texts(self.config, self._tasks) if self._tasks and given else set()
+        self.tasks, self._digest = self._evaluator.tasks, hashlib.sha256()
         self._weights = {name: part_weight(self.config, name) for name in self._demonstrations}
-        self._usable = {name: self._not_held_out(name) for name in self._demonstrations}
+        self._usable = {name: self._find_usable(name) for name in self._demonstrations}
         if self.config.train.picture_noise and not self._shows_pictures():
             raise ClawError("No demonstration has a picture for train.picture_noise. Set env.view or env.image.")
         self.resume(0)
 
-    def split_digest(self) -> str | None:
-        return self._evaluator.split_digest()
+    def digests(self) -> dict[str, str]:
+        return super().digests() | {"demonstrations": self._digest.hexdigest()[:16]}
 
     def resume(self, step: int) -> int:
         self._upcoming = islice(self._batches(), step, None)
@@ -49,6 +55,9 @@ class DemonstrationSource(Source):
 
     def evaluate(self, version: int) -> list[Group]:
         return self._evaluator.evaluate(version)
+
+    def validate(self, version: int) -> list[Group]:
+        return self._evaluator.validate(version)
 
     def _batches(self) -> Iterator[list[tuple[str, int]]]:
         streams = {name: self._shuffled(name) for name in self._usable}
@@ -61,27 +70,81 @@ class DemonstrationSource(Source):
         while True:
             yield from rng.sample(usable, len(usable))
 
-    def _not_held_out(self, name: str) -> list[int]:
-        some = self._demonstrations[name]
-        if not (usable := [index for index in range(len(some)) if not self._held_out(some[index], name)]):
-            raise ClawError("Every demonstration shows a held-out task. Give others, or another env.test_tasks.")
-        why = " The others show held-out tasks." * (len(usable) < len(some))
-        log.info("%sSFT learns from %d of %d demonstrations.%s", name and f"{name}: ", len(usable), len(some), why)
+    def _find_usable(self, name: str) -> list[int]:
+        some, usable, left_out, cut = self._demonstrations[name], [], Counter[str](), 0
+        for index in range(len(some)):
+            if why := self._why_left_out(name, index):
+                left_out[why] += 1
+                continue
+            examples = some[index].examples
+            self._digest.update(identity_of_conversation(examples[-1].messages, with_system=True).encode())
+            fits_whole = self._fits(examples[-1])
+            if fits_whole or (len(examples) > 1 and self._fits(examples[0])):
+                usable.append(index)
+                cut += not fits_whole
+            else:
+                left_out[TOO_LONG] += 1
+        reasons = "".join(f" {number} are left out, since each {why}." for why, number in left_out.items())
+        if not usable:
+            remedy = REMEDIES.get(TOO_LONG if TOO_LONG in left_out else next(iter(left_out)), "Give others.")
+            raise ClawError(f"No demonstration can be learned.{reasons} {remedy}")
+        log.info("%sSFT learns from %d of %d demonstrations.%s", name and f"{name}: ", len(usable), len(some), reasons)
+        if cut:
+            log.warning(
+                "The last replies of %d demonstrations are past model.context_tokens, and are not learned.", cut
+            )
         return usable
+
+    def _why_left_out(self, name: str, index: int) -> str | None:
+        task = self._task_of_row(name, index)
+        if task and task.left_out:
+            return task.left_out
+        demonstration = self._demonstrations[name][index]
+        if self.tasks and demonstration.starts and not task:
+            starts = (task_of(0, start) for start in demonstration.starts)
+            if not any(map(self.tasks.part(name).may_train_on, starts)):
+                return HELD_OUT
+        names = self._names(name, index, demonstration)
+        return HELD_OUT if any(self.shows_held_out(one.messages, names) for one in demonstration.examples) else None
+
+    def _task_of_row(self, name: str, index: int) -> Task | None:
+        if not (self.tasks and isinstance(self._demonstrations[name], References)):
+            return None
+        (task,) = self.tasks.part(name).look_up([index])
+        if not isinstance(task, Task):
+            raise ClawError(task.detail)
+        return task
+
+    def _names(self, name: str, index: int, demonstration: Demonstration) -> list[str]:
+        """Of the tasks that it shows, beyond what its messages tell."""
+        if task := self._task_of_row(name, index):
+            return list(task.names)
+        names = list(getattr(demonstration, "shows", ()))
+        if getattr(demonstration, "row", None):
+            names.append(name_of_row(demonstration.row))
+        if self.tasks:
+            names += [one for seen in demonstration.shown for one in self.tasks.part(name).names_of(seen)]
+        return names
+
+    def _fits(self, example: Example) -> bool:
+        """A token has at least one byte, so most examples need not be tokenised to tell."""
+        most_tokens = len(json.dumps([example.messages, example.tools], indent=2)) + TEMPLATE_TOKENS
+        if most_tokens <= self.components.weights.context_tokens and not pictures_in(example.messages):
+            return True
+        return not self._turn(example, 0).skipped
 
     def _shows_pictures(self) -> bool:
         usable = (self._demonstrations[name][index] for name, indices in self._usable.items() for index in indices)
         return any(pictures_in(example.messages) for one in usable for example in one.examples)
 
-    def _held_out(self, demonstration: Demonstration, name: str) -> bool:
-        if (tasks := self._tasks) and demonstration.starts:
-            trained_on = any(tasks.split_of(start, name) is Split.train for start in demonstration.starts)
-            return not trained_on or any(tasks.held_out(observation, name) for observation in demonstration.shown)
-        shown = (example.messages[-2]["content"] for example in demonstration.examples)
-        return any(normalize_text(text) in self._held_out_texts for text in shown)
-
     def _episode(self, name: str, index: int, version: int) -> Episode:
-        turns = [self._turn(example, version) for example in self._demonstrations[name][index].examples]
+        demonstration = self._demonstrations[name][index]
+        turns, names = (
+            [self._turn(one, version) for one in demonstration.examples],
+            self._names(name, index, demonstration),
+        )
+        for turn in turns:
+            turn.shows = names
         return Episode(index, turns, Ending.DONE, env=name)
 
     def _turn(self, example: Example, version: int) -> Turn:

@@ -6,12 +6,13 @@ from itertools import groupby
 
 from claw.components import Components
 from claw.config.sources import MixConfig
+from claw.data.identity import Task
 from claw.errors import ClawError
 from claw.records import Group
 from claw.seeds import derive_seed
 from claw.sources.play.source import EnvSource
 from claw.sources.task_source import TaskSource
-from claw.sources.tasks import MixedTasks, Task
+from claw.sources.tasks import MixedTasks
 
 
 class MixSource(TaskSource):

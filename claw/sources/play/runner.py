@@ -14,7 +14,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeGuard, TypeVar
 
 from claw.config.schema import EnvConfig
-from claw.envs import Observation, Transition
+from claw.data.identity import Task
+from claw.envs import Transition
 from claw.envs.base import UNCHECKED
 from claw.envs.client import RemoteEnvs
 from claw.errors import ClawError
@@ -24,6 +25,7 @@ from claw.records import Ending, Episode, Failure, Feedback, Turn
 from claw.seeds import derive_seed
 from claw.sources.agent import Agent
 from claw.sources.play.schedule import CacheSize, count_fitting
+from claw.sources.tasks import Tasks
 
 Result = TypeVar("Result")
 
@@ -36,7 +38,7 @@ class Rollout:
     task: int | dict[str, Any]  # what the environment starts from
     seed: int  # for sampling
     agent: Agent
-    expected: Observation | None = None  # how this task began when it was put into its split
+    expected: Task | None = None  # as it was when it was put into its split
     seconds: dict[str, float] = field(default_factory=lambda: {"model": 0.0, "env": 0.0, "total": 0.0})
     deadline: float | None = None
     replayed: Sequence[Turn] = ()  # its first turns, which are not sampled again
@@ -72,7 +74,7 @@ class Rollout:
             now.prefill,
             now.choices,
             previous=turns[-1] if turns else None,
-            tools=now.tools,
+            tools=next((seen.tools for seen in reversed(self.agent.observations) if seen.tools), ()),
             max_prompt_tokens=budgets.max_prompt_tokens,
             max_tokens=self._tokens_left(budgets),
             deadline=self.deadline,
@@ -126,7 +128,7 @@ class RolloutRunner:
     config: EnvConfig
     envs: RemoteEnvs
     reply: Callable[[Sequence[Call]], list[Turn | Failure]]
-    held_out: Callable[[Observation], bool] = lambda _: False
+    tasks: Tasks | None = None  # where some are held out
     cache: CacheSize | None = None  # the engine's
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
@@ -193,7 +195,7 @@ class RolloutRunner:
                 rollout.episode.turns.append(turn)
                 with rollout.catching_agent_errors():
                     turn.board = rollout.agent.observations[-1].board
-                    turn.skipped = "held_out" if any(map(self.held_out, rollout.agent.shown())) else None
+                    turn.shows = self._shown_tasks(rollout)
                     if rollout.in_time():
                         actions[slot] = turn.action = rollout.agent.act(turn.reply)
         with _timed(batch.values(), "env"):
@@ -201,7 +203,14 @@ class RolloutRunner:
         for slot, step in steps.items():
             if batch[slot].accept(step):
                 batch[slot].record(step, self.config)
-                batch[slot].episode.held_out |= self.held_out(step.observation)
+                if self.tasks and self.tasks.holds_out(self.tasks.names_of(step.observation)):
+                    batch[slot].episode.held_out = True
+
+    def _shown_tasks(self, rollout: Rollout) -> list[str]:
+        if not (self.tasks and rollout.expected):
+            return []
+        reached = (name for seen in rollout.agent.shown() for name in self.tasks.names_of(seen))
+        return list(dict.fromkeys([*rollout.expected.names, *reached]))
 
     def _finish(self, batch: RolloutBatch) -> None:
         played = {slot: one for slot, one in batch.items() if one.episode.turns and not one.episode.failure}

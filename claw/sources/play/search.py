@@ -7,9 +7,9 @@ from itertools import count
 from statistics import fmean
 from typing import NamedTuple
 
+from claw.data.identity import Task
 from claw.records import Episode
 from claw.sources.play.source import EnvSource, Start
-from claw.sources.tasks import Task
 
 EXPLORATION = 0.5  # UCB's constant, for returns that span 1
 

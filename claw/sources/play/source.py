@@ -5,13 +5,15 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Self
 
 from claw.components import Components
 from claw.config.checks import locate
 from claw.config.compose import env_parts
 from claw.config.schema import EnvConfig
-from claw.envs import registry
+from claw.data.identity import Listing, Task
+from claw.envs import Observation, registry
 from claw.envs.client import RemoteEnvs
 from claw.envs.taskfiles import cache
 from claw.errors import ClawError
@@ -21,22 +23,26 @@ from claw.seeds import derive_seed
 from claw.sources.agent import make_agent
 from claw.sources.play.runner import Rollout, RolloutRunner
 from claw.sources.play.schedule import CacheSize
+from claw.sources.surveyed import open_tasks
 from claw.sources.task_source import TaskSource
-from claw.sources.tasks import Task, Tasks
+from claw.sources.tasks import Tasks
+
+TRIED_TASKS = 8  # are started before any model loads, to see what they need of it
 
 Start = tuple[Task, Sequence[Turn]]  # a task, and the turns that have been played on it
 
 
 def open_envs(
     components: Components, env: EnvConfig, name: str = "", seeded: bool = True
-) -> tuple[RemoteEnvs, Sequence[int]]:
-    """The environments, and the seeds of their own test set."""
+) -> tuple[RemoteEnvs, Listing]:
+    """The environments, and the tasks that are known without them."""
     make_agent(env)  # a mistaken one is found before any model loads
-    is_here = env.url is None or env.options.get("test_tasks") or env.options.get("test_split")
+    file, has_test_set = env.option("tasks"), env.option("test_tasks") or env.option("test_split")
+    is_here = env.url is None or has_test_set or (file and Path(str(file)).expanduser().exists())
     needs_reward = seeded and locate(components.config.reward._target_) is EnvScorer
-    test_seeds = registry.check(env._target_, env.options, seeded, needs_reward) if is_here else ()
+    listing = registry.check(env._target_, env.options, seeded, needs_reward) if is_here else Listing()
     cache.clear()  # the server reads the tasks for itself
-    return components.stack.enter_context(closing(RemoteEnvs(env, components.placement, name))), test_seeds
+    return components.stack.enter_context(closing(RemoteEnvs(env, components.placement, name))), listing
 
 
 class EnvSource(TaskSource):
@@ -46,17 +52,17 @@ class EnvSource(TaskSource):
         """`name` chooses a part of a mix."""
         self.env: EnvConfig = env_parts(components.config)[name]
         super().__init__(components, self.env.parallel)
-        self.envs, test_seeds = open_envs(components, self.env, name)
-        self.tasks = Tasks(self.envs.starts, components.config, test_seeds)
+        self.envs, listing = open_envs(components, self.env, name)
+        self.tasks = open_tasks(listing, self.envs.starts, components.config)
 
     def load(self) -> Self:
         """Loads the models. It comes apart from opening, so that every part of a mix is checked first."""
-        if any(task.start.images for task in self.tasks.evaluation) and (
-            why := self.components.template.why_no_pictures
-        ):
+        seeds = [task.seed for task in self.tasks.evaluation[:TRIED_TASKS]]
+        starts = [start for start in self.envs.starts(seeds) if isinstance(start, Observation)]
+        if any(start.images for start in starts) and (why := self.components.template.why_no_pictures):
             raise ClawError(why)
         self._policy, self._scorer = self.components.policy, self.components.scorer
-        if any(task.start.choices for task in self.tasks.evaluation) and not self._policy.can_mask:
+        if any(start.choices for start in starts) and not self._policy.can_mask:
             raise ClawError("Tinker cannot train on a choice among replies. Turn env.choices off, or leave it out.")
         return self
 
@@ -71,13 +77,13 @@ class EnvSource(TaskSource):
     ) -> list[Group]:
         """A scored group for each list of starts. Each goes on for that many `turns`, or by default to its end."""
         rollouts = []
-        for slot, ((seed, first, name), earlier) in enumerate(chain(*starts)):
+        for slot, (task, earlier) in enumerate(chain(*starts)):
             stream, pause_at = derive_seed(self.config.seed, label, slot), len(earlier) + turns if turns else None
-            episode, agent = Episode(seed, env=name), make_agent(self.env)
-            rollouts.append(Rollout(episode, seed, stream, agent, first, replayed=earlier, pause_at=pause_at))
+            episode, agent = Episode(task.seed, env=task.env), make_agent(self.env)
+            rollouts.append(Rollout(episode, task.seed, stream, agent, task, replayed=earlier, pause_at=pause_at))
         sampling = replace(self.config.sampling, temperature=temperature)
         reply = partial(self._policy.reply, sampling=sampling, version=version)
-        RolloutRunner(self.env, self.envs, reply, self.tasks.held_out, CacheSize.of(self._policy)).play(rollouts)
+        RolloutRunner(self.env, self.envs, reply, self.tasks, CacheSize.of(self._policy)).play(rollouts)
         episodes = (rollout.episode for rollout in rollouts)
         groups = [Group(list(islice(episodes, len(some)))) for some in starts]
         self._scorer.score(groups)

@@ -8,9 +8,10 @@ from functools import partial
 
 from claw.components import Components
 from claw.config.sources import ProgramsConfig
+from claw.data.identity import Task
 from claw.endpoint.routes import Endpoint
 from claw.errors import ClawError
-from claw.records import Group, Metrics
+from claw.records import Group, Metrics, turns_of
 from claw.seeds import derive_seed
 from claw.services.http.access import check_address
 from claw.services.http.server import Server
@@ -21,8 +22,8 @@ from claw.sources.programs.rounds import AssignedRound, Assignment, OpenRound, R
 from claw.sources.programs.routes import add_episode_routes, admit_call
 from claw.sources.programs.sessions import Sessions
 from claw.sources.programs.tasks import TaskFiles
+from claw.sources.surveyed import open_tasks
 from claw.sources.task_source import TaskSource
-from claw.sources.tasks import Task, Tasks
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class ProgramSource(TaskSource):
         self._command = Command(env) if env.command is not None else None
         self._files = files = TaskFiles(env, env.tasks) if env.tasks else None
         if files:
-            self.tasks = Tasks(lambda seeds: list(map(files.start, seeds)), components.config, files.test_seeds)
+            self.tasks = open_tasks(files.listing(), None, components.config)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT
         self.server = keep(closing(Server(env.host, port, "env.port")))
         self._sessions = sessions = Sessions(self.config, f"{self.server.url}/v1")
@@ -97,7 +98,13 @@ class ProgramSource(TaskSource):
             seeds = (derive_seed(self.config.seed, label, group, place) for place in range(size))
             assignments += [Assignment(row, seed, evaluated is not None, evaluated, number, group) for seed in seeds]
         round_ = AssignedRound(assignments, self.env.retries)
-        return self._scored(round_.groups()) if self._run_round(round_) else None
+        if not self._run_round(round_):
+            return None
+        groups = round_.groups()
+        for task, group in zip(tasks, groups, strict=True):
+            for turn in turns_of([group]):
+                turn.shows = task.names
+        return self._scored(groups)
 
     def _run_round(self, round_: Round) -> bool:
         """claw's own programs finish the step when a stop is asked for. Programs that others start might never."""

@@ -2,24 +2,25 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 from claw.config.sources import ProgramsConfig
-from claw.envs import Observation
-from claw.envs.taskfiles import Row, read_tasks, row_for, seeds_of_test_rows
-from claw.envs.taskfiles.columns import ABSENT, IDS, find, name_list, no_column_error
+from claw.data.identity import Listing, Task, identity_of, name_of_row, name_of_text
+from claw.envs.taskfiles import read_tasks, row_for, seeds_of_test_rows
+from claw.envs.taskfiles.columns import ABSENT, IDS, find, name_list, no_column_error, plain_name
+from claw.envs.taskfiles.questions import ID
 from claw.envs.taskfiles.splits import splits_of
 from claw.envs.taskfiles.values import as_text, normalize_text
 
 log = logging.getLogger(__name__)
 
 USUAL_QUESTIONS = ("question", "problem", "prompt", "messages", "conversations")
+MIN_QUESTIONS = 10  # a column with fewer different values may hold a prompt that many tasks share
 SAMPLED_ROWS = 1000  # rows of each file that are used to guess the question column
 
 
 class TaskFiles:
-    """The training and test rows, and the key by which two rows count as the same task."""
+    """The training and test rows, and the columns by which two rows count as the same task."""
 
     def __init__(self, env: ProgramsConfig, file: str) -> None:
         split, test_split = splits_of(env.split, env.test_split)
@@ -28,11 +29,13 @@ class TaskFiles:
         self._test_rows = read_tasks(test_file, env.encoding, test_split) if test_file else []
         self.test_seeds = seeds_of_test_rows(self._test_rows)
         self._question = [env.question] if env.question else self._likely_question()
-        for place, values in (*self._rows, *self._test_rows) if env.question else ():
-            if find(values, self._question[0]) is ABSENT:
-                raise no_column_error(place, self._question[0], values)
-        if self._question and not env.question:
-            log.info("Rows that match a test row in %s are not trained on (env.question).", name_list(self._question))
+        self._compared = bool(env.question or self._test_rows)
+        if not env.question:
+            log.info("Rows with the same %s are one task (env.question).", name_list(self._question))
+            return
+        for place, values in (*self._rows, *self._test_rows):
+            if find(values, env.question) is ABSENT:
+                raise no_column_error(place, env.question, values)
 
     def number(self, seed: int) -> int:
         return seed if seed in self.test_seeds else seed % len(self._rows)
@@ -40,28 +43,33 @@ class TaskFiles:
     def task(self, seed: int) -> dict[str, Any]:
         return row_for(seed, self._rows, self._test_rows).values
 
-    def start(self, seed: int) -> Observation:
+    def listing(self) -> Listing:
+        return Listing(list(map(self._listed, range(len(self._rows)))), list(map(self._listed, self.test_seeds)))
+
+    def _listed(self, seed: int) -> Task:
         row = self.task(seed)
-        content = {name: value for name, value in row.items() if name.lower() not in IDS} or row
-        key = "\n".join(_words(find(row, name)) for name in self._question) if self._question else None
-        return Observation(json.dumps(content, sort_keys=True), key=key)
+        words = {name: _words(find(row, name)) for name in self._question}
+        question = " ".join(text for name, text in words.items() if not ID.fullmatch(plain_name(name)))
+        whole = {name: value for name, value in row.items() if name.lower() not in IDS} or row
+        content = "\n".join(words.values()) if self._compared else json.dumps(whole, sort_keys=True)
+        identity = name_of_text(question.strip() or content)
+        return Task(seed, identity, content, tuple(sorted({identity, identity_of(content), name_of_row(row)})))
 
     def _likely_question(self) -> list[str]:
         """Guesses among the columns that both files have: one with a usual name, or the wordiest, or else all."""
-        if not self._test_rows:
-            return []
-        first, first_test = self._rows[0].values, self._test_rows[0].values
-        shared = [name for name in first_test if name.lower() not in IDS and find(first, name) is not ABSENT]
-        if usual := [name for name in USUAL_QUESTIONS if find(dict.fromkeys(shared), name) is not ABSENT]:
-            return usual[:1]
-        spaces = {name: _spaces([*self._rows[:SAMPLED_ROWS], *self._test_rows[:SAMPLED_ROWS]], name) for name in shared}
-        return [max(shared, key=spaces.__getitem__)] if any(spaces.values()) else shared
-
-
-def _spaces(rows: Sequence[Row], name: str) -> int:
-    """Counts the spaces in a column's distinct values. A text that every row shares counts as zero."""
-    texts = {_words(find(row.values, name)) for row in rows}
-    return sum(text.count(" ") for text in texts) if len(texts) > 1 else 0
+        rows = [*self._rows[:SAMPLED_ROWS], *self._test_rows[:SAMPLED_ROWS]]
+        first = self._rows[0].values
+        last = (self._test_rows or self._rows)[0].values
+        shared = [name for name in last if name.lower() not in IDS and find(first, name) is not ABSENT]
+        texts = {name: {_words(find(row.values, name)) for row in rows} for name in shared}
+        spaces = {name: sum(text.count(" ") for text in some) for name, some in texts.items() if len(some) > 1}
+        wordiest = max(spaces, key=spaces.__getitem__) if any(spaces.values()) else None
+        for name in (name for name in USUAL_QUESTIONS if find(texts, name) is not ABSENT):
+            different = len(find(texts, name))
+            is_prompt = different < MIN_QUESTIONS and wordiest and len(texts[wordiest]) > MIN_QUESTIONS * different
+            if different > 1 and not is_prompt:
+                return [name]
+        return [wordiest] if wordiest else shared
 
 
 def _words(value: Any) -> str:

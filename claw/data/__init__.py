@@ -1,0 +1,1 @@
+"""What makes two tasks the same, and which side of the split a task is on."""

@@ -1,0 +1,35 @@
+"""Which side of the split an identity is on: the lowest hashes are for testing, and the highest for validation."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from claw.config.schema import EvalConfig, Split
+from claw.data.identity import position_of
+from claw.seeds import SEED_LIMIT
+
+
+class Cuts(NamedTuple):
+    last_test: int
+    first_validation: int
+
+    @classmethod
+    def at_shares(cls, config: EvalConfig, identities: Iterable[str], has_test_set: bool) -> "Cuts":
+        """The cuts are fixed, so other tasks make no difference, unless there are so few that a side would be empty."""
+        positions = sorted(set(map(position_of, identities)))
+        last_test, first_validation = -1, SEED_LIMIT
+        if config.held_out_share and not has_test_set and len(positions) > 1:
+            last_test = _between(positions[0], int(config.held_out_share * SEED_LIMIT), positions[-1] - 1)
+        others = [position for position in positions if position > last_test]
+        if config.validation_share and config.split is not Split.train and len(others) > 1:
+            first_validation = _between(others[0] + 1, int((1 - config.validation_share) * SEED_LIMIT), others[-1])
+        return cls(last_test, first_validation)
+
+    def side_of(self, identity: str) -> Split:
+        position = position_of(identity)
+        if position <= self.last_test:
+            return Split.test
+        return Split.validation if position >= self.first_validation else Split.train
+
+
+def _between(least: int, value: int, most: int) -> int:
+    return min(max(least, value), most)
