@@ -311,3 +311,14 @@ class Keyless(Environment):
 
     def test_seeds(self):
         return range(0, 600, 10)
+
+
+@dataclass
+class Equipped(Sokoban):
+    """Gives its tools only at the reset."""
+
+    def reset(self, seed):
+        return Observation(f"task {seed}", tools=[{"type": "function", "function": {"name": "look"}}])
+
+    def step(self, reply):
+        return Transition(Observation("Go on."), 0.0, done=False)
