@@ -59,6 +59,17 @@ class Flaky(Sokoban):
 
 
 @dataclass
+class Equipped(Sokoban):
+    """Gives its tools only at the reset."""
+
+    def reset(self, seed):
+        return Observation(f"task {seed}", tools=[{"type": "function", "function": {"name": "look"}}])
+
+    def step(self, reply):
+        return Transition(Observation("Go on."), 0.0, done=False)
+
+
+@dataclass
 class Constant(Sokoban):
     def step(self, reply):
         return Transition(self._observe(), 0.5, done=True)
@@ -311,14 +322,3 @@ class Keyless(Environment):
 
     def test_seeds(self):
         return range(0, 600, 10)
-
-
-@dataclass
-class Equipped(Sokoban):
-    """Gives its tools only at the reset."""
-
-    def reset(self, seed):
-        return Observation(f"task {seed}", tools=[{"type": "function", "function": {"name": "look"}}])
-
-    def step(self, reply):
-        return Transition(Observation("Go on."), 0.0, done=False)

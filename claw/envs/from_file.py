@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
+from functools import cached_property
+from itertools import chain, starmap
 from typing import Any, ClassVar, NamedTuple
 
 from omegaconf import MISSING
@@ -13,7 +14,7 @@ from claw.envs.base import PLACEHOLDER, Environment, Observation
 from claw.envs.listing import RowLister
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import name_list
-from claw.envs.taskfiles.images import PictureFiles, picture_mark, picture_sources, read_picture
+from claw.envs.taskfiles.images import PictureFiles, picture_mark, read_picture
 from claw.envs.taskfiles.questions import ANSWER, QUESTION, QuestionColumns
 from claw.envs.taskfiles.reading import read_rows
 from claw.envs.taskfiles.splits import Split, splits_of
@@ -72,7 +73,7 @@ class FileEnvironment(Environment):
 
         It is called once per row when the tasks are listed, and never in the environment's server.
         """
-        return None
+        return self._questions.why_left_out(row, self._judged)
 
     @abstractmethod
     def start(self, task: dict[str, Any]) -> Observation: ...
@@ -114,6 +115,10 @@ class FileEnvironment(Environment):
                 return f"{place} has no '{self.answer or ANSWER}', only {others}. Name that column with env.answer"
         return None
 
+    @cached_property
+    def _judged(self) -> bool:
+        return self._questions.are_judged(chain(self.rows, self.test_rows))
+
     def _key(self, messages: list[Message], marks: Sequence[str]) -> str:
         """Tells apart the tasks that the model can tell apart, letter case and spacing aside."""
         distinctive = [message for message in messages if self._training.systems_differ or message["role"] != "system"]
@@ -136,18 +141,25 @@ class FileEnvironment(Environment):
     def _pictures(self, row: Row) -> list[tuple[str, bool]]:
         """Each picture's source, and whether it is a path that a task file names."""
         named = self._training.picture_paths, self._test.picture_paths
-        sources = picture_sources(row, self.image) if self.image else []
+        sources = self._questions.pictures(row, self.image)
         return [(source, any(source in paths for paths in named)) for source in sources]
 
     def _read(self, file: str, split: Split, warn: bool = True) -> TaskFile:
+        column = self.image or "images"
+        files = PictureFiles(file, column)
+
+        def resolved(row: Row) -> Row:
+            if self._questions.image_parts(row):
+                return files.resolve(Row(row.place, row.values | {column: self._questions.pictures(row, self.image)}))
+            return files.resolve(row) if self.image else row
+
         def read() -> TaskFile:
             found = read_rows(file, self._questions.columns(), self.encoding, split)
-            files = PictureFiles(file, self.image) if self.image else None
-            rows, systems_differ = self._questions.check(map(files.resolve, found) if files else found, self.check_row)
-            if files:
+            rows, systems_differ = self._questions.check(map(resolved, found), self.check_row)
+            if self.image:
                 files.require_column(rows[0])
             if warn:
                 self._questions.warn_of_unused(file, rows, self.image, self.own_columns)
-            return TaskFile(rows, systems_differ, files.paths if files else ())
+            return TaskFile(rows, systems_differ, files.paths)
 
         return cache.once(file, (type(self), repr(self), split), read)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 
 from claw.data.identity import Task, identity_of, identity_of_conversation, name_of_row, names_in
 from claw.envs.base import PLACEHOLDER, with_pictures
 from claw.envs.taskfiles import Row
-from claw.envs.taskfiles.questions import QuestionColumns
+from claw.envs.taskfiles.columns import has
+from claw.envs.taskfiles.questions import PROMPT, QUESTION, QuestionColumns
 from claw.errors import ClawError
 from claw.messages import Message
 from claw.records import Failure
@@ -26,26 +27,27 @@ class RowLister:
             marks = self.marks(row)
         except ClawError as error:
             return Failure("bad_picture", str(error))
-        forms = {questions: questions.read(row)[0] for questions in self._readings}
+        bare, readings = self._readings(row)
+        forms = {questions: questions.read(row)[0] for questions in readings}
         content = self.key(forms[self.questions], marks)
         forms = {questions: with_pictures(messages, PLACEHOLDER, marks) for questions, messages in forms.items()}
-        identity = identity_of_conversation(forms[self._bare], self.system_is_task)
+        identity = identity_of_conversation(forms[bare], self.system_is_task)
         names = {identity, identity_of(content), name_of_row(row.values)}
         names.update(name for messages in forms.values() for name in names_in(messages))
         return Task(seed, identity, content, tuple(sorted(names)), left_out=self.why_left_out(row))
 
-    @cached_property
-    def _bare(self) -> QuestionColumns:
-        """Shows the same columns, with none of the prompt's own words."""
-        shown = self.questions.shown
-        if shown == [self.questions.question]:
-            return replace(self.questions, prompt=None)
-        return replace(self.questions, prompt=" ".join(f"{{{name}}}" for name in sorted(shown)))
+    def _readings(self, row: Row) -> tuple[QuestionColumns, set[QuestionColumns]]:
+        """Returns the bare task, and all its forms: also as it is shown, and its question alone."""
+        given = self.questions
+        has_own_prompt = has(row.values, PROMPT) and has(row.values, QUESTION) and given.question == QUESTION
+        if given.prompt is None and not has_own_prompt:
+            return given, {given}
+        bare = _showing(given, tuple(sorted(given.shown)))
+        alone = _showing(given, (given.question,)) if given.question in given.shown else bare
+        return bare, {given, bare, alone}
 
-    @cached_property
-    def _readings(self) -> set[QuestionColumns]:
-        """The task as it is shown, the bare task, and its question alone."""
-        readings = {self.questions, self._bare}
-        if self.questions.question in self.questions.shown:
-            readings.add(replace(self.questions, prompt=None))
-        return readings
+
+@lru_cache(maxsize=32)
+def _showing(questions: QuestionColumns, columns: tuple[str, ...]) -> QuestionColumns:
+    """These columns, with none of a prompt's own words."""
+    return replace(questions, prompt=" ".join(f"{{{name}}}" for name in columns))

@@ -143,7 +143,7 @@ def test_the_usual_shapes_of_a_file_need_no_environment(sft, tmp_path, name, tex
     [
         ({"messages": said_by(("user", "hi"))}, "line 1 has no assistant's reply"),
         ({"messages": said_by(("user", "hi"), ("assistant", " "))}, "an empty reply"),
-        ({"prompt": "hi", "completion": "no", "label": False}, "labelled as a bad reply"),
+        ({"prompt": "hi", "completion": "no", "label": False}, "nothing to learn.*marks it as bad"),
         ({"prompt": "hi", "completion": [{"role": "assistant", "tool_calls": [BROKEN]}]}, "no JSON object"),
         ({"text": "hi"}, "has no conversation, only 'text'"),
         ({"prompt": "hi", "completion": " "}, "lacks its prompt or its completion"),

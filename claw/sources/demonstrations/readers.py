@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -14,14 +13,15 @@ from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, SourceConfig
 from claw.config.sources import part_weight
 from claw.envs import Environment, Observation
-from claw.envs.base import PLACEHOLDER
+from claw.envs.base import PLACEHOLDER, with_pictures
 from claw.envs.from_file import FileEnvironment
-from claw.envs.taskfiles.conversations import conversation_in, read_conversations, report_left_out, tools_in
+from claw.envs.taskfiles.conversations import conversation_in, read_conversations, tools_in
 from claw.envs.taskfiles.images import PictureFiles, read_picture
 from claw.envs.taskfiles.questions import CONVERSATIONS
 from claw.envs.taskfiles.rows import PackedRows
 from claw.errors import ClawError, first_line
 from claw.messages import Message, is_learned, parse_json, parse_reply, read_messages, tool_call
+from claw.pictures import Picture
 from claw.records import Tool
 from claw.results.folder import RunFolder
 from claw.seeds import derive_seed
@@ -48,7 +48,7 @@ class Demonstration:
     """The replies of one episode or conversation."""
 
     examples: list[Example]
-    starts: list[Observation] = field(default_factory=list)  # the tasks of this run's environment that lead to it
+    starts: list[Observation] = field(default_factory=list)  # the generated tasks that lead to it
     shown: Sequence[Observation] = ()  # in its prompt, which may be other tasks
     row: dict[str, Any] | None = None  # as its file has it
     shows: Sequence[str] = ()  # from a run: the identities of the tasks in its prompts
@@ -137,27 +137,23 @@ class References:
             raise ClawError(f"{problem} Or: {OTHER_SOURCES}")
         if why := env.why_no_rewards():
             raise ClawError(f"SFT has no reply to learn. {why}. Or: {OTHER_SOURCES}")
-        # Only the file's own marks: a subclass may run a task to see whether it is one.
-        reasons = [FileEnvironment.why_left_out(env, row) for row in env.rows]
-        report_left_out(str(env.tasks), Counter(filter(None, reasons)), len(reasons))
-        self._kept = [number for number, why in enumerate(reasons) if why is None]
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._env.rows)
 
     def __getitem__(self, index: int) -> Demonstration:
-        row, agent = self._env.rows[self._kept[index]], make_agent(self._config)
+        row, agent = self._env.rows[index], make_agent(self._config)
         agent.begin(self._env.system_prompt, start := self._env.start(row.values))
         shown, own = messages_of(agent), conversation_in(row, [self._env.question, *CONVERSATIONS])
         if own and is_learned(own[-1]):
             examples = _each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill)
-            return Demonstration(examples, [start], row=row.values)
+            return Demonstration(examples)
         if (text := self._env.reference_reply()) is None:
             raise ClawError(f"{row.place} has no reference reply for SFT to learn. Add one, or remove the row.")
         reply = Message(role="assistant", content=text)
         for given in conversation_in(row, self._env.references())[-1:]:  # the reference may have reasoning or calls
             reply = given | reply
-        return Demonstration([Example([*shown, reply], start.tools, start.prefill)], [start], row=row.values)
+        return Demonstration([Example([*shown, reply], start.tools, start.prefill)])
 
 
 class Conversations:
@@ -173,18 +169,11 @@ class Conversations:
 
     def __getitem__(self, index: int) -> Demonstration:
         place, values = self._rows[index]
-        messages = values["messages"]
         try:
-            files = [read_picture(source, source in self._files.paths) for source in values["images"]]
+            files = [read_picture(source, source in self._files.paths).data for source in values["images"]]
         except ClawError as error:
             raise ClawError(f"{place}: {error}") from error
-        if files:  # they take their places as a task's do
-            asked = max(number for number, one in enumerate(messages) if one["role"] != "assistant")
-            last = messages[asked]
-            task = Observation(
-                last["content"], role=last["role"], history=messages[:asked], images={PLACEHOLDER: files}
-            )
-            messages = [*task.messages[:-1], last | task.messages[-1], *messages[asked + 1 :]]
+        messages = with_pictures(values["messages"], PLACEHOLDER, list(map(Picture, files)))
         return Demonstration(_each_reply(messages, values["tools"]), row=values["row"])
 
 

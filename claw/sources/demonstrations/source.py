@@ -73,15 +73,20 @@ class DemonstrationSource(Source):
     def _find_usable(self, name: str) -> list[int]:
         some, usable, left_out, cut = self._demonstrations[name], [], Counter[str](), 0
         for index in range(len(some)):
-            if why := self._why_left_out(name, index):
-                left_out[why] += 1
+            task = self._task_of_row(name, index)
+            if task and task.left_out:
+                left_out[task.left_out] += 1
                 continue
-            examples = some[index].examples
-            self._digest.update(identity_of_conversation(examples[-1].messages, with_system=True).encode())
-            fits_whole = self._fits(examples[-1])
-            if fits_whole or (len(examples) > 1 and self._fits(examples[0])):
+            demonstration = some[index]
+            first, last = demonstration.examples[0], demonstration.examples[-1]
+            self._digest.update(identity_of_conversation(last.messages, with_system=True).encode())
+            if self._is_held_out(name, task, demonstration):
+                left_out[HELD_OUT] += 1
+            elif self._fits(last):
                 usable.append(index)
-                cut += not fits_whole
+            elif first is not last and self._fits(first):
+                usable.append(index)
+                cut += 1
             else:
                 left_out[TOO_LONG] += 1
         reasons = "".join(f" {number} are left out, since each {why}." for why, number in left_out.items())
@@ -95,17 +100,13 @@ class DemonstrationSource(Source):
             )
         return usable
 
-    def _why_left_out(self, name: str, index: int) -> str | None:
-        task = self._task_of_row(name, index)
-        if task and task.left_out:
-            return task.left_out
-        demonstration = self._demonstrations[name][index]
-        if self.tasks and demonstration.starts and not task:
-            starts = (task_of(0, start) for start in demonstration.starts)
-            if not any(map(self.tasks.part(name).may_train_on, starts)):
-                return HELD_OUT
-        names = self._names(name, index, demonstration)
-        return HELD_OUT if any(self.shows_held_out(one.messages, names) for one in demonstration.examples) else None
+    def _is_held_out(self, name: str, task: Task | None, demonstration: Demonstration) -> bool:
+        """Asked beforehand, so that batches are full."""
+        starts = [task_of(0, start) for start in demonstration.starts]
+        if self.tasks and starts and not any(map(self.tasks.part(name).may_train_on, starts)):
+            return True
+        names = self._names(name, task, demonstration)
+        return any(self.shows_held_out(example.messages, names) for example in demonstration.examples)
 
     def _task_of_row(self, name: str, index: int) -> Task | None:
         if not (self.tasks and isinstance(self._demonstrations[name], References)):
@@ -115,12 +116,12 @@ class DemonstrationSource(Source):
             raise ClawError(task.detail)
         return task
 
-    def _names(self, name: str, index: int, demonstration: Demonstration) -> list[str]:
+    def _names(self, name: str, task: Task | None, demonstration: Demonstration) -> list[str]:
         """Of the tasks that it shows, beyond what its messages tell."""
-        if task := self._task_of_row(name, index):
+        if task:
             return list(task.names)
-        names = list(getattr(demonstration, "shows", ()))
-        if getattr(demonstration, "row", None):
+        names = list(demonstration.shows)
+        if demonstration.row:
             names.append(name_of_row(demonstration.row))
         if self.tasks:
             names += [one for seen in demonstration.shown for one in self.tasks.part(name).names_of(seen)]
@@ -139,10 +140,8 @@ class DemonstrationSource(Source):
 
     def _episode(self, name: str, index: int, version: int) -> Episode:
         demonstration = self._demonstrations[name][index]
-        turns, names = (
-            [self._turn(one, version) for one in demonstration.examples],
-            self._names(name, index, demonstration),
-        )
+        turns = [self._turn(example, version) for example in demonstration.examples]
+        names = self._names(name, self._task_of_row(name, index), demonstration)
         for turn in turns:
             turn.shows = names
         return Episode(index, turns, Ending.DONE, env=name)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeGuard, TypeVar
 
@@ -23,7 +22,7 @@ from claw.pictures import pictures_in
 from claw.policy.policy import Call
 from claw.records import Ending, Episode, Failure, Feedback, Turn
 from claw.seeds import derive_seed
-from claw.sources.agent import Agent
+from claw.sources.agent import Agent, messages_of
 from claw.sources.play.schedule import CacheSize, count_fitting
 from claw.sources.tasks import Tasks
 
@@ -65,7 +64,7 @@ class Rollout:
 
     def call(self, budgets: EnvConfig) -> Call:
         turns, now = self.episode.turns, self.agent.observations[-1]
-        messages = deepcopy(self.agent.messages())  # it may go on writing in its own list
+        messages = messages_of(self.agent)
         if now.images and not pictures_in(messages):
             raise ClawError("The observation has a picture, and no message shows it. Begin from observation.messages.")
         return Call(
