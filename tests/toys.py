@@ -226,6 +226,7 @@ class Rambling(Sokoban):
 
 
 KINDS = (Counter, Flaky, Constant, Exam, Copy, Opposite, Lefty, Straggler, Chatty, Unseeded, Dice, Queue, Rambling)
+KINDS += (Equipped,)
 TOYS = {kind.__name__: f"{kind.__module__}.{kind.__name__}" for kind in KINDS}
 
 
