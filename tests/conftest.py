@@ -128,9 +128,9 @@ def chat(model_path, tmp_path):
     """Starts a chat with these arguments. Its scorer reads `thanks` and `wrong`, unless they name a reward."""
     with ExitStack() as stack:
 
-        def start(*more, key="unused"):
+        def start(*more):
             reward = () if any(argument.startswith("reward=") for argument in more) else BY_WORDS
-            running = Running([*chat_arguments(model_path, tmp_path / "run"), *reward, *more], key)
+            running = Running([*chat_arguments(model_path, tmp_path / "run"), *reward, *more])
             return stack.enter_context(closing(running))
 
         yield start
