@@ -19,6 +19,7 @@ from claw.model import machine
 from claw.model.files import load_tokenizer
 from claw.results.folder import RunFolder
 from claw.results.tracker import Tracker
+from claw.results.trained import TRAINED_BEFORE, names_trained_on
 from claw.sources.demonstrations.source import DemonstrationSource
 from claw.sources.play.source import EnvSource
 from claw.sources.source import Source
@@ -65,10 +66,15 @@ def build(config: Config, started: float | None = None, announce: bool = True) -
     with machine.torch_settings(config.hardware), starts.held(), ExitStack() as stack:
         components = Components(staged, stack, open_folder)
         effective, source = components.config, open_source(components)
-        folder.refuse_other_tasks(split := source.split_digest())
+        folder.refuse_changed(digests := source.digests())
+        has_begun = bool(folder.checkpoints.steps())
+        trained = folder.summary().get(TRAINED_BEFORE, ()) if has_begun else names_trained_on(staged.model.path)
+        left_out = source.leave_out(trained)
         learner = Learner(components.trainer, components.template, config.method, config.train, config.sampling)
         facts = {
-            "split": split,
+            "split": None,
+            **digests,
+            TRAINED_BEFORE: left_out,
             "revisions": starts.revisions,
             "starts": starts.records,
             "hardware": components.machine,

@@ -1,6 +1,5 @@
 """`first_stage`: an earlier run, such as SFT, whose weights a run starts from."""
 
-import logging
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +12,6 @@ from claw.config.schema import Config
 from claw.config.stored import changed
 from claw.errors import ClawError
 from claw.results.folder import FIRST_STAGE, RunFolder
-
-log = logging.getLogger(__name__)
 
 CHOSEN_BY_NAME = "method", "env"
 SHARED = "model", "run_dir", "first_stage"
@@ -44,11 +41,7 @@ def first_stage(config: Config, given: Collection[str] = ()) -> Config:
     except ClawError as error:
         raise ClawError(f"In first_stage: {error}") from error
     inherited = {key for key in given if key.partition(".")[0] not in named}
-    first = with_stored_settings(first, inherited | own_keys | set(named))
-    splits = [(one.env, one.eval.split, one.eval.held_out_share) for one in (first, config)]
-    if splits[0] != splits[1]:
-        log.warning("The first stage has another env or split, so it may train on the later stage's held-out tasks.")
-    return first
+    return with_stored_settings(first, inherited | own_keys | set(named))
 
 
 def after_first_stage(config: Config) -> Config:

@@ -17,10 +17,12 @@ class Cuts(NamedTuple):
         """The cuts are fixed, so other tasks make no difference, unless there are so few that a side would be empty."""
         positions = sorted(set(map(position_of, identities)))
         last_test, first_validation = -1, SEED_LIMIT
+        validates = config.validation_share and config.split is not Split.train
         if config.held_out_share and not has_test_set and len(positions) > 1:
-            last_test = _between(positions[0], int(config.held_out_share * SEED_LIMIT), positions[-1] - 1)
+            first_spared = positions[-2 if validates and len(positions) > 2 else -1]
+            last_test = _between(positions[0], int(config.held_out_share * SEED_LIMIT), first_spared - 1)
         others = [position for position in positions if position > last_test]
-        if config.validation_share and config.split is not Split.train and len(others) > 1:
+        if validates and len(others) > 1:
             first_validation = _between(others[0] + 1, int((1 - config.validation_share) * SEED_LIMIT), others[-1])
         return cls(last_test, first_validation)
 

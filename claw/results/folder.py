@@ -1,7 +1,7 @@
 """The run folder: the files that record a run, and the check that a command continues that same run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from claw.config.schema import Config
 from claw.config.sources import ChatConfig
 from claw.config.variables import concealed
 from claw.errors import ClawError
-from claw.results.checkpoints import Checkpoints, scores_of
+from claw.results.checkpoints import Checkpoints, merits_of
 from claw.results.episodes import EpisodeLog
 from claw.results.files import read_rows, write_text
 from claw.results.ownership import CHAT, REPORT, RUN, RUN_EXTRAS, is_own, refuse_foreign
@@ -66,7 +66,7 @@ class RunFolder:
     def find_checkpoint(self, checkpoint: str) -> int:
         """The step of `final`, `best` or a number."""
         steps = self.checkpoints.steps()
-        scores = scores_of(self.metrics())
+        scores = merits_of(self.metrics())
         named = {"final": max(steps)} if steps else {}
         if scores and (best := self.checkpoints.best(scores)) is not None:  # a chat is never evaluated
             named["best"] = best
@@ -119,12 +119,14 @@ class RunFolder:
             summary = self.summary()
         return summary.get("status") == "finished" and summary["step"] == config.steps
 
-    def refuse_other_tasks(self, split: str | None) -> None:
-        if self.checkpoints.steps() and self.summary().get("split", split) != split:
-            raise ClawError(
-                f"The tasks have changed since {self.path} began, so some that are now held out may have been trained "
-                "on. Put the task file or the environment back as it was, or start anew in another run_dir."
-            )
+    def refuse_changed(self, digests: Mapping[str, str]) -> None:
+        stored = self.summary() if self.checkpoints.steps() else {}
+        for name, what in (("split", "tasks"), ("demonstrations", "demonstrations")):
+            if stored.get(name) not in (None, digests.get(name)):
+                raise ClawError(
+                    f"The {what} have changed since {self.path} began, so it cannot go on where it was. Put them back, "
+                    f"or start from its weights in another run_dir, with model.path={self.adapter}."
+                )
 
     def _refuse_another_run(self, config: Config) -> None:
         self.summary()  # raises for a newer format

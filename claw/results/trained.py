@@ -6,6 +6,7 @@ from pathlib import Path
 from claw.data.identity import names_in
 from claw.results.folder import FIRST_STAGE, RunFolder
 
+TRAINED_BEFORE = "trained_before"  # in summary.json: held-out tasks that the run's starting weights had been trained on
 MAX_DEPTH = 3  # of weights in their run's folder, as in checkpoints/step-9/adapter
 
 

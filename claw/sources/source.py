@@ -1,14 +1,18 @@
 """The interface of a source, from which the loop gets its groups."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from claw.components import Components
 from claw.data.identity import names_in
+from claw.errors import ClawError
 from claw.messages import Message
 from claw.records import Group, Metrics, turns_of
 from claw.sources.tasks import TaskSet
+
+log = logging.getLogger(__name__)
 
 
 class Source(ABC):
@@ -23,6 +27,16 @@ class Source(ABC):
     def digests(self) -> dict[str, str]:
         """Hashes of what a resume must find unchanged, such as the held-out tasks after an edit to their file."""
         return {"split": self.tasks.digest()} if self.tasks else {}
+
+    def leave_out(self, trained: Collection[str]) -> list[str]:
+        """Takes the names of what the weights were trained on. Returns the identities of the tasks that it drops."""
+        seen = self.tasks.leave_out(trained) if self.tasks else []
+        if self.tasks and not self.tasks.evaluation:
+            remedy = "Give tasks that they have not seen, or score training tasks with eval.split=train."
+            raise ClawError(f"These weights were trained on every one of the held-out tasks. {remedy}")
+        if seen:
+            log.warning("%d held-out tasks are not evaluated, since these weights were trained on them.", len(seen))
+        return seen
 
     def resume(self, step: int) -> int:
         """Goes back to the end of `step`. Returns the version that was served then."""

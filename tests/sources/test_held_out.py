@@ -186,7 +186,9 @@ def test_a_task_keeps_its_side_whatever_the_other_rows_and_the_prompt(tmp_path, 
     before = sides(jsonl(tmp_path / "before.jsonl", questions(numbers)))
     edited = [*rng.sample(numbers, 100), *range(10_000, 10_100)]
     after = sides(jsonl(tmp_path / "after.jsonl", questions(edited)), prompt="Think. {question}?")
-    assert {name: after[name] for name in before.keys() & after} == {name: before[name] for name in before.keys() & after}
+    assert {name: after[name] for name in before.keys() & after} == {
+        name: before[name] for name in before.keys() & after
+    }
     assert set(before.values()) == set(Split)
 
 

@@ -199,5 +199,5 @@ class Blind(Agent):
 
 
 def test_an_agent_that_drops_the_picture_fails_its_episode(open_loop, seer):
-    group, *_ = open_loop(seer, "env.view=picture", f"env.agent={__name__}.Blind").evaluate(BASE)
+    group, *_ = open_loop(seer, "env.view=picture", f"env.agent={__name__}.Blind").source.evaluate(BASE)
     assert "no message shows it" in group.episodes[0].failure.detail

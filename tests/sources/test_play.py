@@ -76,7 +76,7 @@ def test_overflows_stay_in_the_denominator(open_loop):
         "eval.episodes=10",
         "model.context_tokens=200",
     )
-    groups = loop.evaluate(BASE)
+    groups = loop.source.evaluate(BASE)
     metrics = episode_metrics(groups, "eval")
     assert (metrics["eval/success"], metrics["eval/failed/context_overflow"]) == (0.4, 2)
     assert sum(episode.ending is Ending.OUT_OF_TOKENS for episode in episodes_of(groups)) == 2

@@ -44,6 +44,10 @@ def evaluate(paths: list[Path], settings: EvaluationConfig, arguments: list[str]
     for number, subject in enumerate(subjects, 1):
         with ExitStack() as stack:
             source = open_subject(subject, stack)
+            split = source.digests().get("split")
+            source.leave_out({name for one in subjects for name in one.trained_on(split)})
+            if subject.folder and subject.has_own_tasks and subject.folder.summary().get("split", split) != split:
+                say("The tasks have changed since the run began, so this score is on other ones than the run's own.")
             tasks.append([task.identity for task in source.tasks.evaluation] if source.tasks else None)
             if tasks[-1] != tasks[0]:
                 raise ClawError(UNPAIRED)

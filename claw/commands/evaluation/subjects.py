@@ -1,5 +1,6 @@
 """What `claw eval` is to score: a run's checkpoint or a plain model, with the settings that it is scored under."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from claw.config.commands import EvaluationConfig
 from claw.config.compose import CONF, compose, compose_plain, to_plain
 from claw.config.conflicts import runnable
 from claw.config.errors import explained
-from claw.config.schema import Config, EnvConfig, Split, Tuning
+from claw.config.schema import Config, EnvConfig, Split, SplitBy, Tuning
 from claw.config.sources import ChatConfig, ProgramsConfig
 from claw.config.stored import reopened
 from claw.config.trust import untrusted_keys
@@ -22,6 +23,7 @@ from claw.errors import ClawError
 from claw.model import machine
 from claw.results.console import SPLIT_NAMES
 from claw.results.folder import RunFolder
+from claw.results.trained import TRAINED_BEFORE, names_trained_on
 from claw.services.http.access import remote_urls
 
 USED_SECTIONS = "method", "env", "reward", "hardware", "engine", "model", "seed", "sampling", "train", "eval"
@@ -52,6 +54,13 @@ class Subject:
         whole_file = not self.config.eval.held_out_share and "env.tasks" in self.changed
         file = self.test_file or (whole_file and self.config.env.option("tasks"))
         return f"tasks of {file}" if file else f"{SPLIT_NAMES[self.config.eval.split]} tasks"
+
+    def trained_on(self, split: str | None) -> Collection[str]:
+        """The names of what its weights have seen. Of its run's own held-out tasks, the summary has that already."""
+        summary = self.folder.summary() if self.folder else {}
+        if split and summary.get("split") == split:
+            return summary.get(TRAINED_BEFORE, ())
+        return names_trained_on(self.folder.path if self.folder else self.config.model.path)
 
     @property
     def has_own_tasks(self) -> bool:
@@ -86,8 +95,6 @@ def open_subject(subject: Subject, stack: ExitStack) -> Any:
         stack.enter_context(starts.held())
         starts.check(with_weights=step is None or config.model.tuning is Tuning.lora)
     source = open_env(components := Components(config, stack))
-    if run and subject.has_own_tasks:
-        run.refuse_other_tasks(source.split_digest())
     if run and step is not None:
         components.load_weights(run.checkpoints.weights(step))
     components.publisher.publish(step or 0)
@@ -121,7 +128,8 @@ def _checkpoint(path: Path, checkpoint: str, arguments: list[str], trust: bool) 
     if not trust:
         _refuse_untrusted(to_plain(config), changes)
     _refuse_without_tasks(config)
-    _refuse_trained_tasks(config, reopened(folder.config(), {}, trust, sections=()))
+    if _test_set(config) and "episodes" in changes.get("eval", {}):  # a survey would take the file's first rows
+        config.eval.split_by = SplitBy.identity
     step = None if checkpoint == "base" else folder.find_checkpoint(checkpoint)
     return Subject(config, set(dict(flatten(changes))), folder, step)
 
@@ -142,15 +150,6 @@ def _refuse_untrusted(config: dict[str, Any], changes: dict[str, Any]) -> None:
     ]:
         what = "code to run, or a server that would get your key"
         raise ClawError(f"This run's config names {what}: {', '.join(named)}. If you trust it, add trust=true.")
-
-
-def _refuse_trained_tasks(changed: Config, trained: Config) -> None:
-    now, then = changed.eval, trained.eval
-    new_validation = now.split is Split.validation and then.split is not Split.validation
-    no_test_set = now.split is Split.test and _test_set(trained) and not _test_set(changed)
-    if new_validation or no_test_set or (now.split is not Split.train and now.held_out_share > then.held_out_share):
-        remedy = "Leave eval.split, eval.held_out_share and the test set unchanged."
-        raise ClawError(f"The run trained on some of those tasks. {remedy}")
 
 
 def _test_set(config: Config) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from claw.config.compose import to_plain
+from claw.config.compose import with_values
 from claw.config.schema import Config
 from claw.learn.batch import Batch, LossStats
 from claw.learn.ranks.wire import pack, read_files, unpack, write_files
@@ -43,7 +43,7 @@ class RankTrainer:
         self._threads, self._ranks = ThreadPoolExecutor(count), list[Service]()
         self._same_disk, self._calling = config.hardware.on_this_machine, Lock()
         threads = config.hardware.threads or max(1, torch.get_num_threads() // count)
-        settings = to_plain(replace(config, hardware=replace(config.hardware, threads=threads)))
+        settings = with_values(replace(config, hardware=replace(config.hardware, threads=threads)))
         with ExitStack() as stack:
             stack.callback(self._threads.shutdown, wait=False)
             for number in range(count):

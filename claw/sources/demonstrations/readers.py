@@ -213,7 +213,9 @@ def _successes(folder: RunFolder) -> list[Demonstration]:
 
     def example(turn: dict[str, Any]) -> Example:
         # A user's agent may have recorded keys of its own.
-        stored = [{key: one[key] for key in one if key in Message.__annotations__} for one in turn["messages"]]
+        stored: list[Any] = [
+            {key: one[key] for key in one if key in Message.__annotations__} for one in turn["messages"]
+        ]
         asked = read_messages(folder.pictures.restore(stored), f"An episode of {folder.path}")
         tools, reply = turn.get("tools", ()), turn.get("message") or _earlier_reply(turn)
         if reply == parse_reply(turn["reply"], bool(tools)):  # the text says it all, and keeps its spacing
