@@ -11,6 +11,7 @@ from test_games import call
 
 from claw.config.compose import compose
 from claw.envs.sql import Sql
+from claw.envs.sql.shop import draw_question
 from claw.errors import ClawError
 from claw.results.folder import RunFolder
 
@@ -201,6 +202,13 @@ def test_a_task_that_an_idle_reply_would_win_is_left_out_and_never_paid(database
     sql.reset(0)
     with pytest.raises(ClawError, match=r"idle reply|reference query fails"):
         sql.step("SELECT 1 WHERE 0")
+
+
+def test_no_question_of_the_shop_pays_an_idle_reply():
+    shop = Sql()
+    for seed in {draw_question(seed)[0]: seed for seed in range(3000)}.values():
+        question = shop.reset(seed).text
+        assert not any(shop.step(reply).success for reply in ("", "None", question))
 
 
 def test_a_slow_reference_is_not_waited_for_when_listed_and_fails_its_episode(database, tmp_path, monkeypatch):

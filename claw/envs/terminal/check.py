@@ -17,7 +17,7 @@ from claw.errors import ClawError
 IDLE_WINS = "has a check that passes on the untouched folder"
 TRIAL_S = 2.0  # for a check on the untouched folder, when the tasks are listed
 ABOUT_HOME = re.compile(r"(?im)(?<![=!\w])~(?=/|\s*(?:$|[;&|)]))|\bhome(?:dir)?\b|\bglobal|expanduser")
-NOT_INSTALLED = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$|: No module named (pytest)$")
+NOT_INSTALLED = re.compile(r"(?m)(?<![\w.+-])([\w.+-]++): (?:command )?not found$|: No module named (pytest)$")
 BAD_SYNTAX = re.compile(r"(?m)^bash: eval: line \d+: (?:syntax error|unexpected EOF).*")
 
 
@@ -81,7 +81,7 @@ class Check:
             return f"The check is not valid bash ({found[0]}). Fix it."
         if re.search(r"(?m)\bPATH=|\bsource\s|(?:^|[;&|(])\s*\.\s", self._text):  # the policy may have to supply it
             return None
-        for program, module in NOT_INSTALLED.findall(ran.output):
+        for program, module in dict.fromkeys(NOT_INSTALLED.findall(ran.output)):
             is_needed = re.search(rf"(?<![\w./-]){re.escape(program or module)}(?![\w.-])", self.task.check)
             is_needed = is_needed or re.search(rf"(?m)(?:^|[;&|(])\s*{re.escape(program or module)}\s", self._text)
             if is_needed and (module or not is_program(program)):
@@ -109,7 +109,8 @@ def pass_untouched(checks: Sequence[Check], limits: SandboxLimits) -> list[bool]
     if len(checks) == 1:
         ran = run_command(checks[0].command(), pack_files(checks[0].task.files), replace(limits, seconds=seconds))
         return [ran.status == 0]
-    files, lines = {}, []
+    files: dict[str, str] = {}
+    lines = []
     for number, check in enumerate(checks):
         files |= {f"{number}/{path}": text for path, text in check.task.files.items()}
         trial = f"timeout -s KILL {seconds:g} bash -c {shlex.quote(check.command())} </dev/null &>/dev/null"

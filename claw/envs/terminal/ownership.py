@@ -5,6 +5,7 @@ The evidence is how the check uses a file, what the file is called, and what the
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -26,6 +27,11 @@ COMMAND = re.compile(
     rf"(?P<interpreter>(?:[\w/]*/)?(?:{INTERPRETERS}|\.)\s++(?:-(?!c\b)[\w-]++\s++)*+<?\s*+)?"
     r"""["']?(?P<word>[\w./~$-]++)["']?(?=(?P<rest>(?:>&|&>|[^;&|)`\n])*+)(?P<next>[\s\S]{0,40}))"""
 )
+# A file whose text is handed to an interpreter.
+FED = re.compile(
+    r"""(?:exec\(open\(["']|(?:eval|-c) "\$\(cat """
+    rf"|\bcat (?=\S+ *\| *(?:{INTERPRETERS})\b *(?:$|[;&])))([\w./-]+)"
+)
 USES_RESULT = re.compile(r"[)`]|\|(?!\|)|(?:&&|;|\n)\s*+(?!echo\b|exit\b|fi\b|then\b)\S")
 WRITES_OUTPUT = re.compile(r"(?<!2)>\s*+(?!/dev/null|&)")
 
@@ -40,10 +46,10 @@ CHANGE = (
     "fix|repair|debug|correct|edit|change|modify|update|rewrite|refactor|complete|finish|implement|extend|replace"
     "|add|append|remove|delete|rename|move"
 )
-FILE = r"[\w/~-]*\.[\w./-]*\w"
+FILE = r"(?<![\w/~.-])[\w/~-]*+\.[\w./-]*\w"
 # What lies between the verb and the file's name in "fix the bug in the script a.py and b.py".
 BETWEEN = (
-    r"\s+(?:(?:(?!so\b|until\b)[\w()-]+\s+){1,6}(?:in|to|of)\s+)?"
+    r"\s+(?:(?:(?!(?:so|until|pass|satisfy)\b)[\w()-]+\s+){1,6}(?:in|to|of)\s+)?"
     rf"(?:the\s+(?:\w+\s+){{0,2}})?(?:{FILE},?\s+(?:and\s+)?)*(?:\S*/)?"
 )
 HANDS_OFF = re.compile(r"(?i)edit|chang|modif|touch|alter")
@@ -52,6 +58,7 @@ EDIT = re.compile(
     r"""\b(?:(?:sed|perl)\s+(?:-\w+\s+)*-\w*i|(?:mv|rm|tee|patch)\b)(?:'[^']*'|"[^"]*"|[^;&|\n])*"""
     r"""|>\s*\S+|\bopen\([^)]*["'][wa]["']|(?m:^\+\+\+ \S+)"""
 )
+COPY = re.compile(r"\bcp(?: +[^\s;&|]+)+? +([^\s;&|]+) *(?=[;&|\n]|$)")  # only its last file is changed
 SOME_CODE = re.compile(r"(?i)\b(?:script|program|code|function|module|bugs?|crash\w*|errors?|fix|repair|debug)\b")
 
 
@@ -77,6 +84,7 @@ def ownership_of(task: Task) -> Ownership:
     runs_code = bool(runs or RUNS_CODE.search(task.check))
     if own or RUNNER.search(task.check) or (runs_code and any(_uses(task.check, path) for path in tests)):
         own.update(path for path in tests if _is_own_test(path, task))
+    own |= set(_helpers(own, task))
     ran = {run.path for run in runs}
     inputs = [path for path in _compared(task) if path not in own | ran and not CODE.search(path)]
     own.update(path for path in inputs if EXPECTED.search(path))
@@ -84,6 +92,7 @@ def ownership_of(task: Task) -> Ownership:
 
 
 def runs_in(command: str, task: Task) -> Iterator[Run]:
+    yield from (Run(path, False) for path in map(in_folder, FED.findall(command)) if path in task.files)
     for found in COMMAND.finditer(command):
         word = found["word"]
         if word == "make":
@@ -112,8 +121,22 @@ def _is_own_test(path: str, task: Task) -> bool:
     if task.solution:
         return not _solution_changes(path, task)
     if _is_told_to_change(path, task):  # "fix the failing test in test_a.py" may mean either file
+        is_only_code = not any(CODE.search(other) for other in task.files if other != path)
+        if is_only_code and _says(rf"(?:{CHANGE})\s+{{}}", path, task):
+            return False
         raise _unclear(path, task)
     return True
+
+
+def _helpers(own: set[str], task: Task) -> Iterator[str]:
+    """Yields the scripts that the check's own scripts leave the verdict to."""
+    if not task.solution and re.search(r"(?i)\b(?:tests?|pass\w*)\b", task.request):
+        return  # in "make the tests pass", any script that they run may be the one to mend
+    for path in own:
+        for run in runs_in(task.files[path], task):
+            with suppress(ClawError):
+                if not run.examined and not _is_test(run.path, task) and _runs_own_script(run, task):
+                    yield run.path
 
 
 def _runs_own_script(run: Run, task: Task) -> bool:
@@ -154,10 +177,15 @@ def _uses(command: str, path: str) -> bool:
 
 
 def _is_told_to_change(path: str, task: Task) -> bool:
-    to_do_more = r"make\s+(?:\S*/)?{}\s+(?!pass|succe|exit|return|happy)"
-    return _says(rf"(?:{CHANGE}){BETWEEN}{{}}", path, task) or (
-        not _is_test(path, task) and _says(to_do_more, path, task)
-    )
+    if _says(rf"(?:{CHANGE}){BETWEEN}{{}}", path, task):
+        return True
+    if _is_test(path, task):
+        return False
+    others = [other for other in task.files if other != path and (CODE.search(other) or names(task.request, other))]
+    stands_for_it = "the script|the program" + "|it" * bool(names(task.request, path))
+    if CODE.search(path) and not others and re.search(rf"(?i)\b(?:{CHANGE}) (?:{stands_for_it})\b", task.request):
+        return True
+    return _says(r"make\s+(?:\S*/)?{}\s+(?!pass|succe|exit|return|happy)", path, task)
 
 
 def _says(pattern: str, path: str, task: Task) -> bool:
@@ -170,10 +198,8 @@ def _says(pattern: str, path: str, task: Task) -> bool:
 
 def _solution_changes(path: str, task: Task) -> bool:
     """Whether the solution writes to the file, or gives it to a command that changes files."""
-    edits = EDIT.findall(task.solution) + re.findall(
-        r"\bcp(?: +[^\s;&|]+)+? +([^\s;&|]+) *(?=[;&|\n]|$)", task.solution
-    )
-    patterns = re.findall(r"[\w./*-]*\*[\w./*-]*\w", " ".join(edits))
+    edits = EDIT.findall(task.solution) + COPY.findall(task.solution)
+    patterns = re.findall(r"(?<![\w./*-])[\w./-]*+\*[\w./*-]*\w", " ".join(edits))
     return any(names(edit, path) for edit in edits) or any(fnmatchcase(path, in_folder(one)) for one in patterns)
 
 
