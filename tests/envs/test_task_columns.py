@@ -17,7 +17,7 @@ from claw.config.checks import parse_arguments
 from claw.config.compose import compose
 from claw.envs.qa import QA
 from claw.errors import ClawError
-from claw.records import episodes_of
+from claw.records import episodes_of, turns_of
 from claw.sources.agent import Agent, messages_of
 from claw.sources.demonstrations.readers import References
 
@@ -172,7 +172,8 @@ def test_a_test_file_is_whole_unless_cut_and_its_questions_are_never_trained_on(
     with build(compose(run)) as loop:
         tasks = loop.source.tasks
         assert len(tasks.evaluation) == 70
-        assert {task.seed % 40 for step in range(60) for task in tasks.training(step)} == set(range(20))
+        trained = {task.seed % 40 for step in range(60) for task in tasks.training(step)}
+        assert trained == set(range(20)) - {task.seed for task in tasks.validation}
     with build(compose([*run, "eval.episodes=5"])) as loop:
         assert len(loop.source.tasks.evaluation) == 5
 
@@ -255,10 +256,19 @@ def left_out(tmp_path, rows, **options):
         ),
     ],
 )
-def test_a_row_whose_reference_is_marked_as_bad_is_no_task_and_no_demonstration(tmp_path, good, bad, options):
+def test_a_row_whose_reference_is_marked_as_bad_is_no_task(tmp_path, good, bad, options):
     assert left_out(tmp_path, [bad, good], **options) == [0]
-    (only,) = References(QA(str(tmp_path / "a.jsonl"), **options), compose([]).env)
-    assert (only.examples[0].messages[-1], good.items() <= only.row.items()) == (REPLY, True)
+
+
+def test_sft_on_a_task_file_learns_no_reference_that_is_marked_as_bad(tmp_path, open_loop):
+    marks = [({}, {}), ({"loss_mask": 0}, {}), ({}, {"label": 0})]
+    rows = [
+        {"messages": [ASKED | {"content": f"{n}?"}, REPLY | {"content": f"Say {n}"} | on_reply]} | on_row
+        for n, (on_reply, on_row) in enumerate(marks)
+    ]
+    tasks = "env=qa", f"env.tasks={save(tmp_path / 'a.jsonl', rows)}", "env.url=null", "env.parallel=1"
+    loop = open_loop("method=sft", *tasks, "eval.split=train", "eval.held_out_share=0", "train.tasks_per_step=3")
+    assert [turn.reply for turn in turns_of(loop.source.collect(1))] == ["Say 0"] * 3
 
 
 @pytest.mark.parametrize("answer", ["label", "label_text", "answer", None])
