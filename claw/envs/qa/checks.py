@@ -1,17 +1,22 @@
-"""The checks that compare a reply with a reference answer: a number, a formula, or words such as a class label."""
+"""The checks that compare a reply with a reference answer: a number, a formula, an object, or words such as a label.
+
+Each finds what the reply commits to, and compares that whole. `question` lets it tell an answer from a copy.
+"""
 
 import re
 import unicodedata
-from decimal import Decimal
 
-from claw.envs.qa import mathematics
-from claw.envs.qa.marks import boxed, final_answer, marked, strip_latex, without_reasoning
-from claw.envs.qa.quantities import Quantity, as_quantity, stated_quantity
+from claw.envs.qa import mathematics, wording
+from claw.envs.qa.marks import boxes_in, final_answer, strip_latex, without_reasoning
+from claw.envs.qa.objects import as_object, states_object
+from claw.envs.qa.quantities import MAX_CHARS, Quantity, as_quantity, stated_quantity
+from claw.envs.qa.statements import FigureReader, Reader, without_echo
+from claw.envs.qa.wording import doubts, tokens
 
-__all__ = ["CHECKS", "as_number", "automatic", "exact", "final_answer", "marked", "mathematical", "numeric"]
+__all__ = ["CHECKS", "automatic", "exact", "final_answer", "mathematical", "numeric"]
 
 CODE = re.compile(r"0\d{3,}")  # such as a postcode. AIME pads its answers to three digits
-EXPLANATION = re.compile(r"(?:(?<=\S\S)|(?<=\d))\. (?=[A-Z])|,? (?:because|since|which)\b|, as\b")
+PAIR = re.compile(r"-?[1-9]\d*,(?!\d{3}\Z)[1-9]\d*")
 COMMA = re.compile(r" ?, ?")
 LEADING, TRAILING = "\"'*`$ “‘«„「¿¡", "\"'*`$ .!”’»“」。"  # noqa: RUF001
 BRACKETED = re.compile(r"[(\[](\w+)[)\]]")
@@ -20,75 +25,111 @@ JOINT = re.compile(r"(?<=\w)_(?=\w)|(?<=[^\W\d])-(?=[^\W\d])")
 LEAD_IN = re.compile(r"(?:correct |best )?(?:option|choice|label|class|category|intent|sentiment)(?: is:?|\**:\**)? ")
 OPTION = re.compile(r"\(?([a-j])(?:\)[.:]?|[.:]| -)\**+(?: |$)(.*)")
 REFERENCE_OPTION = re.compile(r"\(?[A-Ja-j]\) |[A-E][.:] (?![a-z]|[A-Z]\.)")  # and not E. coli, or B. B. King
-ANOTHER_OPTION = re.compile(
-    r"(?:^|[\s(])[a-j]\)|\s[b-j][.:] |\b(?:or|and|but) \(?[b-j]\b|^is (?:wrong|incorrect|not)\b"
-)
+LISTED_OPTION = re.compile(r"(?<!\S)\(?([A-J])[).:] (.+?)(?=\s\(?[A-J][).:] |$)", re.MULTILINE)
+OPTION_LETTER = re.compile(r"(?<![\w'-])(?:[b-h](?![\w'-]|\. ?[a-z]\.)|[aij](?=[).:,]|$))")
 YES_OR_NO = re.compile(r"\b(?:yes|no|true|false)\b")
+# The clauses of a sentence that are not its conclusion. "20 - 3, which is 17" goes on to one.
+PREMISE = re.compile(rf"\A(?:.*{wording.THEREFORE}|\W*+(?:{wording.BECAUSE}|(?i:as|after|when|if)\b)[^,]*+, )(?=.*\d)")
+REASON = re.compile(rf"(?:,? {wording.BECAUSE}|, as\b)(?!.*=.*\b(?:has|have|is|are)\b).*")
+WHICH_GIVES = re.compile(r"([\d)] ?[-+*/×÷x] ?\$?[\d.]++(?: ?\))*+(?: [a-z]++)?),? which")  # noqa: RUF001
 
 
-def exact(reply: str, answer: str) -> bool:
+def exact(reply: str, answer: str, question: str = "") -> bool:
     """Compares the texts, ignoring case, spacing and surrounding punctuation."""
-    wanted = {_plain_text(answer), _plain_text(_reference(answer))}
-    return not wanted.isdisjoint(map(_plain_text, (reply, final_answer(reply, _reference(answer)))))
+    reference = _reference(answer)
+    if _plain_text(without_reasoning(reply)) in (_plain_text(answer), _plain_text(reference)):
+        return True
+    return {_plain_text(one) for one in Reader(reference, question).committed(reply)} == {_plain_text(reference)}
 
 
-def numeric(reply: str, answer: str) -> bool:
-    """Checks that the reply states the reference number on its own, and not as part of a formula."""
-    wanted, given = as_quantity(final_answer(answer)), _number_in(reply)
-    return wanted is not None and given is not None and given.matches(wanted)
+def numeric(reply: str, answer: str, question: str = "") -> bool:
+    """Checks that the reply states the reference number on its own, and not as a formula."""
+    wanted = as_quantity(final_answer(answer))
+    stated = _conclusions(reply, answer, question)
+    return bool(wanted and stated and all(_is_number(one, wanted, question) for one in stated))
 
 
-def mathematical(reply: str, answer: str) -> bool:
+def mathematical(reply: str, answer: str, question: str = "", allow_arithmetic: bool = True) -> bool:
     """Compares two plain numbers directly, and anything else with math-verify."""
     reference = final_answer(answer)
-    wanted, formula = as_quantity(reference), mathematics.formula_in(_claimed_answer(reply) or without_reasoning(reply))
-    if wanted is None:
-        return mathematics.equal(formula, mathematics.formula_in(reference))
-    if given := _number_in(reply):
-        return given.matches(wanted)
-    if as_quantity(formula) or not any(map(str.isdigit, formula)):
-        return False  # the words before the number qualify it, as in "less than 5"
-    return mathematics.equal(formula, str(wanted.value))
+    wanted = as_quantity(reference)
+
+    def is_right(statement: str) -> bool:
+        if wanted and stated_quantity(statement, question):
+            return _is_number(statement, wanted, question)
+        formula = mathematics.formula_in(statement)
+        gold = str(wanted.value) if wanted else mathematics.formula_in(reference)
+        compact = mathematics.compact(formula)
+        is_copied = compact != mathematics.compact(gold) and compact in mathematics.compact(question)
+        if is_copied or (wanted and not _is_only_formula(statement, formula)):
+            return False
+        return (allow_arithmetic or not mathematics.is_unevaluated(formula)) and mathematics.equal(formula, gold)
+
+    stated = _conclusions(reply, reference, question)
+    return bool(stated) and all(map(is_right, stated))
 
 
-def automatic(reply: str, answer: str) -> bool:
-    """Chooses the check by whether the reference is a number, a formula or words."""
+def automatic(reply: str, answer: str, question: str = "") -> bool:
+    """Chooses the check by whether the reference is an object, a number, a formula or words."""
     reference = _reference(answer)
     if without_reasoning(reply) == answer.strip() or CODE.fullmatch(reference):
-        return exact(reply, answer)
-    if as_quantity(reference) or as_quantity(final_answer(answer)):
-        formula = mathematics.formula_in(_claimed_answer(reply) or without_reasoning(reply))
-        return numeric(reply, answer) if mathematics.is_unevaluated(formula) else mathematical(reply, answer)
-    given = final_answer(reply, reference)
-    if mathematics.is_formula(reference) or (boxed(answer) and any(map(str.isdigit, reference))):
-        return (exact(reply, answer) and not reference.endswith("!")) or mathematical(reply, answer)
-    claims = {given, _claimed_answer(reply) or given}
-    return exact(reply, answer) or any(_same_label(COMMA.sub(", ", one), COMMA.sub(", ", reference)) for one in claims)
-
-
-def as_number(text: str) -> Decimal | None:
-    quantity = as_quantity(final_answer(text))
-    return quantity and Decimal(quantity.value.numerator) / quantity.value.denominator
+        return exact(reply, answer, question)
+    if wanted := as_object(reference):
+        return states_object(without_echo(reply, reference, question), wanted, question)
+    if PAIR.fullmatch(reference):  # it may also have a decimal comma, so it is only ever taken as it is written
+        numbers = [stated_quantity(one, question) for one in _conclusions(reply, reference, question)]
+        if {number and number.written for number in numbers} == {reference}:
+            return numeric(reply, answer, question)
+    elif as_quantity(reference) or as_quantity(final_answer(answer)):
+        return mathematical(reply, answer, question, allow_arithmetic=False)
+    elif mathematics.is_formula(reference) or (boxes_in(answer) and any(map(str.isdigit, reference))):
+        is_same = exact(reply, answer, question) and not reference.endswith("!")
+        return is_same or mathematical(reply, answer, question)
+    stated = Reader(reference, question).committed(reply)
+    is_same = bool(stated) and all(_same_label(one, reference, question) for one in stated)
+    return is_same or exact(reply, answer, question)
 
 
 def _reference(answer: str) -> str:
     """Returns the final answer of a worked solution. Text that merely contains "the answer is" stays whole."""
-    return final_answer(answer) if re.search(r"\\boxed|\\fbox|####|<answer>|(?m:^Answer:.*\Z)", answer) else answer
+    is_worked = re.search(r"\\boxed|\\fbox|####|<answer>|(?m:^Answer:.*\Z)", answer) and not as_object(answer)
+    return final_answer(answer) if is_worked else answer
 
 
-def _claimed_answer(reply: str) -> str | None:
-    """Returns the marked answer, without any explanation that follows it."""
-    given = marked(reply)
-    return given and EXPLANATION.split(given, maxsplit=1)[0]
+def _conclusions(reply: str, reference: str, question: str) -> list[str]:
+    """Returns the committed statements without their reasons, or none if one of them is in doubt."""
+    is_list = not as_quantity(reference) and bool(re.search(r",| or |\\pm|±", reference))
+    conclusions = []
+    for statement in FigureReader(reference, question).committed(reply):
+        if len(statement) > MAX_CHARS:
+            return []
+        argued = PREMISE.sub("", WHICH_GIVES.sub(r"\1", statement))
+        conclusion = REASON.sub("", argued)
+        if doubts(strip_latex(conclusion), question, is_list) or wording.retracts(argued[len(conclusion) :]):
+            return []
+        if statement.endswith("?") or ("=" not in reference and mathematics.is_unsolved(conclusion, question)):
+            return []
+        conclusions.append(conclusion)
+    return conclusions
 
 
-def _number_in(reply: str) -> Quantity | None:
-    claim = _claimed_answer(reply)
-    if claim and re.search(r"\d!", claim) and boxed(without_reasoning(reply)):
-        return None  # inside a box, "5!" is a factorial; elsewhere it is an exclamation
-    if claim and not any(map(str.isdigit, claim)):
-        return stated_quantity(marked(reply) or "", True)
-    return stated_quantity(claim or without_reasoning(reply), bool(claim))
+def _is_number(statement: str, wanted: Quantity, question: str) -> bool:
+    """The work must be done: the question's own 50% is not yet 0.5, and its 10 over its 2 is not yet 5."""
+    given = stated_quantity(statement, question)
+    if given is None or not given.matches(wanted):
+        return False
+    is_converted = given.value != wanted.value or ("/" in given.written + wanted.written)
+    parts = given.written.split("/") if wanted.value.denominator == 1 else [given.written]
+    is_copied = all(tokens(part) in tokens(question) for part in parts)
+    return not (is_converted and is_copied and given.written != wanted.written)
+
+
+def _is_only_formula(statement: str, formula: str) -> bool:
+    """Words around a formula may qualify it, as in "less than 2^3", or only set the task."""
+    result = re.split(f"=|{wording.GIVES}", statement)[-1]
+    prose = re.sub(rf"\\[a-z]+|{mathematics.FUNCTIONS}|{wording.FILLER}|\b[a-z]\b", "", result)
+    has_words = len(wording.WORD.findall(mathematics.UNIT.sub("", prose.rstrip(".")))) > 0
+    return any(map(str.isdigit, formula)) and not as_quantity(formula) and not has_words
 
 
 def _plain_text(text: str) -> str:
@@ -99,7 +140,7 @@ def _plain_text(text: str) -> str:
     return found[1] if (found := BRACKETED.fullmatch(bare)) else bare
 
 
-def _same_label(given: str, wanted: str) -> bool:
+def _same_label(given: str, wanted: str, question: str) -> bool:
     """Checks whether two labels match. A multiple-choice option matches by its letter, its text, or both."""
     label, candidate = _label(wanted), _label(given)
     if candidate != label and (lead_in := LEAD_IN.match(candidate)):
@@ -107,21 +148,31 @@ def _same_label(given: str, wanted: str) -> bool:
     if candidate == label:
         return True
     if label in ("yes", "no", "true", "false") and candidate.startswith((f"{label},", f"{label}.")):
-        return set(YES_OR_NO.findall(candidate)) == {label}
-    chosen = _option(candidate)
-    if REFERENCE_OPTION.match(wanted) and (option := _option(label)):
+        is_only_one = set(YES_OR_NO.findall(candidate)) == {label}
+        return is_only_one and not wording.retracts(candidate[len(label) + 1 :])
+    chosen = _option(candidate, question)
+    if REFERENCE_OPTION.match(wanted) and (found := OPTION.fullmatch(label)):
+        option = found[1], _label(found[2])
         return candidate in option or chosen == option
     return chosen is not None and label == chosen[0 if len(label) == 1 and label.isalpha() else 1]
 
 
 def _label(text: str) -> str:
-    return JOINT.sub(" ", _plain_text(text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).removeprefix("the ")
+    text = COMMA.sub(", ", _plain_text(text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    return JOINT.sub(" ", text).removeprefix("the ")
 
 
-def _option(text: str) -> tuple[str, str] | None:
-    """Returns an option's letter and text, or None if the text goes on to name another option."""
-    found = OPTION.fullmatch(text)
-    return (found[1], _label(found[2])) if found and not ANOTHER_OPTION.search(found[2]) else None
+def _option(text: str, question: str) -> tuple[str, str] | None:
+    """Returns an option's letter and text, unless the text is another option's, names another, or is a doubt."""
+    if not (found := OPTION.fullmatch(text)):
+        return None
+    letter, words = found[1], _label(found[2])
+    listed = {name.lower(): tokens(option) for name, option in LISTED_OPTION.findall(question)}
+    added = tokens(words).replace(listed.pop(letter, " "), " ")
+    if not added.strip():
+        return letter, words
+    is_another = set(OPTION_LETTER.findall(words)) - {letter} or any(one in added for one in listed.values())
+    return None if is_another or doubts(words, question) else (letter, words)
 
 
 CHECKS = {"auto": automatic, "exact": exact, "numeric": numeric, "math": mathematical}

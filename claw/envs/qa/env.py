@@ -10,13 +10,20 @@ from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.functions import Functions
 from claw.envs.qa import gym
-from claw.envs.qa.checks import CHECKS, as_number, final_answer, marked
+from claw.envs.qa.checks import CHECKS
+from claw.envs.qa.marks import final_answer, marks_in, without_reasoning
+from claw.envs.qa.quantities import as_quantity
+from claw.envs.qa.statements import Reader
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.envs.taskfiles.values import as_text, normalize_text
 from claw.envs.tools import answer_calls, shown_results
+from claw.envs.wire import EnvError
 from claw.errors import ClawError
 from claw.records import Tool
+from claw.services.workers import WorkerLostError
+
+WRAPPERS = {"ground_truth", "answer_start"}  # keys by which verl's and SQuAD's columns of answers are known
 
 
 @dataclass
@@ -30,7 +37,7 @@ class QA(FileEnvironment):
     prefill: str = ""  # text that every reply begins with
     choices: list[str] = field(default_factory=list)  # the only endings that a reply may have, such as [yes,no]
     tools: list[str] = field(default_factory=list, kw_only=True)  # functions that the policy may call first
-    tool_timeout_s: float = field(default=20.0, kw_only=True, metadata={"above": 0})  # a slower call ends its episode
+    tool_timeout_s: float = field(default=20.0, kw_only=True, metadata={"above": 0})  # a slower call fails its episode
 
     local_options = ("tasks", "test_tasks", "check", "generator", "tools")
 
@@ -54,10 +61,10 @@ class QA(FileEnvironment):
 
     def check_row(self, row: Row) -> None:
         given = row.values[self.answer] if self.answer and self.check in CHECKS else None
-        if isinstance(given, dict):
+        if isinstance(given, dict) and given.keys() & WRAPPERS:
             remedy = f"Reach inside it with env.answer={self.answer}.NAME, or give a function for env.check."
-            raise ClawError(f"{row.place}: the answer is an object. {remedy}")
-        if self.check == "numeric" and any(as_number(answer) is None for answer in _answers(given)):
+            raise ClawError(f"{row.place}: the answer is an object that only wraps one. {remedy}")
+        if self.check == "numeric" and any(as_quantity(final_answer(answer)) is None for answer in _answers(given)):
             raise ClawError(f"{row.place}: {given!r} is not a number. Fix it, or use env.check=auto.")
 
     def reset(self, seed: int) -> Observation:
@@ -65,6 +72,7 @@ class QA(FileEnvironment):
             return super().reset(seed)
         self._task = self._gym.task(seed)
         self._references, question = _answers(self._task["answer"]), as_text(self._task["question"])
+        self._question = question
         return Observation(question, tuple(self.choices), self.prefill, normalize_text(question), tools=self._offered)
 
     def test_seeds(self) -> Sequence[int]:
@@ -84,17 +92,21 @@ class QA(FileEnvironment):
             raise TypeError("reasoning-gym's scorers trust their tasks, so those can only be chosen by seed.")
         start = self.first_observation(task, choices=tuple(self.choices), prefill=self.prefill, tools=self._offered)
         self._references = _answers(start.row[self.answer] if start.row and self.answer else None)
+        self._question = start.text
         return start
 
     def step(self, reply: str) -> Transition:
         try:
             results = answer_calls(reply, self._functions.call) if self.tools else []
+        except WorkerLostError as error:
+            raise EnvError("tool_crash", 500, f"A tool gave no result: {error}.") from None
         except TimeoutError as error:
-            return Transition(Observation(f"Error: {error}.", role="tool"), 0.0, True, info={"verdict": -1})
+            raise EnvError("tool_timeout", 504, f"A tool gave no result: {error}. See env.tool_timeout_s.") from None
         if not results:
             return self._score(reply)
         failed = any(result.startswith("Error:") for result in results)
-        return Transition(shown_results(results, self._offered), 0.0, False, info={"verdict": -1} if failed else {})
+        info = ({"verdict": -1} if failed else {}) | ({} if self._references or self._gym else {UNCHECKED: True})
+        return Transition(shown_results(results, self._offered), 0.0, False, info=info)
 
     @property
     def _offered(self) -> Sequence[Tool]:
@@ -102,11 +114,14 @@ class QA(FileEnvironment):
 
     def _score(self, reply: str) -> Transition:
         answers = self._references
-        reply = reply if marked(reply) else reply.removeprefix(self.prefill.rstrip(" "))
+        reply = reply if marks_in(without_reasoning(reply)) else reply.removeprefix(self.prefill.rstrip(" "))
         if self._gym and self.check == "auto":
-            score = self._gym.score(final_answer(reply, answers[0] if answers else ""), self._task)
+            stated = Reader(answers[0] if answers else "", self._question).committed(reply)
+            # Its scorers give part of a point to wrong answers, such as any text that contains the right one.
+            score = float(bool(stated) and all(self._gym.score(one.strip(), self._task) >= 1 for one in stated))
         elif answers or self._gym:
-            score = max(float(self._check(reply, answer)) for answer in answers or ["null"])
+            question = [self._question] if self.check in CHECKS else []  # a user's own takes (reply, answer)
+            score = max(float(self._check(reply, answer, *question)) for answer in answers or ["null"])
         else:
             return Transition(Observation(""), 0.0, True, info={UNCHECKED: True})  # another reward scores it
         info = {"hint": self.hint.replace("{answer}", answers[0])} if self.hint and answers else {}

@@ -1,44 +1,67 @@
-"""Finds the answer in a reply, or in a worked solution."""
+"""Finds the places where a reply, or a worked solution, marks its answer."""
 
 import re
-from functools import lru_cache
+from typing import NamedTuple
 
 from claw import markup
+from claw.envs.qa.wording import ANSWER, IS
 
 BRACES = re.compile(r"\\(?:boxed|fbox) ?\{|\\.|[{}]")
 BETWEEN_BOXES = re.compile(r"[$ ]*+(?:,|,? ?or|,? ?and)[$ ]*+")
 TAGS = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
-BLANK = r"(?:\s|\$\$|\\\[)*+"
-# Answer markers, most reliable first. The answer is the last match of the first pattern that matches.
-OPEN_ENDED = [
-    re.compile(pattern, re.IGNORECASE | re.DOTALL)
-    for pattern in (
-        r"####(?!#)[ \t]*+((?:(?!####)[^\n])++\Z|[-$\d.,/ ]++(?=\n))",  # anything else is a heading
-        r"\banswer\**:\**+[ \t]*+(?!\n|\$\$\n|\\\[\n)((?:(?!\banswer\**:).)++)",
-        rf"\banswer is\b:?{BLANK}((?:(?!\banswer is\b).)++)",
-        rf"\banswer\**:\**+{BLANK}((?:(?!\banswer\**:).)++)",  # it may also just lead in to the working
-    )
-]
+OPENING = re.compile(
+    r"####(?!#)[ \t]*+(?=(?:(?!####)[^\n])++\Z|[-$\d.,/ ]++\n)"  # anything else is a title
+    rf"|(?i:\b(?:the|my) (?:final |correct |right )?|\bfinal )?(?<![Tt]his )(?<![Tt]hat ){ANSWER}"
+    rf"(?: ?{IS}\**+ ?[:：]?|(?P<heading>(?: \d)?\**+ ?[:：]))(?:\*\*(?=\s))?"  # noqa: RUF001
+)
+DISPLAYED = re.compile(r"\$\$[^$]*+\$\$|\\\[(?:(?!\\[\[\]]).)*+\\\]", re.DOTALL)
 # LaTeX that changes no value: text in a formula, the formula's brackets, spaces and degrees.
 TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\{([^{}]*+)\}")
 COSMETIC_LATEX = re.compile(r"(\\\\)|\\[()\[\]!,; ]|\$\$|\^\{\\circ\}|\^\\circ|\\(?=[$%_&#])|\\(?:left|right)\b")
 
 
-def marked(reply: str, lines: int = 1) -> str | None:
-    """Returns the answer that the reply marks outside its reasoning. An open marker ("Answer:") covers `lines`."""
-    text = without_reasoning(reply)
-    if (found := boxed(text)) is not None:
-        return found
-    if tagged := TAGS.findall(text):
-        return tagged[-1].strip()
-    for mark in OPEN_ENDED:
-        if rests := mark.findall(text):
-            return "\n".join(rests[-1].strip().split("\n")[:lines]).strip()
-    return None
+class Mark(NamedTuple):
+    start: int
+    end: int
+    content: str | None = None  # of a box or of tags. After a mark such as "Answer:", the answer is still to come
+    is_heading: bool = False  # "Answer:" may also just lead in to the working
 
 
-def final_answer(reply: str, reference: str = "") -> str:
-    return marked(reply, reference.strip().count("\n") + 1) or without_reasoning(reply)
+def marks_in(text: str) -> list[Mark]:
+    """Returns the marks in order. Tags that hold a box leave it to the box."""
+    tags = [Mark(*found.span(), found[1].strip()) for found in TAGS.finditer(text) if not boxes_in(found[1])]
+    openings = [Mark(*found.span(), is_heading=bool(found["heading"])) for found in OPENING.finditer(text)]
+    marks: list[Mark] = []
+    for mark in sorted([*boxes_in(text), *tags, *openings], key=lambda mark: mark.start):
+        if not marks or mark.start >= marks[-1].end:
+            marks.append(mark)
+    return marks
+
+
+def boxes_in(text: str) -> list[Mark]:
+    """Adjacent boxes are one answer, which lists their contents."""
+    opened: list[re.Match[str]] = []
+    runs: list[list[Mark]] = []
+    end = 0
+    for brace in BRACES.finditer(text):
+        if brace[0] != "\\{" and brace[0].endswith("{"):
+            opened.append(brace)
+        elif brace[0] == "}" and opened and (box := opened.pop())[0] != "{" and box.start() >= end:
+            if not (runs and BETWEEN_BOXES.fullmatch(text, end, box.start())):
+                runs.append([])
+            end = brace.end()
+            runs[-1].append(Mark(box.start(), end, text[box.end() : brace.start()].strip()))
+    return [Mark(run[0].start, run[-1].end, ", ".join(dict.fromkeys(box.content or "" for box in run))) for run in runs]
+
+
+def final_answer(text: str, reference: str = "") -> str:
+    """Returns the last box or tags, or as many lines after the last mark as the reference has, or else all the text."""
+    text = without_reasoning(text)
+    if not (marks := marks_in(text)):
+        return text
+    last = max(marks, key=lambda mark: (mark.content is not None, mark.start))
+    lines = on_one_line(text[last.end :]).strip().split("\n")[: reference.strip().count("\n") + 1]
+    return last.content or "\n".join(lines).strip() or text
 
 
 def without_reasoning(reply: str) -> str:
@@ -46,20 +69,9 @@ def without_reasoning(reply: str) -> str:
     return markup.parse(reply, tools=False, final=True).content.rpartition(markup.END_THINK)[2].strip()
 
 
-@lru_cache(maxsize=32)  # one check calls this several times
-def boxed(text: str) -> str | None:
-    """Returns the last box's content. Adjacent boxes count as one answer, so that two guesses earn no reward."""
-    opened: list[re.Match[str]] = []
-    boxes: list[slice] = []
-    end = 0
-    for brace in BRACES.finditer(text):
-        if brace[0] != "\\{" and brace[0].endswith("{"):
-            opened.append(brace)
-        elif brace[0] == "}" and opened and (box := opened.pop())[0] != "{" and box.start() >= end:
-            boxes = boxes if BETWEEN_BOXES.fullmatch(text, end, box.start()) else []
-            boxes.append(slice(box.end(), brace.start()))
-            end = brace.end()
-    return ", ".join(dict.fromkeys(text[box].strip() for box in boxes)) if boxes else None
+def on_one_line(text: str) -> str:
+    """Puts each displayed formula on one line."""
+    return DISPLAYED.sub(lambda found: found[0].replace("\n", " "), text)
 
 
 def strip_latex(text: str) -> str:

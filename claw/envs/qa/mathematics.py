@@ -5,6 +5,7 @@ import unicodedata
 
 from claw.envs.qa.marks import TEXT, strip_latex
 from claw.envs.qa.quantities import FORMULA, MAX_CHARS, UNITS
+from claw.envs.qa.wording import BEFORE_A_PART, CHOICE
 from claw.services.workers import Workers
 
 TIMEOUT_S = 5.0
@@ -21,6 +22,10 @@ UNIT = re.compile(
     rf"(?:\\(?:text|mbox|mathrm)\{{ ?(?:square |cubic )?| )(?:{'|'.join(name for name in UNITS if len(name) > 1)}|unit)"
     r"s?\}?(?:\^\{?[23]\}?)?$|°$"
 )
+JOINED = re.compile(rf"(?:[, ]|{CHOICE}|and|also)*+")
+LIMITED = re.compile(rf"{BEFORE_A_PART} \Z")
+UNKNOWN = re.compile(r"[-+*/^{(|] ?[a-z]\b|\b[a-z] ?[-+*/^]|\d[a-fi-kn-rt-z]\b|\\(?:sin|cos|tan|log|ln) [a-z]\b")
+NAME = re.compile(r"[A-Za-z](?:_\{?\w+\}?|\(\w+\))?")
 SYMBOLS = {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "÷": "/", "−": "-", "**": "^"}  # noqa: RUF001
 SYMBOLS |= {"!=": r"\ne ", "≠": r"\ne ", "<=": r"\le ", ">=": r"\ge "}
 SYMBOLS |= {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "∪": r"\cup ", "√": "sqrt", r"\$": "", "$": ""}  # noqa: RUF001
@@ -39,11 +44,28 @@ def formula_in(text: str) -> str:
     text = re.sub(r"(?<!\\)\\[()\[\]]|\$\$", "$", text[-MAX_CHARS:]).strip()
     text = UNIT.sub("", text.removesuffix(".").removeprefix("**").removesuffix("**"))
     words = list(WORD.finditer(TEXT.sub(lambda found: "_" * len(found[0]), text)))
-    for span in list(FORMULA.finditer(text))[-1:]:
-        is_hedged = text.endswith(("$ or ", "$ and ", "$, ", "not "), 0, span.start())
-        if words and not is_hedged and not re.search(r"[\d\\]", text[span.end() :]):
-            return _as_latex(span[1])
-    return _as_latex(text[words[-1].end() :] if words and words[-1][0] != "not " else text)
+    start, end = words[-1].end() if words else 0, len(text)
+    spans = list(FORMULA.finditer(text))
+    if words and spans and not re.search(r"[\d\\]", text[spans[-1].end() :]):
+        start, end = spans.pop().span()
+        while spans and JOINED.fullmatch(text, spans[-1].end(), start):
+            start = spans.pop().start()
+    return "" if LIMITED.search(text, max(0, start - 20), start) else _as_latex(text[start:end])
+
+
+def is_unsolved(statement: str, question: str) -> bool:
+    """Detects an equation such as x^2 = 2, whose right side is no answer unless the question asks for its left."""
+    sides = strip_latex(statement).split("=")
+    if len(sides) < 2:
+        return False
+    left = formula_in(re.split(r"[:;]|, ", sides[-2])[-1])
+    is_asked = re.search(rf"{re.escape(compact(left))}(?![-+=^\d])", compact(question))
+    return bool(UNKNOWN.search(left)) and not NAME.fullmatch(left) and not is_asked
+
+
+def compact(text: str) -> str:
+    """Returns text without the marks in which two spellings of one formula differ."""
+    return re.sub("[{}]", "", _compact(_as_latex(text)))
 
 
 def is_unevaluated(formula: str) -> bool:

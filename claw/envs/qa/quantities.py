@@ -4,9 +4,13 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
+from claw.envs.qa import wording
 from claw.envs.qa.marks import strip_latex
+from claw.envs.qa.wording import WORD
 
 MAX_CHARS = 2000
 CURRENCIES = "$£€¥₹"
@@ -34,23 +38,21 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 FRACTION = re.compile(r"(\d?) ?\\[dt]?frac(?:\{(-?\d++)\}|(\d))(?:\{(\d++)\}|(\d))")
 VULGAR = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
 FORMULA = re.compile(r"(?<![\w\\])\$([^$\n]++)\$(?!\d)")
-ASIDE = re.compile(rf"(?<=[\w%°]) \((?!or\b|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
-# These match the context that makes a number part of a formula, a bound, a negation or a list of guesses.
+ASIDE = re.compile(rf"(?<=[\w%°]) \((?!\W?[\d.,]++\)|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
+# A number between these is a part of a formula, or a limit.
 OPERAND = r"(?:[\d)}π%]|\b[a-z])"
 BEFORE = re.compile(
-    rf"(?:[√∛^_×÷·±<>≤≥≠π] ?\(?|\S\{{|\\(?!approx)[a-z]++[ (]?|{OPERAND} ?[-+*/]\*? ?"  # noqa: RUF001
-    r"|\d[: ]|\w\(|\d,? (?:or|and) |^\d+ to "
-    r"|(?:\b(?:not|than|at least|at most|minus|negative|plus|times|root(?: of)?|sqrt|log|ln|sin|cos|tan)|n't) )\Z",
-    re.IGNORECASE,
+    rf"(?:[√∛^_×÷·±<>≤≥≠π] ?\(?|\S\{{|\\(?!approx)[a-z]++[ (]?|{OPERAND} ?[-+*/]\*? ?|\d[: ]|\w\(|\|"  # noqa: RUF001
+    rf"|\d x |{wording.BEFORE_A_PART} ?)\Z"
 )
 AFTER = re.compile(
-    r" ?[√^_\\×÷·±π²³⁴-⁹⁰¹⁻<>≤≥]|[(\d]|[.:]\d| ?[-+*/]\*? ?(?:[\d(\\√]|[a-z]\b)"  # noqa: RUF001
-    r"| (?:squared|cubed|factorial|root|hundred|thousand|million|billion|pi"
-    r"|sqrt|halves|thirds|fourths|fifths|tenths|hundredths|and a half|or more|or less|is wrong|is incorrect)\b"
+    r" ?[√^_\\×÷·±π²³⁴-⁹⁰¹⁻<>≤≥+]|[(\d]|!.|[.:]\d| ?[-*/]\*? ?(?:[\d($\\√]|[a-z]\b|\Z)"  # noqa: RUF001
+    rf"| ?{wording.AFTER_A_PART}"
 )
-LISTED = re.compile(r"\d[,;] ?\Z|(?:\A|\n)\d++\n\Z|\d[,;] (?:or )?(?:maybe|perhaps) \Z")
-RESULT = re.compile(r"=|\b(?:makes?|gives?|equals?|is)(?= \W?\d)")
-GUESSES = re.compile(r"\b(?:or|maybe|perhaps)\b")
+RESULT = re.compile(rf"[=≈]|\\approx|: |\d(?:(?!\band\b)[^\d,;]){{0,40}}?(?:, )?{wording.GIVES}(?= ?\W?\d)")
+CIRCUMSTANCE = re.compile(rf"(?:{wording.CIRCUMSTANCE}(?: [^\W\d]++){{0,3}}|\d of) ?\W?\Z")
+CLAUSE = re.compile(r"[,;] |,(?=[a-z])|\band\b")
+NO_NOUN = re.compile(rf"{wording.CIRCUMSTANCE}|{wording.FILLER}|(?:left|more|remain\w*|total|altogether|each|of|are)\b")
 
 
 class Quantity(NamedTuple):
@@ -58,15 +60,23 @@ class Quantity(NamedTuple):
 
     value: Fraction
     unit: str = ""
+    written: str = ""  # its digits, with their marks
+    words: str = ""  # the few that follow it in its sentence
 
     def matches(self, wanted: "Quantity") -> bool:
-        """A unit may be omitted but not changed. Rounding is tolerated only if the reference is not an integer."""
-        if self.unit != wanted.unit and {self.unit, wanted.unit} <= set(UNITS.values()):
+        """What is counted may be omitted but not changed. Only a reference of over six decimals may be rounded."""
+        if wanted.unit and self.unit not in ("", wanted.unit) and not self._may_count(wanted.unit):
             return False
-        values = [(self.value, wanted.value)]
-        if (self.unit == "%") != (wanted.unit == "%"):
-            values.append((self.share, wanted.share))
-        return any(abs(a - b) <= (0 if b.denominator == 1 else abs(b) / 10**6) for a, b in values)
+        pairs = [(self.value, wanted.value)]
+        if (self.unit == "%") != (wanted.unit == "%") and wanted.share.denominator > 1:  # 5 is a count, and not 500%
+            pairs.append((self.share, wanted.share))
+        return any(a == b or ((b * 10**6).denominator > 1 and abs(a - b) <= min(abs(b), 1) / 10**6) for a, b in pairs)
+
+    def _may_count(self, unit: str) -> bool:
+        """Whether the word after the number leaves room for this unit, as in `12 left` or `12 little girls`."""
+        if unit in UNITS.values():
+            return self.unit not in UNITS.values()
+        return bool(NO_NOUN.match(self.unit)) or re.sub("i?e?s$", "", unit) in self.words.lower()
 
     @property
     def share(self) -> Fraction:
@@ -75,37 +85,68 @@ class Quantity(NamedTuple):
 
 def as_quantity(text: str) -> Quantity | None:
     """Parses text that is only a quantity. `9 apples` is one; `12 Angry Men`, `3 pm` and `2x` are not."""
-    if len(text) > MAX_CHARS or not (found := NUMBER.fullmatch(ASIDE.sub("", _cleaned(text)).removesuffix("."))):
+    if len(text) > MAX_CHARS:
+        return None
+    text = re.sub(r"(?<=\d )\(([a-z]{3,}s)\)", r"\1", _cleaned(text))
+    if not (found := NUMBER.fullmatch(ASIDE.sub("", text).removesuffix("."))):
         return None
     word = found["unit"] or ""
     counted = found["gap"] and len(word) > 3 and word.islower() and word.endswith("s")
     return _read(found) if not word or _unit(word) in UNITS or counted else None
 
 
-def stated_quantity(text: str, is_marked: bool) -> Quantity | None:
-    """Returns the number that the text states as its answer, if it stands on its own.
+def stated_quantity(statement: str, question: str = "") -> Quantity | None:
+    """Returns the one number that a statement arrives at, if it stands on its own.
 
-    That is the last number, unless a marked answer begins with one, as in `18 eggs in 3 days`.
+    Other numbers may only be working, numbers of the question, or circumstances, as in `18 eggs in 3 days`.
     """
-    if len(text) > MAX_CHARS:
-        text = text[-MAX_CHARS:].partition(" ")[2]
-    text = ASIDE.sub("", _cleaned(text))
-    text = RESULT.split(text)[-1].strip() if is_marked else text
-    if not (numbers := list(NUMBER.finditer(text))):
+    text = ASIDE.sub("", _cleaned(statement))
+    clauses = [clause for clause in CLAUSE.split(text) if NUMBER.search(clause)][-2:]
+    if len(clauses) == 2 and clauses[0] != clauses[1] and wording.are_parallel(*clauses):
         return None
-    if is_marked and len(numbers) > 1 and GUESSES.search(text):
+    text = next((part for part in reversed(RESULT.split(text)) if NUMBER.search(part)), "").strip()
+    if not (numbers := list(NUMBER.finditer(text))) or statement.rstrip().endswith("="):
         return None
-    first = numbers[0]
-    leads = is_marked and not first.start() and first["unit"] and first["unit"] not in ("and", "to", "times", "plus")
-    found = first if leads and not text.startswith((",", ";"), first.end()) else numbers[-1]
-    return _read(found) if _stands_alone(found, is_marked) else None
+    given = _values_in(question)
+    ranks = [(_value(found) not in given, not _is_circumstance(found)) for found in numbers]
+    best = [found for found, rank in zip(numbers, ranks, strict=True) if rank == max(ranks)]
+    # With no numbers in the question to go by, a sentence's last number is its result, unless it opens with another.
+    if len(set(map(_value, best))) > 1 and (given or not best[0].start()):
+        return None
+    chosen = best[-1]
+    if any(chosen in pair and _are_listed(*pair) for pair in pairwise(numbers)):
+        return None
+    return _read(chosen) if _stands_alone(chosen) else None
+
+
+@lru_cache(maxsize=8)
+def _values_in(question: str) -> set[Fraction | None]:
+    return set(map(_value, NUMBER.finditer(_cleaned(question))))
+
+
+def _value(found: re.Match[str]) -> Fraction | None:
+    quantity = _read(found)
+    return quantity.value if quantity else None
+
+
+def _is_circumstance(found: re.Match[str]) -> bool:
+    return bool(CIRCUMSTANCE.search(found.string, max(0, found.start() - 40), found.start()))
+
+
+def _are_listed(one: re.Match[str], other: re.Match[str]) -> bool:
+    """Two numbers with one word between them are two answers, in any language."""
+    between = one.string[one.start("gap") if one["unit"] else one.end() : other.start()]
+    words = [word for word in WORD.findall(between) if word != other["unit"]]
+    is_apart = _is_circumstance(other) or (_is_circumstance(one) and "," in between)
+    return len(words) <= 1 and not is_apart and _value(one) != _value(other)
 
 
 def _cleaned(text: str) -> str:
     """Normalises minus signs, fractions and spaces, and removes emphasis."""
     text = strip_latex(FORMULA.sub(r"\1", text.replace("{,}", ",")))
     text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", re.sub(r"[^\S\n]+", " ", text))
-    text = re.sub(r"[-=]>|</?[bi]>|<\|\w++\|>", " ", text.replace("!=", "≠").replace("<=", "≤").replace(">=", "≥"))
+    text = re.sub(r"</?[bi]>|<\|\w++\|>", " ", text.replace("!=", "≠").replace("<=", "≤").replace(">=", "≥"))
+    text = re.sub("[-=]>|[→⇒]", "=", text)
     text = re.sub(r"(?<!\w)\*\*(?! \d)|\*\*(?![\w(]| \d)|(?<=:)\*\*|`|(?<=°)[CF]\b", "", text)
     text = re.sub(rf"(\d?) ?([{''.join(VULGAR)}])", lambda found: f"{found[1]} {VULGAR[found[2]]}", text)
     return FRACTION.sub(_fraction_as_text, text).strip()
@@ -116,12 +157,10 @@ def _fraction_as_text(fraction: re.Match[str]) -> str:
     return f"{whole}{' ' * bool(whole or fraction[0].startswith(' '))}{top}/{bottom}"
 
 
-def _stands_alone(found: re.Match[str], is_marked: bool) -> bool:
+def _stands_alone(found: re.Match[str]) -> bool:
     text, word = found.string, found["unit"] or ""
     before = text[max(0, found.start() - 20) : found.start("top") if found["sign"] == "+" else found.start()]
     if BEFORE.search(before) or (found["sign"] == "-" and re.search(rf"{OPERAND} ?\Z", before)):
-        return False
-    if LISTED.search(before) and (is_marked or not word):
         return False
     if not word or _unit(word) in UNITS:
         return not AFTER.match(text, found.end())
@@ -138,7 +177,9 @@ def _read(found: re.Match[str]) -> Quantity | None:
             value = int(found["whole"] or 0) + Fraction(digits) / int(found["bottom"] or 1)
             value *= SCALES.get(scale) or SCALES.get(scale.lower().removesuffix("s"), 1)
             unit = found["sign"].strip("+- ") or _unit(found["unit"] or "")
-            return Quantity(-value if "-" in found["sign"] else value, unit)
+            written = found["top"] + (f"/{found['bottom']}" if found["bottom"] else "")
+            words = " ".join(found.string[found.end("top") : found.end("top") + 60].split()[:3])
+            return Quantity(-value if "-" in found["sign"] else value, unit, written, words)
     return None
 
 
