@@ -15,7 +15,7 @@ from omegaconf import MISSING
 from PIL import Image
 from pydantic_core import from_json, to_json
 
-from claw.envs.base import PLACEHOLDER, Environment, Observation, Transition
+from claw.envs.base import PLACEHOLDER, UNCHECKED, Environment, Observation, Transition
 from claw.envs.grid import last_named
 from claw.errors import ClawError, first_line
 from claw.markup import parse
@@ -41,7 +41,7 @@ class Gym(Environment):
     view: GymView = GymView.text  # the observation and any text rendering, or the rendered picture
     actions: list[str] = field(default_factory=list)  # names of the discrete actions, in order; empty numbers them
     system_prompt: str = ""  # what the policy is told of the task
-    success_at: float | None = None  # the least return of a success; null is the environment's threshold, or 1
+    success_at: float | None = None  # the least return of a success; null is the environment's own threshold
     format_penalty: float = 0.1  # subtracted for a reply that is no action
 
     local_options = ("id", "kwargs")
@@ -65,27 +65,35 @@ class Gym(Environment):
         self._actions = self._name_actions()
         how = f"one of these actions: {', '.join(self._actions)}" if self._actions else "your action, and nothing else"
         self.system_prompt = f"{self.system_prompt or f'You play {self.id}.'} Reply with {how}."
-        threshold = self._env.spec.reward_threshold if self.success_at is None else self.success_at
-        self._threshold = 1.0 if threshold is None else threshold
+        self._threshold = self._env.spec.reward_threshold if self.success_at is None else self.success_at
 
     def reset(self, seed: int) -> Observation:
         alike = _starts_alike(self.id, to_json(self.kwargs))
-        self._return, (self._state, _) = 0.0, self._env.reset(seed=seed)
+        self._state, _ = self._env.reset(seed=seed)
+        self._return, self._is_measured = 0.0, True
         return self._observe(key=f"seed {seed}" if alike else None)
 
     def step(self, reply: str) -> Transition:
         if (action := self._action_in(reply)) is None:
-            return Transition(self._observe(), -self.format_penalty, False, info={"verdict": -1})
+            unchecked = {} if self._is_measured else {UNCHECKED: True}
+            return Transition(self._observe(), -self.format_penalty, False, info={"verdict": -1} | unchecked)
         self._state, reward, terminated, truncated, info = self._env.step(action)
         self._return += float(reward)
-        done = bool(terminated or truncated)
-        decided = done or self._threshold > 0  # where each step costs, a return starts above the threshold
-        success = bool(info.get("is_success", decided and self._return >= self._threshold))
+        # With no threshold, only a game that pays once, at its end, shows whether it was won.
+        self._is_measured &= self._threshold is not None or bool(terminated) or not reward
         feedback = {name: info[name] for name in ("verdict", "hint") if name in info}
-        return Transition(self._observe(), float(reward), done, success, feedback)
+        if not self._is_measured and "is_success" not in info:
+            feedback[UNCHECKED] = True
+        success = bool(info.get("is_success", self._is_measured and self._has_won(terminated)))
+        return Transition(self._observe(), float(reward), bool(terminated or truncated), success, feedback)
 
     def close(self) -> None:
         self._env.close()
+
+    def _has_won(self, terminated: bool) -> bool:
+        """Where each step costs, a return starts above the threshold, so an episode that is cut short wins nothing."""
+        threshold = 1.0 if self._threshold is None else self._threshold
+        return self._return >= threshold and (terminated or threshold > 0)
 
     def _name_actions(self) -> dict[str, int]:
         from gymnasium.spaces import Discrete, Text

@@ -69,7 +69,8 @@ class RllmEnv(Environment):
         observation, reward, done, info = self._env.step(_unpack_action(reply))
         self._rewards.append(reward)
         total = sum(self._rewards) + (self.final_reward() if done or len(self._rewards) == self.max_steps else 0)
-        return Transition(_observed(observation, info), reward, done, total >= self.success_at, dict(info or {}))
+        success = total >= self.success_at and (done or self.success_at > 0)  # costs start above a negative bar
+        return Transition(_observed(observation, info), reward, done, bool(success), dict(info or {}))
 
     def final_reward(self) -> float:
         """Subtracts the last step's reward, because rLLM's final reward replaces it and claw's is added to it."""

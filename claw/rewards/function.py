@@ -54,8 +54,9 @@ class Function(Scorer):
             episode.measures |= score.measures
             for turn in episode.turns:
                 turn.hint = score.hint or None
-            if not episode.turns[-1].feedback.checked:  # with no reference answer, the function decides success
-                episode.success = score.reward >= 1 if score.success is None else score.success
+            # With no reference answer, the function may say what a success is. A reward alone could be for the format.
+            if score.success is not None and not episode.turns[-1].feedback.checked:
+                episode.success = score.success
                 episode.turns[-1].feedback.checked = True
 
     def close(self) -> None:

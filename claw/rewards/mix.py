@@ -11,7 +11,6 @@ from typing import Any
 from claw.config.schema import Config, RewardConfig
 from claw.model.memory import RewardModel
 from claw.records import Episode, Group, episodes_of
-from claw.rewards.function import Function
 from claw.rewards.scorer import UNSCORED, Resources, Scorer, Wish, make_scorer, scorable
 
 
@@ -72,8 +71,8 @@ class Mix(Scorer):
             return sum(weight * (value or 0.0) for weight, value in zip(weights, values, strict=True))
 
         episode.outcome = weighted([part.outcome for part in parts.values()])
-        functions = (part for name, part in parts.items() if isinstance(self._scorers[name], Function))
-        episode.success = next(functions, episode).success  # where the task has no answer, the first one decides
+        if said := [part.success for part in parts.values() if part.turns and part.turns[-1].feedback.checked]:
+            episode.success, episode.turns[-1].feedback.checked = all(said), True
         for name, part in parts.items():
             episode.measures |= part.measures
             if self._scorers[name].has_outcome:
@@ -93,4 +92,5 @@ class Mix(Scorer):
 
 
 def _copy(episode: Episode) -> Episode:
-    return replace(episode, turns=[replace(turn) for turn in episode.turns], measures=dict(episode.measures))
+    turns = [replace(turn, feedback=replace(turn.feedback)) for turn in episode.turns]
+    return replace(episode, turns=turns, measures=dict(episode.measures))

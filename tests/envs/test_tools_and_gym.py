@@ -3,11 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium
 import pytest
 
+import toys
 from claw.config.checks import construct
 from claw.config.compose import compose
 from claw.envs import functions
+from claw.envs.base import UNCHECKED
 from claw.envs.gym import Gym
 from claw.envs.qa import QA
+from claw.envs.wire import EnvError
 from claw.errors import ClawError
 from claw.markup import COMMON
 from claw.results.folder import RunFolder
@@ -88,17 +91,27 @@ def test_a_result_or_an_error_is_the_next_state(qa, reply, seen):
     assert env.step("Answer: 4.5").success
 
 
-def test_a_call_that_hangs_or_crashes_costs_only_its_episode(qa):
+def test_a_call_that_hangs_or_crashes_fails_only_its_episode(qa):
     def play(reply):
-        return qa("divide", "hang", "crash", tool_timeout_s=1)[0].step(reply)
+        try:
+            return qa("divide", "hang", "crash", tool_timeout_s=1)[0].step(reply).observation.text
+        except EnvError as error:
+            return error.cause
 
     with ThreadPoolExecutor(3) as threads:
         steps = list(threads.map(play, [call("hang"), call("crash"), call("divide", a=4)]))
-    assert [(step.observation.text, step.done) for step in steps] == [
-        ("Error: it took longer than 1 s.", True),
-        ("Error: its process ended.", True),
-        ("2.0", False),
-    ]
+    assert steps == ["tool_timeout", "tool_crash", "2.0"]
+
+
+def test_a_tool_that_times_out_reaches_the_run_as_a_failure_with_its_cause(qa):
+    options = {"tasks": qa("hang")[0].tasks, "tools": ["my_tools.hang"], "tool_timeout_s": 0.2}
+    http = toys.toy_server(envs={"qa": "claw.envs.qa.QA"}, options={"qa": options}).test_client()
+    http.post("/environments", json={"ids2configs": {"a": {"env_name": "qa"}}})
+    http.post("/batch/reset", json={"ids2seeds": {"a": 0}})
+    assert (
+        http.post("/batch/step", json={"ids2actions": {"a": call("hang")}}).json["errors"]["a"]["cause"]
+        == "tool_timeout"
+    )
 
 
 @pytest.mark.parametrize(("name", "words"), [("absent", "Cannot import"), ("os", "not a function")])
@@ -148,6 +161,31 @@ def test_text_actions_arrays_and_pictures():
     assert not car.step("1").success  # though -1 is above its threshold of -110
     (picture,) = construct(Gym, LAKE | {"view": "picture"}, "env").reset(0).messages[-1]["pictures"]
     assert picture.size == (256, 256)
+
+
+def idle(env, action):
+    env.reset(0)
+    steps = [env.step(action)]
+    while not steps[-1].done:
+        steps.append(env.step(action))
+    return steps
+
+
+def test_an_idle_mountain_car_that_is_cut_short_is_no_success():
+    steps = idle(Gym("MountainCar-v0", kwargs={"max_episode_steps": 20}), "1")
+    assert (len(steps), any(step.success or UNCHECKED in step.info for step in steps)) == (20, False)
+
+
+class Survival(Echo):
+    def step(self, action):
+        return self.word, 1.0, False, False, {}
+
+
+def test_points_along_the_way_are_no_success_without_a_threshold():
+    gymnasium.register("Survival-v0", Survival, max_episode_steps=3, disable_env_checker=True)
+    last = idle(Gym("Survival-v0"), "a")[-1]
+    assert (last.success, last.info) == (False, {UNCHECKED: True})
+    assert [step.success for step in idle(Gym("Survival-v0", success_at=3), "a")] == [False, False, True]
 
 
 @pytest.mark.parametrize(

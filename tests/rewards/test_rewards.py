@@ -13,6 +13,7 @@ from claw.records import Completion, Episode, Group, Prompt, Turn, episodes_of
 from claw.results.folder import RunFolder
 from claw.rewards.function import Function
 from claw.rewards.judge.grades import ReplySet
+from claw.rewards.mix import Mix
 from claw.rewards.text import is_degenerate, overlap
 
 BY_LENGTH = "reward=function", "reward.function=toys.by_length"
@@ -27,6 +28,35 @@ def group_of(*replies, cut=()):
         )
 
     return Group([Episode(0, [turn(reply)]) for reply in replies])
+
+
+def has_format(messages):
+    return 1.0
+
+
+def accuracy(messages):
+    return float(messages[-1]["content"] == "right")
+
+
+def says_success(messages):
+    return {"reward": 0.0, "success": messages[-1]["content"] == "right"}
+
+
+@pytest.mark.parametrize(
+    ("functions", "expected"),
+    [
+        (["has_format"], [None, None]),
+        (["has_format", "accuracy"], [None, None]),
+        (["has_format", "says_success"], [True, False]),
+    ],
+)
+def test_with_no_reference_only_a_function_that_says_so_establishes_success(functions, expected):
+    part = {"_target_": "claw.rewards.function.Function", "in_process": True}
+    group = group_of("right", "wrong")
+    for episode in group.episodes:
+        episode.turns[0].feedback.checked = False
+    Mix({name: part | {"function": f"test_rewards.{name}"} for name in functions}).score([group])
+    assert [one.success or (False if one.turns[0].feedback.checked else None) for one in group.episodes] == expected
 
 
 def by_marks(prompt):
@@ -190,7 +220,7 @@ def test_feedback_goes_to_the_candidate_that_was_shown_and_a_failed_one_costs_on
         raise ClawError("This one fails.")
 
     monkeypatch.setenv("CLAW_API_KEY", "secret")
-    claw = chat(*BY_LENGTH, *CANDIDATES, key="secret")
+    claw = chat(*BY_LENGTH, *CANDIDATES)
     claw.create([user("Hi")], "no", fail, "longest")
     claw.create([user("Hi"), assistant("longest"), user("👎 wrong")], "ok", temperature=0)
     assert [(turn["reply"], turn["verdict"]) for turn in claw.turns()[:2]] == [("longest", -1), ("no", None)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from claw.config.schema import number
+from claw.messages import Message
 from claw.records import Group, Turn, turns_of
 from claw.rewards.env import EnvScorer
 from claw.rewards.judge.labels import LabelPrompt, LabelReader
@@ -69,7 +70,7 @@ class Judge(JudgeScorer):
 
     def _question(self, case: Case, vote: int) -> Question:
         system, user = self.votes.instructions, case.fill(self.votes.case)
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        messages: list[Message] = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         return Question(messages, read_vote, (case, vote), (self.votes.temperature, self.votes.temperature))
 
     def _apply(self, judgement: Judgement | CallError, turn: Turn) -> None:

@@ -101,7 +101,7 @@ class WishReader:
         return self._model.ask([*messages, user_message(text)], REWORDING, 0).strip() or text
 
     def _question(self, text: str) -> Question:
-        messages = [
+        messages: list[Message] = [
             {"role": "system", "content": self._prompt.instructions},
             user_message(f"<message>{text}</message>"),
         ]
