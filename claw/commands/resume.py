@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Collection
 from pathlib import Path
+from typing import cast
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from claw.config.checks import flatten
 from claw.config.compose import CONF, checked_plain, to_plain
@@ -18,11 +19,16 @@ log = logging.getLogger(__name__)
 SHARED_WITH_FIRST_STAGE = "env", "eval", "model"
 
 
+def overrides_of(hydra: DictConfig) -> list[str]:
+    """As they were typed. Reading them one by one would fill in their variables."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides.task))
+
+
 def read_command(composed: DictConfig, hydra: DictConfig) -> tuple[Config, set[str]]:
     """Returns the config, and the keys that are not left to a default. A user's own config file gives all."""
     values = resolved_but_variables(composed)
     if any(one.provider == "main" and Path(one.path) == CONF for one in hydra.runtime.config_sources):
-        return checked_plain(values), given_keys(hydra.overrides.task)
+        return checked_plain(values), given_keys(overrides_of(hydra))
     values = migrated(values)  # it may be a run's config.yaml
     given = set(dict(flatten(values)))
     return checked_plain(values), given

@@ -3,6 +3,7 @@
 A key that is newer than a run gets its dataclass's default. Where that is not what the run did, `migrated` sets it.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from claw.errors import ClawError
 
 Values = dict[str, Any]  # a config as it is stored: plain, and with its references to variables unresolved
 
-GRID_GAMES = "sokoban", "frozenlake"
+GRID_GAMES, FILE_ENVS = ("sokoban", "frozenlake"), ("qa", "sql", "terminal")
 GRID_CLASSES = "claw.envs.sokoban.*", "claw.envs.frozenlake.*"
 # A section in which one of these differs is another option of its group.
 NAMING_KEYS = "name", "_target_", "path", "tasks"
@@ -48,8 +49,11 @@ def migrated(stored: Values) -> Values:
         evaluation["split_by"] = "survey"
         validates = evaluation.get("split") == "validation"
         evaluation.setdefault("validation_share", evaluation.get("held_out_share", 0.2) if validates else 0.0)
-        for game in filter(_is_grid_game, _environments(values).values()):
-            game.setdefault("hold_out", "shown")
+        for part in _environments(values).values():
+            if _is_grid_game(part):
+                part.setdefault("hold_out", "shown")
+            if part.get("prompt") is None and _question_alone(part):  # no `prompt` or `history` column was shown
+                part["prompt"] = _question_alone(part)
     return values
 
 
@@ -189,12 +193,21 @@ def _is_grid_game(env: Values) -> bool:
     return env.get("name") in GRID_GAMES or any(fnmatch(env.get("_target_", ""), one) for one in GRID_CLASSES)
 
 
+def _question_alone(env: Values) -> str | None:
+    """The `env.prompt` that shows only the question's column of a task file."""
+    tasks, question = env.get("tasks"), str(env.get("question"))
+    has_file = env.get("name") in FILE_ENVS and tasks and not str(tasks).startswith("reasoning_gym:")
+    return f"{{{question}}}" if has_file and re.fullmatch(r"\w[\w .-]*", question) else None
+
+
 def _derived(values: Values) -> Values:
     """What conf/ would derive from these values, by key. A part of a mix derives only its own keys."""
     found = derived(values)
     for prefix, env in _environments(values).items():
         own = derived(values | {"env": env}) if prefix != "env" else {}
         found |= {prefix + key.removeprefix("env"): value for key, value in own.items() if key.startswith("env.")}
+        if _question_alone(env):
+            found[f"{prefix}.prompt"] = _question_alone(env)
     return found
 
 

@@ -11,10 +11,13 @@ import pytest
 import yaml
 
 import offline_wandb
-from claw.commands.sweeps.job import Share, take_share, usable_cores
+from claw.commands.sweeps.job import Share, _validation_success, take_share, usable_cores
 from claw.commands.sweeps.sweep import Sweep, SweepCallback
 from claw.config.compose import CONF, compose, register, to_plain
+from claw.results.files import append_rows
 from claw.results.folder import RunFolder
+
+SEARCH = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=1", "train.lr=interval(0.001,0.01)"
 
 
 @pytest.fixture
@@ -96,15 +99,43 @@ def test_launchers_run_jobs_side_by_side_on_their_share_of_the_cores(sweep, tmp_
 
 
 @pytest.mark.slow
-def test_optuna_gets_the_final_success(sweep, tmp_path):
-    search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=1"
-    done = sweep(*search, "train.lr=interval(0.001,0.01)", "wandb.mode=disabled")
+def test_optuna_chooses_by_the_validation_tasks(sweep, tmp_path):
+    done = sweep(*SEARCH, "wandb.mode=disabled")
     assert done.returncode == 0, done.stdout
-    finals = [
-        RunFolder(job).summary()["evaluation"]["final"]["success"] for job in (tmp_path / "sweep").glob("train.lr=*")
-    ]
+    finals = [RunFolder(job).metrics()[-1]["validation/success"] for job in (tmp_path / "sweep").glob("train.lr=*")]
     assert len(finals) == 2
     assert yaml.safe_load((tmp_path / "sweep" / "optimization_results.yaml").read_text())["best_value"] == max(finals)
+
+
+@pytest.mark.slow
+def test_a_search_with_no_validation_tasks_is_refused_before_it_trains(sweep):
+    done = sweep(*SEARCH, "eval.validation_share=0")
+    assert (done.returncode, "started" in done.stdout, "Traceback" in done.stdout) == (1, False, False)
+    assert "raise eval.validation_share" in done.stdout
+
+
+@pytest.mark.parametrize(("split", "score"), [("test", 0.25), ("validation", 0.75)])
+def test_a_jobs_score_is_its_last_on_the_validation_tasks(tmp_path, split, score):
+    rows = [{"validation/success": 0.5}, {"eval/success": 0.75, "validation/success": 0.25}]
+    append_rows(tmp_path / "metrics.jsonl", rows)
+    assert _validation_success(RunFolder(tmp_path), compose(["hardware=cpu", f"eval.split={split}"])) == score
+
+
+@pytest.mark.slow
+def test_a_sweep_stores_no_variable(sweep, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAW_TEST_KEY", "sk-0123456789")
+    done = sweep("steps=0", "+method.options.key=${oc.env:CLAW_TEST_KEY}", "wandb.transcripts=true")
+    assert done.returncode == 0, done.stdout
+    files = [file for file in (tmp_path / "sweep").rglob("*") if file.is_file()]
+    assert [file for file in files if b"sk-0123456789" in file.read_bytes()] == []
+    assert any(file.suffix == ".wandb" and b"oc.env:CLAW_TEST_KEY" in file.read_bytes() for file in files)
+
+
+def test_a_sweep_leaves_a_users_own_file_alone(claw, tmp_path):
+    (tmp_path / "report.pdf").write_text("mine")
+    with pytest.raises(SystemExit, match="does not belong"):
+        claw("run", "-m", "seed=0,1", "hydra.sweep.dir=.")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.pdf", "mine")]
 
 
 @pytest.mark.slow

@@ -117,6 +117,13 @@ def test_the_games_in_a_mix_of_a_release_keep_theirs():
     assert (plain(*command)["env"]["parts"]["a"]["hold_out"], different) == ("layout", "")
 
 
+def test_a_task_file_of_a_release_goes_on_showing_only_its_question(tmp_path):
+    stored = from_a_release(plain("env=qa", "env.tasks=a.csv"))
+    config, different = resume(stored, "env=qa", "env.tasks=a.csv")
+    assert (config.env.option("prompt"), different) == ("{question}", "")
+    assert evaluated(store(tmp_path, stored), "env.question=other").env.option("prompt") == "{other}"
+
+
 def test_a_teacher_from_before_plain_distillation_goes_on_teaching_only_with_hints():
     del (stored := plain("method.teacher_path=other"))["method"]["hinted_only"]
     assert resume(stored, "method.teacher_path=other")[0].method.hinted_only

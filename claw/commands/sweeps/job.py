@@ -15,7 +15,7 @@ import filelock
 import yaml
 from omegaconf import DictConfig
 
-from claw.commands.resume import read_command, with_stored_settings
+from claw.commands.resume import overrides_of, read_command, with_stored_settings
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import to_plain
 from claw.config.schema import Config, Split
@@ -40,11 +40,11 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
     sweep = Sweep(Path(hydra.sweep.dir))
     if not sweep.path.is_dir():
         raise ClawError(f"This node cannot see {sweep.path}. Put hydra.sweep.dir on a disk that all nodes share.")
-    name = sweep.name_of(hydra.overrides.task)
+    name = sweep.name_of(overrides_of(hydra))
     searches = not hydra.sweeper._target_.endswith(".BasicSweeper")
     try:
         config, given = read_command(composed, hydra)
-        name = sweep.earlier_name(hydra.overrides.task, to_plain(config)) or name
+        name = sweep.earlier_name(overrides_of(hydra), to_plain(config)) or name
         folder = RunFolder(sweep.path / name)
         sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)

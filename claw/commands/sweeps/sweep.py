@@ -12,6 +12,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from claw.commands.exits import as_command
+from claw.commands.resume import overrides_of
 from claw.config.checks import flatten
 from claw.config.gpus import visible_gpus
 from claw.config.identity import identity
@@ -112,7 +113,7 @@ class SweepCallback(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         sweep = Sweep(Path(config.hydra.sweep.dir))
         with as_command():  # Hydra would turn an error into a warning, and go on
-            sweep.begin(config.hydra.overrides.task)
+            sweep.begin(overrides_of(config.hydra))
         self.opened.append((sweep, config.experiment.name))
         say(f"Sweep folder: {sweep.path}")
         if config.hydra.launcher._target_.endswith(".RayLauncher"):  # which joins a cluster that is connected already
