@@ -137,7 +137,7 @@ class Client:
 
 
 class Running(Client):
-    def __init__(self, arguments, _key=None):
+    def __init__(self, arguments):
         self._stop, self.loop = threading.Event(), None
         self.ended = ThreadPoolExecutor(1).submit(self._run, compose(arguments))
         eventually(lambda: self.ended.done() or (self.loop and self.loop.source.server.thread), timeout_s=900)

@@ -240,7 +240,7 @@ def test_another_address_needs_a_key_which_covers_every_route_but_health(chat, m
     with pytest.raises(ClawError, match="CLAW_API_KEY"):
         chat("env.host=0.0.0.0")
     monkeypatch.setenv("CLAW_API_KEY", "secret-key")
-    running = chat(key="secret-key")
+    running = chat()
     assert running.create(HELLO).choices
     assert httpx.get(f"{running.url}/healthz").json() == {"ok": True}
     assert httpx.get(running.url, auth=("", "secret-key"), headers={"Host": "box.example"}).status_code == 200

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from claw.commands.sweeps.sweep import Sweep
 from claw.errors import ClawError
 from claw.results.ownership import LIST, REPORT, is_own, write_own
 from claw.results.report.write import write_report
@@ -67,3 +68,19 @@ def test_a_chat_that_never_got_ready_starts_again(chat, monkeypatch):
         failing.setattr("claw.sources.chat.source.Gate", lambda *_: 1 / 0)
         chat()
     assert chat().status()["policy_version"] == 0
+
+
+@pytest.mark.parametrize("name", ["sweep.json", "multirun.yaml", "curves.csv"])
+def test_a_sweep_begins_again_in_its_own_folder_and_not_over_the_users_file(tmp_path, name):
+    for _ in range(2):
+        Sweep(tmp_path / "own").begin([])
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(ClawError, match="does not belong"):
+        Sweep(tmp_path).begin([])
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_a_resume_keeps_what_the_user_put_beside_the_adapter(train):
+    (card := train("steps=0") / "adapter" / "README.md").write_text("mine")
+    train("steps=0")
+    assert card.read_text() == "mine"
