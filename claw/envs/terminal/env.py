@@ -1,7 +1,7 @@
 """The terminal environment."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from typing import Any
 from claw.config.fields import number
 from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
-from claw.envs.taskfiles import Row, row_for
+from claw.envs.taskfiles import Row, cache, row_for
 from claw.envs.terminal.archives import pack_files
 from claw.envs.terminal.check import IDLE_WINS, Check, pass_untouched
 from claw.envs.terminal.chores import draw_chore
@@ -102,8 +102,17 @@ class Terminal(FileEnvironment):
 
     @cached_property
     def _won_idly(self) -> set[int]:
-        """The keys of the checks that pass on the untouched folder. All are tried at once, on every core."""
-        checks = {_key(check): check for check in map(self._check_of, chain(self.rows, self.test_rows))}
+        """The keys of the checks that pass on the untouched folder."""
+        files = [(self.tasks, self.rows), (self.test_tasks or self.tasks, self.test_rows)]
+        won: set[int] = set()
+        for part, (file, rows) in enumerate(files):
+            if file and rows:
+                won |= cache.once(file, (IDLE_WINS, repr(self), part), partial(self._try_untouched, rows))
+        return won
+
+    def _try_untouched(self, rows: Sequence[Row]) -> set[int]:
+        """Tries all of the checks at once, on every core."""
+        checks = {_key(check): check for check in map(self._check_of, rows)}
         batches = list(self._batches([check for check in checks.values() if check.task.check]))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             results = chain.from_iterable(pool.map(partial(pass_untouched, limits=self.limits), batches))
