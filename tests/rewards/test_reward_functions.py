@@ -81,7 +81,7 @@ def test_in_a_mix_a_function_that_passes_leaves_the_episode_to_the_others():
     own = {"_target_": "claw.rewards.function.Function"}
     parts = {name: own | {"function": f"reward_functions.{name}"} for name in ("trl_text", "hanging")}
     episodes = scored(Mix(parts), "a", "pass", row={"prompt": "Hi", "points": 2})
-    assert (results(episodes), episodes[0].success) == ([3, 1], True)
+    assert (results(episodes), episodes[0].success) == ([3, 1], False)
 
 
 @pytest.mark.slow
@@ -151,13 +151,13 @@ def test_check_counts_references_and_shows_a_prompt(arguments, tmp_path, said):
 
 
 @pytest.mark.slow
-def test_a_file_with_no_answers_trains_on_a_trl_function_that_decides_success(arguments, tmp_path):
+def test_a_file_with_no_answers_trains_on_a_trl_function_and_claims_no_success(arguments, tmp_path):
     rows = [{"prompt": "Hi " * n, "points": n % 2} for n in range(1, 31)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     tasks = "env=qa", f"env.tasks={tmp_path}/a.jsonl", "env.question=prompt", "sampling.max_tokens=2"
     with build(compose([*arguments, *tasks, "reward=function", "reward.function=reward_functions.trl_points"])) as loop:
         loop.run(stop_requested=lambda: False)
-    assert {(row["outcome"], row["success"]) for row in RunFolder(tmp_path / "run").episodes()} == {(0, 0), (1, 1)}
+    assert {(row["outcome"], row["success"]) for row in RunFolder(tmp_path / "run").episodes()} == {(0, 0), (1, 0)}
 
 
 def given_to(function, turns):
