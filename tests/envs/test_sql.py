@@ -71,6 +71,10 @@ def test_the_schema_is_shown_and_the_tool_only_with_several_turns(database):
         (NAMES, "Al, Bo, Zoë", True),
         (f"{NAMES} ORDER BY name", "Bo, Al, Zoë", False),
         (NAMES, "Al, Bo", False),
+        (NAMES, "Answer: Al, Bo, Zoë.", True),
+        (NAMES, "Answer: Al, Bo, Cy\nAnswer: Al, Bo, Zoë", False),
+        ("SELECT count(*) FROM orders", "[[3]]", True),
+        ("SELECT count(*) FROM orders", "Answer: 4\nAnswer: 3", False),
         (NAMES, f"{NAMES} LIMIT 2", False),
         (NAMES, "SELECT name, id FROM customers", False),
         (f"{NAMES} ORDER BY name", NAMES, False),
@@ -166,6 +170,12 @@ def test_the_reference_may_be_an_answer(database, answer, query, right):
     sql = asked(database, answer=answer)
     assert sql.step(query).success == right
     assert sql.step(sql.reference_reply()).success
+
+
+def test_the_question_said_back_is_no_answer(database):
+    question = "How many orders cost less than 3?"
+    sql = asked(database, question=question, query="SELECT count(*) FROM orders")
+    assert [sql.step(reply).success for reply in (question, f"{question} There are 3.")] == [False, True]
 
 
 def test_many_rounded_rows_are_paired_by_their_words(database):

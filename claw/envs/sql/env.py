@@ -53,7 +53,7 @@ class Sql(FileEnvironment):
 
     def __post_init__(self) -> None:
         self._reference: Reference | None = None
-        self._schema, self._warned = "", False
+        self._schema, self._question, self._warned = "", "", False
         if self.database:
             path = Path(self.database).expanduser().resolve()
             self._database = Database(connect_file, path, self.query_timeout_s)
@@ -96,11 +96,13 @@ class Sql(FileEnvironment):
         question, query, values = shop.draw_question(seed)
         with self._database.reading() as connection:
             self._reference = AnswerReference(f"{connection.execute(query, values).fetchone()[0]:.0f}")
+        self._question = question
         return Observation(question, tools=self._tools)
 
     def start(self, task: dict[str, Any]) -> Observation:
         start = self.first_observation(task, prefill=self.prefill, tools=self._tools)
         self._reference = self._reference_of(start.row or {})
+        self._question = start.text
         for message in start.history:  # a task's own system message replaces ours, so it needs the schema too
             message["content"] += self._schema * (message["role"] == "system")
         return start
@@ -113,7 +115,7 @@ class Sql(FileEnvironment):
             return self._after_calls(results)
         parsed = markup.parse(reply, tools=bool(self._tools), final=True)
         if self._reference and not self.database:
-            return _verdict(numeric(parsed.content, self._reference.text), {})
+            return _verdict(numeric(parsed.content, self._reference.text, self._question), {})
         return self._score_final_reply(without_reasoning(parsed.content))
 
     def _reference_of(self, values: dict[str, Any]) -> Reference | None:
@@ -135,7 +137,7 @@ class Sql(FileEnvironment):
             return Transition(Observation(seen), 0.0, done=True, info=info)  # another reward scores it
         if not queries:
             may_use_words = bool(self._tools) or isinstance(reference, AnswerReference)  # or they are only a guess
-            return _verdict(may_use_words and reference.matches_words(reply), info, seen)
+            return _verdict(may_use_words and reference.matches_words(reply, self._question), info, seen)
         if not reference.matches_rows(rows):
             return _verdict(False, info, seen)
         for other in queries[1:]:

@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from claw.envs.qa.checks import automatic, final_answer
+from claw.envs.qa.marks import marks_in
+from claw.envs.qa.statements import without_echo
 from claw.envs.sql.database import Database, QueryError, Rows, TooSlowError
 from claw.envs.sql.queries import is_ordered, is_query, split_at_limit
 from claw.envs.sql.rows import Fits, are_among, as_rows, from_json, plain, rounded, rounds_to, same_value
@@ -55,10 +58,10 @@ class QueryReference:
             return True
         return all(are_among(given[places], tied, fits) for places, tied in self._ties)
 
-    def matches_words(self, reply: str) -> bool:
-        if len(self.rows) == len(self.rows[0]) == 1 and automatic(reply, str(rounded(self.rows[0][0]))):
-            return True
-        return self.matches_rows(_stated_rows(reply, self.rows), same_value)
+    def matches_words(self, reply: str, question: str) -> bool:
+        if _is_one_value(self.rows, reply):
+            return automatic(reply, str(rounded(self.rows[0][0])), question)
+        return all(self.matches_rows(rows, same_value) for rows in _stated_rows(reply, self.rows, question))
 
     @cached_property
     def _ties(self) -> list[tuple[slice, Rows]]:
@@ -108,15 +111,15 @@ class AnswerReference:
     def matches_rows(self, given: Rows) -> bool:
         return rows_match_answer(given, self.answer)
 
-    def matches_words(self, reply: str) -> bool:
+    def matches_words(self, reply: str, question: str) -> bool:
         wanted = as_rows(self.answer, [])
-        if len(wanted) == len(wanted[0]) == 1:
-            if automatic(reply, str(rounded(wanted[0][0]))):
-                return True
-            if not isinstance(from_json(self.answer), list):  # the text may list several values
-                wanted = as_rows(self.answer, [("",), ("",)]) or wanted
-        given = _stated_rows(reply, wanted)
-        return len(given) == len(wanted) and are_among(given, wanted, rounds_to)
+        if _is_one_value(wanted, reply) and automatic(reply, str(rounded(wanted[0][0])), question):
+            return True
+        wanted = as_rows(self.answer, [("",), ("",)]) or wanted  # a text may list several values
+        if _is_one_value(wanted, reply):
+            return False
+        stated = _stated_rows(reply, wanted, question)
+        return all(len(rows) == len(wanted) and are_among(rows, wanted, rounds_to) for rows in stated)
 
 
 Reference = QueryReference | AnswerReference
@@ -141,9 +144,21 @@ def rows_match_answer(rows: Rows, answer: Any) -> bool:
     return False
 
 
-def _stated_rows(reply: str, like: Rows) -> Rows:
+def _is_one_value(wanted: Rows, reply: str) -> bool:
+    """Whether it is a plain question and answer. A reply may also give one value as the tool shows it: [[3]]."""
+    return len(wanted) == len(wanted[0]) == 1 and not isinstance(from_json(final_answer(reply)), list)
+
+
+def _stated_rows(reply: str, like: Rows, question: str) -> list[Rows]:
+    """Returns each result that the reply states, and at least one. All of them must be right."""
     as_many_lines = "\n".join("row" for _ in like)
-    return as_rows(final_answer(reply, as_many_lines).rstrip("."), like)
+    text = without_echo(reply, as_many_lines, question)
+    stated = [final_answer(text, as_many_lines)]
+    for mark, following in pairwise(marks_in(text)):
+        earlier = mark.content or text[mark.end : following.start].strip()
+        if len(as_rows(earlier, like)) == len(like):  # anything else leads in to the answer
+            stated.append(earlier)
+    return [as_rows(one.rstrip("."), like) for one in stated]
 
 
 def _why_empty(rows: Rows) -> str | None:
