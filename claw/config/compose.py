@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, make_dataclass
+from dataclasses import fields, make_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -228,8 +228,8 @@ def from_written(values: dict[str, Any], reads: Callable[[str], bool] = lambda k
     written = unmasked(with_values(from_plain(filled(values, plain))))
     texts = {key: value for key, value in flatten(written) if has_reference(value)}
     config = from_plain(filled(written, texts))
-    config.variables = {key: (text, filled({key: text}, texts)[key]) for key, text in texts.items()}
-    return config
+    variables = {key: (text, filled({key: text}, texts)[key]) for key, text in texts.items()}
+    return replace(config, variables=variables)
 
 
 def _is_valid(values: dict[str, Any]) -> bool:
@@ -271,7 +271,7 @@ def to_plain(config: schema.Config) -> dict[str, Any]:
     """The config as it is stored and shown, with the reference in the place of each value from a variable."""
 
     def as_written(key: str, value: Any) -> Any:
-        text, meant = (config.variables or {}).get(key, (value, value))
+        text, meant = vars(config)["variables"].get(key, (value, value))
         return text if value == meant else value
 
     return mapped(with_values(config), as_written)

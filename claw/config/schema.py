@@ -291,7 +291,7 @@ class Config:
     variables: InitVar[dict[str, tuple[Any, Any]] | None] = None
 
     def __post_init__(self, variables: dict[str, tuple[Any, Any]] | None) -> None:
-        self.variables = variables or {}
+        self.variables = variables or {}  # type: ignore[attr-defined]
 
     def env_as(self, kind: type[Env]) -> Env:
         """`env`, for code that runs only with one kind of source."""
