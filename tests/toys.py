@@ -255,6 +255,10 @@ def toy_server(**settings):
     return create_app(Pool(ServerConfig(**{"envs": TOYS, "timeout_s": 30} | settings)))
 
 
+def first_texts(source, tasks):
+    return [start.text for start in source.envs.starts([task.seed for task in tasks])]
+
+
 def playing(name):
     return f"env._target_={TOYS[name]}", f"env.name={name}"
 

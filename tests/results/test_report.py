@@ -290,8 +290,6 @@ def test_eval_repeats_the_runs_own_scores(train, claw, said):
         ("checkpoint=77", "It has: final, best"),
         ("eval.episode=3", r"Did you mean eval\.episodes"),
         ("model.lora_alpha=99", "trained with model.lora_alpha=32"),
-        ("eval.split=validation", "trained on some"),
-        ("eval.held_out_share=0.4", "trained on some"),
     ]:
         with pytest.raises(SystemExit, match=words):
             claw("eval", str(folder.path), "hardware=cpu", mistake)

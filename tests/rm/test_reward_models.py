@@ -21,6 +21,7 @@ from claw.results.folder import RunFolder
 from claw.rm import HttpBackend, ModelBackend, RewardClient
 from claw.rm.fitting import recorded_examples
 from claw.rm.server import create_app
+from toys import first_texts
 
 GOOD = {"score": 0.5, "n_tokens": 3}
 
@@ -279,7 +280,7 @@ def test_a_fitted_model_picks_better_than_chance_on_tasks_that_it_never_saw(trai
 def test_no_example_ends_on_a_held_out_board(open_loop):
     loop = open_loop("train.tasks_per_step=48", "steps=1", "env.max_turns=2", "eval.episodes=64")
     loop.run(stop_requested=lambda: False)
-    folder, held_out = loop.tracker.folder, {task.start.text for task in loop.source.tasks.evaluation}
+    folder, held_out = loop.tracker.folder, set(first_texts(loop.source, loop.source.tasks.evaluation))
     rows = list(folder.episodes())
     trained = [row["turns"] for row in rows if row["kind"] == "train" and row["turns"][-1]["skipped"] != "held_out"]
     assert any(turns[-1]["next_state"] in held_out for turns in trained)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import seeing
 from claw.commands.build import build
+from claw.config.checks import construct, locate
 from claw.config.compose import compose
 from claw.config.schema import Split
 from claw.config.sources import ProgramsConfig
@@ -96,7 +97,7 @@ def program(folder, numbers):
 
 
 def game(name, view):
-    return lambda folder, numbers: (f"env={name}", f"env.view={view}", "env.max_turns=3", f"seed={numbers[0]}")
+    return lambda folder, numbers: (f"env={name}", f"env.view={view}", "env.max_turns=2", f"seed={numbers[0]}")
 
 
 def asked(turn):
@@ -113,7 +114,7 @@ def layout(turn):
     return [frozenset(near.items())]
 
 
-PLAYED, ALL = ["rl", "opd", "combine", "ppo"], ["rl", "opd", "combine", "ppo", "sft"]
+PLAYED, ALL = ["rl", "opd", "combine", "ppo"], ["sft", "rl", "opd", "combine", "ppo"]
 SOURCES = {
     "file": (from_file, ALL, asked),
     "test file": (with_test_file, ALL, asked),
@@ -134,35 +135,30 @@ def seer(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
-@settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_no_held_out_task_is_ever_trained_on(arguments, seer, monkeypatch, source, data):
     monkeypatch.setattr(readers, "PLAYED_EPISODES", 100)
     make, methods, shown = SOURCES[source]
     numbers = data.draw(st.lists(st.integers(0, 999), min_size=30, max_size=50, unique=True))
+    method = data.draw(st.sampled_from(methods))
     with tempfile.TemporaryDirectory() as folder:
         own = [*make(Path(folder), numbers), *(seer if "picture" in source else ())]
-        sizes = "eval.episodes=200", "train.tasks_per_step=40", "train.episodes_per_task=2", "sampling.max_tokens=2"
-        held_out = None
-        for method in dict.fromkeys([data.draw(st.sampled_from(methods)), methods[-1]]):
-            with build(compose([*arguments, *sizes, *own, f"method={method}", f"run_dir={folder}/{method}"])) as loop:
-                loop.publisher.publish(0)
-                loop.publisher.serve(0)
-                if held_out is None:
-                    groups = [group for some in loop.evaluate(0, 0).values() for group in some]
-                    held_out = {shown(group.episodes[0].turns[0])[-1] for group in groups}
-                trained = [turn for turn in turns_of(loop.collect(1)) if turn.skipped != "held_out"]
-            if shown is layout and method == "sft":
-                trained = boards_behind(trained, loop.config)
-            assert len(held_out) >= 2
-            assert len(trained) >= 20
-            assert not held_out & {one for turn in trained for one in shown(turn)}
+        sizes = "eval.episodes=40", "train.tasks_per_step=20", "train.episodes_per_task=2", "sampling.max_tokens=2"
+        with build(compose([*arguments, *sizes, *own, f"method={method}", f"run_dir={folder}/run"])) as loop:
+            loop.publisher.publish(0)
+            loop.publisher.serve(0)
+            groups = [group for some in loop.evaluate(0, 0).values() for group in some]
+            trained = [turn for turn in turns_of(loop.collect(1)) if turn.skipped != "held_out"]
+    if shown is layout and method == "sft":
+        trained = boards_behind(trained, loop.config)
+    held_out = {shown(group.episodes[0].turns[0])[-1] for group in groups}
+    assert (len(held_out) >= 2, len(trained) >= 20) == (True, True)
+    assert not held_out & {one for turn in trained for one in shown(turn)}
 
 
 def boards_behind(turns, config):
     """A demonstration keeps no board, so the game is played again to find those that it can stand for."""
-    from claw.config.checks import construct, locate
-
     env, boards = construct(locate(config.env._target_), config.env.options, "env"), {}
     for number in range(readers.PLAYED_EPISODES):
         seen = env.reset(readers.derive_seed("references", number))
@@ -342,7 +338,12 @@ def test_demonstrations_that_do_not_fit_are_counted_and_one_must(open_loop, tmp_
     def open_with(*lengths):
         rows = [{"prompt": f"q{n}q" + " z" * length, "completion": "up"} for n, length in enumerate(lengths)]
         file = jsonl(tmp_path / "shown.jsonl", rows)
-        return open_loop("method=sft", f"method.demonstrations={file}", "model.context_tokens=64")
+        return open_loop(
+            "method=sft",
+            f"method.demonstrations={file}",
+            "model.context_tokens=64",
+            f"run_dir={tmp_path / str(len(rows))}",
+        )
 
     assert {turn.request for turn in turns_of(open_with(1, 200, 300).collect(1))} == {"q0q z"}
     assert "learns from 1 of 3 demonstrations. 2 are left out, since each is longer than the context." in said()

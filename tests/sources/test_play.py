@@ -7,6 +7,7 @@ from claw.errors import ClawError
 from claw.policy.engine import BASE
 from claw.records import Ending, episodes_of, turns_of
 from claw.results.metrics import episode_metrics
+from toys import first_texts
 
 
 def transcript(groups):
@@ -26,25 +27,25 @@ def test_a_group_has_one_board_and_different_samples(open_loop):
 def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     source = open_loop(f"env.view={view}", "eval.episodes=128", "train.tasks_per_step=250").source
     tasks = source.tasks
-    trained = {task.start.text for step in range(4) for task in tasks.training(step)}
-    tested = [task.start.text for task in tasks.evaluation]
-    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 93}[view]  # a fifth
+    trained = {text for step in range(4) for text in first_texts(source, tasks.training(step))}
+    tested = first_texts(source, tasks.evaluation)
+    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 93}[view]  # about a fifth
     assert len(trained) > 70
     assert not trained & set(tested)
 
 
 def test_a_thousand_training_and_128_test_puzzles_have_nothing_in_common(open_loop):
-    tasks = open_loop("env.view=grid", "env.size=8", "eval.episodes=128", "train.tasks_per_step=1000").source.tasks
-    tested = {task.start.text for task in tasks.evaluation}
-    assert (len(tested), tested & {task.start.text for task in tasks.training(1)}) == (128, set())
+    source = open_loop("env.view=grid", "env.size=8", "eval.episodes=128", "train.tasks_per_step=1000").source
+    tested = set(first_texts(source, source.tasks.evaluation))
+    assert (len(tested), tested.intersection(first_texts(source, source.tasks.training(1)))) == (128, set())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("history", ["0", "null"])
 def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
-    source = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}").source
-    held_out = {task.start.text for task in source.tasks.evaluation}
-    turns = list(turns_of(source.collect(1)))
+    loop = open_loop("eval.episodes=128", "train.tasks_per_step=24", f"env.history_turns={history}")
+    held_out = set(first_texts(loop.source, loop.source.tasks.evaluation))
+    turns = list(turns_of(loop.collect(1)))
     showing = [turn for turn in turns if held_out & {message["content"] for message in turn.messages}]
     assert showing
     assert {turn.skipped for turn in showing} == {"held_out"}
@@ -54,12 +55,13 @@ def test_no_turn_that_shows_a_held_out_task_is_trained_on(open_loop, history):
 def test_validation_tasks_are_not_test_tasks_and_both_are_kept_from_training(open_loop, tmp_path):
     test = open_loop("seed=1").source
     validation = open_loop("eval.split=validation", f"run_dir={tmp_path / 'other'}").source
+    assert test.tasks.validation == validation.tasks.evaluation
     for source, split in ((test, Split.test), (validation, Split.validation)):
-        assert {validation.tasks.split_of(task.start) for task in source.tasks.evaluation} == {split}
+        assert {validation.tasks.side_of(task) for task in source.tasks.evaluation} == {split}
 
 
 def test_feedback_that_is_no_task_is_never_held_out(open_loop):
-    groups = open_loop(*toys.playing("Chatty"), "env.max_turns=12", "env.history_turns=null").source.collect(1)
+    groups = open_loop(*toys.playing("Chatty"), "env.max_turns=12", "env.history_turns=null").collect(1)
     assert [turn.skipped for turn in turns_of(groups)] == [None] * 9 * 12
 
 

@@ -81,7 +81,7 @@ def ask(episode, messages, model="any", **options):
 
 def test_only_a_program_that_ends_well_gives_a_reward(start, tasks, command, said):
     fates = "number", "object", "crash", "silent", "nan", "word", "truth"
-    episodes = list(episodes_of(start(tasks(*fates), *command, "env.retries=0").evaluate(BASE)))
+    episodes = list(episodes_of(start(tasks(*fates), *command, "env.retries=0").source.evaluate(BASE)))
     found = {fates[e.task]: e.failure.cause if e.failure else (e.outcome, e.success, e.turns[0].hint) for e in episodes}
     assert found == {
         "number": (1, True, None),
@@ -97,7 +97,7 @@ def test_only_a_program_that_ends_well_gives_a_reward(start, tasks, command, sai
 
 @pytest.mark.slow
 def test_a_program_that_hangs_is_ended_with_its_children(start, tasks, command, tmp_path):
-    (group,) = start(tasks("hang"), *command, "env.timeout_s=2", "env.retries=0").evaluate(BASE)
+    (group,) = start(tasks("hang"), *command, "env.timeout_s=2", "env.retries=0").source.evaluate(BASE)
     assert (group.episodes[0].ending, group.episodes[0].outcome) == ("timed_out", None)
     program = str(tmp_path / "my program.py")
     eventually(lambda: not any(program in (one.info["cmdline"] or ()) for one in psutil.process_iter(["cmdline"])), 10)
@@ -105,7 +105,7 @@ def test_a_program_that_hangs_is_ended_with_its_children(start, tasks, command, 
 
 def test_a_program_that_never_works_stops_the_run(start, tasks, command):
     with pytest.raises(ClawError, match=r"(?s)episodes all failed.*it broke"):
-        start(tasks("crash"), *command, "env.retries=50").evaluate(BASE)
+        start(tasks("crash"), *command, "env.retries=50").source.evaluate(BASE)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_agentjets_routes_with_tasks_that_the_programs_choose(start, background,
     groups = collected.result(60)
     assert [[one.outcome for one in group.episodes] for group in groups] == [[0, 0.5], [1, 0], [None], [None]]
     assert groups[0].episodes[0].measures == {"cost": 2}
-    assert [one.success for one in episodes_of(loop.evaluate(0))] == [True]
+    assert [one.success for one in episodes_of(loop.source.evaluate(0))] == [True]
     assert http.get("/get_engine_status").json()["engine_status"] == "ENGINE.WEIGHT_SYNCING"
     assert claim()["fail_cause"] == "Engine is syncing weights."
     for route in ("/end_episode", "/abort_episode", "/can_continue_episode", "/sync_train_config"):

@@ -22,7 +22,7 @@ from claw.records import turns_of
 from claw.results.folder import RunFolder
 from claw.results.report.runs import find_runs
 from claw.sources.demonstrations import readers
-from toys import playing
+from toys import first_texts, playing
 
 CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": '{"side": "up"}'}}
 BROKEN = {"function": {"name": "look", "arguments": '{"side": up'}}
@@ -87,7 +87,7 @@ def test_the_loss_and_gradient_are_transformers(open_loop, model_path, tmp_path)
 def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, questions):
     folder = RunFolder(run_dir := sft(*questions, "steps=8", "train.tasks_per_step=4", "train.lr=0.01"))
     asked = Counter((turn["messages"][-1]["content"], turn["reply"]) for turn in trained(run_dir))
-    evaluated = {row["turns"][0]["messages"][-1]["content"] for row in folder.episodes() if row["kind"] == "eval"}
+    evaluated = {row["turns"][0]["messages"][-1]["content"] for row in folder.episodes() if row["kind"] != "train"}
     assert asked == {(f"{n} up", str(n + 1)): 2 for n in range(20) if f"{n} up" not in evaluated}
     first, last = folder.metrics()[1], folder.metrics()[-1]
     assert last["train/loss"] < 0.9 * first["train/loss"]
@@ -219,7 +219,7 @@ def test_a_games_solver_demonstrates_each_training_board_once(open_loop, monkeyp
     monkeypatch.setattr(readers, "PLAYED_EPISODES", 40)
     loop = open_loop("method=sft", "env.hold_out=layout", *more)
     played, usable = loop.source._demonstrations[""], loop.source._usable[""]
-    held_out = {task.start.text for task in loop.source._tasks.known_held_out}
+    held_out = set(first_texts(loop.source._evaluator, loop.source.tasks.evaluation))
     conversations = [tuple(message["content"] for message in one.examples[0].messages) for one in played]
     assert len(set(conversations)) == len(played) > len(usable) > 10
     assert not held_out.intersection(text for index in usable for text in conversations[index])
