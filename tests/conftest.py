@@ -19,7 +19,6 @@ from chatting import BY_WORDS, Running, chat_arguments
 from claw import cli
 from claw.commands.build import build
 from claw.config.compose import compose
-from claw.model.native import library
 from claw.results.console import show_logs
 from toys import toy_server
 
@@ -52,19 +51,6 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def model_path(tmp_path_factory):
     return tiny.make_model(tmp_path_factory.mktemp("llama"))
-
-
-@pytest.fixture
-def torch_kernels(monkeypatch):
-    """What a GPU runs, and a CPU without a compiler."""
-    monkeypatch.setattr(library, "load", lambda _: None)
-
-
-@pytest.fixture(params=["native", "torch"])
-def either_kernels(request):
-    if request.param == "torch":
-        request.getfixturevalue("torch_kernels")
-    return request.param
 
 
 @pytest.fixture(scope="session")

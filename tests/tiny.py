@@ -5,9 +5,11 @@ import transformers
 from peft import PeftModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from claw.config import device
 from claw.config.schema import HardwareConfig, ModelConfig
 from claw.model.full_tuning import FullyTunedNetwork
 from claw.model.loading import load_network
+from claw.model.pool import Pool
 from claw.records import Completion, Prompt
 
 CHAT_TEMPLATE = (
@@ -94,6 +96,15 @@ def network_of(path, chunk_tokens=1024, trained=True, device="cpu", dtype="float
     if trained:
         disturb(network)
     return network
+
+
+def new_cache(network, slots=4096):
+    return network.runner.new_cache(Pool(slots))
+
+
+def change_cpu(monkeypatch, **traits):
+    """Makes the CPU behave like another kind of device."""
+    monkeypatch.setitem(device.KINDS, "cpu", device.KINDS["cpu"]._replace(**traits))
 
 
 @torch.no_grad()

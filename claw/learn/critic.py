@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from claw.learn.batch import Batch
-from claw.model.lora import Adapter, use_adapter
+from claw.model.lora import Adapter
 from claw.model.network import Network, Reply, span_of
 from claw.model.transfer import on_device, take
 
@@ -23,7 +23,7 @@ class Critic:
             return nn.Parameter(values.to(network.device))
 
         self._matrices = {}
-        for projection, (down, up) in network.snapshot()[1].items():
+        for projection, (down, up) in network.snapshot()[1].matrices.items():
             start = (2 * torch.rand(down.shape, generator=generator) - 1) / math.sqrt(len(down))  # as in PEFT
             self._matrices[projection] = parameter(start), parameter(torch.zeros(up.shape))
         self._head = parameter(torch.zeros(network.model.get_output_embeddings().in_features))
@@ -34,8 +34,7 @@ class Critic:
 
     @torch.no_grad()
     def values(self, replies: Sequence[Reply]) -> list[list[float]]:
-        with use_adapter(self._adapter()):
-            states = self._network.states([span_of(reply) for reply in replies])
+        states = self._network.states([span_of(reply) for reply in replies], self._adapter())
         values = self._value(torch.cat(states)).cpu()
         return [some.tolist() for some in values.split([len(one) for one in states])]
 
@@ -52,13 +51,14 @@ class Critic:
             ((weight * errors.square()).sum() / (2 * batch.divisor)).backward()
             return states.grad
 
-        with use_adapter(self._adapter()), torch.enable_grad():
-            self._network.runner.run([span_of((one.prompt, one.completion)) for one in samples], visit)
+        spans = [span_of((one.prompt, one.completion)) for one in samples]
+        with torch.enable_grad():
+            self._network.runner.run(spans, visit, self._adapter())
 
     def _adapter(self) -> Adapter:
         """A cast keeps nothing for its backward pass, so many chunks can pass through it."""
         dtype = self._network.dtype
-        return {projection: (down.to(dtype), up.to(dtype)) for projection, (down, up) in self._matrices.items()}
+        return Adapter({one: (down.to(dtype), up.to(dtype)) for one, (down, up) in self._matrices.items()})
 
     def _value(self, states: Tensor) -> Tensor:
         """The states are brought to length 1, or one step of the head would move the values by a lot."""

@@ -6,7 +6,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from claw.model.lora import use_adapter
 from claw.model.network import Network, Reply, Targets, span_of
 from claw.model.runner import Span
 from claw.records import Message
@@ -48,8 +47,7 @@ class Teacher:
         spans = [span_of(reply) for reply in replies]
         known = dict(self._cache)
         if new := [span for span in dict.fromkeys(spans) if span not in known]:
-            with use_adapter(self.network.base_adapter):
-                known.update(zip(new, self.network.states(new), strict=True))
+            known.update(zip(new, self.network.states(new, self.network.base_adapter), strict=True))
         for span, (_, completion) in zip(spans, replies, strict=True):
             if completion.allowed and span not in self._cache and len(self._cache) < MAX_CACHED:
                 self._cache[span] = known[span].clone()

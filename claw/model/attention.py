@@ -5,7 +5,6 @@ That skips the tree's empty blocks with plain `scaled_dot_product_attention`, on
 On a GPU, many nodes at once get far larger blocks, with sparse masks.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from claw.config.device import kind_of
 from claw.model.transfer import on_device
 from claw.model.tree import ROOT
 
@@ -24,13 +24,10 @@ if TYPE_CHECKING:
 
 IMPLEMENTATION = "claw_tree"
 
-# What one more attention call costs, and what gathering one key costs, in masked query-key pairs.
-CALL_COST = {"cpu": 8_192, "cuda": 2_000_000}
-GATHER_COST = 16
-SPARSE_FROM = {"cuda": 128}  # nodes in a pass
+GATHER_COST = 16  # of one key, in masked query-key pairs
 SPARSE_PAIRS = 2**25  # masked ones in a block, at most. Finding its empty tiles takes memory for every pair
 
-# (layer, the new nodes' keys, their values) -> the keys and values of all nodes; each [1, kv_heads, nodes, head_dim]
+# (layer, the new nodes' keys, their values) -> the keys and values of all nodes; those are [kv_heads, nodes, head_dim]
 KeyValueStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -61,7 +58,7 @@ class Block:
     mask: "Tensor | SparseMask"  # a dense one is [rows, keys], 0 or -inf
 
     def select(self, stored: Tensor) -> Tensor:
-        return stored[:, :, self.keys] if isinstance(self.keys, slice) else stored.index_select(2, self.keys)
+        return (stored[:, self.keys] if isinstance(self.keys, slice) else stored.index_select(1, self.keys))[None]
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionOptions) -> Tensor:
         if not isinstance(self.mask, Tensor):
@@ -76,16 +73,23 @@ class Block:
 class TreeAttention:
     """Attention for one forward pass over consecutive `nodes` of the tree that `parents` and `depths` describe."""
 
-    def __init__(self, parents: Sequence[int], depths: Sequence[int], nodes: range, kv_store: KeyValueStore) -> None:
-        self._tree = parents, depths
-        self._nodes = nodes
-        self._kv_store = kv_store
+    def __init__(
+        self,
+        parents: Sequence[int],
+        depths: Sequence[int],
+        nodes: range,
+        kv_store: KeyValueStore,
+        slots: Sequence[int] | None = None,
+    ) -> None:
+        """`slots` says where the store has each node. By default that is at the node's own number."""
+        self._tree, self._nodes = (parents, depths), nodes
+        self._kv_store, self._slots = kv_store, slots
         self._plans: dict[tuple[int, int | None, bool], list[Block]] = {}
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions) -> Tensor:
         (_, heads, count, _), kv_heads, dtype = query.shape, key.shape[1], query.dtype
         sharing = heads // kv_heads
-        if query.is_cpu:  # whose attention is twice as slow in bf16
+        if kind_of(query.device).is_host:  # whose attention is twice as slow in bf16
             query = query.float()
         sparse = settings.plain and _suits_sparse_mask(key, value)
         if (kind := (sharing, settings.window, sparse)) not in self._plans:
@@ -101,16 +105,15 @@ class TreeAttention:
 
     def _plan(self, sharing: int, window: int | None, like: Tensor) -> Iterator[Block]:
         parents, depths = self._tree
-        call_cost = CALL_COST.get(like.device.type, CALL_COST["cpu"])
-        for queries, keys in cut_blocks(parents, depths, self._nodes, call_cost):
+        for queries, keys in cut_blocks(parents, depths, self._nodes, kind_of(like.device).attention_call_cost):
             visible, index = ancestry(parents, queries, keys), torch.tensor(keys)
             if window:
                 key_depths = torch.tensor([depths[key] for key in keys])
                 visible &= key_depths[-len(queries) :, None] - key_depths < window
                 visible, index = visible[:, (seen := visible.any(0))], index[seen]
             first, span = int(index[0]), keys[-1] + 1 - int(index[0])
-            selection: slice | Tensor = on_device(index, like.device)
-            if (span - len(index)) * len(queries) <= GATHER_COST * len(index):
+            selection: slice | Tensor = self._stored_at(index.tolist(), like.device)
+            if self._slots is None and (span - len(index)) * len(queries) <= GATHER_COST * len(index):
                 selection = slice(first, first + span)
                 visible = visible.new_zeros(len(queries), span).index_copy_(1, index - first, visible)
             mask = like.new_zeros(visible.shape).masked_fill_(on_device(~visible, like.device), -torch.inf)
@@ -123,12 +126,16 @@ class TreeAttention:
         for queries, keys in cut_blocks(parents, depths, self._nodes, SPARSE_PAIRS // sharing):
             described = torch.stack([*subtrees(parents, keys), torch.tensor([depths[key] for key in keys])], 1)
             mask = SparseMask(described[-len(queries) :].repeat_interleave(sharing, 0), described, window, like.device)
-            yield Block(len(queries) * sharing, on_device(keys, like.device), mask)
+            yield Block(len(queries) * sharing, self._stored_at(keys, like.device), mask)
+
+    def _stored_at(self, nodes: list[int], device: torch.device) -> Tensor:
+        return on_device(nodes if self._slots is None else [self._slots[node] for node in nodes], device)
 
 
 def _suits_sparse_mask(key: Tensor, value: Tensor) -> bool:
     _, kv_heads, count, head_dim = key.shape
-    if count < SPARSE_FROM.get(key.device.type, sys.maxsize) or key.shape != value.shape:
+    least = kind_of(key.device).sparse_attention_from
+    if least is None or count < least or key.shape != value.shape:
         return False
     from claw.model import flex  # it imports the compiler, which a CPU does not need
 
@@ -156,7 +163,8 @@ def attention_weights(products: Tensor, mask: Tensor, head_dim: int, settings: A
 def _aligned(mask: Tensor) -> Tensor:
     """Aligns the mask's rows once. Otherwise CUDA's kernel pads a copy per layer, and keeps all for backward."""
     width = mask.shape[1]
-    return pad(mask, (0, -width % 16))[:, :width] if mask.is_cuda else mask
+    spare = -width % kind_of(mask.device).mask_alignment
+    return pad(mask, (0, spare))[:, :width] if spare else mask
 
 
 def cut_blocks(

@@ -27,13 +27,13 @@ class FullyTunedNetwork(Network):
     def base(self) -> Network:
         return Network(*self._frozen(False), self.context_tokens)
 
-    def snapshot(self) -> tuple[Network, Adapter]:
+    def snapshot(self, into: Adapter | None = None) -> tuple[Network, Adapter]:
         """A copy that nothing refers to any more is overwritten, so a run loads only as many as it uses at once."""
         model, runner = self._spare.pop() if self._spare else self._frozen(True)
         model.load_state_dict(self.model.state_dict())
         network = Network(model, runner, self.context_tokens)
         weakref.finalize(network, self._spare.append, (model, runner))
-        return network, {}
+        return network, self.base_adapter
 
     def save_weights(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

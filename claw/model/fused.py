@@ -11,9 +11,6 @@ from torch import Tensor
 
 from claw.model.attention import Attention, AttentionOptions
 from claw.model.lora import Projection
-from claw.model.native import library
-from claw.model.native import rows as native
-from claw.model.native.layer import CacheAttention, LayerParts
 
 LIKE_LLAMA = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
 
@@ -36,8 +33,6 @@ class FusedLayer:
         self._output = Projection([attention.o_proj])
         self._norms = layer.input_layernorm, layer.post_attention_layernorm
         self._head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
-        self._native = library.serves(attention.o_proj.weight.device, attention.o_proj.weight.dtype)
-        self._rotate = native.rotate if self._native else _rotate
         self._residual_scale = getattr(layer, "residual_multiplier", 1)
         if hasattr(layer, "shared_mlp"):  # Granite 4, where the gate and the values are one layer
             mlp = layer.shared_mlp
@@ -47,10 +42,7 @@ class FusedLayer:
             mlp = layer.mlp
             self._widen = [Projection([mlp.gate_proj]), Projection([mlp.up_proj])]
             self._narrow, self._activation = Projection([mlp.down_proj]), mlp.act_fn
-        self._swiglu = self._native and attention.config.hidden_act == "silu"
         self.projections = [self._qkv, self._output, self._narrow, *self._widen]
-        settings = self._index, self._heads, self._kv_heads, self._scale, self._residual_scale
-        self._parts = LayerParts(*settings, self._norms + (self._head_norms or ()), self.projections)
 
     def __call__(
         self,
@@ -61,34 +53,28 @@ class FusedLayer:
         tree: Attention,
         **_: Any,
     ) -> Tensor:
-        if self._swiglu and isinstance(tree, CacheAttention):
-            outputs = tree.run_layer(self._parts, states, attention_mask, position_embeddings)
-            if outputs is not None:
-                return outputs
         rows, heads, kv_heads = states.squeeze(0), self._heads, self._kv_heads
-        projected = self._qkv(self._norm(rows, self._norms[0])).view(1, len(rows), heads + 2 * kv_heads, -1)
+        projected = self._qkv(_norm(rows, self._norms[0])).view(1, len(rows), heads + 2 * kv_heads, -1)
         query_and_key, value = projected.transpose(1, 2).split_with_sizes([heads + kv_heads, kv_heads], 1)
         if self._head_norms:
             both = query_and_key.split_with_sizes([heads, kv_heads], 1)
-            query_and_key = torch.cat(list(map(self._norm, both, self._head_norms)), 1)
+            query_and_key = torch.cat(list(map(_norm, both, self._head_norms)), 1)
         if position_embeddings is not None:
-            query_and_key = self._rotate(query_and_key, *position_embeddings)
+            query_and_key = _rotate(query_and_key, *position_embeddings)
         query, key = query_and_key.split_with_sizes([heads, kv_heads], 1)
         value = value.contiguous()  # or the backward pass would keep all of `projected`
         attended = tree(self._index, query, key, value, AttentionOptions(self._scale, attention_mask, None, None))
         rows = rows.add(self._output(attended.reshape(len(rows), -1)), alpha=self._residual_scale)
 
-        normed = self._norm(rows, self._norms[1])
+        normed = _norm(rows, self._norms[1])
         wide = [projection(normed) for projection in self._widen]
         gate, values = wide if len(wide) == 2 else wide[0].chunk(2, 1)
-        gated = native.swiglu(gate, values) if self._swiglu else self._activation.forward(gate) * values
+        gated = self._activation.forward(gate) * values
         return rows.add(self._narrow(gated), alpha=self._residual_scale)[None]
 
-    def _norm(self, states: Tensor, layer: Any) -> Tensor:
-        weight = layer.weight
-        if self._native and not (weight.requires_grad and torch.is_grad_enabled()):
-            return native.rms_norm(states, weight, layer.variance_epsilon)
-        return torch.rms_norm(states, weight.shape, weight, layer.variance_epsilon)
+
+def _norm(states: Tensor, layer: Any) -> Tensor:
+    return torch.rms_norm(states, layer.weight.shape, layer.weight, layer.variance_epsilon)
 
 
 def _rotate(states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

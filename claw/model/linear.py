@@ -5,19 +5,21 @@ once. The kernel follows from the processor's features and is never chosen by ti
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from claw.model.native.frozen import Strips
-from claw.model.native.library import processor, serves
-
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
 
 Product = Callable[[Tensor], Tensor]  # [rows, inputs] -> [rows, outputs]
 Kernel = Callable[[Tensor, Tensor | None], Product]  # packs a weight and its bias
+
+
+@cache
+def processor() -> dict[str, Any]:
+    return dict(torch.cpu.get_capabilities())
 
 
 def fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
@@ -44,9 +46,6 @@ def choose_kernels(dtype: torch.dtype, fits: Callable[[torch.dtype], bool]) -> t
     features = processor()
     if dtype == torch.bfloat16:  # torch's own product is oneDNN's then, and on many rows packing gains it little
         return onednn if features.get("avx512_bf16") and torch.backends.mkldnn.is_available() else None, None
-    only_avx2 = features.get("avx2") and not features.get("avx512_f")
-    if only_avx2 and serves(torch.device("cpu"), dtype) and fits(torch.bfloat16):
-        return Strips, Strips
     # MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is as fast as any on the many rows of training.
     slow_blas = features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
     if features.get("avx2") and "fbgemm" in torch.backends.quantized.supported_engines and fits(torch.float16):
@@ -57,7 +56,7 @@ def choose_kernels(dtype: torch.dtype, fits: Callable[[torch.dtype], bool]) -> t
 def packed_bytes(dtype: torch.dtype, published: torch.dtype) -> int:
     """What the packed copies take on this CPU, for each weight."""
     kernels = choose_kernels(dtype, lambda narrower: published in (narrower, torch.bfloat16))
-    return sum(2 if kernel in (fbgemm, Strips) else dtype.itemsize for kernel in kernels if kernel)
+    return sum(2 if kernel is fbgemm else dtype.itemsize for kernel in kernels if kernel)
 
 
 def keep_unpacked(weight: Any) -> None:

@@ -16,8 +16,6 @@ from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
 from claw.model import vision
 from claw.model.linear import Linear
-from claw.model.native import library
-from claw.model.native.lora import add_low_rank
 from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
@@ -29,8 +27,50 @@ NOT_PLAIN = (
     *("layer_replication", "alora_invocation_tokens"),
 )
 
-Adapter = Mapping["Projection", tuple[Tensor, Tensor]]  # each projection's two matrices; an empty one is the base model
-_ACTIVE: ContextVar[Adapter | None] = ContextVar("active_adapter", default=None)
+Pair = tuple[Tensor, Tensor]  # [inputs, rank] and [rank, outputs]
+
+
+class Adapter:
+    """The low-rank matrices that one version of the policy, or a critic, adds to the frozen model.
+
+    Whatever runs the model is given one. With no matrices, it is the base model.
+    """
+
+    def __init__(self, matrices: Mapping["Projection", Pair] | None = None) -> None:
+        self.matrices = matrices or {}
+
+    @classmethod
+    @torch.no_grad()
+    def copy_of(cls, projections: Iterable["Projection"], into: "Adapter | None" = None) -> "Adapter":
+        """A copy of the weights that are being trained. One made `into` an earlier copy has that one's addresses."""
+        trained = {projection: projection.trained_pair() for projection in projections}
+        if into is None:
+            return cls({projection: (down.contiguous(), up.contiguous()) for projection, (down, up) in trained.items()})
+        for projection, pair in trained.items():
+            for buffer, matrix in zip(into.matrices[projection], pair, strict=True):
+                buffer.copy_(matrix)
+        return into
+
+    def pair(self, projection: "Projection") -> Pair | None:
+        return self.matrices.get(projection)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """For a runner. A stock layer hands no arguments on to its projections, so they find it by the thread."""
+        token = _APPLIED.set(self)
+        try:
+            yield
+        finally:
+            _APPLIED.reset(token)
+
+
+class _Trained(Adapter):
+    def pair(self, projection: "Projection") -> Pair | None:
+        return projection.trained_pair() if projection.adapted else None
+
+
+TRAINED = _Trained()  # the weights that are being trained, which PEFT's layers hold
+_APPLIED: ContextVar[Adapter] = ContextVar("adapter", default=TRAINED)
 
 
 def with_adapter(model: Any, config: ModelConfig, given: Path | None, seed: int) -> Any:
@@ -98,26 +138,19 @@ class Projection:
         self.adapted = any(type(layer) is lora.Linear for layer in layers)
         bases = [getattr(layer, "base_layer", layer) for layer in layers]
         self.base: Callable[[Tensor], Tensor] = Linear(bases) if type(bases[0]) is nn.Linear else bases[0]
-        self._native = self.adapted and library.serves(bases[0].weight.device, bases[0].weight.dtype)
 
     def __call__(self, rows: Tensor) -> Tensor:
         outputs = self.base(rows)
-        if not (adapter := self.active_matrices()):
+        if (pair := _APPLIED.get().pair(self)) is None:
             return outputs
-        down, up = adapter
-        return add_low_rank(outputs, rows, down, up) if self._native else outputs.addmm_(rows.mm(down), up)
+        down, up = pair
+        return outputs.addmm_(rows.mm(down), up)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """For inputs of any shape, in place of a single layer's own `forward`."""
         return self(inputs.flatten(0, -2)).view(*inputs.shape[:-1], -1)
 
-    def active_matrices(self) -> tuple[Tensor, Tensor] | None:
-        """Those of the adapter that this thread uses, if it has any here."""
-        if not self.adapted:
-            return None
-        return self.matrices() if (active := _ACTIVE.get()) is None else active.get(self)
-
-    def matrices(self) -> tuple[Tensor, Tensor]:
+    def trained_pair(self) -> Pair:
         """The layers' adapters as one pair, scaled: [inputs, ranks] and [ranks, outputs]."""
         downs, ups = [], []
         for layer in self.layers:
@@ -126,24 +159,8 @@ class Projection:
                 ups.append(layer.lora_B["default"].weight * layer.scaling["default"])
             else:
                 ups.append(layer.weight.new_zeros(layer.out_features, 0))
-        dtype = torch.float32 if self._native else self.layers[0].weight.dtype
+        dtype = self.layers[0].weight.dtype
         return torch.cat(downs).to(dtype).T, (ups[0] if len(ups) == 1 else torch.block_diag(*ups)).to(dtype).T
-
-
-@contextmanager
-def use_adapter(adapter: Adapter) -> Iterator[None]:
-    """Makes models in this thread use `adapter` instead of the weights that are being trained."""
-    token = _ACTIVE.set(adapter)
-    try:
-        yield
-    finally:
-        _ACTIVE.reset(token)
-
-
-@torch.no_grad()
-def copy_adapter(projections: Iterable[Projection]) -> Adapter:
-    matrices = ((projection, *projection.matrices()) for projection in projections)
-    return {projection: (down.contiguous(), up.contiguous()) for projection, down, up in matrices}
 
 
 def lora_layers(model: Any) -> list[Any]:

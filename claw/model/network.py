@@ -14,7 +14,7 @@ from torch import Tensor
 from claw.errors import ClawError
 from claw.model.adapter_files import read_adapter, write_adapter
 from claw.model.files import adapter_size
-from claw.model.lora import Adapter, copy_adapter, lora_layers
+from claw.model.lora import TRAINED, Adapter, lora_layers
 from claw.model.masks import masked
 from claw.model.projections import install_projections
 from claw.model.runner import ModelRunner, Span
@@ -78,7 +78,7 @@ class Network:
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
         self._adapted = install_projections(model)
-        self.base_adapter: Adapter = {}  # the one that came with the model, if any
+        self.base_adapter = Adapter()  # the one that came with the model, if any
 
     @property
     def base(self) -> "Network":
@@ -93,9 +93,9 @@ class Network:
     def local(self) -> "Network":
         return self
 
-    def snapshot(self) -> tuple["Network", Adapter]:
+    def snapshot(self, into: Adapter | None = None) -> tuple["Network", Adapter]:
         """Returns a frozen copy of the current weights, as a network and the adapter to use with it."""
-        return self, copy_adapter(self._adapted)
+        return self, Adapter.copy_of(self._adapted, into)
 
     def logprobs(self, states: Tensor, temperature: float, allowed: Ids | None, masks: Sequence[str] = ()) -> Tensor:
         """[states, allowed tokens]. Greedy decoding is scored at temperature 1."""
@@ -106,7 +106,7 @@ class Network:
         return (masked(logits, masks) if masks else logits).log_softmax(-1)
 
     @torch.no_grad()
-    def states(self, spans: Sequence[Span]) -> list[Tensor]:
+    def states(self, spans: Sequence[Span], adapter: Adapter = TRAINED) -> list[Tensor]:
         """For each span, [wanted, hidden]."""
         order: list[int] = []
         parts = []
@@ -115,7 +115,7 @@ class Network:
             order.extend(indices)
             parts.append(states)
 
-        self.runner.run(spans, keep)
+        self.runner.run(spans, keep, adapter)
         return list(
             take(torch.cat(parts), sorted(range(len(order)), key=order.__getitem__)).split(
                 [span.wanted for span in spans]

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -35,9 +35,9 @@ class PictureEncoder:
         self._bytes, self._lock = 0, threading.Lock()
         self._starts: WeakKeyDictionary[TokenTree, list[int]] = WeakKeyDictionary()
 
-    def inputs(self, decoder: Any, tree: TokenTree, nodes: range) -> dict[str, Any]:
+    def inputs(self, decoder: Any, tree: TokenTree, nodes: Sequence[int]) -> dict[str, Any]:
         """The decoder's arguments for these nodes."""
-        tokens, device = tree.tokens[nodes.start : nodes.stop], self._model.device
+        tokens, device = [tree.tokens[node] for node in nodes], self._model.device
         embedded = decoder.get_input_embeddings()(on_device([max(token, 0) for token in tokens], device)[None])
         inputs = {"inputs_embeds": embedded, "position_ids": on_device(self._positions(tree, nodes), device)}
         if not (seen := [token for token in tokens if isinstance(token, PictureToken)]):
@@ -85,12 +85,12 @@ class PictureEncoder:
                 layer.forward = projection.forward  # type: ignore[method-assign, assignment]
         return self._model
 
-    def _positions(self, tree: TokenTree, nodes: range) -> Tensor:
+    def _positions(self, tree: TokenTree, nodes: Sequence[int]) -> Tensor:
         """[1, nodes], or for Qwen [3, 1, nodes]: a picture's tokens share a start, and add their row and column."""
         if not self._vision.has_grid_positions:
-            return torch.tensor([tree.depths[nodes.start : nodes.stop]])
+            return torch.tensor([[tree.depths[node] for node in nodes]])
         starts, positions = self._starts.setdefault(tree, []), []
-        for parent in tree.parents[len(starts) : nodes.stop]:
+        for parent in tree.parents[len(starts) : max(nodes) + 1]:
             starts.append(0 if parent == ROOT else starts[parent] + self._advance(tree.tokens[parent]))
         for node in nodes:
             token, start, row, column = tree.tokens[node], starts[node], 0, 0

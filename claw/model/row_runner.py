@@ -17,6 +17,8 @@ from torch.nn.functional import pad
 from transformers import cache_utils as caches
 
 from claw.model.head import Head
+from claw.model.lora import TRAINED, Adapter
+from claw.model.pool import Pool
 from claw.model.runner import Span, Visitor
 from claw.records import Ids
 
@@ -97,13 +99,15 @@ class RowRunner:
         self._parameters = inspect.signature(type(self._decoder).forward).parameters
         self.logits, self.chunk_tokens, self.batched = head, chunk_tokens, batched
 
-    def new_cache(self) -> "RowCache":
-        return RowCache(self)
+    def new_cache(self, pool: Pool, adapter: Adapter = TRAINED) -> "RowCache":
+        """The model's own cache holds the rows, so the pool stays empty."""
+        return RowCache(self, adapter)
 
-    def run(self, spans: Sequence[Span], visit: Visitor) -> int:
+    def run(self, spans: Sequence[Span], visit: Visitor, adapter: Adapter = TRAINED) -> int:
         offset = 0
         for span in spans:
-            self._run_row(span, offset, visit)
+            with adapter.applied():
+                self._run_row(span, offset, visit)
             offset += span.wanted
         return sum(len(span.ids) for span in spans)
 
@@ -181,8 +185,8 @@ class RowCache:
 
     keeps_prefixes = False
 
-    def __init__(self, runner: RowRunner) -> None:
-        self._runner = runner
+    def __init__(self, runner: RowRunner, adapter: Adapter) -> None:
+        self._runner, self._adapter = runner, adapter
         self._batch: list[Row] = []
         self._past: CachedState | None = None
         self._unread = 0
@@ -199,11 +203,20 @@ class RowCache:
     def held(self, ids: Sequence[int]) -> int:
         return 0
 
-    def shrink(self, tokens: int) -> None:
-        self._batch, self._past, self._unread = [], None, 0
+    def shrink(self, tokens: int, cursors: Sequence[Row] = ()) -> list[Row]:
+        kept = [place for place, row in enumerate(self._batch) if row in cursors]
+        self._batch = [self._batch[place] for place in kept]
+        longest = max((row.read for row in self._batch), default=0)
+        self._past = self._past.rows(kept, longest) if kept and self._past is not None else None
+        self._unread = sum(len(row.ids) - row.read for row in cursors)
+        return list(cursors)
 
     @torch.no_grad()
     def states(self, cursors: Sequence[Row]) -> Tensor:
+        with self._adapter.applied():
+            return self._states(cursors)
+
+    def _states(self, cursors: Sequence[Row]) -> Tensor:
         asked, found, pasts = dict.fromkeys(cursors), dict[Row, Tensor](), []
         kept = [place for place, row in enumerate(self._batch) if row in asked and len(row.ids) == row.read + 1]
         if kept and (past := self._past) is not None:

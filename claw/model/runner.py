@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from claw.model.lora import TRAINED, Adapter
+from claw.model.pool import Pool
 from claw.records import Ids
 
 
@@ -33,8 +35,11 @@ class Cache(Protocol):
     def held(self, ids: Sequence[int]) -> int:
         """Returns how many of the first ids need not be computed again."""
 
-    def shrink(self, tokens: int) -> None:
-        """Keeps at most this many tokens, of the sequences that were used last. All cursors become invalid."""
+    def shrink(self, tokens: int, cursors: Sequence[Any] = ()) -> list[Any]:
+        """Keeps the sequences at these cursors, and up to `tokens` in all of those that were used last.
+
+        Returns those cursors anew. All others become invalid.
+        """
 
     def states(self, cursors: Sequence[Any]) -> Tensor:
         """Returns the hidden states at the cursors, as [cursors, hidden]."""
@@ -45,9 +50,9 @@ class ModelRunner(Protocol):
 
     chunk_tokens: int  # tokens computed at once, or 0 if sequences cannot be chunked
 
-    def new_cache(self) -> Cache: ...
+    def new_cache(self, pool: Pool, adapter: Adapter = TRAINED) -> Cache: ...
 
-    def run(self, spans: Sequence[Span], visit: Visitor) -> int:
+    def run(self, spans: Sequence[Span], visit: Visitor, adapter: Adapter = TRAINED) -> int:
         """Passes each wanted state to `visit` once and backpropagates its result. Returns the tokens computed."""
 
     def logits(self, states: Tensor, allowed: Ids | None) -> Tensor:

@@ -16,6 +16,7 @@ from claw.model import attention
 from claw.model.fused import FusedLayer, fusable_layers
 from claw.model.head import Head
 from claw.model.picture_encoder import PictureEncoder
+from claw.model.pool import Pool
 from claw.model.row_runner import RowRunner
 from claw.model.runner import ModelRunner
 from claw.model.tree_runner import TreeRunner
@@ -73,7 +74,7 @@ def choose_runner(model: Any, chunk_tokens: int, pictures: PictureEncoder | None
 
 def _trial_logits(runner: ModelRunner) -> Tensor:
     """Returns each branch's last logits, feeding its last token separately, as sampling does."""
-    cache = runner.new_cache()
+    cache = runner.new_cache(Pool(sum(map(len, BRANCHES))))
     cache.states(cursors := [cache.add(branch[:-1]) for branch in BRANCHES])
     cursors = [cache.add(branch[-1:], cursor) for branch, cursor in zip(BRANCHES, cursors, strict=True)]
     return runner.logits(cache.states(cursors), None)

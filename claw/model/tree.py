@@ -1,6 +1,5 @@
 """A trie of token sequences. A token's position is its depth, and it attends to its ancestors."""
 
-from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -15,7 +14,8 @@ class TokenTree:
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
-        self.parents, self.depths = array("q"), array("q")  # which the CPU's kernel reads in place
+        self.parents: list[int] = []
+        self.depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
 
     def __len__(self) -> int:

@@ -6,7 +6,6 @@ to first, and each hands the gradient of that path to the chunk before it. Only 
 are ever held, however long a prompt or large a step is.
 """
 
-from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -17,9 +16,9 @@ from torch import Tensor
 
 from claw.model.attention import Attention, TreeAttention
 from claw.model.head import Head
-from claw.model.native import library
-from claw.model.native.attention import NativeAttention
+from claw.model.lora import TRAINED, Adapter
 from claw.model.picture_encoder import PictureEncoder
+from claw.model.pool import Pool
 from claw.model.prefix_cache import PrefixCache
 from claw.model.runner import Span, Visitor
 from claw.model.transfer import on_device, take
@@ -31,42 +30,43 @@ class TreeRunner:
 
     def __init__(self, model: Any, head: Head, chunk_tokens: int, pictures: PictureEncoder | None = None) -> None:
         self._decoder = model.get_decoder() if pictures else model.base_model
-        self._device, self._pictures = model.device, pictures
-        self._native = library.serves(model.device, model.dtype)
+        self.device, self._pictures = model.device, pictures
         self.logits, self.chunk_tokens = head, chunk_tokens
 
-    def new_cache(self) -> PrefixCache:
-        return PrefixCache(self._forward, self.chunk_tokens, self._native)
+    def new_cache(self, pool: Pool, adapter: Adapter = TRAINED) -> PrefixCache:
+        return PrefixCache(self, pool, adapter)
 
-    def run(self, spans: Sequence[Span], visit: Visitor) -> int:
+    def run(self, spans: Sequence[Span], visit: Visitor, adapter: Adapter = TRAINED) -> int:
         tree, targets = build_tree(spans)
-        paths, most_cached = self.new_cache(), max(tree.depths, default=0) + 4 * self.chunk_tokens
+        pool = Pool(min(len(tree), max(tree.depths, default=0) + 2 * self.chunk_tokens))
+        paths = self.new_cache(pool, adapter)
         later: Chunk | None = None
         for nodes in reversed(cut_chunks(tree.depths, self.chunk_tokens)):
             wanted = targets[bisect_left(targets, (nodes.start, 0)) : bisect_left(targets, (nodes.stop, 0))]
             if not wanted and not torch.is_grad_enabled():
                 continue
-            if len(paths) > most_cached:
-                paths = self.new_cache()  # the old one is full of finished branches
-            chunk = Chunk(tree, nodes, paths, self._device)
-            attention = chunk.attention(self._native)
-            states = take(self._forward(tree, nodes, attention), [node - nodes.start for node, _ in wanted])
+            chunk = Chunk(tree, nodes, paths, self.device)
+            states = self.forward(self.inputs(tree, nodes), chunk.attention(), adapter)
+            states = take(states, [node - nodes.start for node, _ in wanted])
             gradient = visit([index for _, index in wanted], states.detach()) if wanted else None
             if torch.is_grad_enabled():
                 chunk.backward(states, gradient, later)
                 later = chunk
         return len(tree)
 
-    def _forward(self, tree: TokenTree, nodes: range, attention: Attention) -> Tensor:
+    def inputs(self, tree: TokenTree, nodes: Sequence[int]) -> dict[str, Tensor]:
         if self._pictures:
             inputs = self._pictures.inputs(self._decoder, tree, nodes)
         else:
-            ids = on_device(tree.tokens[nodes.start : nodes.stop], self._device)[None]
-            positions = on_device(tree.depths[nodes.start : nodes.stop], self._device)[None]
+            ids = on_device([tree.tokens[node] for node in nodes], self.device)[None]
+            positions = on_device([tree.depths[node] for node in nodes], self.device)[None]
             inputs = {"input_ids": ids, "position_ids": positions}
         # Without a mask, transformers reads the positions back from the device to look for packed sequences.
-        mask = torch.ones(1, len(nodes), dtype=torch.long, device=self._device)
-        return self._decoder(**inputs, attention_mask=mask, use_cache=False, tree=attention)[0][0]
+        return inputs | {"attention_mask": torch.ones(1, len(nodes), dtype=torch.long, device=self.device)}
+
+    def forward(self, inputs: dict[str, Tensor], attention: Attention, adapter: Adapter) -> Tensor:
+        with adapter.applied():
+            return self._decoder(**inputs, use_cache=False, tree=attention)[0][0]
 
 
 class Chunk:
@@ -74,25 +74,23 @@ class Chunk:
 
     def __init__(self, tree: TokenTree, nodes: range, paths: PrefixCache, device: torch.device) -> None:
         self.path = tree.ancestors(nodes.start)
-        self._tree, self._paths = tree, paths
+        self._tree, self._paths, self._device = tree, paths, device
         self._places = {node: place for place, node in enumerate([*self.path, *nodes])}
-        cached = paths.tree.add([tree.tokens[node] for node in self.path])
-        if cached:
-            paths.states(cached[-1:])
-        self._cached = on_device(cached, device)
+        if self.path:
+            self._slots = paths.read([tree.tokens[node] for node in self.path])
         self._path_kv: list[Tensor] = []  # the path's keys and values, layer by layer
         self._all_kv: list[Tensor] = []  # the same, followed by this chunk's own
 
-    def attention(self, native: bool) -> Attention:
-        parents = array("q", [self._places.get(self._tree.parents[node], ROOT) for node in self._places])
-        depths = array("q", [self._tree.depths[node] for node in self._places])
-        kind = NativeAttention if native else TreeAttention
-        return kind(parents, depths, range(len(self.path), len(parents)), self._store_kv)
+    def attention(self) -> Attention:
+        parents = [self._places.get(self._tree.parents[node], ROOT) for node in self._places]
+        depths = [self._tree.depths[node] for node in self._places]
+        return TreeAttention(parents, depths, range(len(self.path), len(parents)), self._store_kv)
 
     def _store_kv(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        key, value = key[0], value[0]
         if self.path:
-            above = [tensor.requires_grad_() for tensor in self._paths.keys_and_values(layer, self._cached)]
-            key, value = torch.cat([above[0], key], 2), torch.cat([above[1], value], 2)
+            above = [tensor.requires_grad_() for tensor in self._paths.keys_and_values(layer, self._slots)]
+            key, value = torch.cat([above[0], key], 1), torch.cat([above[1], value], 1)
             self._path_kv += above
         self._all_kv += key, value
         return key, value
@@ -101,14 +99,13 @@ class Chunk:
         """Backpropagates this chunk's loss, and the gradients that the `later` chunk computed for its ancestors."""
         roots = [] if gradient is None else [(states, gradient)]
         if later is not None and later.path:
-            places = on_device([self._places[node] for node in later.path], self._cached.device)
+            places = on_device([self._places[node] for node in later.path], self._device)
             for joined, grad in zip(self._all_kv, later.path_grads, strict=True):
                 if joined.requires_grad and grad is not None:
-                    roots.append((joined.index_select(2, places), grad))
+                    roots.append((joined.index_select(1, places), grad))
         torch.autograd.backward([output for output, _ in roots], [grad for _, grad in roots])
         self.path_grads: list[Tensor | None] = [tensor.grad for tensor in self._path_kv]
         self._path_kv, self._all_kv = [], []
-        del self._paths  # the next chunk keeps this one, and may have replaced the cache
 
 
 def build_tree(spans: Sequence[Span]) -> tuple[TokenTree, list[tuple[int, int]]]:

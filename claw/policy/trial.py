@@ -19,7 +19,7 @@ PERIOD = 65_537  # the noise repeats, since drawing billions of numbers takes mi
 
 def scramble_snapshot(network: Network, adapter: Adapter) -> None:
     """Takes what `Network.snapshot` returned: a copy of an adapter, or else a copy of a whole model."""
-    _scramble(chain(*adapter.values()) if adapter else network.model.parameters())
+    _scramble(chain(*adapter.matrices.values()) if adapter.matrices else network.model.parameters())
 
 
 def scramble_folder(folder: Path) -> None:

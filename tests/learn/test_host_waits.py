@@ -40,10 +40,10 @@ def test_the_watch_sees_a_list_as_an_index():
 
 
 @pytest.mark.parametrize("distillation", list(Distillation))
-def test_teacher_and_learner_never_wait(model_path, torch_kernels, distillation):
+def test_teacher_and_learner_never_wait(model_path, distillation):
     network = tiny.network_of(model_path, chunk_tokens=64, tuning="full")
     network.model.to("meta")
-    network.device = network.runner._device = torch.device("meta")
+    network.device = network.runner.device = torch.device("meta")
     replies = [tiny.reply((2, 3, first), tuple(range(4, 80)), 0.8) for first in (5, 6)]
     replies.append(tiny.reply((2, 3), (4,), allowed=(4, 5)))
     samples = [Sample(prompt, completion, 1.0, Prompt((9, *prompt.ids)), True) for prompt, completion in replies]

@@ -21,7 +21,7 @@ LONG = [
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_log_probs_and_gradients_are_those_of_transformers(tmp_path, either_kernels, name):
+def test_log_probs_and_gradients_are_those_of_transformers(tmp_path, name):
     path = make_family(tmp_path, name)
     network = tiny.network_of(path, chunk_tokens=7)
     stock = tiny.stock_copy(network, path, tmp_path / "adapter")
@@ -64,7 +64,7 @@ def test_long_rope_gives_a_reply_the_same_chances_whatever_is_beside_it(tmp_path
 def test_recurrent_layers_decode_in_batches_and_train_in_chunks(tmp_path, name):
     network, shapes = tiny.network_of(make_family(tmp_path, name), chunk_tokens=64), []
     network.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: shapes.append(tuple(ids[0].shape)))
-    cache = network.runner.new_cache()
+    cache = tiny.new_cache(network)
     cursors = [cache.add(range(2, 12 + row % 2)) for row in range(8)]
     for token in range(5):
         cache.states(cursors)

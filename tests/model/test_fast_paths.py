@@ -9,8 +9,9 @@ from test_tree import FORKED, assert_agrees, assert_decodes, pair, replies
 from torch.nn.attention import flex_attention
 
 import tiny
+from claw.config.device import Sizes
 from claw.model import attention, decoding, flex, fused, linear
-from claw.model.native import layer as whole_layers
+from claw.model.pool import Pool
 from claw.model.tree import TokenTree
 from tiny import reply
 
@@ -22,7 +23,7 @@ def is_fused(network):
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "granite"])
 @pytest.mark.parametrize("model", [{}, {"lora_layers": ["v_proj", "up_proj"]}])
-def test_fused_layers_with_packed_weights_agree(tmp_path, either_kernels, architecture, model):
+def test_fused_layers_with_packed_weights_agree(tmp_path, architecture, model):
     path = tiny.make_model(tmp_path, architecture)
     tiny.stock_model(path).bfloat16().save_pretrained(tmp_path)  # as models are published, and so they are packed
     network = tiny.network_of(path, chunk_tokens=5, **model)
@@ -51,23 +52,21 @@ MAMBALESS = {
     ],
 )
 @torch.no_grad()
-def test_decoding_with_whole_layers_agrees(tmp_path, monkeypatch, architecture, changes, model):
+def test_decoding_with_biases_and_packed_weights_agrees(tmp_path, monkeypatch, architecture, changes, model):
     monkeypatch.setattr(linear, "processor", lambda: AVX2)
     monkeypatch.setitem(tiny.ARCHITECTURES, "granitemoehybrid", tiny.SHAPE | tiny.HEADS)
     published = tiny.stock_model(path := tiny.make_model(tmp_path, architecture, **changes))
     for weight in published.parameters():  # norms start at 1 and biases at 0, which would hide a mix-up
         weight += 0.2 * torch.randn_like(weight) * (weight.dim() == 1)
     published.bfloat16().save_pretrained(tmp_path)
-    network, calls, call = tiny.network_of(path, **model), [], whole_layers.call
-    monkeypatch.setattr(whole_layers, "call", lambda *given: calls.append(1) or call(*given))
+    network = tiny.network_of(path, **model)
     for _ in range(2):  # a new cache must read the new adapter
         stock = tiny.stock_copy(network, path, tmp_path / "adapter").float()
         assert_decodes(network, stock, [reply((5,) * n, tuple(range(n, n + 12))) for n in (30, 2, 3)])
         tiny.disturb(network)
-    assert len(calls) > 40
 
 
-def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypatch, torch_kernels):
+def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypatch):
     monkeypatch.setattr(fused, "_rotate", lambda states, *_: states)
     network, stock = pair(tmp_path, "llama")
     assert not is_fused(network)
@@ -77,8 +76,8 @@ def test_a_layer_that_differs_from_its_fused_form_stays_stock(tmp_path, monkeypa
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2"])
 @torch.no_grad()
-def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, either_kernels, architecture):
-    monkeypatch.setattr(decoding, "PASSES", 3)
+def test_decoding_agrees_as_rows_fork_end_and_fill_up(tmp_path, monkeypatch, architecture):
+    tiny.change_cpu(monkeypatch, decoding_rows=Sizes(3, 1), decoding_keys=Sizes(3, 2))
     monkeypatch.setattr(decoding, "ROW_TOKENS", 2)
     network, stock = pair(tmp_path, architecture)
     settings(max_examples=15)(given(replies())(lambda batch: assert_decodes(network, stock, batch)))()
@@ -94,19 +93,12 @@ def test_decoding_in_bf16_keeps_small_differences_between_large_scores():
     tree.add(range(20))
     query, keys, values = (torch.randn(1, 1, count, 8, generator=generator).bfloat16() for count in (1, 20, 20))
     query[..., 0] = keys[..., 0] = 250
-    options, last = attention.AttentionOptions(None, None, None, None), (keys[:, :, -1:], values[:, :, -1:])
-    found = decoding.DecodeAttention(tree, range(19, 20)).attend(lambda *_: (keys, values), 0, query, *last, options)
+    options, pool = attention.AttentionOptions(None, None, None, None), Pool(20)
+    pool.write_layer(torch.arange(20), 0, keys, values)
+    tables = decoding.DecodingTables(tree, range(20), range(19, 20), torch.device("cpu")).tensors()
+    found = decoding.DecodeAttention(pool, tables)(0, query, keys[:, :, -1:], values[:, :, -1:], options)
     expected = torch.nn.functional.scaled_dot_product_attention(query.double(), keys.double(), values.double())
     assert torch.allclose(found.double(), expected, atol=0.02)
-
-
-@torch.no_grad()
-def test_replies_that_end_do_not_make_the_others_gather_again(tmp_path, monkeypatch, torch_kernels):
-    network, stock = pair(tmp_path, "llama")
-    made, make = [], decoding.DecodeAttention.__init__
-    monkeypatch.setattr(decoding.DecodeAttention, "__init__", lambda *given: made.append(1) or make(*given))
-    assert_decodes(network, stock, [reply((5, 6, 7), tuple(range(n, 2 * n))) for n in (4, 9, 3, 6)])
-    assert len(made) == 4  # once as each joins
 
 
 @torch.no_grad()
@@ -116,7 +108,7 @@ def test_a_shrunken_cache_keeps_the_latest_sequences_and_goes_on_from_them(tmp_p
     @settings(max_examples=25)
     @given(st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=9), min_size=1, max_size=6), st.integers(0, 20))
     def check(sequences, limit):
-        cache, fresh, kept = network.runner.new_cache(), network.runner.new_cache(), TokenTree()
+        cache, fresh, kept = tiny.new_cache(network), tiny.new_cache(network), TokenTree()
         cache.states([cache.add(one) for one in sequences])
         cache.shrink(limit)
         for one in reversed(sequences):
@@ -131,7 +123,7 @@ def test_a_shrunken_cache_keeps_the_latest_sequences_and_goes_on_from_them(tmp_p
 
 
 @pytest.fixture
-def sparse_on_cpu(monkeypatch, torch_kernels):
+def sparse_on_cpu(monkeypatch):
     """A CPU has no FlexAttention kernel with gradients, so dense attention runs on the tiles that one would visit."""
     shares = []
 
@@ -147,7 +139,7 @@ def sparse_on_cpu(monkeypatch, torch_kernels):
         assert torch.allclose(own, output, atol=1e-4)
         return output
 
-    monkeypatch.setitem(attention.SPARSE_FROM, "cpu", 100)
+    tiny.change_cpu(monkeypatch, sparse_attention_from=100)
     monkeypatch.setattr(flex, "kernel", lambda: reference)
     flex.works.cache_clear()
     yield shares

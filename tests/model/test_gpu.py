@@ -19,7 +19,6 @@ IN_BOTH_DTYPES = pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.usefixtures("torch_kernels"),  # so that a trial on a CPU takes a GPU's path
     pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA GPU"),
 ]
 

@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from claw.model import linear
 
@@ -18,7 +16,7 @@ ON_X86 = pytest.mark.skipif(not linear.processor().get("avx2"), reason="needs an
 @pytest.mark.parametrize(
     ("processor", "published", "dtype", "kernels"),
     [
-        (AVX2, torch.bfloat16, torch.float32, (linear.Strips, linear.Strips)),
+        (AVX2, torch.bfloat16, torch.float32, (linear.fbgemm, None)),
         (AVX2, torch.float16, torch.float32, (linear.fbgemm, None)),
         (AVX2, torch.float32, torch.float32, (None, None)),
         (AVX2, torch.bfloat16, torch.bfloat16, (None, None)),
@@ -50,23 +48,6 @@ def test_every_processors_kernels_give_the_product_and_its_gradient(monkeypatch,
     assert torch.allclose(*gradients, atol=tolerance)
     with torch.inference_mode():
         assert torch.equal(product(rows.detach()), found)
-
-
-@ON_X86
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.integers(0, 110), st.sampled_from([1, 7, 1024, 2051]), st.integers(1, 50), st.booleans())
-def test_strips_give_the_product_for_any_shape_and_each_row_alone(count, inputs, outputs, has_bias):
-    torch.manual_seed(0)
-    weight, bias = torch.randn(outputs, inputs).bfloat16().float(), torch.randn(outputs) * has_bias
-    product, rows = linear.Strips(weight, bias if has_bias else None), torch.randn(inputs, count).T
-    torch.testing.assert_close(product(rows).double(), rows.double() @ weight.double().T + bias, rtol=0, atol=3e-4)
-    assert torch.equal(product(rows[-1:]), product(rows)[-1:])
-
-
-@ON_X86
-def test_without_a_compiler_avx2_has_fbgemm(monkeypatch, torch_kernels):
-    monkeypatch.setattr(linear, "processor", lambda: AVX2)
-    assert linear.choose_kernels(torch.float32, lambda narrower: True) == (linear.fbgemm, None)
 
 
 def test_a_weight_that_may_change_is_not_packed():

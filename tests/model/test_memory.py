@@ -62,7 +62,7 @@ class PeakBytes(TorchDispatchMode):
         ["hardware.dtype=float32", "hardware.micro_batch_tokens=128"],
     ],
 )
-def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, either_kernels, settings):
+def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, settings):
     """Qwen3-1.7B's proportions, with long prompts that fill the prefix cache and branch into many replies."""
     monkeypatch.setattr("claw.model.linear.processor", dict)  # a GPU packs no weights, and they cannot be counted
     shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 6, "vocab_size": 512}
@@ -84,7 +84,7 @@ def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, eithe
             trainer.step(1e-4)
     needs = MemoryNeeds.of(config)
     estimate = needs.learner - memory.PROCESS_BYTES + config.hardware.micro_batch_tokens * needs.per_token
-    assert 1.05 <= estimate / counted.peak <= (2.4 if either_kernels == "native" else 1.6)  # those keep less
+    assert 1.05 <= estimate / counted.peak <= 1.6
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def assert_agrees(network, stock, batch, tolerance=1e-4):
 
 def assert_decodes(network, stock, batch, tolerance=1e-4):
     """Each reply joins one pass after the one before it, and leaves when it ends."""
-    cache, cursors = network.runner.new_cache(), {}
+    cache, cursors = tiny.new_cache(network), {}
     expected = [tiny.stock_logprobs(stock, *one) for one in batch]
     for now in range(max(row + len(one.ids) for row, (_, one) in enumerate(batch))):
         active = {row: now - row for row, (_, one) in enumerate(batch) if 0 <= now - row < len(one.ids)}
@@ -73,8 +73,8 @@ def pair(folder, architecture, **options):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2"])
 @pytest.mark.parametrize("chunk_tokens", [5, 1024])
-def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, either_kernels, architecture, chunk_tokens):
-    monkeypatch.setitem(attention.CALL_COST, "cpu", 8)  # several blocks, even in a small tree
+def test_tree_and_unpacked_gradients_agree(tmp_path, monkeypatch, architecture, chunk_tokens):
+    tiny.change_cpu(monkeypatch, attention_call_cost=8)  # several blocks, even in a small tree
     monkeypatch.setattr(attention, "GATHER_COST", 1)
     network, stock = pair(tmp_path, architecture, chunk_tokens=chunk_tokens)
     assert isinstance(network.runner, TreeRunner)
@@ -92,7 +92,7 @@ ON_THE_TREE = ["gpt2", "opt", "mistral", "gemma2", "granite"]
 
 
 @pytest.mark.parametrize("architecture", [*ON_THE_TREE, "lfm2", "mamba", "bloom", "rwkv"])
-def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, either_kernels, architecture):
+def test_other_architectures_work_and_say_when_the_tree_does_not_fit(tmp_path, said, architecture):
     network, stock = pair(tmp_path, architecture, chunk_tokens=5)
     assert isinstance(network.runner, RowRunner) == ("own row" in said()) == (architecture not in ON_THE_TREE)
     assert_agrees(network, stock, FORKED)
@@ -137,7 +137,7 @@ import tiny
 from claw.learn.teacher import Teacher
 network = tiny.network_of({path!r}, context_tokens=32_768)
 replies = [tiny.reply((7,) * 20_000, (3,) * 50)]
-cache = network.runner.new_cache()
+cache = tiny.new_cache(network, 20_000)
 network.logprobs(cache.states([cache.add(replies[0][0].ids)]), 1.0, None)
 Teacher(network).read(replies)
 network.score(replies, lambda targets, logprobs: targets.sampled(logprobs).sum())

@@ -13,8 +13,8 @@ EPISODES = "train.tasks_per_step=8", "train.episodes_per_task=1", "sampling.max_
 
 @pytest.fixture
 def play(open_loop, monkeypatch, tmp_path):
-    computed, forward = [], TreeRunner._forward
-    monkeypatch.setattr(TreeRunner, "_forward", lambda *given: computed.append(len(given[2])) or forward(*given))
+    computed, forward = [], TreeRunner.inputs
+    monkeypatch.setattr(TreeRunner, "inputs", lambda *given: computed.append(len(given[2])) or forward(*given))
 
     def played(turns, *more):
         folder = f"run_dir={tmp_path / str(len(list(tmp_path.iterdir())))}"

@@ -1,6 +1,7 @@
 """The model that a judge asks: one in this process, or any OpenAI-compatible server."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -17,9 +18,9 @@ from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConf
 from claw.errors import ClawError, first_line
 from claw.markup import well_formed
 from claw.model.loading import load_network, load_template
-from claw.model.lora import use_adapter
 from claw.model.memory import RewardModel
 from claw.model.network import Network
+from claw.model.pool import Pool
 from claw.policy.embedded import EmbeddedEngine
 from claw.policy.engine import BASE
 from claw.policy.policy import Call, Policy
@@ -72,7 +73,9 @@ class JudgeScorer(Scorer):
         keeps_base = config.model.tuning is Tuning.lora or not isinstance(config.engine, VllmConfig)
         if self.url or (self._path(config) == config.model.path and keeps_base):
             return []
-        return [RewardModel(self._path(config), config.hardware.spare.device, 2 * CACHE_TOKENS)]  # a cache doubles
+        return [
+            RewardModel(self._path(config), config.hardware.spare.device, 2 * CACHE_TOKENS)
+        ]  # its engine's, and its own
 
     def open(self, resources: Resources) -> None:
         self._model: LocalModel | RemoteModel
@@ -130,7 +133,8 @@ class LocalModel:
     def open_for_labels(self) -> Self:
         """Only reading labels needs the model in this process."""
         self._network = self._load()
-        self._cache = self._network.runner.new_cache()
+        self._pool = Pool(max(CACHE_TOKENS, self._network.context_tokens))
+        self._cache = self._network.runner.new_cache(self._pool, self._network.base_adapter)
         return self
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
@@ -147,19 +151,30 @@ class LocalModel:
         """Returns the last hidden state of each conversation, or None for one that is too long."""
         prompts = [self.template.prompt(messages, prefill, direct=True).ids for messages in conversations]
         found: dict[Ids, Tensor] = {}
-        fitting = [ids for ids in prompts if len(ids) < self._network.context_tokens]
-        for some in (fitting[at : at + READ_AT_ONCE] for at in range(0, len(fitting), READ_AT_ONCE)):
-            with self._lock, use_adapter(self._network.base_adapter):
-                if len(self._cache) > CACHE_TOKENS:
-                    self._cache = self._network.runner.new_cache()
-                found.update(zip(some, self._cache.states(list(map(self._cache.add, some))), strict=True))
+        fitting = deque(ids for ids in prompts if len(ids) < self._network.context_tokens)
+        while fitting:
+            found |= self._read_some(fitting)
         return list(map(found.get, prompts))
+
+    def _read_some(self, prompts: deque[Ids]) -> dict[Ids, Tensor]:
+        """Takes as many of the first prompts as the cache has room for."""
+        cache, cursors = self._cache, dict[Ids, Any]()
+
+        def fits(ids: Ids) -> bool:
+            return len(cache) + len(ids) - cache.held(ids) <= self._pool.size
+
+        with self._lock:
+            if not fits(prompts[0]):
+                cache.shrink(0)
+            while prompts and len(cursors) < READ_AT_ONCE and fits(prompts[0]):
+                ids = prompts.popleft()
+                cursors[ids] = cursors[ids] if ids in cursors else cache.add(ids)
+            return dict(zip(cursors, cache.states(list(cursors.values())), strict=True))
 
     @torch.no_grad()
     def probabilities(self, state: Tensor, tokens: Ids) -> list[float]:
         """Renormalised over these tokens."""
-        with use_adapter(self._network.base_adapter):
-            return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
+        return self._network.logprobs(state[None], 1, tokens)[0].exp().tolist()
 
 
 class RemoteModel:

@@ -1,0 +1,43 @@
+"""The one place that knows the kinds of device, and what each can do. Importing it loads no torch."""
+
+from typing import NamedTuple
+
+
+class Sizes(NamedTuple):
+    """The sizes that a tensor's side is padded to, so that few shapes occur."""
+
+    least: int
+    per_doubling: int
+
+    def above(self, size: int) -> int:
+        step = max(self.least, (1 << max(size, 1).bit_length() - 1) // self.per_doubling)
+        return -(-size // step) * step
+
+
+POWERS_OF_TWO = Sizes(1, 1)
+
+
+class DeviceKind(NamedTuple):
+    """The defaults are safe on any accelerator."""
+
+    is_host: bool = False  # it computes in the machine's own memory
+    replays_graphs: bool = False  # a pass can be recorded once, and replayed without Python
+    decoding_rows: Sizes = POWERS_OF_TWO
+    decoding_keys: Sizes = POWERS_OF_TWO._replace(least=128)
+    attention_call_cost: int = 2_000_000  # of one more attention call, in masked query-key pairs
+    sparse_attention_from: int | None = None  # nodes in a pass, from which FlexAttention is used
+    mask_alignment: int = 1  # that its attention kernel wants of a mask's rows
+
+
+KINDS = {
+    # A padded row costs a CPU as much as a real one.
+    "cpu": DeviceKind(
+        is_host=True, decoding_rows=Sizes(1, 4096), decoding_keys=Sizes(8, 16), attention_call_cost=8_192
+    ),
+    "cuda": DeviceKind(replays_graphs=True, sparse_attention_from=128, mask_alignment=16),
+}
+
+
+def kind_of(device: object) -> DeviceKind:
+    """Takes a name such as `cuda:1`, or torch's device."""
+    return KINDS.get(str(device).partition(":")[0], DeviceKind())
