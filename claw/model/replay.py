@@ -29,7 +29,10 @@ class HostTraffic(TorchDispatchMode):
         self.found: list[str] = []
 
     def __torch_dispatch__(self, operation: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
-        result = operation(*arguments, **(options or {}))
+        with self:  # in inference mode, composite operations arrive whole
+            result = operation.decompose(*arguments, **(options or {}))
+        if result is NotImplemented:
+            result = operation(*arguments, **(options or {}))
         devices = {one.device for one in (*arguments, result) if isinstance(one, Tensor) and one.dim()}
         if READING.intersection(operation.tags) or len(devices) > 1:
             self.found.append(str(operation))

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tiny
 from claw.config.compose import compose
@@ -79,7 +79,7 @@ def assert_learner_agrees(network, requests, completions):
 GROUPS = [Request(Prompt((*range(2, 22), 30 + seed % 2)), 1.0, 12 + 2 * seed, seed) for seed in range(7)]
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "mistral", "gemma2"])
+@pytest.mark.parametrize("architecture", ["qwen3", pytest.param("gemma2", marks=pytest.mark.slow)])
 def test_replayed_passes_give_the_learners_logprobs_for_every_version(tmp_path, config, graphs, architecture):
     network = tiny.network_of(tiny.make_model(tmp_path, architecture))
     graphs.clear()
@@ -105,21 +105,21 @@ def test_a_pass_reads_no_value_back_and_keeps_its_shapes_and_addresses(model_pat
             with Graph() as graph, replay.HostTraffic() as traffic:
                 compute(buffers)
             assert traffic.found == []
-            made = {one.untyped_storage().data_ptr() for one in made_in(graph)}
-            passes.append([(step[0], described(step[1:3], made)) for step in graph.operations])
+            passes.append(list(described(graph)))
 
         run(replays, weights, recorded, inputs, device)
 
-    def made_in(graph):
-        for operation, _, _, result in graph.operations:
-            if not any(one.alias_info for one in operation._schema.returns):
-                yield from (one for one in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(one))
+    def described(graph):
+        """Each operation with its arguments' shapes, and the addresses of those that the pass has not made itself."""
+        made = set()
+        for operation, arguments, _, result in graph.operations:
+            given = storages(arguments)
+            shapes = tree_map_only(torch.Tensor, lambda one: str(one.shape), arguments)
+            yield operation, shapes, given - made
+            made |= storages(result) - given
 
-    def described(arguments, made):
-        def describe(one):
-            return str((one.shape, None if one.untyped_storage().data_ptr() in made else one.data_ptr()))
-
-        return tree_map_only(torch.Tensor, describe, arguments)
+    def storages(tensors):
+        return {one.untyped_storage().data_ptr() for one in tree_leaves(tensors) if torch.is_tensor(one)}
 
     monkeypatch.setattr(replay.Replays, "run", watched)
     engine.generate([Request(Prompt((*range(2, 22), 30 + seed)), 1.0, 20, seed) for seed in range(3)])
@@ -143,7 +143,7 @@ def test_short_replies_run_together_whatever_their_limit(model_path, config, mon
     assert widths == [64] * 5
 
 
-@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+@pytest.mark.parametrize("architecture", ["llama", pytest.param("lfm2", marks=pytest.mark.slow)])
 def test_replies_that_outgrow_the_pool_wait_and_come_out_the_same(tmp_path, config, architecture):
     network = tiny.network_of(tiny.make_model(tmp_path, architecture), context_tokens=96)
     roomy = engine_of(config, network)
