@@ -27,7 +27,7 @@ def diagnose(history: Sequence[dict[str, Any]], index: int, dtype: str, ignore_e
             findings[key] = f"{count} of {history[index][f'{kind}/episodes']} {kind} episodes failed with {cause}."
     if history[index].get("turns/skipped/context_overflow") and "rollout/episodes" not in history[index]:
         findings["too_long"] = "Some demonstrations are too long, and are skipped. Raise model.context_tokens."
-    if not any("rollout/episodes" in row for row in recent):
+    if not any("rollout/success" in row or "rollout/unchecked" in row for row in recent):
         return findings
     struggling = mean("rollout/success") < 0.9
     if struggling and not any(mean(f"signal/{case}") for case in ("both", "hint_only", "rl_only")):

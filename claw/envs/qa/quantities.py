@@ -70,7 +70,9 @@ class Quantity(NamedTuple):
         pairs = [(self.value, wanted.value)]
         if (self.unit == "%") != (wanted.unit == "%") and wanted.share.denominator > 1:  # 5 is a count, and not 500%
             pairs.append((self.share, wanted.share))
-        return any(a == b or ((b * 10**6).denominator > 1 and abs(a - b) <= min(abs(b), 1) / 10**6) for a, b in pairs)
+        return any(
+            a == b or ((b * 10**6).denominator > 1 and abs(a - b) <= min(abs(b), Fraction(1)) / 10**6) for a, b in pairs
+        )
 
     def _may_count(self, unit: str) -> bool:
         """Whether the word after the number leaves room for this unit, as in `12 left` or `12 little girls`."""
