@@ -30,6 +30,11 @@ class Tuning(StrEnum):
     full = "full"
 
 
+class Quantization(StrEnum):
+    none = "none"
+    nf4 = "nf4"
+
+
 class Split(StrEnum):
     test = "test"
     validation = "validation"
@@ -196,6 +201,7 @@ class ModelConfig:
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as `enable_thinking`
     picture_side: int = number(512, at_least=32, at_most=4096)  # pixels; a larger picture is scaled down to this
     tuning: Tuning = Tuning.lora  # train an adapter, or all weights
+    quantization: Quantization = Quantization.none  # `nf4` holds the frozen layers in 4 bits, to save memory
     lora_rank: int = number(16, at_least=1)  # LoRA's rank
     lora_alpha: int = number(32, at_least=1)  # LoRA's alpha
     lora_layers: list[str] = field(default_factory=list)  # such as `[q_proj,v_proj]`; empty is all but the experts
