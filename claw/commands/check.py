@@ -22,6 +22,7 @@ from claw.model import machine
 from claw.model.template import Template
 from claw.records import Episode, Group, episodes_of, turns_of
 from claw.results.console import counted, duration, say, show_table
+from claw.results.metrics import measures_success
 from claw.results.report.statistics import share
 from claw.rewards.scorer import UNSCORED
 from claw.sources.play.source import EnvSource
@@ -68,6 +69,7 @@ def _check(config: Config, part: str) -> list[str]:
         loop.learner.update(loop.learner.prepare(groups, 0), 1)
         step_s = time.monotonic() - started - evaluation_s
         episodes, solved = [*evaluated, *episodes_of(groups)], sum(episode.success for episode in evaluated)
+        success = share(solved, len(evaluated)) if measures_success(evaluated) else "is not measured"
         unstartable = source.tasks.unstartable
         starts = f"some seeds fail. {unstartable.detail}" if unstartable else "every task that was tried"
         findings = [
@@ -78,9 +80,7 @@ def _check(config: Config, part: str) -> list[str]:
             *([_overlap(source, config)] if isinstance(source, EnvSource) else []),
             _rewards(episodes),
             _lengths(episodes, loop.learner.trainer.weights.context_tokens),
-            Finding(
-                "Base model", True, f"success {share(solved, len(evaluated))} on {counted(len(evaluated), 'task')}"
-            ),
+            Finding("Base model", True, f"success {success} on {counted(len(evaluated), 'task')}"),
             signal,
             _time(step_s, evaluation_s, config),
         ]

@@ -68,9 +68,15 @@ def scores_of(metrics: Iterable[dict[str, Any]]) -> dict[int, float]:
 
 
 def merits_of(metrics: Sequence[dict[str, Any]]) -> dict[int, float]:
-    """What the best version is chosen by: success on validation tasks. A run that has none has only its evaluations."""
-    validated = {row["step"]: row["validation/success"] for row in metrics if "validation/success" in row}
-    return validated or scores_of(metrics)
+    """What the best version is chosen by: success on validation tasks, or their outcome where that is not measured.
+
+    A run that has no such tasks has only its evaluations.
+    """
+    for kind in ("validation", "eval"):
+        key = f"{kind}/outcome" if any(row.get(f"{kind}/unchecked") for row in metrics) else f"{kind}/success"
+        if merits := {row.get(f"{kind}/version", row["step"]): row[key] for row in metrics if key in row}:
+            return merits
+    return {}
 
 
 def best_step(scores: dict[int, float]) -> int | None:

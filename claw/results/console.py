@@ -87,21 +87,22 @@ class Display:
         row, recent = history[-1], [row for row in history[-10:] if row["step"]]
         parts = []
         if "rollout/success" in row:
-            parts = [] if row.get("rollout/unchecked") else [f"success {row['rollout/success']:.2f}"]
-            if not row["rollout/success"] and row.get("rollout/outcome"):  # a reward need not know of success
-                parts.append(f"outcome {row['rollout/outcome']:.2f}")
+            parts.append(f"success {row['rollout/success']:.2f}")
+        if not row.get("rollout/success") and row.get("rollout/outcome"):  # a reward need not know of success
+            parts.append(f"outcome {row['rollout/outcome']:.2f}")
         if "train/loss" in row:
             parts += [f"loss {row['train/loss']:6.3f}", f"{row['time/step']:4.1f} s"]
         if recent and self._steps:
             parts.append(f"{duration((self._steps - row['step']) * fmean(r['time/step'] for r in recent))} left")
         self._progress.update(self._task, completed=row["step"], description="  ".join(parts))
         for kind, label in (("validation", "validation"), ("eval", self._label)):
-            if f"{kind}/success" in row and not row.get(f"{kind}/unchecked"):
+            if f"{kind}/success" in row:
                 success, episodes = row[f"{kind}/success"], row[f"{kind}/episodes"]
                 parts.append(f"{label} success {success:.2f} ({round(success * episodes)} of {episodes})")
-        if not row.get("eval/unchecked"):
-            parts += [f"{found[1]} {row[key]:.2f}" for key in row if (found := PART_SUCCESS.fullmatch(key))]
-        if parts and ("eval/success" in row or "validation/success" in row or not self._live):
+            elif f"{kind}/outcome" in row:
+                parts.append(f"{label} outcome {row[f'{kind}/outcome']:.2f}")
+        parts += [f"{found[1]} {row[key]:.2f}" for key in row if (found := PART_SUCCESS.fullmatch(key))]
+        if parts and ("eval/episodes" in row or "validation/episodes" in row or not self._live):
             place = f"{row['step']:>{len(str(self._steps))}}/{self._steps}" if self._steps is not None else row["step"]
             say("  ".join([f"step {place}", *parts]))
 

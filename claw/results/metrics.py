@@ -74,21 +74,29 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
 def episode_metrics(groups: Sequence[Group], prefix: str, by_part: bool = True) -> Metrics:
     """A failed episode stays in the denominator of success, and out of the mean outcome."""
     episodes = list(episodes_of(groups))
+    is_measured = measures_success(episodes)
     means = {
-        f"{prefix}/success": [episode.success for episode in episodes],
+        f"{prefix}/success": [episode.success for episode in episodes if is_measured],
         f"{prefix}/outcome": [episode.outcome for episode in episodes if episode.outcome is not None],
         f"{prefix}/turns": [len(episode.turns) for episode in episodes],
     }
     failures = Counter(f"{prefix}/failed/{episode.failure.cause}" for episode in episodes if episode.failure)
     measures = {f"{prefix}/measure/{name}": value for name, value in mean_measures(episodes).items()}
     metrics = _means(means) | {f"{prefix}/episodes": len(episodes)} | failures | measures
-    if not any(episode.success or turn.feedback.checked for episode in episodes for turn in episode.turns[-1:]):
-        metrics |= {f"{prefix}/unchecked": 1} if any(episode.turns for episode in episodes) else {}
-    if prefix == "eval" and (tries := len(groups[0].episodes)) > 1:
+    if not is_measured:
+        metrics[f"{prefix}/unchecked"] = 1
+    elif prefix == "eval" and (tries := len(groups[0].episodes)) > 1:
         metrics[f"eval/pass@{tries}"] = fmean(any(one.success for one in group.episodes) for group in groups)
     for name, some in by_env(groups).items() if by_part else ():
         metrics |= episode_metrics(some, f"{prefix}/env/{name}", by_part=False)
     return metrics
+
+
+def measures_success(episodes: Sequence[Episode]) -> bool:
+    """Whether anything said if these episodes were solved. One that broke off was never asked."""
+    played = [episode for episode in episodes if episode.turns]
+    ended = [episode for episode in played if not episode.failure] or played
+    return not ended or any(episode.success or episode.turns[-1].feedback.checked for episode in ended)
 
 
 def by_env(groups: Sequence[Group]) -> dict[str, list[Group]]:

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 FULL_ROWS = 10  # of the metrics in memory. Of older ones only the score is kept, or a long run would grow
 LONG_HISTORY = 40  # messages
-SCORE_KEYS = ("step", "eval/success", "eval/version", "validation/success")
+SCORE_KEYS = {"step", "eval/version"}
+SCORE_KEYS |= {f"{kind}/{name}" for kind in ("eval", "validation") for name in ("success", "outcome", "unchecked")}
 LIBRARIES = ("claw-rl", "torch", "transformers", "peft", "vllm", "tinker", "hydra-core", "wandb")
 
 Facts = dict[str, Any]  # further entries for summary.json
@@ -198,10 +199,13 @@ class Tracker:
             say(self.spending.advice(), "yellow")
         if status == "interrupted":
             say(f"Saved at step {self.history[-1]['step']}. To resume, give the same command with run_dir={path}")
-        if status == "interrupted" or not scores:
             return
-        if self.history[-1].get("eval/unchecked"):
-            say("\nThese tasks have no reference answers, so success is not measured. The report has the replies.")
+        if self.history and self.history[-1].get("eval/unchecked"):
+            say(
+                "\nNothing says whether these tasks are solved, so success is not measured. The report has the replies."
+            )
+            return
+        if not scores:
             return
         first, last = min(scores), max(scores)
         if first != last:

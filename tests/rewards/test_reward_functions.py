@@ -10,11 +10,13 @@ import pytest
 
 import reward_functions
 from chat_templates import family_tokenizer
+from claw.cli import COMMANDS
 from claw.commands.build import build
 from claw.commands.check import check
 from claw.config.compose import compose
 from claw.errors import ClawError
 from claw.records import Completion, Episode, Group, Prompt, Turn
+from claw.results.checkpoints import best_step, merits_of
 from claw.results.folder import RunFolder
 from claw.rewards.conventions import convention_of
 from claw.rewards.function import Function
@@ -151,13 +153,24 @@ def test_check_counts_references_and_shows_a_prompt(arguments, tmp_path, said):
 
 
 @pytest.mark.slow
-def test_a_file_with_no_answers_trains_on_a_trl_function_and_claims_no_success(arguments, tmp_path):
+def test_a_file_with_no_answers_trains_on_a_trl_function_and_claims_no_success(arguments, tmp_path, said):
     rows = [{"prompt": "Hi " * n, "points": n % 2} for n in range(1, 31)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     tasks = "env=qa", f"env.tasks={tmp_path}/a.jsonl", "env.question=prompt", "sampling.max_tokens=2"
     with build(compose([*arguments, *tasks, "reward=function", "reward.function=reward_functions.trl_points"])) as loop:
         loop.run(stop_requested=lambda: False)
     assert {(row["outcome"], row["success"]) for row in RunFolder(tmp_path / "run").episodes()} == {(0, 0), (1, 0)}
+    last = RunFolder(tmp_path / "run").metrics()[-1]
+    assert ([key for key in last if "success" in key], last["eval/unchecked"], "eval/outcome" in last) == ([], 1, True)
+    assert RunFolder(tmp_path / "run").summary()["evaluation"] == {}
+    COMMANDS["eval"]([str(tmp_path / "run"), "trust=true"])
+    shown = said()
+    assert (shown.count("success is not measured"), "success 0" in shown) == (2, False)
+
+
+def test_where_success_is_not_measured_the_best_checkpoint_has_the_best_outcome():
+    rows = [{"step": step, "validation/unchecked": 1, "validation/outcome": one} for step, one in enumerate([1, 3, 2])]
+    assert best_step(merits_of(rows)) == 1
 
 
 def given_to(function, turns):

@@ -21,7 +21,7 @@ from claw.records import Episode, Group, episodes_of, turns_of
 from claw.results.console import say, show_table
 from claw.results.files import append_rows, fresh_folder, unused_path, write_text
 from claw.results.folder import RunFolder
-from claw.results.metrics import episode_rows, mean_measures
+from claw.results.metrics import episode_rows, mean_measures, measures_success
 from claw.results.ownership import refuse_foreign, write_own
 from claw.results.picture_folder import PictureFolder
 from claw.results.report import tables
@@ -119,6 +119,8 @@ def _save(groups: list[Group], subject: Subject, source: Source, folder: Path) -
 
 
 def _search(subject: Subject, source: Any, once: list[Group], settings: EvaluationConfig, folder: Path) -> None:
+    if not measures_success(list(episodes_of(once))):
+        raise ClawError("A search is judged by its success, which nothing measures here. Give the tasks' answers.")
     beam = search_with_beam(source, settings, subject.step or 0) if settings.beam else None
     tried = best_of(source, settings.best_of, subject.step or 0, beam)
     _save(tried, subject, source, folder / f"best-of-{len(tried[0].episodes)}")
@@ -131,12 +133,16 @@ def _search(subject: Subject, source: Any, once: list[Group], settings: Evaluati
 
 
 def _show(groups: list[Group], by_task: dict[str, list[float]], name: str, tasks: str, folder: Path) -> None:
-    episodes, success = list(episodes_of(groups)), next(iter(by_task.values()))
+    episodes, success = list(episodes_of(groups)), next(iter(by_task.values()), [])
     if (tries := len(groups[0].episodes)) > 1:
         counted = f"{tries} tries at each of {len(groups)} {tasks}"
     else:
         counted = f"{sum(success):.0f} of {len(groups)} {tasks}; 95% Wilson interval"
-    say(f"{name}: success {scores.estimate(success)} ({counted})")
+    if success:
+        say(f"{name}: success {scores.estimate(success)} ({counted})")
+    else:
+        outcomes = [episode.outcome for episode in episodes if episode.outcome is not None]
+        say(f"{name}: success is not measured." + (f" The outcome is {mean(outcomes)}." if outcomes else ""))
     _show_failures(episodes)
     for measure in mean_measures(episodes):
         say(f"{measure}: {mean([episode.measures[measure] for episode in episodes if measure in episode.measures])}")

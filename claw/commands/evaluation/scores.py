@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from claw.records import Group
-from claw.results.metrics import by_env
+from claw.records import Group, episodes_of
+from claw.results.metrics import by_env, measures_success
 from claw.results.report import tables
 from claw.results.report.statistics import Estimate, mean, pass_at, share, sign_test
 
@@ -40,6 +40,8 @@ def difference_table(first: dict[str, list[float]], second: dict[str, list[float
 
 
 def _measures(groups: Sequence[Group], ks: Sequence[int]) -> Iterator[tuple[str, list[float]]]:
+    if not measures_success(list(episodes_of(groups))):
+        return
     tries, solved = len(groups[0].episodes), [sum(one.success for one in group.episodes) for group in groups]
     yield "success" if tries == 1 else f"mean@{tries}", [count / tries for count in solved]
     doubling = [2**power for power in range(tries.bit_length())]

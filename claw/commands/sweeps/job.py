@@ -76,8 +76,10 @@ def _validates(config: Config) -> bool:
 
 
 def _validation_success(folder: RunFolder, config: Config) -> float:
-    key = "eval/success" if config.eval.split is Split.validation else "validation/success"
-    scores = [row[key] for row in folder.metrics() if key in row]
+    """Where success is not measured, the outcome takes its place."""
+    kind = "eval" if config.eval.split is Split.validation else "validation"
+    keys = f"{kind}/success", f"{kind}/outcome"
+    scores = [row[keys[0] if keys[0] in row else keys[1]] for row in folder.metrics() if row.keys() & keys]
     return scores[-1] if scores else math.nan
 
 

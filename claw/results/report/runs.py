@@ -56,7 +56,7 @@ class Run:
 
     @property
     def evaluations(self) -> list[dict[str, Any]]:
-        return [row for row in self.metrics if "eval/success" in row]
+        return [row for row in self.metrics if "eval/episodes" in row or "eval/success" in row]
 
     @property
     def progress(self) -> list[tuple[dict[str, Any], float]]:
@@ -71,9 +71,8 @@ class Run:
     @property
     def scores(self) -> dict[str, float]:
         """`best` is that of the checkpoint which validation chose, if the evaluation tasks were scored there."""
-        if not self.evaluations:
+        if not (by_step := scores_of(self.evaluations)):
             return {}
-        by_step = scores_of(self.evaluations)
         steps = {"first": min(by_step), "final": max(by_step), "best": best_step(merits_of(self.metrics))}
         return {name: by_step[step] for name, step in steps.items() if step in by_step}
 

@@ -49,7 +49,8 @@ def parts(arms: Sequence[Arm]) -> Table:
     rows = []
     for arm in (arm for arm in arms if arm.runs[0].config["env"]["name"] == "mix"):
         for name in arm.runs[0].config["env"]["parts"]:
-            ends = ([run.evaluations[at][f"eval/env/{name}/success"] for run in arm.counted] for at in (0, -1))
+            series = [run.series(f"eval/env/{name}/success") for run in arm.counted]
+            ends = ([points[at][1] for points in series if points] for at in (0, -1))
             rows.append([arm.label, name, *map(_over_seeds, ends)])
     return Table("Success on each part of the mix", ["arm", "part", "first", "final"], rows)
 
