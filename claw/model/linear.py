@@ -4,6 +4,7 @@ BLAS repacks a weight on each call, and decoding is limited by how fast weights 
 once. The kernel follows from the processor's features and is never chosen by timing, so that a run repeats exactly.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 HALF_ROUNDING = 2**-25  # half the spacing of the smallest 16-bit floats
+BLAS_FROM_ROWS = 64  # from which repacking the weight costs BLAS less than fbgemm loses by unpacking its 16 bits
 
 Product = Callable[[Tensor], Tensor]  # [rows, inputs] -> [rows, outputs]
 Kernel = Callable[[Tensor, Tensor | None], Product]  # packs a weight and its bias
@@ -71,6 +73,7 @@ class Linear:
         self._layers = layers
         self.packed: Product | None = None
         self._transposed: Product | None = None
+        self._packed_rows = math.inf  # from this many rows, the product goes to BLAS
 
     def pack(self, backward: bool) -> None:
         """Packs the weights if they are frozen. `backward` says whether gradients will pass through them."""
@@ -81,10 +84,11 @@ class Linear:
         bias = None if self._layers[0].bias is None else self._joined("bias")
         forward_kernel, backward_kernel = choose_kernels(weight.dtype, partial(_fits, weight))
         self.packed = forward_kernel(weight, bias) if forward_kernel else None
+        self._packed_rows = BLAS_FROM_ROWS if forward_kernel is fbgemm and not backward_kernel else math.inf
         self._transposed = backward_kernel(weight.T.contiguous(), None) if backward and backward_kernel else None
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if self.packed is not None:
+        if self.packed is not None and len(rows) < self._packed_rows:
             return _PackedProduct.apply(rows, self) if rows.requires_grad else self.packed(rows)
         outputs = [nn.functional.linear(rows, layer.weight, layer.bias) for layer in self._layers]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
