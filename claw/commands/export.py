@@ -7,12 +7,13 @@ import torch
 
 from claw.commands.starts import Starts
 from claw.config.commands import ExportConfig
-from claw.config.schema import Config, Tuning
+from claw.config.schema import Config, Quantization, Tuning
 from claw.config.stored import reopened
 from claw.errors import ClawError
 from claw.model import machine
 from claw.model.files import load_model, make_readable, merged
 from claw.model.loading import load_template, save_tokenizer
+from claw.model.quantization import round_like_quantized
 from claw.results.console import say
 from claw.results.files import atomic_write, fresh_folder
 from claw.results.folder import RunFolder
@@ -49,7 +50,10 @@ def _merge(folder: RunFolder, config: Config, step: int, settings: ExportConfig)
         if config.model.tuning is Tuning.full:
             model = load_model(str(weights), torch.float32)
         else:
-            model = merged(load_model(config.model.path, torch.float32), weights)
+            model = load_model(config.model.path, torch.float32)
+            if config.model.quantization is Quantization.nf4:  # the adapter was trained on the rounded weights
+                round_like_quantized(model, getattr(torch, config.hardware.dtype))
+            model = merged(model, weights)
     with atomic_write(target) as draft:
         model.to(getattr(torch, settings.dtype)).save_pretrained(draft)
         save_tokenizer(template, draft)

@@ -7,7 +7,7 @@ from pathlib import Path
 from claw.config.checks import flatten
 from claw.config.lent import LENT
 from claw.config.method import Clipping, Credit, Distillation, KlEstimator, MethodConfig, Ratio
-from claw.config.schema import Config, EnvConfig, Optimizer, TinkerConfig, Tuning, VllmConfig
+from claw.config.schema import Config, EnvConfig, Optimizer, Quantization, TinkerConfig, Tuning, VllmConfig
 from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
@@ -19,7 +19,18 @@ NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"
 
 
 def runnable(config: Config) -> Config:
-    for check in (_signals, _demonstrations, _advantages, _critic, _loss, _mix, _engine, _isolation, _hosted):
+    for check in (
+        _signals,
+        _demonstrations,
+        _advantages,
+        _critic,
+        _loss,
+        _mix,
+        _quantized,
+        _engine,
+        _isolation,
+        _hosted,
+    ):
         for problem in check(config):
             raise ClawError(problem)
     return config
@@ -114,6 +125,22 @@ def _mix(config: Config) -> Iterator[str]:
     weights = env.shares().values()
     if not (any(weights) and all(0 <= weight < math.inf for weight in weights)):
         yield "Each of env.weights must be 0 or more, and at least one above 0."
+
+
+def _quantized(config: Config) -> Iterator[str]:
+    if config.model.quantization is Quantization.none:
+        return
+    lacks = {
+        "run on Tinker. Choose other hardware": config.hardware.hosted,
+        "train all weights, since those in 4 bits are frozen. Use model.tuning=lora": config.model.tuning
+        is Tuning.full,
+        "sample with vLLM, which would hold other weights than the learner. Use engine=transformers": (
+            isinstance(config.engine, VllmConfig)
+        ),
+        "be divided among ranks. Set hardware.learners=0": config.hardware.learners != 0,
+    }
+    for what in (what for what, asked in lacks.items() if asked):
+        yield f"model.quantization=nf4 cannot {what}, or set model.quantization=none."
 
 
 def _engine(config: Config) -> Iterator[str]:

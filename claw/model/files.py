@@ -13,6 +13,7 @@ from peft import PeftModel, load_peft_weights
 
 from claw.errors import ClawError, first_line
 from claw.model.paths import ADAPTER_WEIGHTS, adapter_settings, find_parts, loading
+from claw.model.quantization import bitsandbytes
 from claw.model.revisions import pinned_revision
 
 CACHED_WORDS = 256  # by the tokenizer, in each of a server's threads. Its own 10,000 take 5 MB a thread
@@ -31,6 +32,9 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
     """Loads the model without any adapter that it has."""
     architecture, parts = load_architecture(path), find_parts(path)
     kind, method = model_class(architecture), getattr(architecture, "quantization_config", None) or {}
+    if method.get("quant_method") == "bitsandbytes":
+        raise ClawError(f"{path} is quantised already. Give its original model, with model.quantization=nf4.")
+    bitsandbytes()  # before PEFT imports it
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     options["revision"] = pinned_revision(parts.model)
     if unpacking := UNPACKING.get(method.get("quant_method", "")):

@@ -66,6 +66,13 @@ def keep_unpacked(weight: Any) -> None:
     weight.unpacked = True
 
 
+def frozen_product(layers: Sequence[Any]) -> Product:
+    """The layers' outputs side by side. Only a plain layer's weight is read: any other kind is called."""
+    if all(type(layer) is nn.Linear for layer in layers):
+        return Linear(layers)
+    return layers[0] if len(layers) == 1 else lambda rows: torch.cat([layer(rows) for layer in layers], 1)
+
+
 class Linear:
     """Linear layers that read the same rows, as one product with their outputs side by side."""
 

@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from claw.config.schema import HardwareConfig, ModelConfig, Tuning
+from claw.config.schema import HardwareConfig, ModelConfig, Quantization, Tuning
 from claw.errors import ClawError
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
 from claw.model.full_tuning import FullyTunedNetwork
@@ -21,6 +21,7 @@ from claw.model.lora import with_adapter
 from claw.model.network import Network
 from claw.model.paths import adapter_settings, find_parts
 from claw.model.picture_encoder import PictureEncoder, tower_parts
+from claw.model.quantization import quantize, require_bitsandbytes
 from claw.model.revisions import pinned_revision
 from claw.model.runner import ModelRunner
 from claw.model.runner_choice import choose_runner
@@ -28,6 +29,8 @@ from claw.model.template import Template
 from claw.model.vision import load_vision
 
 log = logging.getLogger(__name__)
+
+PLAIN_STARTS = True, False, "gaussian"  # of an adapter. For any other, PEFT rewrites the base model
 
 # Puts a model from main memory on its device. The model can be run inside the block.
 Place = Callable[[Any], AbstractContextManager[Any]]
@@ -66,13 +69,19 @@ def load_network(
     if hardware.device != "cpu" and not torch.cuda.is_available():
         raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     context = context_tokens(load_architecture(config.path), config)
-    adapted = seed is not None and config.tuning is Tuning.lora
+    given, quantized = find_parts(config.path).adapter, config.quantization is Quantization.nf4
+    if quantized:
+        require_bitsandbytes()
+    # A frozen model's adapter is merged into it, but 4 bits would round it away.
+    adapted = bool(quantized and given) if seed is None else config.tuning is Tuning.lora
     vision, pictures = load_vision(config), None
 
     def load(trainable: bool, changing: bool = False) -> tuple[Any, ModelRunner]:
         nonlocal pictures
         model = (load_model if adapted else load_merged)(config.path, getattr(torch, hardware.dtype))
         model.eval().requires_grad_(trainable)
+        if quantized:
+            quantize(model, hardware.device)
         if vision:
             pictures = pictures or PictureEncoder(model, vision)
             for part in tower_parts(model.base_model):
@@ -85,16 +94,17 @@ def load_network(
         with place(model) if place else nullcontext(model.to(hardware.device)):
             return model, choose_runner(model, hardware.micro_batch_tokens, pictures)
 
-    if seed is None:
+    if seed is None and not adapted:
         return Network(*load(False), context)
     if not adapted:
         return FullyTunedNetwork(*load(True), context, partial(load, False))
-    (model, runner), given = load(False), find_parts(config.path).adapter
+    model, runner = load(False)
     start = adapter_settings(given).get("init_lora_weights", True) if given else True
-    if place and hardware.shard_layers and start not in (True, False, "gaussian"):  # PEFT would rewrite the base
-        remedy = "Merge it into its model, or set hardware.shard_layers=false."
+    if (quantized or (place and hardware.shard_layers)) and start not in PLAIN_STARTS:
+        whole = "model.quantization=none" if quantized else "hardware.shard_layers=false"
+        remedy = f"Merge it into its model, or set {whole}."
         raise ClawError(f"The adapter in {config.path} began as '{start}', which needs a whole base model. {remedy}")
-    network = Network(with_adapter(model, config, given, seed), runner, context)
+    network = Network(with_adapter(model, config, given, seed or 0), runner, context)
     if given:
         network.load_weights(given)
         network.base_adapter = network.snapshot()[1]

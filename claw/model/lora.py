@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from claw.config.schema import ModelConfig
 from claw.errors import ClawError, first_line
 from claw.model import vision
-from claw.model.linear import Linear
+from claw.model.linear import frozen_product
 from claw.model.paths import adapter_settings
 
 # In a mixture of experts, PEFT takes these names for the experts' own stacked weights, which are no linear layers.
@@ -137,7 +137,7 @@ class Projection:
         self.layers = layers
         self.adapted = any(type(layer) is lora.Linear for layer in layers)
         bases = [getattr(layer, "base_layer", layer) for layer in layers]
-        self.base: Callable[[Tensor], Tensor] = Linear(bases) if type(bases[0]) is nn.Linear else bases[0]
+        self.base: Callable[[Tensor], Tensor] = frozen_product(bases)
 
     def __call__(self, rows: Tensor) -> Tensor:
         outputs = self.base(rows)
