@@ -15,6 +15,7 @@ from claw.messages import Message
 from claw.records import Failure, readable_text
 from claw.seeds import SEED_LIMIT
 
+FEW = 10  # a column with fewer different values, beside one with more, holds prompts and not tasks
 GENERATED = "generated:"  # before an identity. Such tasks cannot be listed, so only the hash tells their side
 
 
@@ -27,6 +28,7 @@ class Task(NamedTuple):
     names: tuple[str, ...]  # the identity is one
     env: str = ""  # in a mix, the name of its part
     left_out: str | None = None  # why it is neither trained on nor evaluated
+    request: str = ""  # the name of its last message alone
 
 
 class Listing(NamedTuple):

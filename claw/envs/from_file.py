@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from omegaconf import MISSING
 
-from claw.data.identity import Listing, identity_of_conversation, name_of_text
+from claw.data.identity import Listing
 from claw.envs.base import PLACEHOLDER, Environment, Observation
-from claw.envs.listing import RowLister
+from claw.envs.listing import RowLister, system_is_task, task_columns
 from claw.envs.taskfiles import Row, cache, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import name_list
 from claw.envs.taskfiles.images import PictureFiles, picture_mark, read_picture
@@ -103,7 +103,10 @@ class FileEnvironment(Environment):
     def list_tasks(self) -> Listing:
         if not hasattr(self, "rows"):  # its tasks are generated
             return super().list_tasks()
-        lister = RowLister(self._questions, self._key, self._marks, self.why_left_out, self._system_is_task())
+        questions = self._questions
+        with_system = self._training.systems_differ and system_is_task(questions, self.rows)
+        columns = task_columns(questions, self.rows)
+        lister = RowLister(questions, self._key, self._marks, self.why_left_out, with_system, columns)
         test = zip(self.test_seeds(), self.test_rows, strict=True)
         return Listing(list(starmap(lister.task, enumerate(self.rows))), list(starmap(lister.task, test)))
 
@@ -123,17 +126,6 @@ class FileEnvironment(Environment):
         """Tells apart the tasks that the model can tell apart, letter case and spacing aside."""
         distinctive = [message for message in messages if self._training.systems_differ or message["role"] != "system"]
         return " ".join([normalize_text(" ".join(map(readable_text, distinctive))), *marks])
-
-    def _system_is_task(self) -> bool:
-        """A system message is a prompt round the task, unless the rows differ more in it than in their questions."""
-        if not (self.rows and self._training.systems_differ):
-            return False
-        systems, questions = set[str](), set[str]()
-        for row in self.rows:
-            messages, _ = self._questions.read(row)
-            systems.add(name_of_text(" ".join(one["content"] for one in messages if one["role"] == "system")))
-            questions.add(identity_of_conversation(messages))
-        return len(systems) > len(questions)
 
     def _marks(self, row: Row) -> list[str]:
         return [picture_mark(*source) for source in self._pictures(row)]

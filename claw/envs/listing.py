@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from claw.data.identity import Task, identity_of, identity_of_conversation, name_of_row, names_in
+from claw.data.identity import FEW, Task, identity_of, identity_of_conversation, name_of_row, name_of_text, names_in
 from claw.envs.base import PLACEHOLDER, with_pictures
 from claw.envs.taskfiles import Row
 from claw.envs.taskfiles.columns import has
@@ -21,6 +21,7 @@ class RowLister:
     marks: Callable[[Row], Sequence[str]]  # of a row's pictures
     why_left_out: Callable[[Row], str | None]
     system_is_task: bool
+    columns: tuple[str, ...]  # those of the shown ones that tell the tasks apart
 
     def task(self, seed: int, row: Row) -> Task | Failure:
         try:
@@ -32,9 +33,10 @@ class RowLister:
         content = self.key(forms[self.questions], marks)
         forms = {questions: with_pictures(messages, PLACEHOLDER, marks) for questions, messages in forms.items()}
         identity = identity_of_conversation(forms[bare], self.system_is_task)
+        request = identity_of_conversation(forms[bare][-1:])
         names = {identity, identity_of(content), name_of_row(row.values)}
         names.update(name for messages in forms.values() for name in names_in(messages))
-        return Task(seed, identity, content, tuple(sorted(names)), left_out=self.why_left_out(row))
+        return Task(seed, identity, content, tuple(sorted(names)), left_out=self.why_left_out(row), request=request)
 
     def _readings(self, row: Row) -> tuple[QuestionColumns, set[QuestionColumns]]:
         """Returns the bare task, and all its forms: also as it is shown, and its question alone."""
@@ -42,9 +44,30 @@ class RowLister:
         has_own_prompt = has(row.values, PROMPT) and has(row.values, QUESTION) and given.question == QUESTION
         if given.prompt is None and not has_own_prompt:
             return given, {given}
-        bare = _showing(given, tuple(sorted(given.shown)))
+        bare = _showing(given, self.columns)
         alone = _showing(given, (given.question,)) if given.question in given.shown else bare
         return bare, {given, bare, alone}
+
+
+def system_is_task(questions: QuestionColumns, rows: Sequence[Row]) -> bool:
+    """A system message is a prompt round the task, unless the rows differ more in it than in their questions."""
+    systems, asked = set[str](), set[str]()
+    for row in rows:
+        messages, _ = questions.read(row)
+        systems.add(name_of_text(" ".join(one["content"] for one in messages if one["role"] == "system")))
+        asked.add(identity_of_conversation(messages))
+    return len(systems) > len(asked)
+
+
+def task_columns(questions: QuestionColumns, rows: Sequence[Row]) -> tuple[str, ...]:
+    """The columns that are shown, less those that hold only a few instructions."""
+    values: dict[str, set[str]] = {name: set() for name in sorted(questions.shown)}
+    for row in rows:
+        if not (few := [name for name, some in values.items() if len(some) < FEW]):
+            break
+        for name in few:
+            values[name].add(repr(questions.cell(row.values, name)))
+    return tuple(name for name, some in values.items() if len(some) == FEW) or tuple(values)
 
 
 @lru_cache(maxsize=32)

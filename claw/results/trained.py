@@ -14,6 +14,7 @@ def names_trained_on(weights: str | Path) -> set[str]:
     """The names of the tasks that the run of these weights has seen, and the runs that it started from."""
     names = set[str]()
     for run in _lineage(Path(weights), set()):
+        names.update(run.summary().get(TRAINED_BEFORE, ()))  # the earlier run may be gone
         for episode in run.episode_log.read(lambda row: row["kind"] == "train"):
             for turn in episode["turns"]:
                 if turn["skipped"] != "held_out":

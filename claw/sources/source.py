@@ -9,7 +9,7 @@ from claw.components import Components
 from claw.data.identity import names_in
 from claw.errors import ClawError
 from claw.messages import Message
-from claw.records import Group, Metrics, turns_of
+from claw.records import Group, Metrics, episodes_of
 from claw.sources.tasks import TaskSet
 
 log = logging.getLogger(__name__)
@@ -51,12 +51,13 @@ class Source(ABC):
 
     def withhold(self, groups: Sequence[Group]) -> None:
         """Skips every turn that shows a held-out task. All that is trained on passes through here."""
-        for turn in turns_of(groups):
-            if self.shows_held_out(turn.messages, turn.shows):
-                turn.skipped = "held_out"
+        for episode in episodes_of(groups):
+            for turn in episode.turns:
+                if self.shows_held_out(turn.messages, turn.shows, episode.env):
+                    turn.skipped = "held_out"
 
-    def shows_held_out(self, messages: Sequence[Message], names: Iterable[str]) -> bool:
-        return bool(self.tasks and self.tasks.holds_out(chain(names, names_in(messages))))
+    def shows_held_out(self, messages: Sequence[Message], names: Iterable[str], env: str = "") -> bool:
+        return bool(self.tasks and self.tasks.holds_out(chain(names, names_in(messages)), env))
 
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
         """The version to serve next: the one that `step` has just made, or an older one."""

@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from typing import Protocol
 
 from claw.config.schema import DEFAULT_EVAL_EPISODES, Config, Split
-from claw.data.identity import GENERATED, Listing, Task, identity_of, names_in, position_of
+from claw.data.identity import GENERATED, Listing, Task, identity_of, names_in
 from claw.data.split import Cuts
 from claw.envs import Observation
 from claw.errors import ClawError
@@ -35,7 +35,7 @@ class TaskSet(Protocol):
 
     def training(self, *label: int) -> list[Task]: ...
 
-    def holds_out(self, names: Iterable[str]) -> bool: ...
+    def holds_out(self, names: Iterable[str], env: str = "") -> bool: ...
 
     def leave_out(self, trained: Collection[str]) -> list[str]: ...
 
@@ -56,7 +56,8 @@ class Tasks:
             log.warning("%d of %d tasks are left out, since each %s.", count, len(known) + len(test_set), why)
         self._test_identities = {task.identity for task in test_set}
         self._split(known, test_set)
-        self._held_out = self._held_out_names([*known, *test_set])
+        self._held_out_tasks = [task for task in (*known, *test_set) if self.side_of(task) is not Split.train]
+        self._held_out = self._held_out_names(known)
         self._surveyed = set() if self._listed else {task.identity for task in known}
         if not self.evaluation:
             raise self._none_found(self._eval.split)
@@ -70,10 +71,15 @@ class Tasks:
     def side_of(self, task: Task) -> Split:
         return Split.test if task.identity in self._test_identities else self._cuts.side_of(task.identity)
 
-    def holds_out(self, names: Iterable[str]) -> bool:
+    def holds_out(self, names: Iterable[str], env: str = "") -> bool:
         """Whether one of these names is a held-out task's, here or in another part of the mix."""
         parts = self, *self.beside
-        return any(part._is_held_out(name) for name in names for part in parts)
+        for name in names:
+            if any(name.removeprefix(GENERATED) in part._held_out for part in parts):
+                return True
+            if name.startswith(GENERATED) and not self._listed and self._cuts.side_of(name) is not Split.train:
+                return True
+        return False
 
     def names_of(self, observation: Observation) -> list[str]:
         """The task that an observation shows. With no key, it shows one only if one is known to begin so."""
@@ -86,7 +92,7 @@ class Tasks:
         if self._eval.split is Split.train:
             return []
         known = self._held_out.intersection(name.removeprefix(GENERATED) for name in trained)
-        seen = {task.identity for task in (*self.evaluation, *self.validation) if known.intersection(task.names)}
+        seen = {task.identity for task in self._held_out_tasks if known.intersection(task.names)}
         self.evaluation = [task for task in self.evaluation if task.identity not in seen]
         self.validation = [task for task in self.validation if task.identity not in seen]
         return sorted(seen)
@@ -131,18 +137,14 @@ class Tasks:
 
     def _held_out_names(self, tasks: list[Task]) -> set[str]:
         """A name that a training task has too, such as that of a question about many passages, tells nothing."""
-        held_out = [task for task in tasks if self.side_of(task) is not Split.train]
-        identities = {task.identity for task in held_out}
+        held_out = self._held_out_tasks
+        certain = {name for task in held_out for name in (task.identity, identity_of(task.content))}
+        certain |= {task.request for task in held_out} & {task.identity for task in tasks}
         names = {name for task in held_out for name in task.names}
         for task in tasks:
-            if identities.isdisjoint(task.names):
+            if certain.isdisjoint(task.names):
                 names.difference_update(task.names)
         return names
-
-    def _is_held_out(self, name: str) -> bool:
-        if name.removeprefix(GENERATED) in self._held_out:
-            return True
-        return name.startswith(GENERATED) and not self._listed and self._cuts.side_of(name) is not Split.train
 
     def _known(self) -> list[Task]:
         """All the tasks of a file. Of generated ones, enough to fill an evaluation."""
@@ -229,8 +231,9 @@ class MixedTasks:
         drawn = {name: self.parts[name].training(*label)[:count] for name, count in counts.items() if count}
         return [task._replace(env=name) for name, tasks in drawn.items() for task in tasks]
 
-    def holds_out(self, names: Iterable[str]) -> bool:
-        return next(iter(self.parts.values())).holds_out(names)
+    def holds_out(self, names: Iterable[str], env: str = "") -> bool:
+        names = list(names)
+        return any(part.holds_out(names) for part in ([self.parts[env]] if env else self.parts.values()))
 
     def leave_out(self, trained: Collection[str]) -> list[str]:
         seen = [identity for part in self.parts.values() for identity in part.leave_out(trained)]
@@ -264,5 +267,9 @@ def _identity(observation: Observation) -> str:
 
 def _sample(tasks: list[Task], count: int | None) -> list[Task]:
     """A fair sample, in the tasks' own order, since a file may be sorted by its answers."""
-    chosen = {task.seed for task in sorted(tasks, key=lambda task: position_of(identity_of(task.content)))[:count]}
+    met, ranks = Counter[str](), {}
+    for task in tasks:  # each identity comes once before any comes twice
+        ranks[task.seed] = met[task.identity], identity_of(task.identity)
+        met[task.identity] += 1
+    chosen = set(sorted(ranks, key=ranks.__getitem__)[:count])
     return [task for task in tasks if task.seed in chosen]

@@ -26,7 +26,7 @@ class NumberedTasks(Tasks):
         self._starts, self._per_step = starts, config.train.tasks_per_step
         self.evaluation, self.validation, self.test_is_sealed = [], [], False
 
-    def holds_out(self, names: Any) -> bool:
+    def holds_out(self, names: Any, env: str = "") -> bool:
         return False
 
     def names_of(self, observation: Observation) -> list[str]:

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import seeing
+from chatting import assistant, user
 from claw.commands.build import build
 from claw.config.checks import construct, locate
 from claw.config.compose import compose
 from claw.config.schema import Split
 from claw.config.sources import ProgramsConfig
+from claw.data.identity import GENERATED, Listing
 from claw.envs import Observation
 from claw.envs.qa import QA
 from claw.envs.taskfiles import images
@@ -26,6 +28,7 @@ from claw.results.folder import RunFolder
 from claw.sources.demonstrations import readers
 from claw.sources.programs.tasks import TaskFiles
 from claw.sources.surveyed import open_tasks
+from claw.sources.tasks import MixedTasks
 from toys import playing
 
 PROGRAM = """
@@ -213,6 +216,47 @@ def test_one_question_about_many_passages_is_many_tasks_and_many_personas_are_on
     assert len({task.identity for task in listing.tasks}) == 9
 
 
+def test_a_column_of_a_few_instructions_is_a_prompt(tmp_path):
+    rows = [row | {"instruction": say} for row in questions(range(30)) for say in ("Solve", "Answer", "Try")]
+    _, listing = file_tasks(jsonl(tmp_path / "tasks.jsonl", rows), prompt="{instruction}: {question}")
+    assert len({task.identity for task in listing.tasks}) == 30
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda row: {"prompt": row["question"], "question": "bare " + row["answer"], "answer": 1},
+        lambda row: {"prompt": [user("Box?"), assistant("1"), user(row["question"])], "answer": 1},
+    ],
+)
+def test_a_test_question_in_another_form_is_not_trained_on(tmp_path, form):
+    rows = questions(range(40))
+    test = jsonl(tmp_path / "test.jsonl", map(form, rows[:20]))
+    tasks, listing = file_tasks(jsonl(tmp_path / "tasks.jsonl", rows), "eval.validation_share=0", test_tasks=str(test))
+    assert list(map(tasks.may_train_on, listing.tasks)) == [False] * 20 + [True] * 20
+
+
+def test_the_evaluated_sample_is_the_same_under_any_prompt(tmp_path):
+    file = jsonl(tmp_path / "tasks.jsonl", questions(range(500)))
+    first, second = (file_tasks(file, "eval.episodes=20", prompt=one)[0] for one in (None, "Q: {question}"))
+    assert [task.seed for task in first.evaluation] == [task.seed for task in second.evaluation]
+
+
+def test_a_small_part_of_a_mix_does_not_hold_out_a_large_parts_tasks():
+    config = compose(["train.tasks_per_step=100"])
+
+    def part(count):
+        def starts(seeds):
+            return [Observation(f"{count} {seed % count}", key=f"{count} {seed % count}") for seed in seeds]
+
+        return open_tasks(Listing(), starts, config)
+
+    mix = MixedTasks({"large": part(10**6), "small": part(3)}, {"large": 1, "small": 0}, config)
+    drawn = mix.training(1)
+    assert not any(mix.holds_out([GENERATED + task.identity], task.env) for task in drawn)
+    assert all(mix.holds_out([GENERATED + task.identity], "large") for task in mix.evaluation)
+
+
 def test_a_sample_of_a_sorted_test_file_is_fair_and_fixed(tmp_path):
     rows = [{"question": f"q{n}q", "answer": n // 40} for n in range(3080)]
     train, test = jsonl(tmp_path / "train.jsonl", questions(range(9))), jsonl(tmp_path / "test.jsonl", rows)
@@ -232,6 +276,8 @@ def test_a_sample_of_a_sorted_test_file_is_fair_and_fixed(tmp_path):
         (lambda n: {"row": n, "text": f"Is {n % 8} odd?"}, 8),
         (lambda n: {"index": n, "a": n % 4, "b": n % 8}, 8),
         (lambda n: {"prompt": "Sort this message.", "message": f"I lost card {n}"}, 40),
+        (lambda n: {"instruction": f"Say thing {n % 3} of it.", "city": f"City{n}"}, 40),
+        (lambda n: {"query": f"Add {n % 8}", "solution": f"It takes {n} long steps"}, 8),
     ],
 )
 def test_a_programs_rows_are_one_task_if_they_ask_the_same(tmp_path, row, different):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,10 @@ class Subject:
         summary = self.folder.summary() if self.folder else {}
         if split and summary.get("split") == split:
             return summary.get(TRAINED_BEFORE, ())
+        return self._all_trained_on
+
+    @cached_property
+    def _all_trained_on(self) -> set[str]:
         return names_trained_on(self.folder.path if self.folder else self.config.model.path)
 
     @property

@@ -55,7 +55,7 @@ class QuestionColumns:
     def read(self, row: Row) -> tuple[list[Message], dict[str, Any]]:
         """Returns the messages to show, and the row with each reference added under its configured name."""
         place, values = row
-        named = {name: self._find(values, name) for name in self.shown}
+        named = {name: self.cell(values, name) for name in self.shown}
         if missing := [name for name, value in named.items() if value is ABSENT]:
             raise no_column_error(place, missing[0], values)
         if is_blank(asked := named.get(self.question, "-")):
@@ -118,7 +118,7 @@ class QuestionColumns:
         if why := why_marked(row, judged, [*self.shown, *self.references]):
             return why
         reference = self._reference_of(row)
-        for value in (self._find(row.values, self.question), reference):
+        for value in (self.cell(row.values, self.question), reference):
             last = as_messages(value, row.place)[-1] if is_conversation(value) else None
             is_reference = last and last["role"] == "assistant" and (value is reference or last["content"] == reference)
             if last and is_reference and not is_learned(last):
@@ -128,7 +128,7 @@ class QuestionColumns:
     def image_parts(self, row: Row) -> list[Any]:
         """The sources of the question's image parts, for `row_pictures`."""
         parts: list[Any] = []
-        if is_conversation(asked := self._find(row.values, self.question)):
+        if is_conversation(asked := self.cell(row.values, self.question)):
             as_messages(asked, row.place, parts=parts)
         return parts
 
@@ -151,7 +151,7 @@ class QuestionColumns:
         used = [self.question, *self.references, *image_columns, *known]
 
         def unused(values: dict[str, Any]) -> dict[str, Any]:
-            asked = self._find(values, self.question)
+            asked = self.cell(values, self.question)
             others = (name for name in values if not any(has([name], column) for column in used))
             history = find(values, HISTORY)
             shown = (asked, history) if is_history(history) and not is_conversation(asked) else (asked,)
@@ -168,7 +168,7 @@ class QuestionColumns:
                 remedy = f"To show {which}, set env.prompt='{template}'. {remedy}"
             log.warning("The model is not shown these columns of %s: %s. %s", file, name_list(left_out), remedy)
 
-    def _find(self, values: dict[str, Any], name: str) -> Any:
+    def cell(self, values: dict[str, Any], name: str) -> Any:
         """As in TRL, a row's `prompt` is shown in place of its `question`, unless a template names the columns."""
         found = find(values, name)
         if not name == self.question == QUESTION:

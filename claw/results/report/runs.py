@@ -74,6 +74,8 @@ class Run:
         if not (by_step := scores_of(self.evaluations)):
             return {}
         steps = {"first": min(by_step), "final": max(by_step), "best": best_step(merits_of(self.metrics))}
+        if not steps["final"] and self.metrics[-1]["step"]:  # it stopped before a test file's second score
+            del steps["final"]
         return {name: by_step[step] for name, step in steps.items() if step in by_step}
 
 

@@ -42,7 +42,7 @@ class ProgramSource(TaskSource):
             raise ClawError("A test set needs env.tasks too. Programs with their own tasks hold out their own.")
         check_address(env.host, "env.host")
         self._command = Command(env) if env.command is not None else None
-        self._files = files = TaskFiles(env, env.tasks) if env.tasks else None
+        self._files = files = TaskFiles(env, env.tasks, self.config.eval.split_by) if env.tasks else None
         if files:
             self.tasks = open_tasks(files.listing(), None, components.config)
         port = env.port if env.port is not None else 0 if env.command else AGENTJET_PORT

@@ -2,34 +2,35 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from typing import Any
 
+from claw.config.schema import SplitBy
 from claw.config.sources import ProgramsConfig
-from claw.data.identity import Listing, Task, identity_of, name_of_row, name_of_text
+from claw.data.identity import FEW, Listing, Task, identity_of, name_of_row, name_of_text
 from claw.envs.taskfiles import read_tasks, row_for, seeds_of_test_rows
 from claw.envs.taskfiles.columns import ABSENT, IDS, find, name_list, no_column_error, plain_name
-from claw.envs.taskfiles.questions import ID
+from claw.envs.taskfiles.questions import ANSWER_LIKE, ID, LETTER
 from claw.envs.taskfiles.splits import splits_of
 from claw.envs.taskfiles.values import as_text, normalize_text
 
 log = logging.getLogger(__name__)
 
 USUAL_QUESTIONS = ("question", "problem", "prompt", "messages", "conversations")
-MIN_QUESTIONS = 10  # a column with fewer different values may hold a prompt that many tasks share
 SAMPLED_ROWS = 1000  # rows of each file that are used to guess the question column
 
 
 class TaskFiles:
     """The training and test rows, and the columns by which two rows count as the same task."""
 
-    def __init__(self, env: ProgramsConfig, file: str) -> None:
+    def __init__(self, env: ProgramsConfig, file: str, split_by: SplitBy = SplitBy.identity) -> None:
         split, test_split = splits_of(env.split, env.test_split)
         test_file = env.test_tasks or (env.test_split and file)
         self._rows = read_tasks(file, env.encoding, split)
         self._test_rows = read_tasks(test_file, env.encoding, test_split) if test_file else []
         self.test_seeds = seeds_of_test_rows(self._test_rows)
-        self._question = [env.question] if env.question else self._likely_question()
-        self._compared = bool(env.question or self._test_rows)
+        self._question = [env.question] if env.question else self._likely_question(split_by)
+        self._compared = bool(env.question or self._test_rows or split_by is SplitBy.identity)
         if not env.question:
             log.info("Rows with the same %s are one task (env.question).", name_list(self._question))
             return
@@ -49,27 +50,40 @@ class TaskFiles:
     def _listed(self, seed: int) -> Task:
         row = self.task(seed)
         words = {name: _words(find(row, name)) for name in self._question}
-        question = " ".join(text for name, text in words.items() if not ID.fullmatch(plain_name(name)))
+        question = " ".join(text for name, text in words.items() if not _is_id(name))
         whole = {name: value for name, value in row.items() if name.lower() not in IDS} or row
         content = "\n".join(words.values()) if self._compared else json.dumps(whole, sort_keys=True)
         identity = name_of_text(question.strip() or content)
         return Task(seed, identity, content, tuple(sorted({identity, identity_of(content), name_of_row(row)})))
 
-    def _likely_question(self) -> list[str]:
+    def _likely_question(self, split_by: SplitBy) -> list[str]:
         """Guesses among the columns that both files have: one with a usual name, or the wordiest, or else all."""
         rows = [*self._rows[:SAMPLED_ROWS], *self._test_rows[:SAMPLED_ROWS]]
         first = self._rows[0].values
         last = (self._test_rows or self._rows)[0].values
         shared = [name for name in last if name.lower() not in IDS and find(first, name) is not ABSENT]
+        if split_by is SplitBy.identity:
+            shared = [
+                name for name in shared if not _is_id(name) and not ANSWER_LIKE.search(plain_name(name))
+            ] or shared
         texts = {name: {_words(find(row.values, name)) for row in rows} for name in shared}
         spaces = {name: sum(text.count(" ") for text in some) for name, some in texts.items() if len(some) > 1}
-        wordiest = max(spaces, key=spaces.__getitem__) if any(spaces.values()) else None
-        for name in (name for name in USUAL_QUESTIONS if find(texts, name) is not ABSENT):
-            different = len(find(texts, name))
-            is_prompt = different < MIN_QUESTIONS and wordiest and len(texts[wordiest]) > MIN_QUESTIONS * different
-            if different > 1 and not is_prompt:
-                return [name]
-        return [wordiest] if wordiest else shared
+        likely = [name for name in USUAL_QUESTIONS if find(texts, name) is not ABSENT]
+        if any(spaces.values()):
+            likely.append(max(spaces, key=spaces.__getitem__))
+        if not likely or (split_by is SplitBy.identity and _is_prompt(find(texts, likely[0]), texts.values())):
+            return shared
+        return likely[:1]
+
+
+def _is_id(column: str) -> bool:
+    return bool(ID.fullmatch(plain_name(column)))
+
+
+def _is_prompt(own: set[str], columns: Iterable[set[str]]) -> bool:
+    """Whether a column holds one instruction, or a few beside a column with many times as many different words."""
+    worded = (len(some) for some in columns if any(map(LETTER.search, some)))
+    return len(own) == 1 or (len(own) < FEW and max(worded, default=0) > FEW * len(own))
 
 
 def _words(value: Any) -> str:
