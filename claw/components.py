@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from claw.config.checks import locate
+from claw.config.device import HOST, is_host
 from claw.config.gpus import visible_gpus
 from claw.config.schema import Config, HardwareConfig, VllmConfig
 from claw.learn.ranks.trainer import RankTrainer
 from claw.learn.trainer import LocalTrainer, Trainer, load_teacher
 from claw.model import machine
-from claw.model.layout import fit_to_hardware
+from claw.model.layout import choose_engine, fit_to_hardware
 from claw.model.loading import load_network, load_template
 from claw.model.network import Network, Weights
 from claw.model.template import Template
@@ -47,6 +48,7 @@ class Components:
         self._scorer = make_scorer(config.reward)
         self.reward_reads = self._scorer.reads
         self.machine = machine.describe(config.hardware)
+        self.config.engine = choose_engine(config, self._scorer.local_models)
         self.spending = Spending(config.hardware.max_tokens)
 
     @cached_property
@@ -73,7 +75,7 @@ class Components:
         hardware = self.config.hardware
         if hardware.cluster:
             return Cluster(self.folder, self.stack.enter_context(connected(hardware.cluster)))
-        return ThisMachine(self.folder, visible_gpus() if hardware.device != "cpu" else [])
+        return ThisMachine(self.folder, [] if is_host(hardware.device) else visible_gpus())
 
     @cached_property
     def hardware(self) -> HardwareConfig:
@@ -87,7 +89,7 @@ class Components:
         """The model in this process. Where ranks learn and vLLM samples, only a local judge asks for it."""
         config, hardware = self.config, self.hardware
         if hardware.learners and isinstance(config.engine, VllmConfig):
-            hardware = replace(hardware, device="cpu")
+            hardware = replace(hardware, device=HOST)
         return load_network(config.model, hardware, derive_seed(config.seed, "adapter"))
 
     @cached_property

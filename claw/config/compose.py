@@ -22,8 +22,8 @@ from omegaconf.errors import MissingMandatoryValue
 
 from claw.config import schema, sources
 from claw.config.checks import flatten, quote_template, typed
-from claw.config.conflicts import runnable
-from claw.config.gpus import has_fast_bf16, has_gpu
+from claw.config.conflicts import AUTO, runnable
+from claw.config.gpus import card, has_fast_bf16, has_gpu
 from claw.config.variables import has_reference, mapped, masked, read_variables, resolved_but_variables, unmasked
 from claw.errors import ClawError
 
@@ -33,6 +33,8 @@ CONF, EXPERIMENTS = ROOT / "conf", ROOT / "experiments"
 
 TYPES = "hydra/types"  # --help leaves out the groups under hydra/
 ENGINES = {"transformers": schema.EmbeddedConfig, "vllm": schema.VllmConfig, "tinker": schema.TinkerConfig}
+ENGINES[AUTO] = schema.VllmConfig
+SMALL_CARD_BYTES = {"bfloat16": 9 * 2**30, "float32": 18 * 2**30}  # below these, Qwen3-1.7B would leave little room
 SOURCES: dict[str, type[schema.SourceConfig]] = {
     "chat": sources.ChatConfig,
     "scripted_user": sources.ScriptedUserConfig,
@@ -49,15 +51,16 @@ def register(with_experiments: bool = True) -> None:
     """Adds claw's schemas and resolvers to Hydra's global state. The experiments take most of the time."""
     OmegaConf.register_new_resolver("if_gpu", lambda yes, no: yes if has_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_bf16", lambda yes, no: yes if has_fast_bf16() else no, replace=True)
+    OmegaConf.register_new_resolver("if_old_gpu", lambda yes, no: yes if _has_old_gpu() else no, replace=True)
     OmegaConf.register_new_resolver("if_tinker", _if_tinker, replace=True)
     OmegaConf.register_new_resolver("if_any", lambda some, yes, no: yes if some else no, replace=True)
     OmegaConf.register_new_resolver("entropy_for_choices", _entropy_for_choices, replace=True)
     OmegaConf.register_new_resolver("above", operator.gt, replace=True)
     store = ConfigStore.instance()
     store.store("config", _hydra_settings(), group="hydra")
-    hardware, model = ("gpu", "qwen3_1_7b") if has_gpu() else ("cpu", "smollm2_135m")
-    store.store("detected", {"defaults": [{"hardware": hardware}]})
-    store.store("usual", {"defaults": [model]}, group="model")
+    store.store("detected", {"defaults": [{"hardware": "gpu" if has_gpu() else "cpu"}]})
+    store.store("for_card", {"defaults": [_model_for_card()]}, group="model")
+    store.store("usual", {"defaults": [_model_for_card() if has_gpu() else "smollm2_135m"]}, group="model")
     # These two sections have keys of the user's own, so Hydra composes them untyped and `from_plain` types them.
     untyped = [("env", Any, MISSING), ("reward", Any, MISSING)]
     store.store("schema", make_dataclass("Schema", untyped, bases=(schema.Config,)))
@@ -77,6 +80,15 @@ def register(with_experiments: bool = True) -> None:
         store.store(name, overlay, group="experiment", package="_global_")
     for name, path in recipes().items():
         store.store(name, OmegaConf.load(path), group="recipe", package="_global_")
+
+
+def _has_old_gpu() -> bool:
+    return has_gpu() and not card().has_bf16
+
+
+def _model_for_card() -> str:
+    least = SMALL_CARD_BYTES["float32" if _has_old_gpu() else "bfloat16"]
+    return "qwen3_0_6b" if has_gpu() and card().memory_bytes < least else "qwen3_1_7b"
 
 
 def _if_tinker(yes: Any, no: Any, *, _root_: DictConfig) -> Any:

@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from claw.config.checks import flatten
 from claw.config.lent import LENT
 from claw.config.method import Clipping, Credit, Distillation, KlEstimator, MethodConfig, Ratio
-from claw.config.schema import Config, EnvConfig, Optimizer, Quantization, TinkerConfig, Tuning, VllmConfig
+from claw.config.schema import (
+    Config,
+    EmbeddedConfig,
+    EngineConfig,
+    EnvConfig,
+    Optimizer,
+    Quantization,
+    TinkerConfig,
+    Tuning,
+    VllmConfig,
+)
 from claw.config.sources import ChatConfig, MixConfig, NoEnvConfig, ProgramsConfig
 from claw.errors import ClawError
 
+AUTO = "auto"  # the engine's name, until the run has chosen one
 VLLM_TEMPERATURES = 0.01, 2  # it refuses a higher one, and raises a lower one without telling the learner
 # These shape only the policy-gradient term.
 RL_KEYS = "ratio", "clipping", "dual_clip", "importance_cap", "leave_one_out", "overlong_share"
@@ -19,6 +31,8 @@ NAMED = "grpo", "dr_grpo", "dapo", "gspo", "cispo", "rloo", "gigpo"
 
 
 def runnable(config: Config) -> Config:
+    """With `engine=auto`, it is enough that the embedded engine can run it."""
+    checked = replace(config, engine=embedded(config.engine)) if config.engine.name == AUTO else config
     for check in (
         _signals,
         _demonstrations,
@@ -31,9 +45,19 @@ def runnable(config: Config) -> Config:
         _isolation,
         _hosted,
     ):
-        for problem in check(config):
+        for problem in check(checked):
             raise ClawError(problem)
     return config
+
+
+def embedded(engine: EngineConfig) -> EmbeddedConfig:
+    """What `engine=auto` is without vLLM."""
+    return EmbeddedConfig("claw.policy.embedded.EmbeddedEngine", "transformers", engine.max_parallel_replies)
+
+
+def engine_problems(config: Config) -> Iterator[str]:
+    yield from _engine(config)
+    yield from _quantized(config)
 
 
 def _signals(config: Config) -> Iterator[str]:

@@ -1,6 +1,9 @@
 """The one place that knows the kinds of device, and what each can do. Importing it loads no torch."""
 
+import math
 from typing import NamedTuple
+
+HOST, GPU = "cpu", "cuda"
 
 
 class Sizes(NamedTuple):
@@ -27,17 +30,35 @@ class DeviceKind(NamedTuple):
     attention_call_cost: int = 2_000_000  # of one more attention call, in masked query-key pairs
     sparse_attention_from: int | None = None  # nodes in a pass, from which FlexAttention is used
     mask_alignment: int = 1  # that its attention kernel wants of a mask's rows
+    collectives: str = "gloo"  # the library through which ranks communicate
+    visible_variable: str = ""  # that lists the devices which a process may see
+    max_cache_tokens: int = 2**20  # that the embedded engine's cache gets by default
+    max_cache_bytes: float = math.inf
 
 
-KINDS = {
-    # A padded row costs a CPU as much as a real one.
-    "cpu": DeviceKind(
-        is_host=True, decoding_rows=Sizes(1, 4096), decoding_keys=Sizes(8, 16), attention_call_cost=8_192
+KINDS = {  # a run refuses any other
+    HOST: DeviceKind(
+        is_host=True,
+        decoding_rows=Sizes(1, 4096),  # a padded row costs a CPU as much as a real one
+        decoding_keys=Sizes(8, 16),
+        attention_call_cost=8_192,
+        max_cache_tokens=2**18,  # even its untouched pages take address space
+        max_cache_bytes=16 * 2**30,  # several runs may share a large machine
     ),
-    "cuda": DeviceKind(replays_graphs=True, sparse_attention_from=128, mask_alignment=16),
+    GPU: DeviceKind(
+        replays_graphs=True,
+        sparse_attention_from=128,
+        mask_alignment=16,
+        collectives="nccl",
+        visible_variable="CUDA_VISIBLE_DEVICES",
+    ),
 }
 
 
 def kind_of(device: object) -> DeviceKind:
     """Takes a name such as `cuda:1`, or torch's device."""
     return KINDS.get(str(device).partition(":")[0], DeviceKind())
+
+
+def is_host(device: object) -> bool:
+    return kind_of(device).is_host

@@ -15,8 +15,8 @@ from omegaconf import OmegaConf
 
 from claw.config.checks import dotted, flatten, quote_template
 from claw.config.compose import derived, from_written, recipes, to_plain, with_values
-from claw.config.conflicts import runnable
-from claw.config.identity import identity, marked_keys
+from claw.config.conflicts import AUTO, runnable
+from claw.config.identity import identity, marked_keys, without
 from claw.config.renamed import current_path
 from claw.config.schema import Config
 from claw.config.trust import untrusted_keys
@@ -132,6 +132,8 @@ def differences(stored: Values, config: Config) -> Iterator[str]:
     """Describes each setting that makes `config` another run."""
     before, now = identity(stored, resuming=True), identity(to_plain(config), resuming=True)
     values = dict(flatten(with_values(config)))  # an earlier release stored a variable's value
+    if AUTO in (before["engine.name"], now["engine.name"]):  # either engine may be its choice
+        before, now = (without(one, ["engine.*"]) for one in (before, now))
     for key in before | now:
         there, here = before.get(key), now.get(key)
         if there not in (here, values.get(key)):

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import torch
 
+from claw.config.gpus import release_memory
 from claw.config.method import REHEARSAL
 from claw.config.schema import Config, MethodConfig, TrainConfig
 from claw.errors import ClawError
@@ -127,14 +128,15 @@ class LocalTrainer:
             with suppress(torch.OutOfMemoryError):  # its traceback holds the activations until this block is left
                 return self._updater.masters.run(compute)
             if (halved := self.weights.runner.chunk_tokens // 2) < LAST_RESORT_CHUNK:
-                remedy = "Lower model.context_tokens or engine.gpu_memory_share, or choose a smaller model."
+                sizes = "model.context_tokens, engine.cache_tokens or engine.gpu_memory_share"
+                remedy = f"Lower {sizes}, or choose a smaller model."
                 raise ClawError(f"The learner is out of memory, even in the smallest micro-batches. {remedy}")
             log.warning("The learner ran out of memory, and goes on with hardware.micro_batch_tokens=%d.", halved)
             for network in (self.weights, self._teacher.network, self._base.network):
                 network.runner.chunk_tokens = network.runner.chunk_tokens and halved
             for updater in filter(None, (self._updater, self._critic_updater)):
                 updater.masters.drop_gradients()
-            torch.cuda.empty_cache()
+            release_memory(self.weights.device)
 
 
 def load_teacher(config: Config, place: Place | None = None) -> Network | None:

@@ -6,13 +6,16 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 
+from claw.config.device import GPU, HOST, is_host
+from claw.config.gpus import card, is_present
 from claw.config.schema import Dtype, HardwareConfig
 from claw.errors import ClawError
 
@@ -24,15 +27,18 @@ KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 256, "LRU_CACHE_CAPACITY": 1
 
 def describe(hardware: HardwareConfig) -> dict[str, Any]:
     """Checks that the hardware is there, and describes it for the run's summary."""
-    if not re.fullmatch(r"cpu|cuda" if hardware.learners != 0 else r"cpu|cuda(:\d+)?", hardware.device):
-        kinds = "cpu, cuda or, without ranks, cuda:N"
+    names = HOST, GPU, *([rf"{GPU}:\d+"] if hardware.learners == 0 else [])
+    if not re.fullmatch("|".join(names), hardware.device):
+        kinds = f"{HOST}, {GPU} or, without ranks, {GPU}:N"
         raise ClawError(f"Bad value for hardware.device: it must be {kinds}, not {hardware.device}.")
-    on_gpu = hardware.device != "cpu" and hardware.on_this_machine
-    if on_gpu and not torch.cuda.is_available():
-        raise ClawError(f"hardware={hardware.name} needs a CUDA GPU, and torch finds none here. Use hardware=cpu.")
-    if on_gpu and hardware.dtype == Dtype.bfloat16 and torch.cuda.get_device_capability(hardware.device) < (8, 0):
-        raise ClawError("This GPU is too old for bfloat16. Add engine=transformers hardware.dtype=float32.")
-    device = torch.cuda.get_device_name(hardware.device) if on_gpu else f"{platform.machine()} CPU"
+    device = f"{platform.machine()} CPU"
+    if hardware.on_this_machine and not is_host(hardware.device):
+        if not is_present(hardware.device):
+            problem = f"hardware={hardware.name} needs a CUDA GPU, and torch finds no {hardware.device} here."
+            raise ClawError(f"{problem} Use hardware=cpu.")
+        device, _, has_bf16 = card(hardware.device)
+        if hardware.dtype == Dtype.bfloat16 and not has_bf16:
+            raise ClawError("This GPU is too old for bfloat16. Add engine=transformers hardware.dtype=float32.")
     return {
         "name": hardware.name,
         "device": "a service" if hardware.hosted else device,
@@ -45,12 +51,18 @@ def describe(hardware: HardwareConfig) -> dict[str, Any]:
 
 def memory_bytes(hardware: HardwareConfig) -> float | None:
     """Returns one device's memory. For a remote device, that is hardware.memory_gb or None."""
-    if hardware.on_this_machine:
-        if hardware.device != "cpu":
-            return torch.cuda.get_device_properties(hardware.device).total_memory
-        with suppress(AttributeError, ValueError, OSError):
-            return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), _container_bytes())
-    return hardware.memory_gb and hardware.memory_gb * 2**30
+    if not hardware.on_this_machine:
+        return hardware.memory_gb and hardware.memory_gb * 2**30
+    if is_host(hardware.device):
+        return min(psutil.virtual_memory().total, _container_bytes(), _address_space_left())
+    return card(hardware.device).memory_bytes
+
+
+def _address_space_left() -> float:
+    """Under `ulimit -v`."""
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return math.inf if limit < 0 else limit - process.memory_info().vms
 
 
 def _container_bytes() -> float:
@@ -78,7 +90,7 @@ def tune_process(hardware: HardwareConfig) -> None:
     for name, kernels in KERNEL_CACHES.items():
         os.environ.setdefault(name, str(kernels))
     # glibc hands each large tensor back to the system, so that every step would fault its pages in again.
-    if hardware.device == "cpu" and platform.libc_ver()[0] == "glibc":
+    if is_host(hardware.device) and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

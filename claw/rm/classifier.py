@@ -11,6 +11,8 @@ import transformers
 from jinja2 import TemplateError
 from torch import Tensor
 
+from claw.config.device import is_host
+from claw.config.gpus import default_device
 from claw.envs.taskfiles.messages import as_messages, is_conversation
 from claw.errors import ClawError
 from claw.markup import MARKS
@@ -28,9 +30,9 @@ class Tokenized(NamedTuple):
 
 class Classifier:
     def __init__(self, path: str, device: str | None, new_head: bool = False) -> None:
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = device or default_device()
         options = {"num_labels": 1, "ignore_mismatched_sizes": True} if new_head else {}
-        dtype = torch.float32 if new_head or device == "cpu" else "auto"
+        dtype = torch.float32 if new_head or is_host(device) else "auto"
         self.tokenizer = load_tokenizer(path)
         self._control = ControlTokens(self.tokenizer, str(self.tokenizer.chat_template), MARKS)
         with loading(path):

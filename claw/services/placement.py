@@ -1,6 +1,7 @@
 """Starts a run's servers. Each is described by a command, which works both on this machine and on a cluster."""
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from claw.config.gpus import only_gpus
 from claw.errors import ClawError
 from claw.services.child import Child, listen
 
@@ -16,6 +18,8 @@ from claw.services.child import Child, listen
 HOST, PORT, PYTHON = "<host>", "<port>", "<python>"
 CLAW = PYTHON, "-m", "claw"
 PACKAGE = Path(__file__).parents[1]
+EXCEPTION = re.compile(r"\b\w{0,60}(Error|Exception|Failed): .{1,600}")
+ERRORS_SHOWN, SEARCHED_BYTES = 4, 2**20
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,14 @@ class Placement(Protocol):
     def start(self, launch: Launch) -> Process: ...
 
 
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=_search_path())
+
+
+def _search_path() -> str:
+    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+
+
 class LocalProcess:
     def __init__(self, launch: Launch, logs: Path, host: str, environment: Mapping[str, str]) -> None:
         with listen(host, launch.port, launch.port_key) as listener:
@@ -69,10 +81,10 @@ class LocalProcess:
             return text.replace(HOST, host).replace(PORT, port).replace(PYTHON, sys.executable)
 
         program, *arguments = map(fill, launch.command)
-        search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-        if (found := shutil.which(program, path=search)) is None:
+        if (found := find_program(program)) is None:
             raise ClawError(f"Cannot find '{program}'. {launch.if_missing}")
-        variables = {name: fill(value) for name, value in {"PATH": search, **launch.environment, **environment}.items()}
+        given = {"PATH": _search_path(), **launch.environment, **environment}
+        variables = {name: fill(value) for name, value in given.items()}
         if launch.imports:
             folders = [str(PACKAGE / launch.imports), os.environ.get("PYTHONPATH")]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
@@ -82,7 +94,19 @@ class LocalProcess:
         return self._child.process.poll() is None
 
     def log_tail(self) -> str:
-        return f"The end of {self._child.log}:\n{self._child.last_lines()}"
+        """A server of several processes ends with its parent's traceback, far below the error that caused it."""
+        tail = self._child.last_lines()
+        earlier = [error for error in self._errors() if error not in tail][-ERRORS_SHOWN:]
+        causes = [f"Earlier in it: {error}" for error in earlier]
+        return "\n".join([f"The end of {self._child.log}:", tail, *causes])
+
+    def _errors(self) -> list[str]:
+        """The distinct exceptions that this process has logged."""
+        with self._child.log.open("rb") as log:
+            log.seek(max(self._child.log_start, log.seek(0, os.SEEK_END) - SEARCHED_BYTES))
+            lines = log.read().decode(errors="replace").splitlines()
+        found = (EXCEPTION.search(line) for line in lines if "WARNING" not in line)
+        return list(dict.fromkeys(match[0].strip() for match in found if match))
 
     def receive(self, folder: Path) -> str:
         return str(folder.resolve())
@@ -105,4 +129,4 @@ class ThisMachine:
         if launch.name not in self._given:
             self._given[launch.name], self._free = self._free[: launch.gpus], self._free[launch.gpus :]
         gpus = ",".join(self._given[launch.name])
-        return LocalProcess(launch, self.folder / "logs", "127.0.0.1", {"CUDA_VISIBLE_DEVICES": gpus} if gpus else {})
+        return LocalProcess(launch, self.folder / "logs", "127.0.0.1", only_gpus(gpus))

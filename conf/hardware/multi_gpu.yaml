@@ -3,6 +3,7 @@
 defaults:
   - gpu
   - _self_
+  - override /engine: vllm
 
 hardware:
   name: multi_gpu

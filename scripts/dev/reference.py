@@ -113,7 +113,8 @@ def page() -> str:
         values = {"path": "set by model=NAME"} if field.name == "model" else {}
         table = list(rows(field.type, f"{field.name}.", values, "adjustable" in field.metadata))
         parts.append(section(f"## {field.name}", table))
-    parts += [section(f"## engine={name}", list(rows(kind, "engine.", {}))) for name, kind in ENGINES.items()]
+    engines = {name: kind for name, kind in ENGINES.items() if name != "auto"}  # which has vLLM's keys
+    parts += [section(f"## engine={name}", list(rows(kind, "engine.", {}))) for name, kind in engines.items()]
     note = f"These keys are for every environment but {', '.join(f'`{name}`' for name in SOURCES)}."
     parts += [section("## env", list(rows(schema.EnvConfig, "env.", {})), note), *environments(), "## reward\n"]
     for name, config, link in options_of("reward"):

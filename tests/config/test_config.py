@@ -6,6 +6,7 @@ import pytest
 from claw.config import compose as composing
 from claw.config.checks import flatten, parse_arguments
 from claw.config.compose import CONF, EXPERIMENTS, compose, experiments, from_plain, to_plain
+from claw.config.gpus import Card
 from claw.config.trust import untrusted_keys
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
@@ -26,10 +27,11 @@ def test_every_option_composes_and_survives_being_stored(option):
 
 
 @pytest.mark.parametrize(
-    ("found", "expected"), [(False, ("cpu", "transformers", "SmolLM2")), (True, ("gpu", "vllm", "Qwen3"))]
+    ("found", "expected"), [(False, ("cpu", "transformers", "SmolLM2")), (True, ("gpu", "auto", "Qwen3"))]
 )
 def test_hardware_left_out_is_detected_and_brings_its_defaults(monkeypatch, found, expected):
     monkeypatch.setattr(composing, "has_gpu", lambda: found)
+    monkeypatch.setattr(composing, "card", lambda: Card("H100", 80 * 2**30, has_bf16=True))
     config = compose()
     assert (config.hardware.name, config.engine.name) == expected[:2]
     assert expected[2] in config.model.path

@@ -2,15 +2,20 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
-from test_fast_paths import BRANCHING
-from test_tree import FORKED, assert_agrees, assert_decodes, pair
 
 import tiny
 import toys
-from claw.model import flex
+from agreement import BRANCHING, FORKED, assert_agrees, assert_decodes, pair
+from claw.commands.build import build
+from claw.config.compose import compose
+from claw.model import flex, replay
+from claw.policy.embedded import EmbeddedEngine
+from claw.policy.engine import Request
+from claw.records import Prompt
 from claw.results.folder import RunFolder
 
 DEVICE = os.environ.get("CLAW_TEST_DEVICE", "cuda")
@@ -21,6 +26,46 @@ pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA GPU"),
 ]
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """`scripts/check-gpu` runs this file without conftest.py."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(toys.__file__).parent), prepend=os.pathsep)
+    small = "steps=2", "train.tasks_per_step=3", "train.episodes_per_task=3", "eval.episodes=4", "hardware.threads=1"
+    places = f"model.path={tiny.make_model(tmp_path / 'llama')}", f"run_dir={tmp_path / 'run'}", "wandb.mode=disabled"
+
+    def run(*more):
+        with build(compose(["hardware=cpu", *small, *places, "method.entropy_weight=0", *more])) as loop:
+            loop.run(stop_requested=lambda: False)
+        return tmp_path / "run"
+
+    return run
+
+
+@IN_BOTH_DTYPES
+def test_decoding_is_replayed_as_a_graph_and_agrees_with_the_learner(tmp_path, monkeypatch, dtype, tolerance):
+    """A CPU records nothing, so there this shows only the agreement."""
+    replayed, record = [], replay.record
+
+    def counted_record(*arguments):
+        again, memory = record(*arguments)
+        assert isinstance(again.__self__, torch.cuda.CUDAGraph)
+        return lambda: replayed.append(again()), memory
+
+    monkeypatch.setattr(replay, "record", counted_record)
+    network = tiny.network_of(tiny.make_model(tmp_path, "qwen3"), device=DEVICE, dtype=dtype)
+    engine = EmbeddedEngine(compose(["hardware=cpu"]), network)
+    requests = [Request(Prompt((*range(2, 22), 30 + seed % 2)), 1.0, 24 + 2 * seed, seed) for seed in range(7)]
+    for version in range(1, 5):  # later versions reuse the buffers, and so the graphs, of earlier ones
+        tiny.disturb(network, seed=version)
+        engine.publish(version)
+        engine.serve(version)
+        replayed.clear()
+        completions = engine.generate(requests)
+        scored = network.sampled_logprobs(list(zip([one.prompt for one in requests], completions, strict=True)))
+        assert scored.tolist() == pytest.approx([value for one in completions for value in one.logprobs], abs=tolerance)
+        assert DEVICE == "cpu" or len(replayed) >= 24  # of 35 passes. The first of each shape is recorded
 
 
 @IN_BOTH_DTYPES
@@ -72,5 +117,5 @@ def test_vllm_and_the_learner_agree_on_their_cards(train, tmp_path, hardware):
     if hardware == "multi_gpu" and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     model = f"model.path={tiny.make_model(tmp_path / 'model', head_dim=64)}", "model.context_tokens=512"
-    metrics = RunFolder(train(f"hardware={hardware}", *model)).metrics()
+    metrics = RunFolder(train(f"hardware={hardware}", "engine=vllm", *model)).metrics()
     assert all(row["train/logprob_gap"] < 0.1 and row["train/grad_norm"] > 0 for row in metrics[1:])

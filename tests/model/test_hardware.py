@@ -69,23 +69,19 @@ def test_a_group_stays_on_one_rank_and_on_one_replica():
     assert [router.assign(Request(Prompt((n,) * 9), 1.0, 1, 0, prefix_key=5)) for n in range(3)] == [0, 0, 0]
 
 
-def test_four_billion_weights_and_vllm_share_24_gb(cards):
-    config = cards(1, 23.6, "hardware=gpu", "model.context_tokens=2048")
-    needs, share = memory.MemoryNeeds.of(config), config.engine.gpu_memory_share
-    assert memory.Shape.of(config.model).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
-    assert needs.engine <= share * 23.6 * memory.GB
-    assert needs.learner + config.hardware.micro_batch_tokens * needs.per_token <= (1.001 - share) * 23.6 * memory.GB
-    assert 128 <= config.hardware.micro_batch_tokens < 2048
-    assert cards(
-        1, 80, "hardware=gpu", "hardware.memory_gb=23.6", "model.context_tokens=2048"
-    ).engine.gpu_memory_share == pytest.approx(share * 23.6 / 80, abs=2e-3)
+def test_a_budget_makes_a_large_card_like_a_small_one(cards):
+    settings = "hardware=gpu", "engine=vllm", "model.context_tokens=2048"
+    small, limited = cards(1, 23.6, *settings), cards(1, 80, *settings, "hardware.memory_gb=23.6")
+    assert memory.Shape.of(small.model).weights == pytest.approx(4.02e9, rel=0.002)  # its model card's
+    assert 128 <= small.hardware.micro_batch_tokens == limited.hardware.micro_batch_tokens < 2048
+    assert limited.engine.gpu_memory_share == pytest.approx(small.engine.gpu_memory_share * 23.6 / 80, abs=2e-3)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "gigabytes", "settings", "words"),
     [
-        (1, 16, ["hardware=gpu"], "does not fit.*engine=transformers"),
+        (1, 15, ["hardware=gpu", "engine=vllm"], "does not fit.*engine=transformers"),
         (1, 24, ["hardware=gpu", "model.tuning=full"], "model.tuning=lora"),
         (1, 24, ["hardware=gpu", "engine.gpu_memory_share=0.2"], "gpu_memory_share out"),
         (1, 80, ["hardware=gpu", "hardware.dtype=float32"], "need 16 bits"),

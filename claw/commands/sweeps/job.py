@@ -18,6 +18,8 @@ from omegaconf import DictConfig
 from claw.commands.resume import overrides_of, read_command, with_stored_settings
 from claw.commands.sweeps.sweep import JobError, Sweep
 from claw.config.compose import to_plain
+from claw.config.device import GPU
+from claw.config.gpus import only_gpus
 from claw.config.schema import Config, Split
 from claw.config.variables import concealed
 from claw.errors import ClawError, first_line
@@ -84,7 +86,7 @@ def _validation_success(folder: RunFolder, config: Config) -> float:
 
 
 def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: int) -> None:
-    gpus = sweep.gpus() if config.hardware.device == "cuda" and config.hardware.on_this_machine else []
+    gpus = sweep.gpus() if config.hardware.device == GPU and config.hardware.on_this_machine else []
     if gpus and config.hardware.learners != 0:  # a multi-GPU job takes every GPU, so such jobs run one at a time
         gpus = [",".join(gpus)]
     with take_share(sweep.path, jobs, gpus) as share:
@@ -94,7 +96,7 @@ def _execute(name: str, folder: RunFolder, config: Config, sweep: Sweep, jobs: i
         (logs / "job.yaml").write_text(yaml.safe_dump(to_plain(config), sort_keys=False), encoding="utf-8")
         say(f"{name}: started")
         command = [sys.executable, "-m", "claw.run", f"--config-path={logs}", "--config-name=job"]
-        child = Child(command, logs / "run.log", {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {})
+        child = Child(command, logs / "run.log", only_gpus(share.gpu))
         try:
             output = _follow(name, child)
         except KeyboardInterrupt:

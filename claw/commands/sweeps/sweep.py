@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from claw.commands.exits import as_command
 from claw.commands.resume import overrides_of
 from claw.config.checks import flatten
+from claw.config.device import is_host
 from claw.config.gpus import visible_gpus
 from claw.config.identity import identity
 from claw.errors import ClawError
@@ -121,7 +122,7 @@ class SweepCallback(Callback):
             # A job may start in another folder, or on a full GPU.
             with read_write(config.hydra), open_dict(config.hydra):
                 config.hydra.sweep.dir = str(sweep.path.absolute())
-                if config.hardware.device != "cpu" and config.hardware.learners == 0:
+                if not is_host(config.hardware.device) and config.hardware.learners == 0:
                     config.hydra.launcher.ray.remote.setdefault("num_gpus", 1)
         given = set(map(_key, config.hydra.overrides.hydra))
         for part in ("sweeper", "launcher"):

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 
 from claw.config.compose import from_plain
+from claw.config.device import kind_of
 from claw.config.schema import Limits
 from claw.errors import ClawError
 from claw.learn.batch import Batch, LossStats
@@ -55,7 +56,7 @@ class Rank:
         self._stack.enter_context(machine.torch_settings(config.hardware))
         device = config.hardware.device
         store = self._store or distributed.TCPStore(host, port, timeout=RENDEZVOUS_TIMEOUT)
-        backend = "gloo" if device == "cpu" else "nccl"
+        backend = kind_of(device).collectives
         distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=RENDEZVOUS_TIMEOUT)
         self._shards = shards = Shards(init_device_mesh(device, (ranks,)), shards_layers(config))
         network = load_network(config.model, config.hardware, derive_seed(config.seed, "adapter"), shards.place)

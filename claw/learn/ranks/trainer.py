@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from claw.config.compose import with_values
+from claw.config.device import is_host
 from claw.config.schema import Config
 from claw.learn.batch import Batch, LossStats
 from claw.learn.ranks.wire import pack, read_files, unpack, write_files
@@ -141,4 +142,4 @@ def _launch(config: Config, number: int) -> Launch:
     alone = config.hardware.on_this_machine
     environment = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if alone else {}
     command = PYTHON, "-m", "claw.learn.ranks", HOST, PORT
-    return Launch(f"learner-{number}", command, environment, gpus=int(config.hardware.device != "cpu"))
+    return Launch(f"learner-{number}", command, environment, gpus=int(not is_host(config.hardware.device)))

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from claw.config.schema import Config, Tuning, VllmConfig
+from claw.config.schema import PARALLEL_REPLIES, Config, Tuning, VllmConfig
 from claw.errors import ClawError, writing
 from claw.model.network import Weights
 from claw.model.paths import find_parts
@@ -68,7 +68,7 @@ class VllmEngine:
         self._loaded: set[Path] = set()
         self._users: Counter[Path | None] = Counter()
         self._changed, self._router = threading.Condition(), Router(self.replicas)
-        self._threads = ThreadPoolExecutor(settings.max_parallel_replies * self.replicas)
+        self._threads = ThreadPoolExecutor((settings.max_parallel_replies or PARALLEL_REPLIES) * self.replicas)
         self._probes = ThreadPoolExecutor(8)
         self._replicas: list[Replica] = []
         with ExitStack() as stack:

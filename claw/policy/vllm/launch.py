@@ -4,8 +4,9 @@ import sys
 
 import torch
 
-from claw.config.gpus import visible_gpus
-from claw.config.schema import Config, Tuning, VllmConfig
+from claw.config.device import is_host
+from claw.config.gpus import only_gpus, visible_gpus
+from claw.config.schema import PARALLEL_REPLIES, Config, Tuning, VllmConfig
 from claw.model.network import Weights
 from claw.model.paths import find_parts
 from claw.model.revisions import pinned_revision
@@ -22,14 +23,15 @@ IF_MISSING = (
 
 
 def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) -> Launch:
-    on_cpu, context = config.hardware.device == "cpu", weights.context_tokens
+    on_cpu, context = is_host(config.hardware.device), weights.context_tokens
+    replies = settings.max_parallel_replies or PARALLEL_REPLIES
     parts = find_parts(config.model.path)
     options: dict[str, object] = {
         "host": HOST,
         "port": PORT,
         "dtype": config.hardware.dtype,
         "max-model-len": context,
-        "max-num-seqs": settings.max_parallel_replies,
+        "max-num-seqs": replies,
         "tensor-parallel-size": settings.tensor_parallel,
         "gpu-memory-utilization": settings.gpu_memory_share or CPU_MEMORY_SHARE,
         "generation-config": "vllm",
@@ -55,9 +57,9 @@ def launch(config: Config, settings: VllmConfig, weights: Weights, number: int) 
         environment |= {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         environment |= {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (settings.replicas or 1)))}
     elif not config.hardware.learners:
-        options |= {"max-num-batched-tokens": max(SHARED_BATCH_TOKENS, settings.max_parallel_replies)}
+        options |= {"max-num-batched-tokens": max(SHARED_BATCH_TOKENS, replies)}
         if card := config.hardware.device.partition(":")[2]:
-            environment |= {"CUDA_VISIBLE_DEVICES": visible_gpus()[int(card)]}
+            environment |= only_gpus(visible_gpus()[int(card)])
     arguments = [f"--{name}={value}" for name, value in options.items()]
     tokenizer = [f"--tokenizer={parts.tokenizer}"] * (parts.tokenizer != parts.model)
     return Launch(

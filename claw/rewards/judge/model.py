@@ -14,6 +14,7 @@ import httpx
 import torch
 from torch import Tensor
 
+from claw.config.device import is_host
 from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConfig, Tuning, VllmConfig, number
 from claw.errors import ClawError, first_line
 from claw.markup import well_formed
@@ -84,7 +85,7 @@ class JudgeScorer(Scorer):
             self._model = RemoteModel(self.url, self.model, self.timeout_s)
             return
         config, path = resources.config, self._path(resources.config)
-        on_cpu = config.hardware.device == "cpu" and not (config.hardware.hosted and path == config.model.path)
+        on_cpu = is_host(config.hardware.device) and not (config.hardware.hosted and path == config.model.path)
         self._model = LocalModel(path, resources, self.timeout_s)
         if self.reading is Reading.labels or (self.reading is Reading.auto and on_cpu):
             self.label_model = self._model.open_for_labels()
@@ -99,7 +100,7 @@ class JudgeScorer(Scorer):
             self._model.close()
 
     def _path(self, config: Config) -> str:
-        policy_on_cpu = config.hardware.device == "cpu" and not config.hardware.hosted
+        policy_on_cpu = is_host(config.hardware.device) and not config.hardware.hosted
         return self.model or (CPU_MODEL if policy_on_cpu else config.model.path)
 
     def _ask(self, question: Question) -> Any:
