@@ -79,7 +79,6 @@ def test_the_estimate_covers_every_tensor_of_a_step(tmp_path, monkeypatch, setti
             trainer.step(1e-4)
     needs = MemoryNeeds.of(config)
     estimate = needs.to_learn(config.hardware.micro_batch_tokens) - memory.PROCESS_BYTES
-    print(estimate / counted.peak)
     assert needs.learner < counted.peak  # the part that can refuse a run
     assert 0.9 <= estimate / counted.peak <= 1.6
 
