@@ -62,3 +62,8 @@ def kind_of(device: object) -> DeviceKind:
 
 def is_host(device: object) -> bool:
     return kind_of(device).is_host
+
+
+def only_gpus(gpus: str | None) -> dict[str, str]:
+    """The variables with which a child process sees only these cards. With none, it sees the same."""
+    return {KINDS[GPU].visible_variable: gpus} if gpus else {}

@@ -49,11 +49,6 @@ def visible_gpus() -> list[str]:
     return listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
 
 
-def only_gpus(gpus: str | None) -> dict[str, str]:
-    """The variables with which a child process sees only these of `visible_gpus`. With none, it sees the same."""
-    return {KINDS[GPU].visible_variable: gpus} if gpus else {}
-
-
 def has_fast_bf16() -> bool:
     """Other processors emulate it, which is far slower than float32."""
     import torch

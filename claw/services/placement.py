@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from claw.config.gpus import only_gpus
+from claw.config.device import only_gpus
 from claw.errors import ClawError
 from claw.services.child import Child, listen
 

@@ -4,8 +4,8 @@ import sys
 
 import torch
 
-from claw.config.device import is_host
-from claw.config.gpus import only_gpus, visible_gpus
+from claw.config.device import is_host, only_gpus
+from claw.config.gpus import visible_gpus
 from claw.config.schema import PARALLEL_REPLIES, Config, Tuning, VllmConfig
 from claw.model.network import Weights
 from claw.model.paths import find_parts
