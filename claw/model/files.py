@@ -37,6 +37,7 @@ def load_model(path: str, dtype: torch.dtype) -> Any:
     bitsandbytes()  # before PEFT imports it
     options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     options["revision"] = pinned_revision(parts.model)
+    options["use_kernels"] = False  # or newer transformers would download kernels from the hub, and run them
     if unpacking := UNPACKING.get(method.get("quant_method", "")):
         options["quantization_config"] = getattr(transformers, unpacking)(dequantize=True)
     with loading(path):

@@ -6,7 +6,7 @@ each chunk. The chunks then run last to first, and each passes that state's grad
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -28,6 +28,7 @@ FULL_LENGTH_LAYERS = {
     caches.LinearAttentionAndSlidingWindowAttentionLayer: caches.LinearAttentionAndFullAttentionLayer,
 }
 SUPPORTED_LAYERS = {*FULL_LENGTH_LAYERS.values(), caches.LinearAttentionLayer}
+CACHE_NAMES = "cache", "cache_params"  # of the argument, in newer transformers and in Mamba
 
 
 class CachedState(caches.DynamicCache):
@@ -47,6 +48,10 @@ class CachedState(caches.DynamicCache):
             stored[state_idx] = stored[state_idx].clone()
         return super().update_recurrent_state(states, layer_idx, state_idx, **options)
 
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        """Positions and masks ask the first layer. A recurrent one's own count is wrong once rows are joined or cut."""
+        return self.tokens if layer_idx == 0 and self.tokens else super().get_seq_length(layer_idx)
+
     @property
     def tokens(self) -> int:
         """The length of the cached keys, or 0 in a model without attention."""
@@ -56,11 +61,11 @@ class CachedState(caches.DynamicCache):
         return [holder[name] for holder, name, _ in self._slots()]
 
     def mapped(self, change: Callable[[int, Tensor, bool], Tensor]) -> "CachedState":
-        """Returns a copy with each tensor replaced by `change(index, tensor, whether it grows with length)`."""
-        other = copy(self)
-        other.layers = list(map(copy, self.layers))
-        for fields in (layer.__dict__ for layer in other.layers):
-            fields.update({name: dict(value) for name, value in fields.items() if isinstance(value, dict)})
+        """Returns a copy with each tensor replaced by `change(index, tensor, whether it grows with length)`.
+
+        Nothing else is shared either, since a layer may change any of its fields in place, such as a count of tokens.
+        """
+        other = deepcopy(self, {id(tensor): tensor for tensor in self.tensors()})
         for number, (holder, name, grows) in enumerate(other._slots()):
             holder[name] = change(number, holder[name], grows)
         return other
@@ -97,6 +102,7 @@ class RowRunner:
         """With `chunk_tokens` 0, a row is not chunked. Unless `batched`, it is recomputed for every new token."""
         self._decoder, self._config, self._device = model.base_model, model.config, model.device
         self._parameters = inspect.signature(type(self._decoder).forward).parameters
+        self._cache_name = next((name for name in CACHE_NAMES if name in self._parameters), "past_key_values")
         self.logits, self.chunk_tokens, self.batched = head, chunk_tokens, batched
 
     def new_cache(self, pool: Pool, adapter: Adapter = TRAINED) -> "RowCache":
@@ -167,7 +173,7 @@ class RowRunner:
 
     def _forward(self, rows: Sequence[Sequence[int]], past: CachedState | None, **options: Any) -> Tensor:
         if past is not None:
-            options["cache_params" if "cache_params" in self._parameters else "past_key_values"] = past
+            options[self._cache_name] = past
         ids = torch.tensor(rows, device=self._device)
         return self._decoder(input_ids=ids, use_cache=past is not None, **options)[0]
 

@@ -73,3 +73,22 @@ def test_recurrent_layers_decode_in_batches_and_train_in_chunks(tmp_path, name):
 
     network.score([reply((7,) * 400, (2, 3))], lambda targets, logprobs: targets.sampled(logprobs).sum())
     assert max(tokens for _, tokens in shapes) <= 64
+
+
+@pytest.mark.parametrize("name", IN_ROWS)
+def test_a_copy_of_a_cached_state_shares_nothing_that_reading_on_changes(tmp_path, name):
+    runner = tiny.network_of(make_family(tmp_path, name)).runner
+    with torch.no_grad():
+        _, past = runner.read(range(2, 12))
+        kept = past.mapped(lambda _, tensor, grows: tensor.clone())
+        before = repr([vars(layer) for layer in kept.layers])
+        runner.step([5], [10], past)
+    assert repr([vars(layer) for layer in kept.layers]) == before
+
+
+def test_no_kernel_is_fetched_from_the_hub(model_path, monkeypatch):
+    asked = []
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda _, wanted, *rest: asked.append(wanted))
+    tiny.network_of(model_path)
+    assert asked == [False]
