@@ -15,6 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from claw.commands.exits import INTERRUPTED, as_command
+from claw.commands.inputs import refuse_missing_files
 from claw.commands.resume import read_command
 from claw.commands.sweeps.job import run_job
 from claw.commands.sweeps.sweep import JobError, SweepCallback
@@ -40,9 +41,9 @@ def _importing() -> Iterator[None]:
 
 
 def train(config: Config, given: set[str]) -> None:
-    # These take seconds to import, so a mistake in the config is reported first.
     started = time.monotonic()
-    with _importing():
+    refuse_missing_files(config)
+    with _importing():  # these take seconds, so a mistake in the config is reported first
         from claw.commands import training
         from claw.model import machine
 
