@@ -72,6 +72,11 @@ def names_in(messages: Iterable[Message]) -> Iterator[str]:
             yield so_far
 
 
+def continues(messages: Sequence[Message], earlier: Sequence[Message]) -> bool:
+    """Whether they begin with all the earlier ones. They then have every name that those have."""
+    return messages[: len(earlier)] == earlier
+
+
 def _walk(messages: Iterable[Message], with_system: bool = False) -> Iterator[tuple[str, str, str]]:
     """Yields each message's role, its name, and the name of the conversation up to it."""
     so_far = ""

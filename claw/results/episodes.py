@@ -1,17 +1,22 @@
-"""episodes.jsonl. In a compact row, a turn's messages and tools are keys into messages.db."""
+"""episodes.jsonl. In a compact row, a turn's messages and tools are keys into messages.db.
+
+A demonstration's turn that continues the turn before it has only its `new_messages`.
+"""
 
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from claw.data.identity import continues
 from claw.errors import ClawError, writing
 from claw.results.files import append_rows, atomic_write, read_rows
 from claw.results.pieces import TABLE, Pieces
 
-REPEATED = "messages", "tools"
+REPEATED = "messages", "new_messages", "tools"
 
 Row = dict[str, Any]
 
@@ -27,6 +32,7 @@ class EpisodeLog:
         return sum(file.stat().st_size for file in (self.file, self.database) if file.exists())
 
     def append(self, rows: Iterable[Row], compact: bool) -> None:
+        rows = map(_without_repeats, rows)
         if compact:  # the messages come first, so that a crash leaves no row without them
             with self._writing() as pieces:
                 rows = [_converted(row, pieces.put) for row in rows]
@@ -43,7 +49,7 @@ class EpisodeLog:
                     full = _converted(row, pieces.get) if pieces and compact else row
                 except (sqlite3.Error, LookupError) as error:
                     raise ClawError(f"{self.database} is missing or damaged. Copy the whole run folder.") from error
-                yield full
+                yield _with_repeats(full)
 
     def keep_only(self, stays: Callable[[Row], bool]) -> None:
         """Afterwards only the owner can read the file."""
@@ -67,6 +73,23 @@ class EpisodeLog:
     def _connect(self) -> sqlite3.Connection:
         """Never creates the file, and only reads one that is write-protected."""
         return sqlite3.connect(f"{self.database.absolute().as_uri()}?mode=rw", uri=True, timeout=60)
+
+
+def _without_repeats(row: Row) -> Row:
+    turns = row["turns"][:1]
+    for earlier, turn in pairwise(row["turns"]):
+        if turn.get("demonstrated") and continues(turn["messages"], earlier["messages"]):
+            turn = dict(turn)
+            turn["new_messages"] = turn.pop("messages")[len(earlier["messages"]) :]
+        turns.append(turn)
+    return row | {"turns": turns}
+
+
+def _with_repeats(row: Row) -> Row:
+    for earlier, turn in pairwise(row["turns"]):
+        if "new_messages" in turn:
+            turn["messages"] = earlier["messages"] + turn.pop("new_messages")
+    return row
 
 
 def _pieces(connection: sqlite3.Connection) -> Pieces:

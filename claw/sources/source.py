@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from claw.components import Components
-from claw.data.identity import names_in
+from claw.data.identity import continues, names_in
 from claw.errors import ClawError
 from claw.messages import Message
-from claw.records import Group, Metrics, episodes_of
+from claw.records import Group, Metrics, Turn, episodes_of
 from claw.sources.tasks import TaskSet
 
 log = logging.getLogger(__name__)
@@ -52,9 +52,14 @@ class Source(ABC):
     def withhold(self, groups: Sequence[Group]) -> None:
         """Skips every turn that shows a held-out task. All that is trained on passes through here."""
         for episode in episodes_of(groups):
-            for turn in episode.turns:
+            clear: Turn | None = None  # the turns that lead up to it need not be read
+            for turn in reversed(episode.turns):
+                if clear and turn.shows == clear.shows and continues(clear.messages, turn.messages):
+                    continue
                 if self.shows_held_out(turn.messages, turn.shows, episode.env):
                     turn.skipped = "held_out"
+                else:
+                    clear = turn
 
     def shows_held_out(self, messages: Sequence[Message], names: Iterable[str], env: str = "") -> bool:
         return bool(self.tasks and self.tasks.holds_out(chain(names, names_in(messages)), env))

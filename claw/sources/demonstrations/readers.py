@@ -226,7 +226,7 @@ def _successes(folder: RunFolder) -> list[Demonstration]:
     for row in folder.episodes():
         turns = [turn for turn in row["turns"] if turn["skipped"] != "held_out"]
         if turns and row["kind"] == "train" and row["success"] and not row["failure"]:
-            shows = [identity for turn in turns for identity in turn.get("shows", ())]
+            shows = list(dict.fromkeys(identity for turn in turns for identity in turn.get("shows", ())))
             found.append(Demonstration(list(map(example, turns)), shows=shows))
     if not found:
         raise ClawError(f"{folder.path} has no successful training episode to learn from. Give another run.")

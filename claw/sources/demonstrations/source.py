@@ -6,15 +6,16 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from itertools import count, islice, pairwise
 
 from claw.components import Components
 from claw.config.sources import part_weight
-from claw.data.identity import Task, identity_of_conversation, name_of_row
+from claw.data.identity import Task, continues, identity_of_conversation, name_of_row
 from claw.errors import ClawError
 from claw.pictures import pictures_in
-from claw.records import Completion, Ending, Episode, Group, Turn
+from claw.records import Completion, Ending, Episode, Group, Ids, Prompt, Turn
 from claw.seeds import derive_seed
+from claw.sources.demonstrations.encoding import encode, encode_each
 from claw.sources.demonstrations.readers import Demonstration, Example, References, open_demonstrations
 from claw.sources.source import Source
 from claw.sources.tasks import apportion, task_of
@@ -106,7 +107,9 @@ class DemonstrationSource(Source):
         if self.tasks and starts and not any(map(self.tasks.part(name).may_train_on, starts)):
             return True
         names = self._names(name, task, demonstration)
-        return any(self.shows_held_out(example.messages, names) for example in demonstration.examples)
+        each = [example.messages for example in demonstration.examples]
+        longest = [messages for messages, later in pairwise([*each, []]) if not continues(later, messages)]
+        return any(self.shows_held_out(messages, names, name) for messages in longest)
 
     def _task_of_row(self, name: str, index: int) -> Task | None:
         if not (self.tasks and isinstance(self._demonstrations[name], References)):
@@ -132,7 +135,7 @@ class DemonstrationSource(Source):
         most_tokens = len(json.dumps([example.messages, example.tools], indent=2)) + TEMPLATE_TOKENS
         if most_tokens <= self.components.weights.context_tokens and not pictures_in(example.messages):
             return True
-        return not self._turn(example, 0).skipped
+        return not self._turn(example, *encode(self.components.template, example), 0).skipped
 
     def _shows_pictures(self) -> bool:
         usable = (self._demonstrations[name][index] for name, indices in self._usable.items() for index in indices)
@@ -140,15 +143,16 @@ class DemonstrationSource(Source):
 
     def _episode(self, name: str, index: int, version: int) -> Episode:
         demonstration = self._demonstrations[name][index]
-        turns = [self._turn(example, version) for example in demonstration.examples]
+        examples = demonstration.examples
+        encoded = encode_each(self.components.template, examples)
+        turns = [self._turn(example, *one, version) for example, one in zip(examples, encoded, strict=True)]
         names = self._names(name, self._task_of_row(name, index), demonstration)
         for turn in turns:
             turn.shows = names
         return Episode(index, turns, Ending.DONE, env=name)
 
-    def _turn(self, example: Example, version: int) -> Turn:
+    def _turn(self, example: Example, prompt: Prompt, ids: Ids, version: int) -> Turn:
         template, prefill = self.components.template, example.prefill.rstrip(" ")
-        prompt, ids = template.demonstration(example.messages, prefill, example.tools)
         completion = Completion(ids, (0.0,) * len(ids), 1.0, version, "stop")
         reply = template.reply(prompt, ids[:-1], example.tools)
         turn = Turn(example.messages[:-1], prompt, completion, reply, prefill, example.tools, demonstrated=True)
