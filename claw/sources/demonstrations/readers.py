@@ -12,6 +12,7 @@ from claw.config.checks import construct, locate
 from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig, SourceConfig
 from claw.config.sources import part_weight
+from claw.data.identity import names_in
 from claw.envs import Environment, Observation
 from claw.envs.base import PLACEHOLDER, with_pictures
 from claw.envs.from_file import FileEnvironment
@@ -51,7 +52,7 @@ class Demonstration:
     starts: list[Observation] = field(default_factory=list)  # the generated tasks that lead to it
     shown: Sequence[Observation] = ()  # in its prompt, which may be other tasks
     row: dict[str, Any] | None = None  # as its file has it
-    shows: Sequence[str] = ()  # from a run: the identities of the tasks in its prompts
+    shows: Sequence[str] = ()  # the names of tasks in its prompts, which its messages may not tell
 
 
 class Demonstrations(Protocol):
@@ -170,11 +171,14 @@ class Conversations:
     def __getitem__(self, index: int) -> Demonstration:
         place, values = self._rows[index]
         try:
-            files = [read_picture(source, source in self._files.paths).data for source in values["images"]]
+            files = [read_picture(source, source in self._files.paths) for source in values["images"]]
         except ClawError as error:
             raise ClawError(f"{place}: {error}") from error
-        messages = with_pictures(values["messages"], PLACEHOLDER, list(map(Picture, files)))
-        return Demonstration(_each_reply(messages, values["tools"]), row=values["row"])
+        pictures, marks = [Picture(file.data) for file in files], [file.mark for file in files]
+        examples = _each_reply(with_pictures(values["messages"], PLACEHOLDER, pictures), values["tools"])
+        # A task is known by its picture's file, and a picture that was scaled down has another mark.
+        as_filed = with_pictures(values["messages"], PLACEHOLDER, marks) if marks != pictures else []
+        return Demonstration(examples, row=values["row"], shows=list(names_in(as_filed)))
 
 
 def _each_reply(messages: list[Message], tools: Sequence[Tool], prefill: str = "") -> list[Example]:
