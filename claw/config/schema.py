@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from omegaconf import MISSING
 
+from claw.config.device import is_host
 from claw.config.fields import adjustable, location, number
 from claw.config.method import Credit as Credit  # users' own losses import these two from here
 from claw.config.method import Distillation as Distillation
@@ -154,7 +155,7 @@ class HardwareConfig:
     @property
     def spare(self) -> "HardwareConfig":
         """For a judge or a reward model. Ranks and replicas take whole GPUs, and leave none for it."""
-        elsewhere = self.hosted or (self.learners != 0 and self.device != "cpu")
+        elsewhere = self.hosted or (self.learners != 0 and not is_host(self.device))
         return replace(self, device="cpu", dtype=Dtype.float32) if elsewhere else self
 
     @property
@@ -177,7 +178,7 @@ class EmbeddedConfig(EngineConfig):
 
 @dataclass
 class VllmConfig(EngineConfig):
-    max_parallel_replies: int = adjustable(PARALLEL_REPLIES, at_least=1)  # replies being generated at once
+    max_parallel_replies: int | None = adjustable(None, at_least=1)  # null is 64, or more on a large GPU
     url: str | None = location(None)  # a running server to use
     port: int = location(0, at_least=0, at_most=65535)  # the port of the run's own server; 0 is any free one
     executable: str = adjustable("vllm")  # the command that starts it

@@ -12,6 +12,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from claw.config.gpus import is_present
 from claw.config.schema import HardwareConfig, ModelConfig, Quantization, Tuning
 from claw.errors import ClawError
 from claw.model.files import load_architecture, load_merged, load_model, load_tokenizer
@@ -66,7 +67,7 @@ def load_network(
     config: ModelConfig, hardware: HardwareConfig, seed: int | None, place: Place | None = None
 ) -> Network:
     """With a `seed` for its adapter, the model can be trained. Without, it is frozen."""
-    if hardware.device != "cpu" and not torch.cuda.is_available():
+    if not is_present(hardware.device):
         raise ClawError(f"{config.path} is to be loaded on a CUDA GPU, and torch finds none here. Use hardware=cpu.")
     context = context_tokens(load_architecture(config.path), config)
     given, quantized = find_parts(config.path).adapter, config.quantization is Quantization.nf4

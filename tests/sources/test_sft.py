@@ -171,11 +171,10 @@ def test_a_reply_is_read_as_it_is_written_and_unread_columns_are_named(tmp_path,
     assert "not shown these columns" in (warning := said()) and "'passage'." in warning
 
 
-def test_a_conversation_that_is_too_long_is_skipped_with_a_warning(sft, tmp_path, said):
+def test_a_conversation_that_is_too_long_is_not_learned(sft, tmp_path):
     file = jsonl(tmp_path / "long.jsonl", [{"prompt": "hi " * 99, "completion": "up"}])
-    run_dir = sft("env=none", f"method.demonstrations={file}", "model.context_tokens=32", "steps=1")
-    assert RunFolder(run_dir).metrics()[-1]["turns/skipped/context_overflow"] == 3
-    assert "too long" in said()
+    with pytest.raises(SystemExit, match=r"1 are left out, since each is longer than the context\. Raise model"):
+        sft("env=none", f"method.demonstrations={file}", "model.context_tokens=32", "steps=1")
 
 
 @pytest.mark.slow
