@@ -98,6 +98,79 @@ def test_working_around_the_answer_is_no_answer(reply):
     assert [pays(answer, reply, PENS) for answer in ("17", "20", "3")] == [True, False, False]
 
 
+@pytest.mark.parametrize(
+    ("answer", "reply"),
+    [
+        ("17", "\\boxed{17}\nThe result: 20-2=18"),
+        ("17", "Answer: 17\n20 - 2 = 18 pens."),
+        ("17", "Answer: 17\n20 - 2 = 18.\nAnn has 18 pens left. Good luck"),
+        ("17", "The answer is 17. Ann has 18 pens left. Good luck."),
+        *(("17", reply) for reply in ("17 (18 also)", "It is 17 (also 18).", "17 (18 too)")),
+        *(("B", f"Answer: B\n{more}") for more in ("On reflection C is the one.", "C is the best one.")),
+        ("Oslo", "The answer is Oslo. Rome!"),
+    ],
+)
+def test_a_second_answer_after_the_first_is_not_paid(answer, reply):
+    assert not pays(answer, reply, PENS)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply"),
+    [
+        ("17", "The answer is 17.\n\nStep 1: Ann has 20 pens.\nStep 2: She loses 3."),
+        ("17", "The answer is 17.\n\n**Step 1:** Ann has 20 pens.\n**Step 2:** 20 - 3 = 17. Good luck!"),
+        ("17", "Answer: 17\nIndeed, 17 + 3 = 20."),
+        ("17", "Answer: 17\nShe loses one: 20 - 1 = 19.\nThen she loses"),
+        ("17", r"I will put the answer in \boxed{}. 20-3=17. \boxed{17}"),
+        ("Paris", "The answer is Paris. Enjoy!"),
+        ("New York", "The answer is New York. Great city!"),
+    ],
+)
+def test_an_explanation_or_a_pleasantry_is_no_second_answer(answer, reply):
+    assert pays(answer, reply, PENS)
+
+
+def test_a_pleasantry_that_the_question_offers_is_an_answer():
+    assert not pays("bad", "Answer: bad\nGood.", "Is this review good or bad?")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("8 students do not have pets.", "8 students don't have pets.", "There are 8 students with no pets."),
+        *("The number of students who do not have pets is 8.", r"The number who do not have pets is \boxed{8}."),
+        *(r"\boxed{8} students do not have pets.", "8 Kinder haben keine Tiere.", "No, he has 8", "It is 8, not 10."),
+        *("She has to wait 8 minutes.", "She has 8 minutes to wait.", "8 boxes can be filled."),
+    ],
+)
+def test_a_denial_of_something_else_is_paid(reply):
+    assert pays("8", reply, "Of 10, take 2. How many remain?")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("He does not have 8 pets.", "No, it is not 8", "8 is not the number of pets.", "8 pets is the wrong number."),
+        *("8 pets cannot be right.", "8, no", "8, not 8", "8 does not work.", "It is 8, but I doubt it."),
+        *("I am not sure, 8", "For example, 8", "Wait, 8", "It can be 8.", r"\boxed{8} is not the answer."),
+    ],
+)
+def test_a_denial_of_the_number_is_not_paid(reply):
+    assert not pays("8", reply, "Of 10, take 2. How many remain?")
+
+
+def test_a_share_is_no_percentage_unless_the_question_asks_for_one():
+    questions = "What is the probability?", "What is 10% of a half?", "What percentage is lost?"
+    assert [pays("0.05", "0.05%", question) for question in questions] == [False, False, True]
+    assert pays("0.05", "5%")
+
+
+def test_a_given_that_equals_the_answer_is_paid_only_as_an_answer():
+    givens, answers = ["Dan loses 2 pens.", "Answer: He loses 2 pens."], ["Dan has 2 pens.", "He has 2 pens left.", "2"]
+    question = "Dan has 4 pens and loses 2. How many are left?"
+    assert [reply for reply in givens + answers if pays("2", reply, question)] == answers
+
+
 def test_the_questions_own_words_are_no_doubt():
     assert pays("7", "7 children did not go.", "Of 9 children, 2 went. How many did not go?")
     assert pays("C", "C) None of these", CAPITALS)

@@ -31,6 +31,8 @@ YES_OR_NO = re.compile(r"\b(?:yes|no|true|false)\b")
 # The clauses of a sentence that are not its conclusion. "20 - 3, which is 17" goes on to one.
 PREMISE = re.compile(rf"\A(?:.*{wording.THEREFORE}|\W*+(?:{wording.BECAUSE}|(?i:as|after|when|if)\b)[^,]*+, )(?=.*\d)")
 REASON = re.compile(rf"(?:,? {wording.BECAUSE}|, as\b)(?!.*=.*\b(?:has|have|is|are)\b).*")
+CONTRAST = re.compile(r",(?: and)? not \W?(\d++(?:[.,]\d++)*+)\W*+\Z")  # as in "17, not 20"
+ASKS_PERCENT = re.compile(r"(?i)(?<![\d\\])(?<!\d )(?:\\?%|per ?cent)")
 WHICH_GIVES = re.compile(r"([\d)] ?[-+*/×÷x] ?\$?[\d.]++(?: ?\))*+(?: [a-z]++)?),? which")  # noqa: RUF001
 
 
@@ -103,6 +105,8 @@ def _conclusions(reply: str, reference: str, question: str) -> list[str]:
     for statement in FigureReader(reference, question).committed(reply):
         if len(statement) > MAX_CHARS:
             return []
+        if (contrast := CONTRAST.search(statement)) and tokens(statement).split().count(contrast[1]) == 1:
+            statement = statement[: contrast.start()]
         argued = PREMISE.sub("", WHICH_GIVES.sub(r"\1", statement))
         conclusion = REASON.sub("", argued)
         if doubts(strip_latex(conclusion), question, is_list) or wording.retracts(argued[len(conclusion) :]):
@@ -117,6 +121,9 @@ def _is_number(statement: str, wanted: Quantity, question: str) -> bool:
     """The work must be done: the question's own 50% is not yet 0.5, and its 10 over its 2 is not yet 5."""
     given = stated_quantity(statement, question)
     if given is None or not given.matches(wanted):
+        return False
+    is_share = not wanted.unit and 0 < abs(wanted.value) < 1 and not ASKS_PERCENT.search(question)
+    if is_share and given.unit == "%" and given.value == wanted.value:  # 0.05 is 5%, and not 0.05%
         return False
     is_converted = given.value != wanted.value or ("/" in given.written + wanted.written)
     parts = given.written.split("/") if wanted.value.denominator == 1 else [given.written]

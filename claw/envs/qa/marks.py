@@ -28,12 +28,12 @@ class Mark(NamedTuple):
 
 
 def marks_in(text: str) -> list[Mark]:
-    """Returns the marks in order. Tags that hold a box leave it to the box."""
+    """Returns the marks in order. Tags that hold a box leave it to the box, and an empty box marks nothing."""
     tags = [Mark(*found.span(), found[1].strip()) for found in TAGS.finditer(text) if not boxes_in(found[1])]
     openings = [Mark(*found.span(), is_heading=bool(found["heading"])) for found in OPENING.finditer(text)]
     marks: list[Mark] = []
     for mark in sorted([*boxes_in(text), *tags, *openings], key=lambda mark: mark.start):
-        if not marks or mark.start >= marks[-1].end:
+        if mark.content != "" and (not marks or mark.start >= marks[-1].end):
             marks.append(mark)
     return marks
 

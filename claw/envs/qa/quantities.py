@@ -38,7 +38,8 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 FRACTION = re.compile(r"(\d?) ?\\[dt]?frac(?:\{(-?\d++)\}|(\d))(?:\{(\d++)\}|(\d))")
 VULGAR = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
 FORMULA = re.compile(r"(?<![\w\\])\$([^$\n]++)\$(?!\d)")
-ASIDE = re.compile(rf"(?<=[\w%°]) \((?!\W?[\d.,]++\)|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
+LONE_NUMBER = rf"(?:{wording.FILLER} )*+\W?[\d.,]++(?: {wording.FILLER})*+"  # in brackets, it is a second answer
+ASIDE = re.compile(rf"(?<=[\w%°]) \((?!{LONE_NUMBER}\)|{'|'.join(name for name in SCALES if len(name) > 2)})[^()]*+\)")
 # A number between these is a part of a formula, or a limit.
 OPERAND = r"(?:[\d)}π%]|\b[a-z])"
 BEFORE = re.compile(

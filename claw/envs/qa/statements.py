@@ -11,6 +11,8 @@ START = Mark(0, 0, is_heading=True)  # a reply may open with its answer, or with
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0xFF0C: ", ", 0xFF01: "! ", 0xFF1F: "? "}
 SENTENCE = re.compile(r"\S[^\n]*?(?:(?<!\bM[rs])(?<!\bMrs)[.!?][*\"”]*+(?=\s)|。|(?=\n)|\Z)")
 LIST_NUMBER = re.compile(r"^[ *]{0,6}\d{1,2}[.)] ", re.MULTILINE)
+STEP = re.compile(r"\bStep \d{1,2}\b\**+[:.]?", re.IGNORECASE)
+NUMBER_IN_PLACE = re.compile(r"(?<!\S)(\S*+) (?=(\d\S*+))")  # in `tokens`, with the word before it
 FIGURE = re.compile(r"\.?\d|[½⅓⅔¼¾=+^√π∞]|\\[a-z]{2}|\b[a-z] ?[-*/] ?[a-z]\b|\bpi\b")
 CALCULATION = re.compile(r"[\d)] ?[-+*×÷x] ?[$(]?\d|=")  # noqa: RUF001
 LEAD_IN = re.compile(rf"(?:[A-Za-z] ?=|{FILLER}|[^\w\\√])*+")
@@ -81,6 +83,7 @@ class Reader:
             words = tokens(re.sub(FILLER, "", sentence))
             if words.strip():  # only the first thing said can be taken for another answer
                 is_remark = sentence.endswith(":") or TO_THE_USER.search(sentence) or EXPLANATION.match(sentence)
+                is_remark = is_remark or (re.search(wording.PLEASANTRY, words) and words not in tokens(self.question))
                 is_another = self._is_like_reference(words) and words != tokens(self.reference)
                 return [words] if is_another and not is_remark else []
         return []
@@ -96,7 +99,7 @@ class FigureReader(Reader):
     """Reads a number or a formula, which may stand in a sentence at the end of some working."""
 
     def _prepared(self, text: str) -> str:
-        text = on_one_line(text.translate(FULL_WIDTH))
+        text = STEP.sub("", on_one_line(text.translate(FULL_WIDTH)))
         is_numbered = re.search(r"^[ *]{0,6}(?:1[.)] \D|1[.)] .*+\s++2[.)] )", text, re.MULTILINE)
         return LIST_NUMBER.sub("", text) if is_numbered else text
 
@@ -124,9 +127,13 @@ class FigureReader(Reader):
 
     def _concludes(self, sentence: str, rest: str) -> bool:
         """Whether the last figure after an answer is an answer too, and not a step of its explanation."""
-        is_closing = rest.rstrip().endswith(sentence) and not (CALCULATION.search(rest) or EXPLANATION.search(rest))
-        has_givens = any(map(str.isdigit, self.question))
-        return bool(CONCLUSION.match(sentence)) or (is_closing and has_givens and self._is_new(sentence))
+        if CONCLUSION.match(sentence):
+            return True
+        after = rest.rpartition(sentence)[2].rstrip()
+        is_cut_off = after[-1:].isalnum() and not TO_THE_USER.search(after) and not re.search(wording.PLEASANTRY, after)
+        if is_cut_off or EXPLANATION.search(rest) or not any(map(str.isdigit, self.question)):
+            return False
+        return self._is_new("".join(_numbers_in(sentence)[-1:]) if CALCULATION.search(rest) else sentence)
 
     def _closing(self, text: str) -> list[str]:
         """Returns the last sentence with a figure, unless it is withdrawn or belongs to a question."""
@@ -147,11 +154,18 @@ class FigureReader(Reader):
 
     def _is_new(self, text: str) -> bool:
         """Whether it has a number that the question does not give."""
-        return any(f" {token} " not in tokens(self.question) for token in TOKEN.findall(text) if token[0].isdigit())
+        return not set(_numbers_in(text)) <= set(_numbers_in(self.question))
 
     def _is_quoted(self, sentence: str) -> bool:
-        is_prose = len(WORD.findall(sentence)) > 1 and not _is_bare(sentence, words=2)
-        return is_prose and tokens(sentence) in tokens(self.question)
+        """Whether it says nothing but what one sentence of the question says."""
+        if len(WORD.findall(sentence)) < 2 or _is_bare(sentence, words=2):
+            return False
+        words = set(tokens(re.sub(FILLER, "", sentence)).split()) - {"he", "she", "they", "his", "her", "their"}
+        numbers = set(NUMBER_IN_PLACE.findall(tokens(sentence)))
+        return tokens(sentence) in tokens(self.question) or any(
+            numbers and numbers <= set(NUMBER_IN_PLACE.findall(given)) and words <= set(given.split())
+            for given in map(tokens, SENTENCE.findall(self.question))
+        )
 
 
 def without_echo(reply: str, reference: str, question: str) -> str:
@@ -173,6 +187,10 @@ def without_echo(reply: str, reference: str, question: str) -> str:
 def _sections(text: str, marks: list[Mark]) -> list[tuple[Mark, str]]:
     ends = [*(mark.start for mark in marks[1:]), len(text)]
     return [(mark, text[mark.end : end]) for mark, end in zip(marks, ends, strict=False)]
+
+
+def _numbers_in(text: str) -> list[str]:
+    return [token for token in tokens(text).split() if token[0].isdigit()]
 
 
 def _is_bare(sentence: str, words: int) -> bool:

@@ -26,13 +26,13 @@ BECAUSE = any_of("because since which parce_que porque perché weil denn пот�
 CIRCUMSTANCE = any_of("in on at for per over after before when if than out_of of_the en dans après después nach 在")
 # These say nothing, so that "Well, I think it is 5" is as bare as "5".
 FILLER = any_of(
-    "i we think guess believe say well so it it's is be would that that's the my final correct right "
-    "and also but probably about approximately exactly just simply"
+    "i we think guess believe say well so it it's is be would that that's the(?:_best)?_one the my final correct right "
+    "and also too but probably about approximately exactly just simply"
 )
 
 DENIAL = any_of(
     "not cannot never no(?!_total) nope neither nor wrong incorrect false untrue impossible unlikely doubt hardly "
-    "mistaken? except excluding whether such_as for_example "
+    "mistaken? except excluding "
     "pas jamais faux fausse sauf nicht keine?[nmr]? nein niemals falsch außer nunca ni incorrect[oa] fals[oa] excepto "
     "não errad[oa] non sbagliat[oa] niet geen fout inte ikke ej nie není nem nu ei_ole değil(?:dir)? yanlış "
     "bukan tidak salah không hindi δεν όχι не нет ні неверн\\w+ неправильн\\w+ кроме ليست? لا نیست לא אינ[הו] "
@@ -43,15 +43,19 @@ CHOICE = any_of(
     "[oóu](?=_\\W?\\d) 或 还是 還是 または それとも 또는 혹은 หรือ अथवा"
 )
 SECOND_THOUGHT = any_of(
-    "wait(?=[,.!:…]|_no|_it|_\\W?\\d|$) actually(?=,|_it|_the|_\\W?\\d|\\W*$|_\\w+\\W*$) "
+    "(?:(?<![a-z]_)|(?:no|but|oh|hmm)_)wait(?=[,.!:…]|_it|_\\W?\\d|$) wait,?_no "
+    "actually(?=,|_it|_the|_\\W?\\d|\\W*$|_\\w+\\W*$) "
     "rather(?!_than) instead(?!_of) maybe perhaps possibly alternatively otherwise unless correction oops sorry "
-    "i_meant? scratch_that kidding second_thought (?:some|others)_say "
-    "unsure not_sure (?:could|might|may|can)_(?:also_|well_)?be also_(?:possible|correct|right|valid|works) "
+    "i_meant? scratch_that kidding second_thought on_reflection my_mind (?:some|others)_say unsure not_sure "
+    "(?:could|might|may|can)_(?:also_|well_)?be(?!_(?:\\w+ed|made|bought|sold|built)\\b) "
+    "also_(?:possible|correct|right|valid|works) "
     "(?:another|other|second|alternative)_(?:answer|possibility|guess) "
     "(?:that|this|which|it)(?:'s|_is|_was)_(?:wrong|incorrect|false|not_(?:right|correct|true|it|the_answer)) "
     "peut-être plutôt attendez vielleicht eigentlich warte quizás? tal_vez espera talvez forse anzi misschien może "
     "belki mungkin возможно может_быть ربما 可能 也许 或许 等等 不对 かも たぶん 아마 शायद"
 )
+EXAMPLE = any_of("whether such_as for_example")
+PLEASANTRY = any_of("enjoy good great nice lovely beautiful cheers easy simple hope happy welcome")
 # These make the number beside them a limit, or a part of something larger.
 BEFORE_A_PART = any_of(
     "than least most over under above below up_to between but besides from(?<=different_from) minus negative plus "
@@ -64,26 +68,47 @@ AFTER_A_PART = any_of(
     "hundredths and_a_half plus minus at_(?:least|most) 以上 以下 이상 이하"
 )
 
-DOUBT = re.compile(rf"(?P<choice>{CHOICE})|{DENIAL}|{SECOND_THOUGHT}|[?¿]")
+DOUBT = re.compile(rf"(?P<choice>{CHOICE})|{SECOND_THOUGHT}|{EXAMPLE}|(?P<denial>{DENIAL})|[?¿]")
 RETRACTION = re.compile(rf"{SECOND_THOUGHT}|(?:^|[.!?。\n])[^\w.!?。\n]*+(?:{CHOICE}|{DENIAL} ?[,.!。])")
 NEXT_WORD = re.compile(rf" ?(?:{WORD.pattern})")
+# A word beside a denial that gives it something other than the answer to deny.
+OTHER_MATTER = re.compile(rf"(?!{FILLER}|{IS}|{ANSWER}|\w'|(?:true|valid|work|fit|seem|look|really|quite)\b)[^\W\d]")
+# "Those who do not swim are 8" denies only the swimming.
+RESTRICTION = re.compile(
+    rf"(?<=\w) (?:with|(?:who|that)(?: do| did| are| were| have| had)?) {DENIAL}"
+    r"(?= [^\d,]{1,60}(?: is\b| are\b|[:=]))"
+)
 
 
 def doubts(statement: str, question: str = "", allow_choice: bool = False) -> bool:
     """Detects a denial, a choice, a guess or a question. The question's own words are none: "17 did not come"."""
-    statement, question = _spelt_out(statement), _spelt_out(question)
+    statement, question = RESTRICTION.sub("", _spelt_out(statement)), _spelt_out(question)
     for found in DOUBT.finditer(statement):
         following = NEXT_WORD.match(statement, found.end())
         is_quoted = following and found[0] + following[0] in question
-        if not is_quoted and not (allow_choice and found["choice"]):
+        is_harmless = (allow_choice and found["choice"]) or (found["denial"] and not _governs_number(found))
+        if not is_quoted and not is_harmless:
             return True
     return False
 
 
+def _governs_number(denial: re.Match[str]) -> bool:
+    """It does in "he does not have 8" and "8 is wrong", but not in "No, he has 8" or "8 boys have no pets"."""
+    before, after = denial.string[: denial.start()], denial.string[denial.end() :]
+    if re.search(r"\d", re.split("[,;] ", after)[0]):
+        return True
+    if not re.search(r"\d", before):
+        return not re.search(r"\d", after)
+    neighbours = before.removesuffix(" ").rpartition(" ")[2], after.removeprefix(" ")
+    is_mid_clause = re.search(r"\w \Z", before) and after.startswith(" ")
+    return not (is_mid_clause and all(map(OTHER_MATTER.match, neighbours)))
+
+
 def doubts_around(lead: str, rest: str, question: str) -> bool:
     """Reads the few words on either side of an answer, as in "I don't think the answer is 5"."""
-    before = re.split(rf"[.!?,;。\n]|{THEREFORE}", lead[-80:])[-1].split()[-5:]
-    after = re.split(r"[.!,;。\n]", rest[:80])[0].split()[:4]
+    lead = RESTRICTION.sub("", _spelt_out(lead[-80:]))
+    before = re.split(rf"[.!?,;。\n]|{THEREFORE}", lead)[-1].split()[-5:]
+    after = re.split(r"[.!,;。\n]", rest[:80])[0].split()[:5]
     return doubts(" ".join([*before, "0", *after]), question)
 
 
