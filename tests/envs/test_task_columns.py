@@ -278,6 +278,21 @@ def test_a_label_that_is_the_answer_leaves_nothing_out(tmp_path, answer):
     assert left_out(tmp_path, rows, answer=answer) == []
 
 
+@pytest.mark.parametrize("labels", [(1, 0, 1, 0), (True, False, True, False), (1, 1, 0), ("0", "0", "1")])
+def test_a_label_that_goes_with_one_answer_is_a_class(tmp_path, labels):
+    rows = [
+        {"question": f"{n}?", "answer": ("not spam", "spam")[int(one)], "label": one} for n, one in enumerate(labels)
+    ]
+    assert left_out(tmp_path, rows) == []
+
+
+@pytest.mark.parametrize("options", [lambda a, b: {"choices": [a, b]}, lambda a, b: {"sol1": a, "sol2": b}])
+def test_a_label_that_is_the_index_of_the_answer_is_no_mark(tmp_path, options):
+    rows = [{"question": f"{n}?", "answer": f"{n + n % 2}", "label": n % 2} for n in range(4)]
+    assert left_out(tmp_path, [row | options(f"{n}", f"{n + 1}") for n, row in enumerate(rows)]) == []
+    assert left_out(tmp_path, [row | options(f"{n + 1}", f"{n}") for n, row in enumerate(rows)]) == [0, 2]
+
+
 def test_a_references_reasoning_is_learned(tmp_path):
     file = save(tmp_path / "a.jsonl", [{"prompt": [ASKED], "completion": [REPLY | {"thinking": "Hm."}]}])
     (only,) = References(QA(file, answer="completion"), compose([]).env)

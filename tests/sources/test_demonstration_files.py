@@ -68,15 +68,15 @@ def test_a_row_that_is_marked_as_bad_is_left_out_and_counted(read, said, mark):
         read(rows[0])
 
 
-@pytest.mark.parametrize("classes", [("card", "cash", "fee"), ("negative", "positive"), ("0", "1")])
+@pytest.mark.parametrize("classes", [("card", "cash", "fee"), ("negative", "positive"), ("0", "1"), ("ham", "spam")])
 def test_a_label_that_is_a_class_leaves_nothing_out(read, classes):
     rows = [{"prompt": f"{n}?", "completion": name, "label": classes.index(name)} for n, name in enumerate(classes * 2)]
     assert len(read(*rows)) == len(rows)
 
 
-def test_a_label_that_may_be_a_class_or_a_verdict_is_refused(read):
-    with pytest.raises(ClawError, match=r"line 1 has the label 0.*Rename the column"):
-        read(*({"prompt": f"{n}?", "completion": ("ham", "spam")[n % 2], "label": n % 2} for n in range(4)))
+def test_a_label_is_a_verdict_where_each_question_has_both_replies(read):
+    rows = [{"prompt": f"{n // 2}?", "completion": ("Rubbish.", "Good.")[n % 2], "label": n % 2} for n in range(4)]
+    assert [messages[-1] for messages in read(*rows)] == [GOOD, GOOD]
 
 
 @pytest.mark.parametrize(

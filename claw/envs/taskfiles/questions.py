@@ -111,7 +111,7 @@ class QuestionColumns:
         """Whether the column `label` of these checked rows says how good their references are."""
         if has([*self.shown, *self.references], LABEL):
             return False
-        return label_is_verdict(rows, self._reference_of, self.answer or ANSWER)
+        return label_is_verdict(rows, self._reference_of)
 
     def why_left_out(self, row: Row, judged: bool) -> str | None:
         """Why a checked row must not be a task. `judged` is what `are_judged` said of its file."""
