@@ -2,9 +2,11 @@
 
 import csv
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import hydra
 import pytest
@@ -14,6 +16,7 @@ import offline_wandb
 from claw.commands.sweeps.job import Share, _validation_success, take_share, usable_cores
 from claw.commands.sweeps.sweep import Sweep, SweepCallback
 from claw.config.compose import CONF, compose, register, to_plain
+from claw.config.stored import given_keys
 from claw.results.files import append_rows
 from claw.results.folder import RunFolder
 
@@ -182,7 +185,24 @@ def test_a_job_is_found_under_the_name_that_another_sweep_gave_it(tmp_path, swep
     RunFolder(tmp_path / "earlier").write_config(to_plain(compose(["hardware=cpu", "method=rl"])))
     sweep = Sweep(tmp_path)
     sweep.begin(swept)
-    assert sweep.earlier_name(job, to_plain(compose(["hardware=cpu", *job]))) == found
+    assert sweep.earlier_name(job, compose(["hardware=cpu", *job]), given_keys(job)) == found
+
+
+@pytest.mark.parametrize(
+    ("name", "job", "is_found"),
+    [
+        ("seed=0", ["method=combine", "seed=0"], True),
+        ("seed=0", ["method=rl", "seed=0"], False),
+        ("seed=0", ["method=combine", "seed=1"], False),
+        ("train.lr=0.5", ["method=combine", "seed=0"], False),
+    ],
+)
+def test_a_wider_sweep_finds_a_job_that_a_release_stored(tmp_path, name, job, is_found):
+    (tmp_path / name).mkdir()
+    shutil.copy(Path(__file__).parents[1] / "stored/format-3/run/config.yaml", tmp_path / name)
+    sweep = Sweep(tmp_path)
+    sweep.begin(["method=combine,rl", "seed=0,1"])
+    assert sweep.earlier_name(job, compose(["hardware=cpu", *job]), given_keys(job)) == (name if is_found else None)
 
 
 def test_side_by_side_jobs_get_different_gpus(tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def run_job(composed: DictConfig, hydra: DictConfig) -> float:
     searches = not hydra.sweeper._target_.endswith(".BasicSweeper")
     try:
         config, given = read_command(composed, hydra)
-        name = sweep.earlier_name(overrides_of(hydra), to_plain(config)) or name
+        name = sweep.earlier_name(overrides_of(hydra), config, given) or name
         folder = RunFolder(sweep.path / name)
         sweep.record_outcome(name, "It did not finish.")
         config.run_dir = str(folder.path)

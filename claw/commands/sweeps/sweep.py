@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,9 +14,12 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from claw.commands.exits import as_command
 from claw.commands.resume import overrides_of
 from claw.config.checks import flatten
+from claw.config.compose import to_plain
 from claw.config.device import is_host
 from claw.config.gpus import visible_gpus
 from claw.config.identity import identity
+from claw.config.schema import Config
+from claw.config.stored import resumed
 from claw.errors import ClawError
 from claw.results.console import say
 from claw.results.files import remove, write_text
@@ -61,7 +64,7 @@ class Sweep:
         name = re.sub(r"[^\w=,.+-]", "_", wanted)[:NAME_LIMIT]
         return name if name == wanted else f"{name}-{derive_seed(wanted):08x}"
 
-    def earlier_name(self, overrides: Sequence[str], config: dict[str, Any]) -> str | None:
+    def earlier_name(self, overrides: Sequence[str], config: Config, given: Collection[str]) -> str | None:
         """Returns the folder name under which a narrower or wider sweep ran this same job, if one did."""
         swept = [f"{_key(one)}." for one in self._swept(overrides)]
 
@@ -73,7 +76,11 @@ class Sweep:
         names = {path.parent.name for path in self.path.glob("*/config.yaml")} - taken
         for name in sorted(names, key=lambda name: (name != own, name)):
             with suppress(ClawError):
-                if marks(RunFolder(self.path / name).config()) == marks(config):
+                stored = RunFolder(self.path / name).config()
+                # A default may have changed since, but what an earlier sweep varied was never a default.
+                varied = set(re.findall(r"(?:^|,)([\w.]+)=", name))
+                asked = resumed(stored, config, given) if varied <= set(map(_key, overrides)) else config
+                if marks(stored) == marks(to_plain(asked)):
                     return name
         return None
 
