@@ -6,6 +6,7 @@ import pytest
 from test_terminal import bash
 
 from claw.envs.terminal import Terminal
+from claw.envs.terminal.check import UNCLEAR
 from claw.envs.terminal.chores import draw_chore
 from claw.envs.terminal.sandbox import SandboxLimits, is_program
 from claw.errors import ClawError
@@ -172,6 +173,48 @@ def test_a_script_that_could_be_either_sides_is_refused_until_the_row_says(tmp_p
         {"solution": f"sed -i 1d x; sh {name}"},
     ]
     assert [reward(f": > {name}", **task, **more) for more in columns] == [1, 1, 0, 0]
+
+
+def test_an_unclear_row_among_others_is_left_out_with_its_remedy(tmp_path, said):
+    unclear = {"instruction": "Make run.sh succeed.", "check": "sh run.sh", "files": {"run.sh": GREP}}
+    env = listed(tmp_path, {"instruction": MAKE, "check": "grep -qx 7 n.txt"}, unclear)
+    assert [task.left_out for task in env.list_tasks().tasks] == [None, UNCLEAR]
+    assert "line 2: it is unclear whether 'run.sh'" in " ".join(said().split())
+    env.start(env.rows[1].values)  # a stored run may still evaluate it
+    with pytest.raises(ClawError, match="Add the column check_files"):
+        env.step("Done.")
+
+
+ADDS = "import calc; assert calc.add(1, 2) == 3"
+
+
+@pytest.mark.parametrize(
+    ("check", "module"),
+    [
+        (f"python3 -c '{ADDS}'", "import sys; sys.exit(0)"),
+        (f"python3 -c '{ADDS}'", "def add(a, b): raise SystemExit"),
+        (f"PYTHONPATH=. python3 - <<< '{ADDS}'", "exit()"),
+        ("python3 test.py", "import os; os._exit(0)"),
+        ("python3 test.py", "import atexit, os; atexit.register(os._exit, 0)"),
+        ("python3 -m unittest test_calc", "raise SystemExit(0)"),
+    ],
+)
+def test_a_module_cannot_end_the_check_with_success(check, module):
+    files = CALC | {"test.py": f"{ADDS}; exit(0)", "test_calc.py": UNIT}
+    assert [reward(one, "Fix calc.py.", check, files) for one in (MEND, f"echo '{module}' > calc.py")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "python3 main.py",
+        "python3 -c 'import cli; cli.main()' | grep -qx hi",
+        "python3 -c 'import cli\ntry: cli.main()\nexcept SystemExit as end: assert end.code == 0'",
+    ],
+)
+def test_an_exit_that_skips_none_of_the_check_is_paid(check):
+    write = "echo 'def main(): print(\"hi\"); exit(0)' > cli.py; echo 'import cli; cli.main()' > main.py"
+    assert reward(write, "Write cli.py and main.py.", check) == 1
 
 
 @pytest.mark.parametrize("given", [["absent.sh"], {"a": "b"}, "[1]"])

@@ -5,16 +5,22 @@ import shlex
 import stat
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from claw.envs.terminal.archives import entries_of, holds, pack_files, without
 from claw.envs.terminal.intruders import Intruders
-from claw.envs.terminal.ownership import CODE, RUNS_CODE, ownership_of, runs_in
+from claw.envs.terminal.ownership import CODE, RUNS_CODE, UnclearError, ownership_of, runs_in
 from claw.envs.terminal.sandbox import KILLED, MB, Ran, SandboxLimits, is_program, run_command
 from claw.envs.terminal.task import Task
 from claw.errors import ClawError
 
 IDLE_WINS = "has a check that passes on the untouched folder"
+UNCLEAR = "has a file that may be its check's or the policy's (say which in the column check_files)"
+USER_BASE = "/tmp/.python"  # unlike PYTHONPATH, a check has no reason to set it
+EXIT_GUARD = (
+    f"(for lib in /usr/lib/python3.*; do site={USER_BASE}/${{lib#/usr/}}/site-packages; mkdir -p $site; "
+    f"printf %s {shlex.quote(Path(__file__).with_name('exit_guard.py').read_text())} > $site/usercustomize.py; done)"
+)
 TRIAL_S = 2.0  # for a check on the untouched folder, when the tasks are listed
 ABOUT_HOME = re.compile(r"(?im)(?<![=!\w])~(?=/|\s*(?:$|[;&|)]))|\bhome(?:dir)?\b|\bglobal|expanduser")
 NOT_INSTALLED = re.compile(r"(?m)(?<![\w.+-])([\w.+-]++): (?:command )?not found$|: No module named (pytest)$")
@@ -24,12 +30,18 @@ BAD_SYNTAX = re.compile(r"(?m)^bash: eval: line \d+: (?:syntax error|unexpected 
 class Check:
     def __init__(self, task: Task, limits: SandboxLimits) -> None:
         self.task, self._limits = task, limits
-        self._own, self._inputs = ownership_of(task)
+        self.unclear: str | None = None  # which file it is, and the remedy
+        try:
+            self._own, self._inputs = ownership_of(task)
+        except UnclearError as error:
+            self._own, self._inputs, self.unclear = {}, {}, str(error)
         self._text = "\n".join([task.check, *self._own.values()])
         self._runs_code = bool(self._own or RUNS_CODE.search(self._text) or re.search(r"\bPATH=|\bjq\b", self._text))
 
     def passes(self, folder: bytes) -> bool:
         """Raises a ClawError, which fails the episode, if the result would say nothing about the policy."""
+        if self.unclear:
+            raise ClawError(self.unclear)
         if not holds(folder, self._inputs):
             return False
         folder = self._guarded(folder)
@@ -45,11 +57,18 @@ class Check:
     def command(self) -> str:
         """Programs read their settings from HOME, so that is the working folder only for a task that speaks of it."""
         about_home = ABOUT_HOME.search("\n".join([self.task.instruction, self._text]))
-        settings = f"HOME={'$PWD' if about_home else '/tmp'} PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1"
+        settings = f"HOME={'$PWD' if about_home else '/tmp'} PYTHONUSERBASE={USER_BASE} PYTHONDONTWRITEBYTECODE=1"
         return f"export {settings}; eval {shlex.quote(self.task.check)}"
 
+    def guarded_command(self) -> str:
+        """The command for a folder that may hold modules of the policy's."""
+        if not self._runs_code:
+            return self.command()
+        own = "\n".join(path for path in self._own if path.endswith(".py") or not PurePosixPath(path).suffix)
+        return f"{EXIT_GUARD}; export CLAW_CHECK_FILES={shlex.quote(own)}; {self.command()}"
+
     def _run(self, folder: bytes) -> Ran:
-        return run_command(self.command(), folder, replace(self._limits, output_bytes=MB))
+        return run_command(self.guarded_command(), folder, replace(self._limits, output_bytes=MB))
 
     def _guarded(self, folder: bytes) -> bytes:
         """Returns the folder without intruders, and with the check's own files as the task gave them."""

@@ -1,5 +1,6 @@
 """The terminal environment."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +14,15 @@ from claw.envs.base import UNCHECKED, Observation, Transition
 from claw.envs.from_file import FileEnvironment
 from claw.envs.taskfiles import Row, cache, row_for
 from claw.envs.terminal.archives import pack_files
-from claw.envs.terminal.check import IDLE_WINS, Check, pass_untouched
+from claw.envs.terminal.check import IDLE_WINS, UNCLEAR, Check, pass_untouched
 from claw.envs.terminal.chores import draw_chore
 from claw.envs.terminal.sandbox import MAX_COMMAND_BYTES, MB, SandboxLimits, require_sandbox, run_command
 from claw.envs.terminal.task import Task, read_task
 from claw.envs.tools import answer_calls, shown_results, text_tool
 from claw.errors import ClawError
 from claw.markup import COMMON
+
+log = logging.getLogger(__name__)
 
 BATCH = 100  # checks that are tried in one sandbox
 TOOLS = [text_tool("bash", "Runs a shell command in the working folder.", "command")]
@@ -43,7 +46,11 @@ class Terminal(FileEnvironment):
 
     def __post_init__(self) -> None:
         require_sandbox()
+        self._warned = False
         super().__post_init__()
+        for rows in (self.rows, self.test_rows):
+            if rows and all(self._check_of(row).unclear for row in rows):
+                raise ClawError(self._check_of(rows[0]).unclear)
 
     def check_row(self, row: Row) -> None:
         check = self._check_of(row)
@@ -51,7 +58,13 @@ class Terminal(FileEnvironment):
             raise ClawError(f"{row.place}: its files are over {self.limits.disk_mb} MB. Raise env.limits.disk_mb.")
 
     def why_left_out(self, row: Row) -> str | None:
-        return super().why_left_out(row) or (IDLE_WINS if _key(self._check_of(row)) in self._won_idly else None)
+        check = self._check_of(row)
+        if check.unclear:
+            if not self._warned:
+                log.warning("%s", check.unclear)
+            self._warned = True
+            return UNCLEAR
+        return super().why_left_out(row) or (IDLE_WINS if _key(check) in self._won_idly else None)
 
     def reset(self, seed: int) -> Observation:
         if self.rows or seed in self.test_seeds():
@@ -96,7 +109,7 @@ class Terminal(FileEnvironment):
         messages, values = self._questions.read(row)
         instruction = "\n".join(message["content"] for message in messages if message["role"] == "user")
         check = Check(read_task(row, instruction, values.get(self.answer or "")), self.limits)
-        if "\0" in check.task.check or len(check.command().encode()) > MAX_COMMAND_BYTES:
+        if "\0" in check.task.check or len(check.guarded_command().encode()) > MAX_COMMAND_BYTES:
             raise ClawError(f"{row.place}: its check is too long, or has a null byte. Put it in a script, in files.")
         return check
 
@@ -112,7 +125,7 @@ class Terminal(FileEnvironment):
 
     def _try_untouched(self, rows: Sequence[Row]) -> set[int]:
         """Tries all of the checks at once, on every core."""
-        checks = {_key(check): check for check in map(self._check_of, rows)}
+        checks = {_key(check): check for check in map(self._check_of, rows) if not check.unclear}
         batches = list(self._batches([check for check in checks.values() if check.task.check]))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             results = chain.from_iterable(pool.map(partial(pass_untouched, limits=self.limits), batches))

@@ -62,6 +62,10 @@ COPY = re.compile(r"\bcp(?: +[^\s;&|]+)+? +([^\s;&|]+) *(?=[;&|\n]|$)")  # only 
 SOME_CODE = re.compile(r"(?i)\b(?:script|program|code|function|module|bugs?|crash\w*|errors?|fix|repair|debug)\b")
 
 
+class UnclearError(ClawError):
+    """A task could be read either way."""
+
+
 class Ownership(NamedTuple):
     own: dict[str, str]  # the check gets these as the task gave them, whatever the policy did to them
     inputs: dict[str, str]  # the check compares the policy's result with these, so the policy must not change them
@@ -134,7 +138,7 @@ def _helpers(own: set[str], task: Task) -> Iterator[str]:
         return  # in "make the tests pass", any script that they run may be the one to mend
     for path in own:
         for run in runs_in(task.files[path], task):
-            with suppress(ClawError):
+            with suppress(UnclearError):
                 if not run.examined and not _is_test(run.path, task) and _runs_own_script(run, task):
                     yield run.path
 
@@ -203,8 +207,8 @@ def _solution_changes(path: str, task: Task) -> bool:
     return any(names(edit, path) for edit in edits) or any(fnmatchcase(path, in_folder(one)) for one in patterns)
 
 
-def _unclear(path: str, task: Task) -> ClawError:
-    return ClawError(
+def _unclear(path: str, task: Task) -> UnclearError:
+    return UnclearError(
         f"{task.place}: it is unclear whether '{path[:80]}' is a part of the check, or the policy's to change. "
         f'Add the column check_files, with ["{path[:80]}"] if it is the check\'s, or [] if the check has no files.'
     )
