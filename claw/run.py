@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -70,6 +71,8 @@ def _with_full_config_path(argument: str) -> str:
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to claw
+    # Hydra copies its whole store for each look-up, a hundred times for --help. It copies whatever it loads anyway.
+    ConfigStore.__deepcopy__ = lambda store, _: store  # type: ignore[attr-defined]
     register()
     SweepCallback.opened.clear()
     sys.argv[1:] = map(quote_template, map(_with_full_config_path, sys.argv[1:]))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from hydra.core.config_store import ConfigNode
 
 from claw.commands.inputs import refuse_missing_files
 from claw.config.compose import compose
@@ -24,6 +25,15 @@ def test_no_heavy_library_is_imported(tmp_path, given, answer):
     assert "hydra" in imported
     assert not imported & HEAVY
     assert not list(tmp_path.iterdir())
+
+
+def test_help_does_not_copy_every_config_for_each_group(claw, monkeypatch, capsys):
+    copied = []
+    monkeypatch.setattr(ConfigNode, "__deepcopy__", lambda node, _: copied.append(node.name) or node, raising=False)
+    with pytest.raises(SystemExit):
+        claw("run", "--help")
+    assert "sokoban_methods" in capsys.readouterr().out
+    assert copied == []
 
 
 @pytest.mark.parametrize(
