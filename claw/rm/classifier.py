@@ -37,7 +37,7 @@ class Classifier:
         self._control = ControlTokens(self.tokenizer, str(self.tokenizer.chat_template), MARKS)
         with loading(path):
             self.model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
-                path, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+                path, dtype=dtype, trust_remote_code=False, use_kernels=False, output_loading_info=True, **options
             )
         config = self.model.to(device).eval().config
         if found["missing_keys"] and not new_head:

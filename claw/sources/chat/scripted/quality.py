@@ -54,4 +54,4 @@ def _load(path: str | None, kind: Any) -> Any:
     if path is None:
         return None
     with loading(path):
-        return load_tokenizer(path), kind.from_pretrained(path, trust_remote_code=False).eval()
+        return load_tokenizer(path), kind.from_pretrained(path, trust_remote_code=False, use_kernels=False).eval()
