@@ -1,21 +1,25 @@
-"""claw and TRL in turn, on the same model, adapter, precision, threads and token counts."""
+"""claw, TRL and Unsloth in turn, on the same model, adapter, precision, threads and token counts."""
 
 import argparse
 import json
-from collections.abc import Iterable
+import subprocess
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, partial
 from itertools import product
 from statistics import median
 from typing import Any
 
 from bench.arithmetic import matmul_rate, step_flops
-from bench.worker import measure
+from bench.worker import SCRIPTS, measure
 from bench.workloads import WORKLOADS
 from claw.config.gpus import has_fast_bf16, has_gpu
 
 TRAINING_ROWS = 640
 # The fastest on two cores; --tune-trl searches anew.
 TRL_MICRO_BATCH = {"group": 2, "multi_turn": 2, "unshared": 16, "long_replies": 2, "many_turns": 1}
+UNSLOTH_MICRO_BATCH = TRL_MICRO_BATCH | {"group": 8}
+CLEARLY_SLOWER = 1.5  # times a peer's best so far, after which its trial is dropped
 
 Measured = dict[str, Any]
 
@@ -48,12 +52,17 @@ def compare(name: str, options: argparse.Namespace) -> Measured:
         "claw_peak_gb": best_claw["peak_gb"],
     }
     best |= {} if best_claw is claw else against_limit(name, best_claw)
+    if not (options.no_unsloth or has_gpu()):
+        unsloth = fastest(try_unsloth(name, dtypes, options))
+        require_same_tokens(name, claw, [unsloth])
+        unsloth_s = timed(unsloth["seconds"])
+        result |= {"unsloth_s": unsloth_s, "against_unsloth": unsloth_s / best["claw_s"]}
+        result |= {f"unsloth_{key}": unsloth[key] for key in ("dtype", "micro_batch", "peak_gb")}
     if options.no_trl:
         return result | ({} if options.no_best else {"best": best})
 
     trls = try_trl(name, dtypes, options)
-    if odd := [trl["tokens"] for trl in trls if trl["tokens"] != claw["tokens"]]:
-        raise SystemExit(f"{name}: claw's episodes hold {claw['tokens']} tokens and TRL's {odd[0]}.")
+    require_same_tokens(name, claw, trls)
     trl = fastest(one for one in trls if one["dtype"] == dtypes[0] and not one["continuous_batching"])
     trl_s, best_trl = timed(trl["seconds"]), fastest(trls)
     best |= {"trl_s": timed(best_trl["seconds"]), "ratio": timed(best_trl["seconds"]) / best["claw_s"]}
@@ -64,16 +73,43 @@ def compare(name: str, options: argparse.Namespace) -> Measured:
     return {"claw_s": result["claw_s"], "trl_s": trl_s, "ratio": trl_s / result["claw_s"]} | extra | result
 
 
+def require_same_tokens(name: str, claw: Measured, peers: list[Measured]) -> None:
+    if odd := [peer["tokens"] for peer in peers if peer["tokens"] != claw["tokens"]]:
+        raise SystemExit(f"{name}: claw's episodes hold {claw['tokens']} tokens and a peer's {odd[0]}.")
+
+
 def try_trl(name: str, dtypes: list[str], options: argparse.Namespace) -> list[Measured]:
     """Each precision with `generate`, and then the fastest with continuous batching."""
+    run, tried = partial(measure, "trl_side.measure", name=name, steps=options.steps + 1), list[Measured]()
+    for dtype, size in product(dtypes, micro_batches(name, TRL_MICRO_BATCH, options)):
+        try_unless_slower(tried, partial(run, dtype=dtype, continuous_batching=False, micro_batch=size))
+    if not options.no_best:
+        best = fastest(tried)
+        try_unless_slower(
+            tried, partial(run, dtype=best["dtype"], continuous_batching=True, micro_batch=best["micro_batch"])
+        )
+    return tried
+
+
+def try_unsloth(name: str, dtypes: list[str], options: argparse.Namespace) -> list[Measured]:
+    python = subprocess.run([SCRIPTS / "unsloth-env"], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    run, tried = partial(measure, "unsloth_side.measure", python, name=name, steps=options.steps + 1), list[Measured]()
+    for dtype, size in product(reversed(dtypes), micro_batches(name, UNSLOTH_MICRO_BATCH, options)):
+        try_unless_slower(tried, partial(run, dtype=dtype, micro_batch=size))
+    return tried
+
+
+def micro_batches(name: str, usual: dict[str, int], options: argparse.Namespace) -> list[int]:
+    """The usual one comes first, since it sets the time that the others get."""
     episodes = WORKLOADS[name].tasks * WORKLOADS[name].group_size
-    sizes = [size for size in (1, 2, 4, 8, 16) if size <= episodes] if options.tune_trl else [TRL_MICRO_BATCH[name]]
-    run = partial(measure, "trl_side.measure", name=name, steps=options.steps + 1)
-    tried = [run(dtype=dtype, continuous_batching=False, micro_batch=size) for dtype, size in product(dtypes, sizes)]
-    if options.no_best:
-        return tried
-    best = fastest(tried)
-    return [*tried, run(dtype=best["dtype"], continuous_batching=True, micro_batch=best["micro_batch"])]
+    others = [size for size in (1, 2, 4, 8, 16) if size <= episodes and size != usual[name]]
+    return [usual[name], *others] if options.tune_trl else [usual[name]]
+
+
+def try_unless_slower(tried: list[Measured], run: Callable[..., Measured]) -> None:
+    limit_s = CLEARLY_SLOWER * fastest(tried)["wall_s"] if tried else None
+    with suppress(subprocess.TimeoutExpired):
+        tried.append(run(limit_s=limit_s))
 
 
 def described(trl: Measured) -> str:
@@ -143,9 +179,12 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*TRL_MICRO_BATCH, *own])}; all by default")
     parser.add_argument("--steps", type=int, default=3, help="timed steps after the warm-up (default 3); 0 times that")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
-    parser.add_argument("--no-trl", action="store_true", help="time claw alone")
+    parser.add_argument("--no-trl", action="store_true", help="leave TRL out")
+    parser.add_argument("--no-unsloth", action="store_true", help="leave Unsloth out")
     parser.add_argument("--no-best", action="store_true", help="skip other precisions and continuous batching")
-    parser.add_argument("--tune-trl", action="store_true", help="try each micro-batch size for TRL (needs much memory)")
+    parser.add_argument(
+        "--tune-trl", action="store_true", help="try each micro-batch size for the peers (needs much memory)"
+    )
     options = parser.parse_args()
     if options.steps < 0 or set(options.workloads) - {*TRL_MICRO_BATCH, *own}:
         parser.error(f"give --steps of at least 0, and workloads from {', '.join([*TRL_MICRO_BATCH, *own])}")

@@ -48,7 +48,9 @@ def play_turns(workload: Workload, prompts: list[Any], trainer: Any) -> dict[str
     return {"prompt_ids": starts, "completion_ids": merged, "logprobs": None, "env_mask": written}
 
 
-def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batching: bool) -> dict[str, Any]:
+def measure(
+    name: str, steps: int, micro_batch: int, dtype: str, continuous_batching: bool, adapted_model: Any = None
+) -> dict[str, Any]:
     workload, tokens = WORKLOADS[name], list[int]()
 
     def rewards(prompts: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -64,6 +66,7 @@ def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batc
         for task in range(steps * workload.tasks)
     ]
     on_gpu, stopwatch = torch.cuda.is_available(), Stopwatch()
+    adapter = LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear")
     with tempfile.TemporaryDirectory() as folder:
         settings = GRPOConfig(
             output_dir=folder,
@@ -74,7 +77,7 @@ def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batc
             num_generations=workload.group_size,
             max_completion_length=workload.reply_tokens,
             generation_kwargs={"eos_token_id": NO_TOKEN},
-            model_init_kwargs={"dtype": getattr(torch, dtype)},
+            model_init_kwargs=None if adapted_model else {"dtype": getattr(torch, dtype)},
             bf16=dtype == "bfloat16",
             use_transformers_continuous_batching=continuous_batching,
             transformers_continuous_batching_config=None if on_gpu else CPU_BATCHING,
@@ -88,11 +91,11 @@ def measure(name: str, steps: int, micro_batch: int, dtype: str, continuous_batc
             disable_tqdm=True,
         )
         trainer = GRPOTrainer(
-            model=MODEL,
+            model=adapted_model or MODEL,
             args=settings,
             train_dataset=Dataset.from_dict({"prompt": prompts}),
             reward_funcs=rewards,
-            peft_config=LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear"),
+            peft_config=None if adapted_model else adapter,
             rollout_func=(lambda *given: play_turns(workload, *given)) if workload.turns > 1 else None,
             callbacks=[stopwatch],
         )
