@@ -21,7 +21,7 @@ from claw.results.files import read_rows, write_text
 from claw.results.ownership import CHAT, REPORT, RUN, RUN_EXTRAS, is_own, refuse_foreign
 from claw.results.picture_folder import PictureFolder
 
-FORMAT_VERSION = 3  # of a folder with messages.db. Any other is still of format 1, which older releases open
+FORMAT_VERSION = 4
 FIRST_STAGE = "first_stage"  # a run folder of its own, inside the run that starts from it
 
 
@@ -83,10 +83,9 @@ class RunFolder:
         write_text(self.config_file, _as_yaml(config) if config else self._claimed)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        version = FORMAT_VERSION if self.episode_log.database.exists() else 1
         if summary.get("error"):
             summary = summary | {"error": concealed(summary["error"])}
-        write_text(self.summary_file, json.dumps({"format_version": version} | summary, indent=2) + "\n")
+        write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2) + "\n")
 
     def mark_failed(self, config: dict[str, Any], error: str) -> None:
         """Records the failure of a run that died before it could write its own summary."""

@@ -37,7 +37,7 @@ def test_a_run_leaves_the_whole_folder(train, model_path, said, method):
             v for k, v in row.items() if k.startswith(("turns/trained", "turns/skipped"))
         )
         assert bool(row["signal/both"]) == (method == "combine")
-    assert (summary["format_version"], summary["status"], summary["step"]) == (1, "finished", 3)
+    assert (summary["format_version"], summary["status"], summary["step"]) == (4, "finished", 3)
     assert summary["evaluation"]["final"] == {"step": 3, "success": metrics[-1]["eval/success"]}
     assert summary["versions"]["torch"] == torch.__version__
 

@@ -97,3 +97,20 @@ def test_a_compact_run_and_chat_of_format_3_go_on(claw, env_url):
         chat.counts_reach(trained=4)
     asked = [row["turns"][0]["messages"] for row in RunFolder(Path("chat")).episodes()]
     assert asked == [[user(text)] for text in ("one", "two", "three", "four")]
+
+
+OWN_SPLITS = {
+    "prompt": ("env=qa", "env.tasks=tasks.jsonl"),
+    "agent": ("env=agent", "env.tasks=tasks.jsonl", "env.command=python3 -S program.py"),
+    "grid": (),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OWN_SPLITS)
+def test_a_run_of_format_3_goes_on_with_its_own_split(claw, name):
+    shutil.copytree(STORED / "format-3-splits", ".", dirs_exist_ok=True)
+    claw("run", *SAME, *OWN_SPLITS[name], f"run_dir={name}", "steps=2")
+    evaluated = [row for row in RunFolder(Path(name)).episodes() if row["kind"] != "train"]
+    before, after = ([row["turns"][0]["messages"] for row in evaluated if row["step"] == step] for step in (1, 2))
+    assert (len(before), before) == (5, after)

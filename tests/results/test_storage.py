@@ -79,7 +79,7 @@ def test_a_compact_run_grows_with_its_turns_and_reads_as_a_full_one(train, tmp_p
     assert said().count("record.episodes=compact") == 1
     assert long.episode_log.size <= 14 * (short.episode_log.size - 8192)  # less an empty database
     assert list(long.episodes()) == list(full.episodes())
-    assert (long.summary()["format_version"], full.summary()["format_version"]) == (3, 1)
+    assert (long.summary()["format_version"], full.summary()["format_version"]) == (4, 4)
     long.episode_log.database.unlink()
     with pytest.raises(ClawError, match="Copy the whole run folder"):
         list(long.episodes())
