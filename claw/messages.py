@@ -256,7 +256,7 @@ def _reasoning(fields: Mapping[str, Any]) -> str:
     """OpenRouter and LiteLLM also list it in blocks, some of which are encrypted."""
     if plain := _one_of(fields, REASONING):
         return _string(plain, "reasoning")
-    listed = next((fields[key] for key in REASONING_BLOCKS if isinstance(fields.get(key), list)), [])
+    listed: list[Any] = next((fields[key] for key in REASONING_BLOCKS if isinstance(fields.get(key), list)), [])
     texts = (block.get("text") or block.get("thinking") for block in listed if isinstance(block, Mapping))
     return "".join(text for text in texts if isinstance(text, str))
 

@@ -1,6 +1,6 @@
 """The keys, values and hidden states of a growing token tree, for one version of the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -17,7 +17,7 @@ from claw.model.tree import ROOT, TokenTree
 STATES = "states"
 
 
-class Decoder(Protocol):
+class Decoder(Hashable, Protocol):
     """A model without its head."""
 
     device: torch.device

@@ -169,7 +169,8 @@ class Tracker:
                 log.warning("%s", f"{finding} {details.get(name.rpartition('/')[2], '')}".strip())
 
     def _suggest_compact(self, episodes: Sequence[dict[str, Any]]) -> None:
-        long = any(len(turn["messages"]) > LONG_HISTORY for row in episodes for turn in row["turns"])
+        sampled = (turn for row in episodes for turn in row["turns"] if not turn.get("demonstrated"))
+        long = any(len(turn["messages"]) > LONG_HISTORY for turn in sampled)
         if long and self._config.record.episodes is Recording.full and "compact" not in self._warned:
             self._warned.add("compact")
             log.info("episodes.jsonl repeats each turn's long history. record.episodes=compact would save disk.")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from claw.data.identity import names_in
+from claw.data.identity import continues, names_in
+from claw.messages import Message
 from claw.results.folder import FIRST_STAGE, RunFolder
 
 TRAINED_BEFORE = "trained_before"  # in summary.json: held-out tasks that the run's starting weights had been trained on
@@ -16,9 +17,13 @@ def names_trained_on(weights: str | Path) -> set[str]:
     for run in _lineage(Path(weights), set()):
         names.update(run.summary().get(TRAINED_BEFORE, ()))  # the earlier run may be gone
         for episode in run.episode_log.read(lambda row: row["kind"] == "train"):
-            for turn in episode["turns"]:
+            later: list[Message] = []
+            for turn in reversed(episode["turns"]):
                 if turn["skipped"] != "held_out":
-                    names.update(turn.get("shows", ()), names_in(turn["messages"]))
+                    names.update(turn.get("shows", ()))
+                    if not continues(later, turn["messages"]):
+                        later = turn["messages"]
+                        names.update(names_in(later))
     return names
 
 

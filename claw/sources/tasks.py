@@ -45,6 +45,9 @@ class TaskSet(Protocol):
 class Tasks:
     """The tasks of one environment or file."""
 
+    evaluation: list[Task]
+    validation: list[Task]
+
     def __init__(self, listing: Listing, starts: Starts | None, config: Config) -> None:
         self._listed, self._starts, self._eval = listing.tasks, starts, config.eval
         self._seed, self._per_step = config.seed, config.train.tasks_per_step

@@ -4,9 +4,9 @@ import pytest
 import torch
 import transformers
 from peft import PeftModel
-from test_tree import assert_agrees, assert_decodes
 
 import tiny
+from agreement import assert_agrees, assert_decodes
 from claw.model.row_runner import RowRunner
 from claw.results.folder import RunFolder
 from families import FAMILIES, IN_ROWS, make_family

@@ -5,10 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_linear import AVX2, ON_X86
-from test_tree import FORKED, assert_agrees, assert_decodes, pair, replies
+from test_tree import replies
 from torch.nn.attention import flex_attention
 
 import tiny
+from agreement import BRANCHING, FORKED, assert_agrees, assert_decodes, pair
 from claw.config.device import Sizes
 from claw.model import attention, decoding, flex, fused, linear
 from claw.model.pool import Pool
@@ -144,9 +145,6 @@ def sparse_on_cpu(monkeypatch):
     flex.works.cache_clear()
     yield shares
     flex.works.cache_clear()
-
-
-BRANCHING = [reply((first, *range(9, 160)), tuple(range(last, last + 70))) for first in (2, 3) for last in (4, 5)]
 
 
 @pytest.mark.slow

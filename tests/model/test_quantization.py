@@ -8,9 +8,9 @@ import torch
 import transformers
 from peft import PeftModel
 from test_families import LONG
-from test_tree import assert_agrees, assert_decodes
 
 import tiny
+from agreement import assert_agrees, assert_decodes
 from claw.config.compose import compose
 from claw.config.schema import HardwareConfig, ModelConfig, Quantization
 from claw.errors import ClawError

@@ -101,8 +101,8 @@ class ProgramSource(TaskSource):
         if not self._run_round(round_):
             return None
         groups = round_.groups()
-        for task, group in zip(tasks, groups, strict=True):
-            for turn in turns_of([group]):
+        for task, played in zip(tasks, groups, strict=True):
+            for turn in turns_of([played]):
                 turn.shows = task.names
         return self._scored(groups)
 
