@@ -45,7 +45,7 @@ class Adapter:
         """A copy of the weights that are being trained. One made `into` an earlier copy has that one's addresses."""
         trained = {projection: projection.trained_pair() for projection in projections}
         if into is None:
-            return cls({projection: (down.contiguous(), up.contiguous()) for projection, (down, up) in trained.items()})
+            return cls(trained)  # in the same layout, or its products would differ in their last bits
         for projection, pair in trained.items():
             for buffer, matrix in zip(into.matrices[projection], pair, strict=True):
                 buffer.copy_(matrix)

@@ -161,23 +161,16 @@ class Scheduler:
 
     def _make_room_for_batch(self, version: Version) -> None:
         """Keeps less than usual if a full batch needs the room, and the waiting prompts have little use for it."""
-        waiting = [one for one in list(self.waiting) if one.version is version]
-        batch = waiting[: self._parallel]
+        batch = [one for one in list(self.waiting) if one.version is version][: self._parallel]
         prompts, written = {one.request.prompt.ids for one in batch}, sum(one.headroom for one in batch)
         needed = written + sum(map(len, prompts))
         if self._used() + needed - sum(map(version.cache.held, prompts)) <= self._limit:
             return
-        prompts = {one.request.prompt.ids for one in waiting}
-        held = sum(map(version.cache.held, prompts))
-        self._evict(min(self.kept_tokens, max(held, self._limit - needed)), version)
-        lost = held - sum(map(version.cache.held, prompts))
-        if lost > self._limit - self.kept_tokens and not self._warned:
-            self._warned = True
-            log.warning(
-                "The conversations under way do not fit the prefix cache of %d tokens, so some are read again. "
-                "Raise engine.cache_tokens, or lower env.parallel.",
-                self._limit,
-            )
+        self._evict(min(self.kept_tokens, max(self._held_for_waiting(version), self._limit - needed)), version)
+
+    def _held_for_waiting(self, version: Version) -> int:
+        prompts = {one.request.prompt.ids for one in list(self.waiting) if one.version is version}
+        return sum(map(version.cache.held, prompts))
 
     def _relieve(self) -> None:
         """Frees a good part at once, since each eviction goes through the whole cache."""
@@ -194,8 +187,16 @@ class Scheduler:
 
     def _evict(self, tokens: int, favoured: Version) -> None:
         """Keeps what the active replies need, and up to `tokens` in all of what this version has used last."""
+        held = self._held_for_waiting(favoured)
         for version in sorted(self._versions, key=lambda version: version is favoured):
             own = [one for one in self.active if one.version is version and one.cached]
             room = tokens - (self._used() - len(version.cache)) if version is favoured else 0
             for generation, cursor in zip(own, version.cache.shrink(room, [one.cursor for one in own]), strict=True):
                 generation.cursor = cursor
+        if held - self._held_for_waiting(favoured) > self._limit - self.kept_tokens and not self._warned:
+            self._warned = True
+            log.warning(
+                "The conversations under way do not fit the prefix cache of %d tokens, so some are read again. "
+                "Raise engine.cache_tokens, or lower env.parallel.",
+                self._limit,
+            )
