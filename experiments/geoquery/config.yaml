@@ -23,7 +23,7 @@ sampling:
   max_tokens: 64
 steps: 60
 eval:
-  validation_share: 0  # nothing is chosen during the run, and dev.jsonl is for tuning
+  validation_share: 0  # nothing is chosen during the run, and dev.csv is for tuning
   every: 60
 train:
   lr: 2.5e-4

@@ -18,7 +18,7 @@ hardware:
 sampling:
   max_tokens: 64
 eval:
-  validation_share: 0  # nothing is chosen during the run, and dev.jsonl is for tuning
+  validation_share: 0  # nothing is chosen during the run, and dev.csv is for tuning
   every: 1000  # only the first step and the last
 train:
   beta1: 0.8

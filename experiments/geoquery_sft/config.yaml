@@ -20,7 +20,7 @@ sampling:
   max_tokens: 128
 steps: 144  # four passes
 eval:
-  validation_share: 0  # nothing is chosen during the run, and dev.jsonl is for tuning
+  validation_share: 0  # nothing is chosen during the run, and dev.csv is for tuning
   every: 1000  # only the first step and the last
 train:
   optimizer: muon
