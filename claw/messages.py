@@ -61,7 +61,11 @@ HARMLESS |= {"annotations", "citations", "logprobs", "cache_control", "detail", 
 HARMLESS |= {"parsed", "parsed_arguments", "provider_specific_fields", "extra_content", "thought_signature"}
 HARMLESS |= {"signature", "prompt_cache_breakpoint", "parsed_output", "toolset_name", "transformations"}
 OFF = "prefix", "partial"  # harmless only when false
-TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
+TRUTHS = dict.fromkeys(("true", "1", "1.0", "yes", "good"), True)
+TRUTHS |= dict.fromkeys(("false", "0", "0.0", "no", "bad"), False)
+# As Excel saves them in other languages.
+TRUTHS |= dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"), True)
+TRUTHS |= dict.fromkeys(("falsch", "faux", "falso", "onwaar", "fałsz", "ложь"), False)
 
 
 class MessageError(ClawError):

@@ -164,8 +164,7 @@ def _replay(source: EnvSource, played: dict[int, Episode]) -> dict[int, tuple[li
 
 
 def _left_out(tasks: Tasks) -> list[Finding]:
-    words = ". ".join(f"{counted(count, 'task')}, since each {why}" for why, count in tasks.left_out.items())
-    return [Finding("Left out", False, f"{words}. Mend those, or remove them")] if words else []
+    return [Finding("Unusable tasks", False, f"{line} Mend those, or remove them") for line in tasks.left_out]
 
 
 def _overlap(source: EnvSource, config: Config) -> Finding:

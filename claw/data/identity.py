@@ -15,7 +15,7 @@ from claw.messages import Message
 from claw.records import Failure, readable_text
 from claw.seeds import SEED_LIMIT
 
-FEW = 10  # a column with fewer different values, beside one with more, holds prompts and not tasks
+FEW = 10  # a column with fewer different values holds prompts and not tasks
 GENERATED = "generated:"  # before an identity. Such tasks cannot be listed, so only the hash tells their side
 
 
@@ -29,6 +29,7 @@ class Task(NamedTuple):
     env: str = ""  # in a mix, the name of its part
     left_out: str | None = None  # why it is neither trained on nor evaluated
     request: str = ""  # the name of its last message alone
+    place: str = ""  # in its file, if it is left out
 
 
 class Listing(NamedTuple):

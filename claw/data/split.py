@@ -17,7 +17,7 @@ class Cuts(NamedTuple):
         """The cuts are fixed, so other tasks make no difference, unless there are so few that a side would be empty."""
         positions = sorted(set(map(position_of, identities)))
         last_test, first_validation = -1, SEED_LIMIT
-        validates = config.validation_share and config.split is not Split.train
+        validates = config.validation_share and (config.held_out_share or config.split is not Split.train)
         if config.held_out_share and not has_test_set and len(positions) > 1:
             first_spared = positions[-2 if validates and len(positions) > 2 else -1]
             last_test = _between(positions[0], int(config.held_out_share * SEED_LIMIT), first_spared - 1)

@@ -36,7 +36,10 @@ class RowLister:
         request = identity_of_conversation(forms[bare][-1:])
         names = {identity, identity_of(content), name_of_row(row.values)}
         names.update(name for messages in forms.values() for name in names_in(messages))
-        return Task(seed, identity, content, tuple(sorted(names)), left_out=self.why_left_out(row), request=request)
+        why = self.why_left_out(row)
+        return Task(
+            seed, identity, content, tuple(sorted(names)), left_out=why, request=request, place=row.place if why else ""
+        )
 
     def _readings(self, row: Row) -> tuple[QuestionColumns, set[QuestionColumns]]:
         """Returns the bare task, and all its forms: also as it is shown, and its question alone."""
@@ -60,14 +63,14 @@ def system_is_task(questions: QuestionColumns, rows: Sequence[Row]) -> bool:
 
 
 def task_columns(questions: QuestionColumns, rows: Sequence[Row]) -> tuple[str, ...]:
-    """The columns that are shown, less those that hold only a few instructions."""
-    values: dict[str, set[str]] = {name: set() for name in sorted(questions.shown)}
-    for row in rows:
-        if not (few := [name for name, some in values.items() if len(some) < FEW]):
-            break
-        for name in few:
-            values[name].add(repr(questions.cell(row.values, name)))
-    return tuple(name for name, some in values.items() if len(some) == FEW) or tuple(values)
+    """The question's column, or all that are shown if there is none or it holds only a few instructions."""
+    shown, asked = tuple(sorted(questions.shown)), set[str]()
+    if len(shown) > 1 and questions.question in shown:
+        for row in rows:
+            asked.add(repr(questions.cell(row.values, questions.question)))
+            if len(asked) == FEW:
+                return (questions.question,)
+    return shown
 
 
 @lru_cache(maxsize=32)

@@ -35,7 +35,7 @@ class Source(ABC):
             remedy = "Give tasks that they have not seen, or score training tasks with eval.split=train."
             raise ClawError(f"These weights were trained on every one of the held-out tasks. {remedy}")
         if seen:
-            log.warning("%d held-out tasks are not evaluated, since these weights were trained on them.", len(seen))
+            log.warning("Some tasks (%d) are not evaluated, since these weights were trained on them.", len(seen))
         return seen
 
     def resume(self, step: int) -> int:

@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Protocol
@@ -54,9 +54,9 @@ class Tasks:
         self.unstartable: Failure | None = None  # the first seed that failed
         self.beside: Sequence[Tasks] = ()  # the other parts of a mix
         test_set, known = self._start_all(listing.test), self._known()
-        self.left_out = Counter(task.left_out for task in (*known, *test_set) if task.left_out)
-        for why, count in self.left_out.items():
-            log.warning("%d of %d tasks are left out, since each %s.", count, len(known) + len(test_set), why)
+        self.left_out = _describe_left_out([*known, *test_set])
+        for line in self.left_out:
+            log.warning("%s", line)
         self._test_identities = {task.identity for task in test_set}
         self._split(known, test_set)
         self._held_out_tasks = [task for task in (*known, *test_set) if self.side_of(task) is not Split.train]
@@ -64,6 +64,10 @@ class Tasks:
         self._surveyed = set() if self._listed else {task.identity for task in known}
         if not self.evaluation:
             raise self._none_found(self._eval.split)
+        if self._listed:
+            sides = Counter(self.side_of(task) for task in known if not task.left_out)
+            counts = sides[Split.train], sides[Split.validation], len(test_set) or sides[Split.test]
+            log.info("Tasks: %d for training, %d for validation and %d for testing.", *counts)
 
     def part(self, name: str) -> "Tasks":
         return self
@@ -208,8 +212,9 @@ class Tasks:
 
     def _none_found(self, split: Split) -> ClawError:
         if self.left_out:
-            why = self.left_out.most_common(1)[0][0]
-            return ClawError(f"No task is left for the {split} split. Mend each that {why}, or add others.")
+            return ClawError(
+                f"Too few tasks are left for a {split} split. {self.left_out[0]} Mend those, or add others."
+            )
         problem = f"There are too few different tasks (first observations): none falls in the {split} split."
         return ClawError(
             f"{problem} To train and evaluate on the same tasks, set eval.split=train eval.held_out_share=0."
@@ -262,6 +267,18 @@ def apportion(weights: Mapping[str, float], total: int, seed: int) -> dict[str, 
     offset, sums = random.Random(seed).random(), list(accumulate(weights.values(), initial=0.0))
     cuts = [math.floor(total * (value / sums[-1]) + offset) for value in sums]
     return {name: cuts[at + 1] - cuts[at] for at, name in enumerate(weights)}
+
+
+def _describe_left_out(tasks: list[Task]) -> list[str]:
+    """A line for each reason."""
+    places = defaultdict(list)
+    for task in tasks:
+        if task.left_out:
+            places[task.left_out].append(task.place)
+    return [
+        f"{len(some)} of {len(tasks)} tasks are left out, since each {why}. The first is {some[0]}."
+        for why, some in places.items()
+    ]
 
 
 def _identity(observation: Observation) -> str:

@@ -42,6 +42,6 @@ def test_a_run_counts_them_and_plays_none(problem, open_loop):
 
 def test_claw_check_counts_them(problem, arguments, claw, said):
     settings, reason = problem
-    with pytest.raises(SystemExit, match="left out"):
+    with pytest.raises(SystemExit, match="unusable tasks"):
         claw("check", *arguments, *settings)
     assert f"{IDLE} of 24 tasks are left out, since each {reason}" in " ".join(said().split())

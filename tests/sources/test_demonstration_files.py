@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from chat_templates import FAMILIES, family_template
+from claw.envs.taskfiles.conversations import read_conversations
 from claw.errors import ClawError
 from claw.markup import parse
 from claw.messages import read_messages, tool_call
@@ -233,3 +234,12 @@ def test_a_clients_reasoning_is_learned(tmp_path):
 def test_text_that_only_looks_like_a_call_stays_text(tmp_path, dropped):
     text = 'timer({"minutes": 5})'
     assert learned_from_run(tmp_path, family_template("qwen3"), text, text, None, dropped).endswith(text)
+
+
+def test_a_verdict_is_read_as_excel_spells_it_and_refused_if_it_is_unclear(tmp_path):
+    file = tmp_path / "shown.csv"
+    file.write_text("prompt;completion;label\na;right;WAHR\nb;wrong;FALSCH\nc;wrong;bad\n")
+    assert [row.values["messages"][-1]["content"] for row in read_conversations(str(file))] == ["right"]
+    file.write_text(file.read_text() + "d;odd;meh\n")
+    with pytest.raises(ClawError, match="line 5 has the label 'meh'"):
+        read_conversations(str(file))

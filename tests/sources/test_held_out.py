@@ -184,7 +184,7 @@ def test_the_check_before_training_stops_a_held_out_task_that_a_source_lets_thro
 def test_a_task_keeps_its_side_whatever_the_other_rows_and_the_prompt(tmp_path, numbers, rng):
     before = sides(jsonl(tmp_path / "before.jsonl", questions(numbers)))
     edited = [*rng.sample(numbers, 100), *range(10_000, 10_100)]
-    after = sides(jsonl(tmp_path / "after.jsonl", questions(edited)), prompt="Think. {question}?")
+    after = sides(jsonl(tmp_path / "after.jsonl", questions(edited)), prompt="{passage}. {question}?")
     assert {name: after[name] for name in before.keys() & after} == {
         name: before[name] for name in before.keys() & after
     }
@@ -288,7 +288,7 @@ def test_a_programs_rows_are_one_task_if_they_ask_the_same(tmp_path, row, differ
 def test_rows_that_are_no_tasks_are_left_out_and_counted(tmp_path, monkeypatch, said):
     monkeypatch.setattr(QA, "why_left_out", lambda _, row: "is odd" if int(row.values["answer"]) % 2 else None)
     tasks, _ = file_tasks(jsonl(tmp_path / "tasks.jsonl", questions(range(60))))
-    assert "30 of 60 tasks are left out, since each is odd." in said()
+    assert "30 of 60 tasks are left out, since each is odd. The first is" in said()
     assert {task.seed % 2 for task in (*tasks.evaluation, *tasks.validation, *tasks.training(1))} == {0}
 
 

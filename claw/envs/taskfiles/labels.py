@@ -6,6 +6,7 @@ from typing import Any
 from claw.envs.taskfiles.columns import ABSENT, find, has
 from claw.envs.taskfiles.rows import Row
 from claw.envs.taskfiles.values import as_text, is_blank, normalize_text
+from claw.errors import ClawError
 from claw.messages import LEARNED, truth_of
 
 LABEL, MARKS = "label", (*LEARNED, "kto_tag")
@@ -56,6 +57,10 @@ def _plain(value: Any) -> str:
 
 def why_marked(row: Row, judged: bool, used: Collection[str] = ()) -> str | None:
     """`judged` is what `label_is_verdict` said of the file. The `used` columns are the task's own, and no marks."""
+    label = find(row.values, LABEL)
+    if judged and label is not ABSENT and not is_blank(label) and truth_of(label) is None:
+        problem = f"{row.place} has the label {as_text(label)[:40]!r}, where others say whether the reply is good."
+        raise ClawError(f"{problem} Give true or false, or rename the column.")
     for name in (LABEL, *MARKS) if judged else MARKS:
         if truth_of(find(row.values, name)) is False and not has(used, name):
             return f"has a '{name}' that marks it as bad"

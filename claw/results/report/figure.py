@@ -85,6 +85,6 @@ def _draw_arm(panel: Any, arm: Arm, key: str, unit: float, losses: bool, colour:
     means = [statistics.mean(values) for values in np.array([np.interp(grid, x, y) for x, y in curves]).T]
     seeds = counted(len(curves), "seed") if arm.counted or arm.runs[0].ended_well else arm.runs[0].status
     label = f"{arm.label} ({seeds})".replace("$", r"\$")
-    marker = "o" if len(grid) == 1 else None
+    marker = "o" if len(grid) <= 2 else None
     panel.plot(grid, [m.value for m in means], color=colour, linestyle=dashes, linewidth=2, marker=marker, label=label)
     panel.fill_between(grid, [m.low for m in means], [m.high for m in means], color=colour, alpha=0.15, linewidth=0)
