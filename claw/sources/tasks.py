@@ -5,7 +5,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import Protocol
 
 from claw.config.schema import DEFAULT_EVAL_EPISODES, Config, Split
@@ -137,7 +137,7 @@ class Tasks:
 
         self.test_is_sealed = bool(test_set) and config.split is Split.test
         if self.test_is_sealed:
-            self.evaluation = _sample([task for task in test_set if not task.left_out], config.episodes)
+            self.evaluation = _spread([task for task in test_set if not task.left_out], config.episodes)
         else:
             self.evaluation = sample(config.split)
         self.validation = sample(Split.validation) if config.split is Split.test else []
@@ -285,8 +285,16 @@ def _identity(observation: Observation) -> str:
     return identity_of(observation.content if observation.split_key is None else observation.split_key)
 
 
-def _sample(tasks: list[Task], count: int | None) -> list[Task]:
-    """A fair sample, in the tasks' own order, since a file may be sorted by its answers."""
+def _spread(tasks: list[Task], count: int | None) -> list[Task]:
+    """One task at random from each equal stretch of a file, so a file that is sorted by its answers shows them all."""
+    if count is None or count >= len(tasks):
+        return tasks
+    cuts = [len(tasks) * number // count for number in range(count + 1)]
+    return [_sample(tasks[start:stop], 1)[0] for start, stop in pairwise(cuts)]
+
+
+def _sample(tasks: list[Task], count: int) -> list[Task]:
+    """A fixed random sample, in the tasks' own order."""
     met, ranks = Counter[str](), {}
     for task in tasks:  # each identity comes once before any comes twice
         ranks[task.seed] = met[task.identity], identity_of(task.identity)

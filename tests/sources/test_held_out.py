@@ -266,7 +266,7 @@ def test_a_sample_of_a_sorted_test_file_is_fair_and_fixed(tmp_path):
         return [rows[task.seed]["answer"] for task in tasks.evaluation]
 
     assert classes(0) == classes(1)
-    assert (len(classes(0)), len(set(classes(0))) > 65) == (200, True)
+    assert (len(classes(0)), len(set(classes(0)))) == (200, 77)
 
 
 @pytest.mark.parametrize(
