@@ -31,5 +31,7 @@ train:
   beta1: 0.8
   tasks_per_step: 16
   episodes_per_task: 2
+eval:
+  held_out_share: 0.27  # of the 108 default layouts, that is 22
 method:
   entropy_weight: ${entropy_for_choices:0.3}  # 0 with free-form replies, SFT or a published method
