@@ -92,7 +92,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes_even_in_a_thread(arguments, tmp_
 
     def reward(completions, **_):
         calls.append(len(completions))
-        if len(calls) == 2:
+        if len(calls) == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return [0.0] * len(completions)
 
@@ -101,7 +101,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes_even_in_a_thread(arguments, tmp_
     assert claw.Run(f"{tmp_path}/run").summary["step"] == 1
     with ThreadPoolExecutor() as threads:
         run = threads.submit(claw.train, *arguments, env=make_env([]), reward=reward).result()
-    assert (run.summary["status"], calls) == ("finished", [3, 9, 9, 3])
+    assert (run.summary["status"], calls) == ("finished", [3, 4, 9, 9, 3, 4])
 
 
 @pytest.mark.parametrize(

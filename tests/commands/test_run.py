@@ -20,7 +20,10 @@ def weights(run_dir):
 
 def training_record(run_dir):
     folder = RunFolder(run_dir)
-    metrics = [{k: v for k, v in row.items() if not k.startswith(("time/", "eval/"))} for row in folder.metrics()]
+    metrics = [
+        {k: v for k, v in row.items() if not k.startswith(("time/", "eval/", "validation/"))}
+        for row in folder.metrics()
+    ]
     return weights(run_dir), metrics, [row for row in folder.episodes() if row["kind"] == "train"]
 
 

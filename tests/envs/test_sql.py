@@ -352,6 +352,6 @@ def test_a_run_scores_all_of_its_test_file_and_trains_on_none_of_it(database, tm
     claw("eval", "run", "eval.episodes=5")
     assert "of 5 tasks of" in said()
     claw("eval", "run", f"env.test_tasks={tasks}")
-    assert f"trained on {len(trained)} of these" in said()
-    with pytest.raises(SystemExit, match="trained on some"):
-        claw("eval", "run", "env.test_tasks=null")
+    shown = said()
+    assert f"tasks ({len(trained)}) are not evaluated" in shown
+    assert f"of {20 - len(trained)} tasks of" in shown

@@ -168,7 +168,7 @@ def test_ppo_learns_values_and_resumes_exactly(train, tmp_path):
     whole = RunFolder(train(*PPO, "steps=4", f"run_dir={tmp_path / 'whole'}"))
     train(*PPO, "steps=2")
     resumed = RunFolder(train(*PPO, "steps=4"))
-    assert list(whole.episodes()) == [one for one in resumed.episodes() if (one["kind"], one["step"]) != ("eval", 2)]
+    assert list(whole.episodes()) == [one for one in resumed.episodes() if one["kind"] == "train" or one["step"] != 2]
     first, *_, last = whole.metrics()[1:]
     assert first["critic/value"] == first["critic/explained_variance"] == 0 != last["critic/value"]
     assert json.dumps(last["critic/explained_variance"]) != "NaN"

@@ -307,9 +307,10 @@ def test_a_changed_task_file_is_refused_and_a_test_file_is_scored_whole(argument
     claw("eval", "run", "env.tasks=b.csv")
     assert "of 4 tasks of b.csv" in said()
     write("a.csv", range(40))
-    for command in (run, ("eval", "run")):
-        with pytest.raises(SystemExit, match="The tasks have changed"):
-            claw(*command)
+    with pytest.raises(SystemExit, match="The tasks have changed"):
+        claw(*run)
+    claw("eval", "run")
+    assert "The tasks have changed" in said()
 
 
 def test_an_export_has_the_adapters_logits_and_overwrites_nothing(train, model_path):

@@ -85,7 +85,9 @@ def test_the_loss_and_gradient_are_transformers(open_loop, model_path, tmp_path)
 
 @pytest.mark.slow
 def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, questions):
-    folder = RunFolder(run_dir := sft(*questions, "steps=8", "train.tasks_per_step=4", "train.lr=0.01"))
+    folder = RunFolder(
+        run_dir := sft(*questions, "steps=13", "train.tasks_per_step=2", "eval.episodes=20", "train.lr=0.01")
+    )
     asked = Counter((turn["messages"][-1]["content"], turn["reply"]) for turn in trained(run_dir))
     evaluated = {row["turns"][0]["messages"][-1]["content"] for row in folder.episodes() if row["kind"] != "train"}
     assert asked == {(f"{n} up", str(n + 1)): 2 for n in range(20) if f"{n} up" not in evaluated}
@@ -193,7 +195,7 @@ def test_a_runs_successes_teach_another_run(train, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "learned"),
-    [("eval.episodes=1", 16), ("env.prompt=Solve: {question}", 16), ("eval.split=validation", 12)],
+    [("eval.episodes=1", 13), ("env.prompt=Solve: {question}", 13), ("eval.split=validation", 13)],
 )
 def test_a_conversation_that_asks_a_held_out_question_is_left_out(open_loop, questions, tmp_path, more, learned):
     def asked(*settings):
