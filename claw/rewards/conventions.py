@@ -150,8 +150,9 @@ class TrlConvention(Convention):
         ]
 
     def _read_one(self, reward: Any, logged: dict[str, Any]) -> Score | Failure:
-        if _is_number(reward):
-            return Score(reward, measures=_measures(logged))
+        result = reward if isinstance(reward, dict) else {"reward": reward}
+        if _is_number(result.get("reward")):
+            return Score(result["reward"], success=_as_success(result.get("success")), measures=_measures(logged))
         if reward is None or (isinstance(reward, float) and math.isnan(reward)):
             return Failure(UNSCORED, f"{self.name} gave {reward}, which leaves an episode unscored.")
         return self.bad_reward("a finite number or None for each completion", reward)

@@ -32,6 +32,6 @@ train:
   tasks_per_step: 16
   episodes_per_task: 2
 eval:
-  held_out_share: 0.27  # of the 108 default layouts, that is 22
+  held_out_share: 0.27  # of the 108 default layouts, that is 23
 method:
   entropy_weight: ${entropy_for_choices:0.3}  # 0 with free-form replies, SFT or a published method

@@ -33,7 +33,8 @@ def problem(request, tmp_path):
 def test_a_run_counts_them_and_plays_none(problem, open_loop):
     settings, reason = problem
     source = open_loop(*settings, "env.url=null").source
-    assert source.tasks.left_out == {reason: IDLE}
+    (said,) = source.tasks.left_out
+    assert said.startswith(f"{IDLE} of 24 tasks are left out, since each {reason}. The first is ")
     drawn = [task for step in range(1, 30) for task in source.tasks.training(step)]
     assert all(task.seed % 24 >= IDLE for task in (*drawn, *source.tasks.evaluation))
     played = list(episodes_of(source.collect(1)))

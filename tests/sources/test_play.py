@@ -29,7 +29,7 @@ def test_training_and_test_puzzles_have_nothing_in_common(open_loop, view):
     tasks = source.tasks
     trained = {text for step in range(4) for text in first_texts(source, tasks.training(step))}
     tested = first_texts(source, tasks.evaluation)
-    assert len(tested) == len(set(tested)) == {"relative": 22, "grid": 86}[view]
+    assert len(tested) == len(set(tested)) == {"relative": 23, "grid": 86}[view]
     assert len(trained) > 60
     assert not trained & set(tested)
 
