@@ -114,3 +114,12 @@ def test_a_run_of_format_3_goes_on_with_its_own_split(claw, name):
     evaluated = [row for row in RunFolder(Path(name)).episodes() if row["kind"] != "train"]
     before, after = ([row["turns"][0]["messages"] for row in evaluated if row["step"] == step] for step in (1, 2))
     assert (len(before), before) == (5, after)
+
+
+@pytest.mark.slow
+def test_a_run_of_format_4_goes_on_from_its_copy_of_the_adapter_that_it_began_with(claw, said):
+    shutil.copytree(STORED / "format-4", ".", dirs_exist_ok=True)
+    shutil.rmtree("run")
+    claw("run", *SAME[:2], "wandb.mode=disabled", "env=qa", "env.tasks=tasks.jsonl", "run_dir=sft", "steps=2")
+    assert "Resuming from step 1" in said()
+    assert RunFolder(Path("sft")).metrics()[2]["turns/trained"] == 2
