@@ -192,7 +192,7 @@ def test_a_task_keeps_its_side_whatever_the_other_rows_and_the_prompt(tmp_path, 
 
 
 def test_the_shares_are_about_those_that_are_set(tmp_path):
-    found = list(sides(jsonl(tmp_path / "tasks.jsonl", questions(range(3000)))).values())
+    found = list(sides(jsonl(tmp_path / "tasks.jsonl", questions(range(3000))), "eval.held_out_share=0.2").values())
     shares = {side: found.count(side) / len(found) for side in Split}
     assert shares == pytest.approx({Split.test: 0.2, Split.validation: 0.1, Split.train: 0.7}, abs=0.02)
 
