@@ -182,7 +182,7 @@ class Episode:
     held_out: bool = False  # whether it reached a held-out task, even after its last turn
     env: str = ""  # in a mix, the name of its part
     paused: bool = False  # a search has stopped it before its end, to score it
-    with_examples: bool = False  # its prompts showed solved tasks, which have since been taken out of its turns
+    explores: bool = False  # it was played with examples or a faded adapter, so not by the policy as it is trained
     reference: str | None = None  # a right reply, for the report
     label: str | None = None  # the task's class, where the tasks have classes
 

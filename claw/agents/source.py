@@ -15,6 +15,7 @@ from claw.compat import agentjet
 from claw.components import Components
 from claw.config.sources import ProgramsConfig
 from claw.endpoint.routes import Endpoint
+from claw.engines.engine import EXPLORER
 from claw.errors import ClawError
 from claw.learn.search import Attempt
 from claw.records import Group, Metrics, turns_of
@@ -102,12 +103,14 @@ class ProgramSource(TaskSource):
     def attempt(self, attempts: Sequence[Attempt], label: object, evaluated: int | None = None) -> list[Group] | None:
         assert self._files
         assignments = []
-        for group, (task, size, temperature, _) in enumerate(attempts):
-            row = self._files.task(task.seed)
-            number = self._files.number(task.seed)
-            for place in range(size):
+        is_evaluation = evaluated is not None
+        for group, attempt in enumerate(attempts):
+            row = self._files.task(attempt.task.seed)
+            number = self._files.number(attempt.task.seed)
+            version = EXPLORER if attempt.is_faded else evaluated
+            for place in range(attempt.size):
                 seed = derive_seed(self.config.seed, label, group, place)
-                assignments.append(Assignment(row, seed, evaluated is not None, evaluated, number, group, temperature))
+                assignments.append(Assignment(row, seed, is_evaluation, version, number, group, attempt.temperature))
         round_ = AssignedRound(assignments, self.env.retries)
         if not self._run_round(round_):
             return None

@@ -12,6 +12,7 @@ from claw.seeds import derive_seed
 
 BASE = -1  # the version that is the model without its adapter
 TRIAL = -2  # a version with scrambled weights, which only probes may reach. It is never served
+EXPLORER = -3  # a version with a faded adapter, for expert iteration's search. It is never served
 
 
 class Token(NamedTuple):
@@ -75,7 +76,7 @@ class Engine(Protocol):
         """Returns the completions in request order."""
 
     def publish(self, version: int) -> None:
-        """Takes a copy of the learner's present weights, for requests that name this version. Scrambles `TRIAL`."""
+        """Takes a copy of the learner's present weights, for requests that name this version. See `altered`."""
 
     def serve(self, version: int) -> None:
         """Makes a published version the default. The others go, once their replies have ended."""

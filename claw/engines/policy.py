@@ -32,6 +32,7 @@ class Call:
     max_tokens: int | None = None  # beside the sampling's own limit
     deadline: float | None = None  # on the monotonic clock. The reply is cut off there
     temperature: float | None = None  # in place of the sampling's own
+    version: int | None = None  # in place of the one that its batch asks for
 
 
 @dataclass(eq=False)
@@ -102,6 +103,7 @@ class ReplyBuilder:
 
     def request(self, version: int | None) -> Request:
         temperature = self._sampling.temperature if self._call.temperature is None else self._call.temperature
+        version = version if self._call.version is None else self._call.version
         seed = derive_seed(self._call.seed, len(self._drawn))
         request = partial(Request, version=version, prefix_key=prefix_key_of(self._call.messages))
         if self._candidates:

@@ -14,7 +14,8 @@ from claw.records import Completion, Episode, Group, Metrics, Prompt, Turn, epis
 from claw.seeds import derive_seed
 
 MAX_TASKS, MAX_TOKENS = 8192, 2**22  # past either, the tasks that were met first are forgotten
-WITH_EXAMPLES = "examples"  # why a turn has no part in the other terms of the loss: it was sampled under another prompt
+EXPLORING = "exploring"  # why a turn has no part in the other terms of the loss
+EASY_SHARE = 1 / 4  # how often an easy task is imitated, beside another
 
 Key = tuple[str, int]  # the part of a mix, and the task's seed
 
@@ -47,6 +48,7 @@ class Record:
     replies: Sequence[tuple[Prompt, Completion]] = ()  # that episode's, to imitate
     example: Sequence[Message] = ()  # that episode as another task's prompt shows it. Empty if none may
     imitated_at: int | None = None  # the step. None while that is due
+    is_easy: bool = False  # the policy solved it in every try, when it was last tried
 
     @property
     def lengths(self) -> list[int]:
@@ -70,7 +72,7 @@ class Memory:
         by_task = defaultdict(list)
         for episode in episodes_of(groups):
             by_task[episode.env, episode.task].append(episode)
-        kept = [_update(self.records.setdefault(key, Record()), episodes) for key, episodes in by_task.items()]
+        kept = [self._update(key, episodes) for key, episodes in by_task.items()]
         self._forget()
         return [turn for turns in kept for turn in turns]
 
@@ -79,7 +81,10 @@ class Memory:
         rng = random.Random(derive_seed(self.seed, "recall", self.step))
 
         def urgency(record: Record) -> float:
-            return math.inf if record.imitated_at is None else (self.step - record.imitated_at) * rng.uniform(1, 2)
+            if record.imitated_at is None:
+                return math.inf
+            waited = self.step - record.imitated_at
+            return waited * rng.uniform(1, 2) * (EASY_SHARE if record.is_easy else 1)
 
         solved = sorted((record for record in self.records.values() if record.merit), key=urgency, reverse=True)
         chosen = solved[: max(count, sum(record.imitated_at is None for record in solved))]
@@ -101,37 +106,44 @@ class Memory:
         for key, values in stored["records"].items():
             self.records[key] = Record(**values | {"merit": values["merit"] and Merit(*values["merit"])})
 
+    def _update(self, key: Key, episodes: Sequence[Episode]) -> list[Turn]:
+        """Notes one step's tries at a task. Returns the turns of the one that it keeps, if it keeps one."""
+        record = self.records.setdefault(key, Record())
+        right = [one for one in episodes if one.success and one.outcome is not None and _worth_imitating(one)]
+        if record.merit:
+            record.reviews += 1
+        elif not right:
+            record.failures += 1
+            record.closest = max([record.closest, *(one.outcome for one in episodes if one.outcome is not None)])
+        kept = _keep_if_better(record, max(right, key=Merit.of)) if right else []
+        successes = [one.success for one in episodes if not one.explores]
+        record.is_easy = all(successes)
+        if kept:
+            record.imitated_at = self.step if record.is_easy and not record.reviews else None
+        elif not any(successes):  # if it was solved before, that has been forgotten
+            record.imitated_at = None
+        return kept
+
     def _forget(self) -> None:
         tokens = sum(sum(record.lengths) for record in self.records.values())
         while len(self.records) > MAX_TASKS or tokens > MAX_TOKENS:
             tokens -= sum(self.records.pop(next(iter(self.records))).lengths)
 
 
-def _update(record: Record, episodes: Sequence[Episode]) -> list[Turn]:
-    """Notes one step's tries at a task. Returns the turns of the one that it keeps, if it keeps one."""
-    right = [one for one in episodes if one.success and one.outcome is not None and _worth_imitating(one)]
-    if record.merit:
-        record.reviews += 1
-    elif not right:
-        record.failures += 1
-        record.closest = max([record.closest, *(one.outcome for one in episodes if one.outcome is not None)])
-    if not right:
-        record.imitated_at = None  # if it was solved before, that has been forgotten
-        return []
-    best = max(right, key=Merit.of)
-    turns = _worth_imitating(best)
+def _keep_if_better(record: Record, episode: Episode) -> list[Turn]:
+    turns = _worth_imitating(episode)
     is_known = [turn.completion.ids for turn in turns] == [completion.ids for _, completion in record.replies]
-    if record.merit and (is_known or Merit.of(best) <= record.merit):
+    if record.merit and (is_known or Merit.of(episode) <= record.merit):
         return []
-    record.merit, record.imitated_at = Merit.of(best), None
+    record.merit = Merit.of(episode)
     record.replies = [(turn.prompt, replace(turn.completion, temperature=1.0)) for turn in turns]
-    record.example = _as_example(best) if len(turns) == len(best.turns) else ()
+    record.example = _as_example(episode) if len(turns) == len(episode.turns) else ()
     return turns
 
 
 def _worth_imitating(episode: Episode) -> list[Turn]:
     """A right episode may still have a mistake in it, or show a held-out task on its way."""
-    return [turn for turn in episode.turns if turn.skipped in (None, WITH_EXAMPLES) and turn.verdict != -1]
+    return [turn for turn in episode.turns if turn.skipped in (None, EXPLORING) and turn.verdict != -1]
 
 
 def _as_example(episode: Episode) -> list[Message]:

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from claw.config.schema import Config
+from claw.config.schema import Config, Tuning
 from claw.data.identity import Task
 from claw.learn.examples import most_alike
 from claw.learn.memory import Key, Memory, Record
 from claw.messages import Message
 from claw.seeds import derive_seed
 
-REVIEW_SHARE = 1 / 4  # of the places that new tasks leave free, while enough tasks are unsolved
-HEAT = 0.1  # added to a task's temperature for each step that failed to solve it
-TRIES_PER_EXAMPLES = 2  # at a task that has failed before. Each choice of examples is another prompt to read
-NOISE = 0.5  # in the choice of examples for a task that keeps failing
+RETRY_SHARE = 1 / 2  # unsolved tasks that are tried again beside new ones, for each of those
+REVIEW_SHARE = 1 / 8  # of the places that new tasks leave free, while enough tasks are unsolved
+OWN_TRIES = 2  # by the policy as it is. Its replies are much alike, so more would find little
+HEAT = 0.1  # added to the temperature of a task's search, for each step that failed to solve it
+NOISE = 0.5  # in the choice of examples for a task that has been searched before
 
 
 class Attempt(NamedTuple):
@@ -27,6 +28,7 @@ class Attempt(NamedTuple):
     size: int
     temperature: float
     examples: Sequence[Message] = ()  # solved tasks, shown as earlier turns
+    is_faded: bool = False  # it is played with the adapter at a part of its strength
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Search:
     config: Config
 
     def choose(self, upcoming: Sequence[Task]) -> tuple[list[Task], list[Key]]:
-        """Returns the upcoming tasks that are new, and the tasks to try again in the places of the others."""
+        """Returns the upcoming tasks that are new, and the tasks to try again, beside them or in the others' places."""
         known = {(env, record.content) for (env, _), record in self.memory.records.items()}
         new, free = [], Counter[str]()
         for task in upcoming:
@@ -46,39 +48,47 @@ class Search:
             else:
                 known.add((task.env, task.content))
                 new.append(task)
-        return new, [key for env, places in free.items() for key in self._again(env, places)]
+        again = []
+        for env, places in Counter(task.env for task in upcoming).items():
+            again += self._again(env, free[env], math.ceil(RETRY_SHARE * (places - free[env])))
+        return new, again
 
     def attempts(self, task: Task, room: int) -> list[Attempt]:
-        """Most tasks need few tries, so only one that has failed gets a whole group, and more variety each time.
+        """Most tasks need few tries, so only one that comes again gets a search.
 
         `room` is the tokens that a prompt with examples may have.
         """
-        method, group = self.config.method, self.config.train.episodes_per_task
+        group = self.config.train.episodes_per_task
+        size = group if self.config.method.rl_weight else min(group, OWN_TRIES)
+        own = Attempt(task, size, self.config.sampling.temperature)
         record = self.memory.records.get((task.env, task.seed))
-        failures = record.failures if record and not record.merit else 0
-        size = group if failures else min(group, max(4, group // 2))
-        usual = self.config.sampling.temperature
-        temperature = max(usual, min(usual + HEAT * failures, method.max_temperature))
+        return [own, *self._search(task, record, room)] if record else [own]
+
+    def _search(self, task: Task, record: Record, room: int) -> list[Attempt]:
+        config = self.config
+        usual = config.sampling.temperature
+        failures = 0 if record.merit else record.failures
+        temperature = max(usual, min(usual + HEAT * failures, config.method.max_temperature))
+        can_fade = config.model.tuning is Tuning.lora and not config.hardware.hosted
+        plain = Attempt(task, config.train.episodes_per_task, temperature, is_faded=can_fade)
 
         shown = self._examples_for(task, room)
-        helped = math.floor(size * method.example_share) if shown else 0
-        attempts = [Attempt(task, size - helped, temperature)] if helped < size else []
+        helped = math.floor(plain.size * config.method.example_share) if shown else 0
         rng = random.Random(derive_seed(self.memory.seed, "examples", self.memory.step, task.env, task.seed))
-        per_choice = TRIES_PER_EXAMPLES if failures else size
-        for first in range(0, helped, per_choice):
-            is_first_choice = first == 0 and failures <= 1
-            chosen = most_alike(task.content, shown, method.examples, 0 if is_first_choice else NOISE, rng)
-            examples = [message for key in chosen for message in self.memory.records[key].example]
-            attempts.append(Attempt(task, min(per_choice, helped - first), temperature, examples))
-        return attempts
+        noise = NOISE if record.failures + record.reviews > 1 else 0
+        chosen = most_alike(task.content, shown, config.method.examples, noise, rng)
+        examples = [message for key in chosen for message in self.memory.records[key].example]
+        attempts = plain._replace(size=plain.size - helped), plain._replace(size=helped, examples=examples)
+        return [attempt for attempt in attempts if attempt.size]
 
-    def _again(self, env: str, places: int) -> list[Key]:
+    def _again(self, env: str, free: int, extra: int) -> list[Key]:
+        """The `free` places are always filled, and the `extra` ones only with unsolved tasks."""
         records = {key: record for key, record in self.memory.records.items() if key[0] == env}
         unsolved = sorted((key for key in records if not records[key].merit), key=lambda key: _hardness(records[key]))
         solved = sorted((key for key in records if records[key].merit), key=lambda key: _certainty(records[key]))
         chance = random.Random(derive_seed(self.memory.seed, "reviews", self.memory.step, env)).random()
-        reviewed = solved[: max(math.floor(places * REVIEW_SHARE + chance), places - len(unsolved))]
-        return unsolved[: places - len(reviewed)] + reviewed
+        reviewed = solved[: max(math.floor(free * REVIEW_SHARE + chance), free - len(unsolved))]
+        return unsolved[: free + extra - len(reviewed)] + reviewed
 
     def _examples_for(self, task: Task, room: int) -> dict[Key, str]:
         """The other solved tasks of its environment, if a prompt has room for several of their length."""

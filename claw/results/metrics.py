@@ -16,7 +16,7 @@ TURN_FIELDS = (
     *("reward", "verdict", "votes", "hint", "advantage", "pull"),
 )
 # These are written only where they are set.
-RARE_EPISODE_FIELDS = "env", "with_examples"
+RARE_EPISODE_FIELDS = "env", "explores"
 RARE_FIELDS = "prefill", "choices", "tools", "demonstrated", "shows"
 
 

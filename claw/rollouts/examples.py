@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from claw.learn.memory import WITH_EXAMPLES
 from claw.messages import Message
 from claw.records import Episode
 from claw.templates import Template
@@ -23,7 +22,6 @@ def hide_examples(episode: Episode, examples: Sequence[Message], template: Templ
         start = _after_system(turn.messages)
         turn.messages = turn.messages[:start] + turn.messages[start + len(examples) :]
         turn.prompt = template.prompt(turn.messages, turn.prefill, previous, turn.tools, bool(turn.completion.allowed))
-        turn.skipped = turn.skipped or WITH_EXAMPLES
         previous = turn
 
 

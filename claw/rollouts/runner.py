@@ -49,6 +49,7 @@ class Rollout:
     pause_at: int | None = None  # after this many turns
     temperature: float | None = None  # in place of the sampling's own
     examples: Sequence[Message] = ()  # shown before its own messages
+    version: int | None = None  # of the weights, in place of the served one
 
     def fail(self, failure: Failure) -> None:
         """An episode that breaks off is no success, whatever its last step said."""
@@ -85,6 +86,7 @@ class Rollout:
             max_tokens=self._tokens_left(budgets),
             deadline=self.deadline,
             temperature=self.temperature,
+            version=self.version,
         )
 
     def record(self, step: Transition, budgets: EnvConfig) -> None:

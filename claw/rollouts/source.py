@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +13,7 @@ from claw.config.compose import env_parts
 from claw.config.schema import EnvConfig
 from claw.data.identity import Listing, Task
 from claw.data.taskfiles import cache
+from claw.engines.engine import EXPLORER
 from claw.envs import Observation
 from claw.envs.hosting import registry
 from claw.envs.hosting.client import RemoteEnvs
@@ -88,12 +88,21 @@ class EnvSource(TaskSource):
 
     def _play(self, tries: Sequence[Sequence[Try]], label: object, version: int | None, turns: int = 0) -> list[Group]:
         rollouts = []
-        for slot, ((task, _, temperature, examples), earlier) in enumerate(chain(*tries)):
-            stream = derive_seed(self.config.seed, label, slot)
-            pause_at = len(earlier) + turns if turns else None
-            episode = Episode(task.seed, env=task.env, with_examples=bool(examples))
-            rollout = Rollout(episode, task.seed, stream, make_agent(self.env), task, replayed=earlier)
-            rollouts.append(replace(rollout, pause_at=pause_at, temperature=temperature, examples=examples))
+        for slot, (attempt, earlier) in enumerate(chain(*tries)):
+            task = attempt.task
+            rollout = Rollout(
+                Episode(task.seed, env=task.env, explores=bool(attempt.examples)),
+                task.seed,
+                derive_seed(self.config.seed, label, slot),
+                make_agent(self.env),
+                expected=task,
+                replayed=earlier,
+                pause_at=len(earlier) + turns if turns else None,
+                temperature=attempt.temperature,
+                examples=attempt.examples,
+                version=EXPLORER if attempt.is_faded else None,
+            )
+            rollouts.append(rollout)
         reply = partial(self._policy.reply, sampling=self.config.sampling, version=version)
         RolloutRunner(self.env, self.envs, reply, self.tasks, CacheSize.of(self._policy)).play(rollouts)
         for rollout in rollouts:

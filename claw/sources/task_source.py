@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
 from claw.components import Components
 from claw.data.identity import Task
-from claw.learn.memory import Memory
+from claw.engines.engine import EXPLORER
+from claw.learn.memory import EXPLORING, Memory
 from claw.learn.search import Attempt, Search
-from claw.records import Group, Metrics
+from claw.records import Episode, Group, Metrics, episodes_of
 from claw.rewards.scorer import ScoringInterrupted
 from claw.sources.buffer import Buffer
 from claw.sources.mixed_tasks import TaskSet
@@ -83,11 +85,16 @@ class TaskSource(Source):
         tasks = list(new)
         for env, seed in again:
             tasks += [one._replace(env=env) for one in self.tasks.part(env).look_up([seed]) if isinstance(one, Task)]
-        tasks.sort(key=lambda task: task.env)
         attempts = [one for task in tasks for one in search.attempts(task, self.room_for_examples(task.env))]
+        attempts.sort(key=lambda attempt: (attempt.task.env, attempt.is_faded))  # each version has its own passes
+        if any(attempt.is_faded for attempt in attempts):
+            self.components.policy.engine.publish(EXPLORER)
         groups = self.attempt(attempts, step)
-        if groups is not None:  # a step that is broken off must leave the memory as it was
-            memory.introduce(new)
+        if groups is None:  # a step that is broken off must leave the memory as it was
+            return None
+        memory.introduce(new)
+        for episode in episodes_of(groups):
+            _mark_if_exploring(episode, step - 1)
         return groups
 
     def _play_step(self, step: int) -> list[Group] | None:
@@ -111,3 +118,12 @@ class TaskSource(Source):
         for step in count(first):
             for place, task in enumerate(self.tasks.training(step)):
                 yield partial(self.play, [task], self.config.train.episodes_per_task, (step, place))
+
+
+def _mark_if_exploring(episode: Episode, served: int) -> None:
+    """Only imitation may learn from such an episode. Its turns get the version that the explorer was made from."""
+    episode.explores |= any(turn.completion.version == EXPLORER for turn in episode.turns)
+    if episode.explores:
+        for turn in episode.turns:
+            turn.skipped = turn.skipped or EXPLORING
+            turn.completion = replace(turn.completion, version=served)

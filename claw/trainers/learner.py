@@ -75,7 +75,7 @@ class Learner:
             self._set_values([turn for group in groups for episode in group.scored for turn in episode.turns])
         choose_hints(turns_of(groups), self.method, self.trainer, self._teacher_prompt)
         self._assign_advantages(groups, self.method)
-        on_policy = [episode.turns for episode in episodes_of(groups) if not episode.with_examples]
+        on_policy = [episode.turns for episode in episodes_of(groups) if not episode.explores]
         prepared = self.prepare_episodes(on_policy, version, recalled)
         for turn in kept:  # the memory has these among the episodes to imitate, so they are trained on
             turn.skipped = None

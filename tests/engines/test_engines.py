@@ -12,13 +12,15 @@ import psutil
 import pytest
 import torch
 import transformers
+from peft.helpers import rescale_adapter_scale
 
 import tiny
 from chatting import eventually
 from claw.config.checks import locate
 from claw.config.compose import compose
 from claw.config.schema import SamplingConfig
-from claw.engines.engine import BASE, TRIAL, Request
+from claw.engines.altered import EXPLORER_STRENGTH
+from claw.engines.engine import BASE, EXPLORER, TRIAL, Request
 from claw.engines.policy import Call, Policy
 from claw.engines.publisher import Publisher
 from claw.errors import ClawError
@@ -132,6 +134,19 @@ def test_a_new_version_does_not_use_the_old_ones_cache(rig):
     assert after.version == 2
     assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2)
     rig.assert_ratio_is_one((request.prompt.ids, after))
+
+
+def test_the_explorer_has_a_faded_adapter_and_leaves_the_served_one_alone(rig):
+    if rig.tuning == "full":
+        pytest.skip("there is no adapter")
+    rig.engine.publish(EXPLORER)
+    request = Request(Prompt(PROBE), 1.0, 4, seed=0)
+    served, faded = rig.engine.generate([request, replace(request, version=EXPLORER)])
+    rig.assert_ratio_is_one((PROBE, served))
+    stock = tiny.stock_copy(rig.network, rig.path, rig.folder / "stock")
+    with rescale_adapter_scale(stock, EXPLORER_STRENGTH):
+        assert faded.logprobs == pytest.approx(tiny.stock_sampled(stock, PROBE, faded).tolist(), abs=2e-4)
+    assert faded.logprobs != pytest.approx(tiny.stock_sampled(stock, PROBE, faded).tolist(), abs=2e-3)
 
 
 def test_whole_weights_would_meet_a_stale_cache_without_its_reset(rig, monkeypatch):

@@ -1,13 +1,14 @@
 """The memory of right episodes, the search that reads it, and the loss that imitates it."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 import tiny
 from claw.config.method import MethodConfig
-from claw.config.schema import Config, ModelConfig, SamplingConfig, TrainConfig
+from claw.config.schema import Config, HardwareConfig, ModelConfig, SamplingConfig, TrainConfig, Tuning
 from claw.data.identity import Task
 from claw.learn.examples import most_alike
 from claw.learn.memory import Memory
@@ -19,7 +20,13 @@ from claw.trainers.local import LocalTrainer
 from claw.trainers.ranks.wire import pack, unpack
 
 METHOD = MethodConfig("test", rl_weight=0, opd_weight=0, imitation_weight=1)
-CONFIG = Config(METHOD, sampling=SamplingConfig(0.8), train=TrainConfig(tasks_per_step=4, episodes_per_task=8))
+CONFIG = Config(
+    METHOD,
+    model=ModelConfig(),
+    hardware=HardwareConfig(),
+    sampling=SamplingConfig(0.8),
+    train=TrainConfig(tasks_per_step=4, episodes_per_task=8),
+)
 
 
 def task(number):
@@ -79,15 +86,28 @@ def test_mistakes_failures_and_held_out_turns_are_neither_imitated_nor_shown():
     assert roles == [[], [], [], [], ["user", "assistant"] * 2]
 
 
-def test_new_and_forgotten_episodes_are_recalled_first_and_all_get_their_turn():
-    def recalled(*episodes):
-        memory.keep([Group(list(episodes))])
-        return {turns[0].prompt.ids[-1] - 10 for turns in memory.recall(2)}
+def recalled(memory, *episodes):
+    memory.keep([Group(list(episodes))])
+    return {turns[0].prompt.ids[-1] - 10 for turns in memory.recall(2)}
 
+
+def hard(*numbers):
+    return [episode(number, right=right) for number in numbers for right in (False, True)]
+
+
+def test_new_and_forgotten_episodes_are_recalled_first_and_all_get_their_turn():
     memory = Memory(seed=0)
-    assert recalled(*map(episode, range(6))) == set(range(6))
-    assert recalled(episode(6), episode(3, right=False), episode(4)) == {6, 3}
-    assert set().union(*(recalled() for _ in range(6))) == set(range(7))
+    assert recalled(memory, *hard(*range(6))) == set(range(6))
+    assert recalled(memory, *hard(6), episode(3, right=False), episode(4)) == {6, 3}
+    assert set().union(*(recalled(memory) for _ in range(16))) == set(range(7))
+
+
+def test_a_task_that_the_policy_always_solves_is_imitated_less_often():
+    memory = Memory(seed=0)
+    found = replace(episode(1), explores=True)
+    assert recalled(memory, *hard(0), episode(1, right=False), found, episode(2), episode(3)) == {0, 1}
+    counts = Counter(number for _ in range(40) for number in recalled(memory))
+    assert min(counts[0], counts[1]) > 2 * max(counts[2], counts[3]) > 0
 
 
 def test_the_memory_survives_being_stored_and_has_a_limit(monkeypatch):
@@ -102,23 +122,32 @@ def test_new_tasks_come_first_then_the_easiest_unsolved_and_the_most_doubtful_so
     unsolved = [episode(number, right=False, outcome=0.5 * (number == 4)) for number in range(5)]
     solved = [episode(5, logprob=-1), episode(6, logprob=-5), episode(7, logprob=-9)]
     search = Search(remembering([*unsolved, *solved], [unsolved[0], solved[2]]), CONFIG)
-    new, again = search.choose([task(9), task(9), task(0), task(1), task(2)])
-    assert (new, [seed for _, seed in again]) == ([task(9)], [4, 1, 2, 6])
+
+    def chosen(*upcoming):
+        new, again = search.choose(list(map(task, upcoming)))
+        return [one.seed for one in new], [seed for _, seed in again]
+
+    assert chosen(9, 10, 11, 12) == ([9, 10, 11, 12], [4, 1])
+    assert chosen(9, 9, 0, 1, 2, 3, 4) == ([9], [4, 1, 2, 3, 0, 6])
 
 
-def test_only_a_task_that_fails_gets_a_whole_group_and_more_heat_and_other_examples():
-    def plan(failures, number=0, room=1000):
+def test_only_a_task_that_comes_again_gets_a_search_with_more_heat_and_other_examples():
+    def plan(failures, number=0, room=1000, config=CONFIG):
         memory = remembering(list(map(episode, range(1, 12))), *[[episode(0, right=False)]] * failures)
-        return Search(memory, CONFIG).attempts(task(number), room)
+        return Search(memory, config).attempts(task(number), room)
 
     def shapes(attempts):
-        return [(one.size, round(one.temperature, 2), len(one.examples)) for one in attempts]
+        return [(one.size, round(one.temperature, 2), len(one.examples), one.is_faded) for one in attempts]
 
-    assert shapes(plan(0)) == shapes(plan(3, number=1)) == [(2, 0.8, 0), (2, 0.8, 4)]
-    assert shapes(plan(1)) == [(4, 0.9, 0), (2, 0.9, 4), (2, 0.9, 4)]
-    assert shapes(plan(9, room=8)) == [(8, 1.3, 0)]
-    assert len({str(one.examples) for failures in range(2, 6) for one in plan(failures)[1:]}) > 4
-    assert task(1).content not in [message["content"] for message in plan(0, number=1)[1].examples]
+    own = 2, 0.8, 0, False
+    assert shapes(plan(0)) == [own]
+    assert shapes(plan(0, config=replace(CONFIG, method=replace(METHOD, rl_weight=1)))) == [(8, 0.8, 0, False)]
+    assert shapes(plan(3, number=1)) == [own, (4, 0.8, 0, True), (4, 0.8, 4, True)]
+    assert shapes(plan(1)) == [own, (4, 0.9, 0, True), (4, 0.9, 4, True)]
+    assert shapes(plan(9, room=8)) == [own, (8, 1.3, 0, True)]
+    assert not any(one.is_faded for one in plan(1, config=replace(CONFIG, model=ModelConfig(tuning=Tuning.full))))
+    assert len({str(plan(failures)[-1].examples) for failures in range(2, 8)}) > 3
+    assert task(1).content not in [message["content"] for message in plan(0, number=1)[-1].examples]
 
 
 def test_examples_are_alike_and_complement_each_other():
@@ -134,7 +163,7 @@ def test_the_gradient_is_cross_entropy_on_the_kept_plus_the_policy_gradient(mode
     method = replace(METHOD, rl_weight=rl_weight, imitation_weight=0.5)
     stock = tiny.stock_copy(network, model_path, tmp_path)
     right, wrong, helped = episode(0, (5, 6)), episode(0, (7, 8, 9), right=False), episode(1, (9,))
-    helped.with_examples, helped.turns[0].skipped = True, "examples"
+    helped.explores, helped.turns[0].skipped = True, "exploring"
 
     def logprobs(one, temperature):
         turn = one.turns[0]

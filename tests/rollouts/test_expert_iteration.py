@@ -14,6 +14,7 @@ import pytest
 from claw.client import Client
 from claw.commands.build import build
 from claw.config.compose import compose
+from claw.engines.engine import EXPLORER
 from claw.errors import ClawError
 from claw.records import episodes_of
 from claw.results.folder import RunFolder
@@ -63,6 +64,7 @@ def test_examples_are_training_tasks_and_only_the_search_sees_them(open_loop, mo
     assert shown
     assert shown <= solved - set(first_texts(loop.source, [*tasks.evaluation, *tasks.validation]))
     assert {len(asked(call.messages)) for call, how in calls if how["version"] is not None} == {1}
+    assert {call.version for call, _ in calls if len(asked(call.messages)) > 1} == {EXPLORER}
     assert {len(asked(turn["messages"])) for row in rows for turn in row["turns"]} == {1}
     assert {template.decode(sample.prompt.ids).count("task") for sample in samples} == {1}
     assert {sample.imitated for sample in samples} == {True, False}
@@ -79,7 +81,7 @@ def test_a_resume_is_exact(train, tmp_path, more):
         folder = RunFolder(run_dir)
         assert folder.metrics()[2]["memory/solved"]
         episodes = [row for row in folder.episodes() if row["kind"] == "train"]
-        assert any(turn["skipped"] == "examples" for row in episodes for turn in row["turns"])
+        assert any(turn["skipped"] == "exploring" for row in episodes for turn in row["turns"])
         return (run_dir / "adapter/adapter_model.safetensors").read_bytes(), episodes
 
     settings = *EXPERT, *more, *ALL_FOR_TRAINING * (len(more) == 2)
@@ -126,8 +128,8 @@ def test_a_program_gets_its_unsolved_tasks_again(arguments, tmp_path):
         loop.run(lambda: False)
     rows = loop.tracker.folder.metrics()[1:]
     assert [(row["rollout/episodes"], row["memory/solved"], row["signal/imitated"]) for row in rows] == [
-        (4 + 4, 1, 1),
-        (4 + 6, 1, 1),
+        (2 + 2, 1, 1),
+        (8 + 8, 1, 1),
     ]
     assert all(row["train/grad_norm"] > 0 for row in rows)
 
@@ -167,9 +169,11 @@ def test_a_mix_goes_through_each_file_once_shortest_first_and_keeps_its_weights(
     assert {0.8, 0.9} <= temperatures  # the tasks that come again are tried hotter
     rows = [row for row in loop.tracker.folder.episodes() if row["kind"] == "train"]
     tried = dict.fromkeys((row["step"], asked(row["turns"][0]["messages"])[0]) for row in rows)
-    expected = [["up", "upup", "upupup", "down"], ["up" * 4, "up" * 5, "up" * 6, "down" * 2]]
-    assert [{text for at, text in tried if at == step} for step in (1, 2)] == list(map(set, expected))
-    assert sorted(text[0] for at, text in tried if at == 3) == ["d", "u", "u", "u"]
+    first, second = ({text for at, text in tried if at == step} for step in (1, 2))
+    assert first == {"up", "upup", "upupup", "down"}
+    assert second - first == {"up" * 4, "up" * 5, "up" * 6, "down" * 2}
+    assert sorted(text[0] for text in second & first) == ["d", "u", "u"]  # half as many come again, rounded up
+    assert sorted(text[0] for at, text in tried if at == 3) == ["d", "d", "u", "u", "u"]
 
 
 @pytest.mark.parametrize("setting", ["env=chat", "train.max_lag=1", "method.dynamic_sampling=1"])

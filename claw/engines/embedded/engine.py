@@ -7,22 +7,24 @@ another takes over. The rest wait for their replies or for their turn.
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import torch
 
 from claw.config.schema import MIN_CACHE_TOKENS, PARALLEL_REPLIES, Config, EmbeddedConfig
-from claw.engines.embedded.sampling import sample_tokens
+from claw.engines.altered import alter_snapshot
+from claw.engines.embedded.sampling import Draw, sample_tokens
 from claw.engines.embedded.scheduler import Generation, Scheduler, Version
 from claw.engines.engine import BASE, TRIAL, Request
 from claw.engines.grammar import next_mask
-from claw.engines.trial import scramble_snapshot
 from claw.model.hardware.transfer import take
 from claw.model.network import Weights
 from claw.model.weights.lora import Adapter
 from claw.records import Completion
 from claw.runtime.placement import Placement
+
+Value = TypeVar("Value")
 
 
 class EmbeddedEngine:
@@ -46,8 +48,7 @@ class EmbeddedEngine:
     def publish(self, version: int) -> None:
         self._set_versions({number: one for number, one in self._versions.items() if number != TRIAL})
         network, adapter = self._weights.local().snapshot(self._spare.pop() if self._spare else None)
-        if version == TRIAL:
-            scramble_snapshot(network, adapter)
+        alter_snapshot(version, network, adapter)
         published = Version(version, network, adapter, self._scheduler.pool)
         weakref.finalize(published, self._spare.append, adapter)
         self._set_versions(self._versions | {version: published})
@@ -131,20 +132,30 @@ class EmbeddedEngine:
             self._scheduler.forget(generation.version)
 
     def _advance(self, version: Version, generations: list[Generation]) -> None:
-        states = version.cache.states([generation.cursor for generation in generations])
+        """Replies that are the same so far have one cursor, and cost as much as one."""
+        cursors = _numbered(generation.cursor for generation in generations)
+        states = version.cache.states(list(cursors))
         alike = defaultdict(list)
-        for row, generation in enumerate(generations):
-            alike[generation.request.temperature, generation.request.allowed, not generation.matcher].append(row)
-        for (temperature, allowed, _), rows in alike.items():
-            some = [generations[row] for row in rows]
-            masks = [next_mask(one.matcher) for one in some if one.matcher]
-            logprobs = version.network.logprobs(take(states, rows), temperature, allowed, masks)
-            tokens = sample_tokens(logprobs, [one.request for one in some], [one.uniform for one in some])
-            for generation, token, mask in zip_longest(some, tokens, masks):
+        for generation in generations:
+            request = generation.request
+            key = request.temperature, request.allowed, request.top_k, request.top_p, not generation.matcher
+            alike[key].append(generation)
+        for (temperature, allowed, *_), some in alike.items():
+            contexts = [(cursors[one.cursor], next_mask(one.matcher) if one.matcher else None) for one in some]
+            distinct = _numbered(contexts)
+            masks = [mask for _, mask in distinct if mask]
+            logprobs = version.network.logprobs(take(states, [row for row, _ in distinct]), temperature, allowed, masks)
+            draws = [Draw(one.request, distinct[at], one.uniform) for one, at in zip(some, contexts, strict=True)]
+            for generation, token, (_, mask) in zip(some, sample_tokens(logprobs, draws), contexts, strict=True):
                 try:
                     generation.add_token(token, mask)
                 except Exception as error:  # its listener's, which has heard the token already
                     generation.fail(error)
+
+
+def _numbered(values: Iterable[Value]) -> dict[Value, int]:
+    """The distinct values, each with its place among them."""
+    return {value: place for place, value in enumerate(dict.fromkeys(values))}
 
 
 def _done(generations: list[Generation]) -> bool:

@@ -1,6 +1,7 @@
 """Draws tokens from log-probs, on their device. Only the tokens that were drawn are read back."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,33 +10,42 @@ from claw.engines.engine import Request, Token
 from claw.model.hardware.transfer import on_device
 
 
-def sample_tokens(logprobs: Tensor, requests: Sequence[Request], uniforms: Sequence[float]) -> list[Token]:
-    """Each row has its request, and a uniform number. The requests share a temperature and their allowed tokens."""
-    ids = requests[0].allowed or range(logprobs.shape[1])
-    if requests[0].temperature == 0:
-        columns = logprobs.argmax(1, keepdim=True)
+class Draw(NamedTuple):
+    request: Request
+    row: int  # of the log-probs. Several draws may have the same
+    uniform: float
+
+
+def sample_tokens(logprobs: Tensor, draws: Sequence[Draw]) -> list[Token]:
+    """The requests share their temperature, their allowed tokens, `top_k` and `top_p`."""
+    request = draws[0].request
+    ids = request.allowed or range(logprobs.shape[1])
+    rows = on_device([draw.row for draw in draws], logprobs.device)
+    if request.temperature == 0:
+        columns = logprobs.argmax(1)[rows]
     else:
-        chances = logprobs.exp()
-        for row, request in enumerate(requests):
-            if request.top_k or request.top_p < 1:
-                _truncate(chances[row], request)
-        columns = _invert(chances, uniforms)
-    drawn = zip(columns[:, 0].tolist(), logprobs.gather(1, columns)[:, 0].tolist(), strict=True)
+        chances = _truncated(logprobs.exp(), request)
+        columns = _invert(chances, [draw.uniform for draw in draws]).gather(0, rows[None])[0]
+    drawn = zip(draws, columns.tolist(), logprobs[rows, columns].tolist(), strict=True)
     return [
-        Token(ids[column], logprob, _likeliest(logprobs, row, request.alternatives, ids))
-        for row, ((column, logprob), request) in enumerate(zip(drawn, requests, strict=True))
+        Token(ids[column], logprob, _likeliest(logprobs, draw.row, draw.request.alternatives, ids))
+        for draw, column, logprob in drawn
     ]
 
 
-def _truncate(chances: Tensor, request: Request) -> None:
-    top, columns = chances.topk(min(request.top_k or len(chances), len(chances)))
-    chances.zero_()[columns] = top * (top.cumsum(0) - top <= request.top_p * top.sum())
+def _truncated(chances: Tensor, request: Request) -> Tensor:
+    if not request.top_k and request.top_p == 1:
+        return chances
+    width = chances.shape[1]
+    top, columns = chances.topk(min(request.top_k or width, width))
+    is_kept = top.cumsum(1) - top <= request.top_p * top.sum(1, keepdim=True)
+    return chances.zero_().scatter_(1, columns, top * is_kept)
 
 
 def _invert(chances: Tensor, uniforms: Sequence[float]) -> Tensor:
-    """[rows, 1] columns, by inverting each row's cumulative distribution. In fp32 the sum would lose rare tokens."""
+    """[rows, uniforms] columns, by inverting each row's cumulative distribution. An fp32 sum would lose rare tokens."""
     cumulative = chances.cumsum(1, dtype=torch.float64)
-    points = on_device(torch.tensor(uniforms, dtype=torch.float64), chances.device)[:, None] * cumulative[:, -1:]
+    points = on_device(torch.tensor(uniforms, dtype=torch.float64), chances.device) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, points, right=True).clamp(max=chances.shape[1] - 1)
 
 

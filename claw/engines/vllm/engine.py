@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from claw.config.schema import PARALLEL_REPLIES, Config, Tuning, VllmConfig
+from claw.engines.altered import alter_folder
 from claw.engines.engine import BASE, TRIAL, Request
-from claw.engines.trial import scramble_folder
 from claw.engines.vllm.allowed import complete_in_parts
 from claw.engines.vllm.launch import launch
 from claw.engines.vllm.replica import Replica
@@ -97,8 +97,7 @@ class VllmEngine:
         folder = self._published / f"claw-{version}-{uuid.uuid4().hex[:8]}"
         with writing(folder):
             self._weights.save_weights(folder)
-            if version == TRIAL:
-                scramble_folder(folder)
+            alter_folder(version, folder)
         with self._swap(version), ThreadPoolExecutor(self.replicas) as threads:
             list(threads.map(lambda replica: replica.load(folder), self._replicas))
             self._loaded.add(folder)
