@@ -66,7 +66,7 @@ class MethodConfig:
     demonstrations: str | None = None  # a file of conversations, or a run's folder; null is the tasks' references
     imitation_weight: float = number(0.0, at_least=0)  # weight of the cross-entropy on each task's best right episode
     examples: int = number(2, at_least=0)  # in expert iteration, similar solved tasks that some tries are shown
-    example_share: float = number(0.5, at_least=0, at_most=1)  # share of a task's tries that are shown examples
+    example_share: float = number(0.5, at_least=0, at_most=1)  # share of a search's tries that are shown examples
     max_temperature: float = number(1.3, at_least=0, at_most=2)  # a task that stays unsolved is tried at up to this
     tries_per_imitation: float = number(4.0, above=0)  # a step imitates one kept episode for this many that it plays
     group_weight: float = number(1.0, at_least=0)  # in the advantage, weight of the return against the group's
