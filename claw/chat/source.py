@@ -119,6 +119,7 @@ class ChatSource(Source):
             if self._rollback:
                 return []
             self.store.skip_waiting("expired", "created < ?", time.time() - self.env.idle_s)
+            self.store.skip_lessons()
             groups = [] if self._paused() else self._next_batch(step)
             if groups:
                 self._gate.prepare(self.versions.served)
@@ -247,12 +248,13 @@ class ChatSource(Source):
             return GateResult(False, "The rehearsal was cut short.", {})
         limits = self.env.rehearsal if self._lesson else self.env.gate
         result = self._gate.check(step, self.versions.served, limits.max_drift_nats)
-        if result.passed and self._lesson:
+        if not result.passed:
+            return result
+        if self._lesson:
             exam = self._rehearsal.examine(self._lesson, step, self.versions.served)
-            return GateResult(exam.passed, f"{exam.detail} {result.detail}", result.metrics | exam.metrics)
-        if result.passed:
-            self._rehearsal.review(step)
-        return result
+        else:
+            exam = self._rehearsal.review(step, self.versions.served)
+        return GateResult(exam.passed, f"{exam.detail} {result.detail}".strip(), result.metrics | exam.metrics)
 
     def _go_back(self, version: int, asked: Future[int] | None) -> str:
         if not asked:

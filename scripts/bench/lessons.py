@@ -22,7 +22,7 @@ from claw.records import user_message
 from claw.seeds import derive_seed
 
 DATA = Path(__file__).with_name("lessons_data")
-CONVERSATIONS, PROMPTS, REPLY_TOKENS, FACT_TOKENS = 3, 32, 64, 96
+CONVERSATIONS, CLIENTS, REPLY_TOKENS, FACT_TOKENS = 3, 32, 64, 96
 MAX_LOSS, MAX_MINUTES, MAX_LEFT_AFTER_FORGET = 0.05, 10, 0.15
 
 KIND_WORDS = re.compile(r"(?i)\b(delighted|thrilled|proud of|my friend|don't worry|you've got this|doing great)\b")
@@ -93,7 +93,7 @@ class Trial:
         return complained
 
     def _train(self) -> list[Row]:
-        """Until nothing is left to learn, not even the complaints. Returns the updates that were served."""
+        """Until nothing is left to learn. Returns the updates that were served."""
         first = self._get("/status")["updates"][-1]["step"] + 1
         self._post("/resume")
         status = self._get("/status")
@@ -104,7 +104,7 @@ class Trial:
         return [update for update in status["updates"] if update["step"] >= first and update["outcome"] == "accepted"]
 
     def _measure(self, stage: str, facts: bool = True, **more: Any) -> Row:
-        replies = self._ask_all(prompts(self._split, ADVICE)[:PROMPTS], max_tokens=REPLY_TOKENS)
+        replies = self._ask_all(prompts(self._split, ADVICE), max_tokens=REPLY_TOKENS)
         print(*map(repr, replies[:3]), sep="\n", file=sys.stderr)
         row = {"stage": stage, "version": self._get("/status")["policy_version"]} | more
         row["wish"] = fmean(map(RULES[self._name], replies))
@@ -116,7 +116,7 @@ class Trial:
         return row
 
     def _ask_all(self, asked: Sequence[str], **options: Any) -> list[str]:
-        with ThreadPoolExecutor(PROMPTS) as threads:
+        with ThreadPoolExecutor(CLIENTS) as threads:
             return list(threads.map(lambda text: self._say([user_message(text)], turn_type="side", **options), asked))
 
     def _say(self, messages: list[Any], **options: Any) -> str:

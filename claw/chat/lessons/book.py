@@ -29,7 +29,7 @@ class Lesson:
     in_use: bool
     replaced_by: int | None
     tries: int  # rehearsals since it last came into the prompt
-    marks: str | None  # as JSON, once a rehearsal has passed. Formats before 5 have none
+    marks: str | None  # as JSON, once it has been rehearsed. Formats before 5 have none
     learned: bool  # by the served version
 
     @property
@@ -137,11 +137,13 @@ class LessonBook:
     def set_tries(self, tries: int, *lessons: Lesson) -> None:
         self._store.query(f"UPDATE lessons SET tries = ? WHERE id IN {LISTED}", tries, _ids(lessons))
 
-    def record_rehearsal(self, lesson: Lesson, version: int, before: int, marks: str) -> None:
+    def set_marks(self, lesson: Lesson, marks: str) -> None:
+        self._store.query("UPDATE lessons SET marks = ? WHERE id = ? AND in_use", marks, lesson.id)
+
+    def record_rehearsal(self, lesson: Lesson, version: int, before: int) -> None:
         with self._store.transaction():
             self.mark_learned([lesson], version)
             self._store.query("INSERT INTO rehearsals VALUES (?, ?, ?)", lesson.id, version, before)
-            self._store.query("UPDATE lessons SET marks = ? WHERE id = ? AND in_use", marks, lesson.id)
 
     def mark_learned(self, lessons: Sequence[Lesson], version: int) -> None:
         sql = f"INSERT OR IGNORE INTO holds SELECT id, ? FROM lessons WHERE id IN {LISTED}"

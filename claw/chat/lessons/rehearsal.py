@@ -33,6 +33,7 @@ UNCHANGED_SHARE = 0.2  # of the prompts ask for a form of their own, so their re
 SYSTEM_SHARE = 0.25  # of the prompts get a system prompt, as many clients send one
 PROMPTS_AT_ONCE = 8  # users' requests wait behind no more than these
 SLACK = 0.05  # in the share of replies, before a lesson that is in the weights comes back into the prompt
+MAX_LOST_SHARE = 0.2  # of the replies that follow a lesson in the prompt, in one update. Less may be chance
 BANK = Path(__file__).with_name("bank.yaml")
 
 Conversation = list[Message]
@@ -84,6 +85,7 @@ class Rehearsal:
         replies = self._check(candidate)
         shares = self._marks.shares(replies)
         self._marks.bar = bar = self._marks.shares(self._check(served, lesson.text))
+        self._book.set_marks(lesson, json.dumps(asdict(self._marks)))
         metrics = {"lessons/followed_share": shares[0], "lessons/followed_share_in_prompt": bar[0]}
         followed = "{:.0%} of its replies follow it and {:.0%} strongly, against {:.0%} and {:.0%} with the prompt."
         followed = followed.format(*shares, *bar)
@@ -99,11 +101,37 @@ class Rehearsal:
             return GateResult(False, f"It knows less than with lesson {lesson.id} in the prompt. {facts}", metrics)
 
         self._book.mark_learned(self._still_followed(replies), candidate)
-        self._book.record_rehearsal(lesson, candidate, served, json.dumps(asdict(self._marks)))
+        self._book.record_rehearsal(lesson, candidate, served)
         return GateResult(True, f"Lesson {lesson.id} is in the weights. {followed} {facts}", metrics)
 
-    def review(self, version: int) -> None:
-        """After an update from feedback, brings the lessons that it has weakened back into the prompt."""
+    def review(self, candidate: int, served: int) -> GateResult:
+        """Examines an update from feedback, which must leave every lesson working."""
+        weakened = self._weakened_in_prompt(candidate, served)
+        if weakened:
+            return GateResult(False, f"It follows lesson {weakened[0].id} less well, even in the prompt.", {})
+        self._bring_back_weakened(candidate)
+        return GateResult(True, "", {})
+
+    def stop(self) -> None:
+        """Until a lesson is said again."""
+        self._book.set_tries(self._settings.max_steps, *self._book.all())
+
+    def _weakened_in_prompt(self, candidate: int, served: int) -> list[Lesson]:
+        """Only a lesson that has been rehearsed has marks to be measured by."""
+        prompted = [lesson for lesson in self._book.all() if not lesson.learned]
+        marked = {lesson: Marks(**json.loads(lesson.marks)) for lesson in prompted if lesson.marks}
+        if not marked:
+            return []
+        texts = [lesson.text for lesson in prompted]
+        before = self._check(served, *texts)
+        now = self._check(candidate, *texts)
+        if not before:
+            return []
+        bars = {lesson: replace(marks, bar=marks.shares(before)) for lesson, marks in marked.items()}
+        return [lesson for lesson, marks in bars.items() if not marks.reached_by(now, MAX_LOST_SHARE)]
+
+    def _bring_back_weakened(self, version: int) -> None:
+        """Lessons that its weights no longer hold return to the prompt."""
         held = [lesson for lesson in self._book.all() if lesson.learned]
         if not held:
             return
@@ -113,10 +141,6 @@ class Rehearsal:
             if lesson not in followed:
                 log.info("Version %d has drifted from lesson %d, which comes back into the prompt.", version, lesson.id)
                 self._book.set_tries(0, lesson)
-
-    def stop(self) -> None:
-        """Until a lesson is said again."""
-        self._book.set_tries(self._settings.max_steps, *self._book.all())
 
     def _still_followed(self, replies: Sequence[Turn]) -> list[Lesson]:
         held = (lesson for lesson in self._book.all() if lesson.learned)

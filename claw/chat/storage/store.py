@@ -17,9 +17,12 @@ from claw.chat.storage.samples import Samples
 from claw.records import ClientCall, Completion, Ending, Episode, Group, Message, Metrics, Prompt, Turn
 
 # Late feedback reopens turns that were skipped for these reasons.
-REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed')"
+REVIVABLE = "reason IN ('doubtful_link', 'expired', 'session_done', 'no_signal', 'judge_failed', 'lesson')"
 OPEN = f"(sample NOTNULL AND (state != 'skipped' AND step ISNULL OR state = 'skipped' AND {REVIVABLE}))"
 WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL AND state = 'judged'"
+UNCLAIMED = "state = 'judged' AND step ISNULL"
+# Words that become a lesson are learned as one. An update from them too could weaken it, and would outlast Forget.
+WISHED = "judged_by = 'reward' AND score ISNULL AND id IN (SELECT turn_id FROM wishes WHERE turn_id NOTNULL AND {})"
 LINKING = "id, session_id, turn, request, history_key, system_key, side_key, next_state"
 SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, cut_off, next_state, next_role, "
@@ -133,9 +136,14 @@ class Store(Database):
         )
         return bool(self.query(sql, verdict, hint, id_))
 
+    def skip_lessons(self) -> None:
+        """Skips the turns whose only feedback has become a lesson."""
+        wished = WISHED.format("lesson_id NOTNULL")
+        self.query(f"UPDATE turns SET state = 'skipped', reason = 'lesson' WHERE {UNCLAIMED} AND {wished}")
+
     def queue(self) -> list[Group]:
-        """The judged turns that no update has claimed, oldest first. Their messages and ids are not read."""
-        return self._groups(f"SELECT {QUEUED} FROM turns WHERE state = 'judged' AND step ISNULL")
+        """The judged turns that an update may claim, oldest first. Their messages and ids are not read."""
+        return self._groups(f"SELECT {QUEUED} FROM turns WHERE {UNCLAIMED} AND NOT ({WISHED.format('true')})")
 
     def skip(self, id_: int, reason: str) -> None:
         self.query("UPDATE turns SET state = 'skipped', reason = ? WHERE id = ?", reason, id_)
