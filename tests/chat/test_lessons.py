@@ -2,7 +2,7 @@
 
 import pytest
 
-from chatting import SCRIPTED, WITH_WISHES, assistant, system, user
+from chatting import SCRIPTED, WITH_WISHES, assistant, eventually, system, user
 from claw.chat.lessons.book import MAX_CHARS, MAX_LESSONS
 from claw.chat.remote import command
 from claw.config.commands import RemoteConfig
@@ -113,6 +113,16 @@ def test_deleting_a_conversation_takes_its_lesson_out_of_every_other(chat):
     assert claw.delete(claw.turns()[0]["session_id"])["deleted_lessons"] == 1
     assert (claw.lessons(), claw.holds("my-secret"), claw.holds("another person's")) == ([], False, True)
     assert claw.turns()[-1]["reason"] == "lesson_removed"
+
+
+def test_a_complaint_that_becomes_a_lesson_is_trained_on_only_with_a_thumb(chat):
+    claw = chat(*WITH_WISHES, NO_REHEARSAL, "env.gate.prompts=[]", "train.tasks_per_step=1")
+    claw.exchange("question", "length: That is wrong, be brief.")
+    eventually(lambda: claw.turns()[0]["reason"] == "lesson")
+    assert (claw.turns()[0]["verdict"], len(claw.status()["updates"])) == (-1, 1)
+    thumb = {"completion_id": claw.turns()[0]["completion_id"], "verdict": -1}
+    claw.http.post("/feedback", json=thumb).raise_for_status()
+    claw.counts_reach(trained=1)
 
 
 def test_feedback_is_trained_on_before_a_rehearsal_makes_it_too_old(chat):

@@ -25,6 +25,7 @@ LESSON, WORDS = "Never go sideways.", (" up", " down", " left", " right")
 
 class ObedientEngine(EmbeddedEngine):
     ignorant: ClassVar = ()  # the versions that do not know the capital of Norway
+    deaf: ClassVar = ()  # the versions that overlook the lesson in their prompt
 
     def __init__(self, config, network, folder):
         super().__init__(config, network, folder)
@@ -35,7 +36,7 @@ class ObedientEngine(EmbeddedEngine):
         return [self._answer(*pair) for pair in zip(requests, completions, strict=True)]
 
     def _obeying(self, request):
-        told = LESSON in self.template.decode(request.prompt.ids)
+        told = LESSON in self.template.decode(request.prompt.ids) and request.version not in self.deaf
         return replace(request, allowed=self.template.encode(" up down")) if told else request
 
     def _answer(self, request, completion):
@@ -112,6 +113,16 @@ def test_a_version_that_knows_less_is_not_served_and_the_next_try_is(start, monk
     assert "It gets 0% of facts right, against 100%" in claw.status()["updates"][1]["detail"]
     assert state(claw) == ("weights", 2)
     assert 0 < sideways(claw) < 0.05
+
+
+def test_feedback_that_would_weaken_a_lesson_in_the_prompt_is_not_served(start, monkeypatch):
+    monkeypatch.setattr(ObedientEngine, "deaf", [2])
+    claw = start("train.lr=1e-5", "env.rehearsal.max_steps=1")
+    teach(claw)
+    praise(claw, "up", updates=2)
+    weakened, harmless = claw.status()["updates"][2:]
+    assert "less well, even in the prompt" in weakened["detail"]
+    assert (weakened["outcome"], harmless["outcome"], state(claw)) == ("rejected", "accepted", ("prompt", 3))
 
 
 def test_a_rehearsal_keeps_what_feedback_taught(start):
