@@ -125,6 +125,16 @@ def test_feedback_that_would_weaken_a_lesson_in_the_prompt_is_not_served(start, 
     assert (weakened["outcome"], harmless["outcome"], state(claw)) == ("rejected", "accepted", ("prompt", 3))
 
 
+def test_a_lesson_moves_into_the_weights_with_another_that_asks_the_same(start, monkeypatch):
+    monkeypatch.setattr(ObedientEngine, "ignorant", [1])
+    claw = start("env.rehearsal.max_steps=1")
+    teach(claw)
+    assert state(claw) == ("prompt", 0)
+    claw.http.post("/lessons", json={"text": f"Please. {LESSON}", "topic": "tone"})
+    settle(claw)
+    assert [lesson["state"] for lesson in claw.lessons()] == ["weights", "weights"]
+
+
 def test_a_rehearsal_keeps_what_feedback_taught(start):
     claw = start("train.lr=0.005")
     before = chances(claw)

@@ -100,7 +100,7 @@ class Rehearsal:
         if known < known_before - self._settings.max_lost_facts_share:
             return GateResult(False, f"It knows less than with lesson {lesson.id} in the prompt. {facts}", metrics)
 
-        self._book.mark_learned(self._still_followed(replies), candidate)
+        self._book.mark_learned(self._followed(self._book.all(), replies), candidate)
         self._book.record_rehearsal(lesson, candidate, served)
         return GateResult(True, f"Lesson {lesson.id} is in the weights. {followed} {facts}", metrics)
 
@@ -117,9 +117,8 @@ class Rehearsal:
         self._book.set_tries(self._settings.max_steps, *self._book.all())
 
     def _weakened_in_prompt(self, candidate: int, served: int) -> list[Lesson]:
-        """Only a lesson that has been rehearsed has marks to be measured by."""
         prompted = [lesson for lesson in self._book.all() if not lesson.learned]
-        marked = {lesson: Marks(**json.loads(lesson.marks)) for lesson in prompted if lesson.marks}
+        marked = _marks_of(prompted)
         if not marked:
             return []
         texts = [lesson.text for lesson in prompted]
@@ -127,24 +126,25 @@ class Rehearsal:
         now = self._check(candidate, *texts)
         if not before:
             return []
-        bars = {lesson: replace(marks, bar=marks.shares(before)) for lesson, marks in marked.items()}
-        return [lesson for lesson, marks in bars.items() if not marks.reached_by(now, MAX_LOST_SHARE)]
+        for _, marks in marked:
+            marks.bar = marks.shares(before)
+        return [lesson for lesson, marks in marked if not marks.reached_by(now, MAX_LOST_SHARE)]
 
     def _bring_back_weakened(self, version: int) -> None:
         """Lessons that its weights no longer hold return to the prompt."""
         held = [lesson for lesson in self._book.all() if lesson.learned]
         if not held:
             return
-        followed = self._still_followed(self._check(version))
+        followed = self._followed(held, self._check(version))
         self._book.mark_learned(followed, version)
         for lesson in held:
             if lesson not in followed:
                 log.info("Version %d has drifted from lesson %d, which comes back into the prompt.", version, lesson.id)
                 self._book.set_tries(0, lesson)
 
-    def _still_followed(self, replies: Sequence[Turn]) -> list[Lesson]:
-        held = (lesson for lesson in self._book.all() if lesson.learned)
-        return [one for one in held if one.marks and Marks(**json.loads(one.marks)).reached_by(replies, SLACK)]
+    def _followed(self, lessons: Sequence[Lesson], replies: Sequence[Turn]) -> list[Lesson]:
+        """One that is still in the prompt may have come along with another, if the two ask for much the same."""
+        return [one for one, marks in _marks_of(lessons) if marks.reached_by(replies, SLACK if one.learned else 0)]
 
     def _check(self, version: int, *lessons: str) -> list[Turn]:
         asked = [with_lessons([user_message(text)], lessons) for text in self._bank["checks"]]
@@ -174,6 +174,11 @@ class Rehearsal:
         calls = [Call(messages, derive_seed(seed, number)) for number, messages in enumerate(asked)]
         turns = [turn for turn in self._policy.reply(calls, sampling, version) if isinstance(turn, Turn)]
         return turns if len(turns) == len(calls) else []
+
+
+def _marks_of(lessons: Sequence[Lesson]) -> list[tuple[Lesson, Marks]]:
+    """Only a lesson that has been rehearsed has any."""
+    return [(lesson, Marks(**json.loads(lesson.marks))) for lesson in lessons if lesson.marks]
 
 
 def _imitation(told: Turn, plain: Turn) -> Turn:
