@@ -12,7 +12,6 @@ from statistics import fmean
 from claw.records import Turn
 
 MIN_DIFFERENCE = 0.15  # between the shares of replies that have a token, with the lesson and without
-CHANCE = 0.05  # in a share of the replies. It is about one of those that are checked
 LEVELS = 0.5, 1.0  # of strength. The first shows replies that ignore a lesson, and the second those that go halfway
 
 
@@ -41,9 +40,7 @@ class Marks:
         return [fmean(self.strength(turn) >= level for turn in turns) for level in LEVELS]
 
     def reached_by(self, turns: Sequence[Turn], slack: float = 0.0) -> bool:
-        """A reply too few at one level may be chance, so a clear gain at the other makes up for it."""
-        gains = [share + slack - least for share, least in zip(self.shares(turns), self.bar, strict=True)]
-        return min(gains) >= (-CHANCE if fmean(gains) >= CHANCE else 0)
+        return all(share + slack >= least for share, least in zip(self.shares(turns), self.bar, strict=True))
 
 
 def _token_shares(turns: Sequence[Turn]) -> Counter[int]:
