@@ -14,7 +14,7 @@ from claw.learn.memory import Key, Memory, Record
 from claw.messages import Message
 from claw.seeds import derive_seed
 
-RETRY_SHARE = 1 / 2  # unsolved tasks that are tried again beside new ones, for each of those
+RETRY_SHARE = 1 / 2  # the most tasks that get their first search beside new ones, for each of those
 REVIEW_SHARE = 1 / 8  # of the places that new tasks leave free, while enough tasks are unsolved
 OWN_TRIES = 2  # by the policy as it is. Its replies are much alike, so more would find little
 HEAT = 0.1  # added to the temperature of a task's search, for each step that failed to solve it
@@ -82,13 +82,15 @@ class Search:
         return [attempt for attempt in attempts if attempt.size]
 
     def _again(self, env: str, free: int, extra: int) -> list[Key]:
-        """The `free` places are always filled, and the `extra` ones only with unsolved tasks."""
+        """The `free` places are always filled. The `extra` ones are for first searches, since later ones find less."""
         records = {key: record for key, record in self.memory.records.items() if key[0] == env}
         unsolved = sorted((key for key in records if not records[key].merit), key=lambda key: _hardness(records[key]))
         solved = sorted((key for key in records if records[key].merit), key=lambda key: _certainty(records[key]))
         chance = random.Random(derive_seed(self.memory.seed, "reviews", self.memory.step, env)).random()
         reviewed = solved[: max(math.floor(free * REVIEW_SHARE + chance), free - len(unsolved))]
-        return unsolved[: free + extra - len(reviewed)] + reviewed
+        places = free - len(reviewed)
+        unsearched = [key for key in unsolved[places:] if records[key].failures <= 1]
+        return unsolved[:places] + unsearched[:extra] + reviewed
 
     def _examples_for(self, task: Task, room: int) -> dict[Key, str]:
         """The other solved tasks of its environment, if a prompt has room for several of their length."""

@@ -129,6 +129,7 @@ def test_new_tasks_come_first_then_the_easiest_unsolved_and_the_most_doubtful_so
 
     assert chosen(9, 10, 11, 12) == ([9, 10, 11, 12], [4, 1])
     assert chosen(9, 9, 0, 1, 2, 3, 4) == ([9], [4, 1, 2, 3, 0, 6])
+    assert chosen(*range(9, 29))[1] == [4, 1, 2, 3]  # task 0 has had its search
 
 
 def test_only_a_task_that_comes_again_gets_a_search_with_more_heat_and_other_examples():
