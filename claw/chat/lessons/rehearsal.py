@@ -48,7 +48,6 @@ class Rehearsal:
         self._sampling = SamplingConfig(config.sampling.temperature, self._settings.reply_tokens)
         self._bank = yaml.safe_load(BANK.read_text(encoding="utf-8"))
         self._marks = Marks([], 0.0)  # of the lesson that is being rehearsed
-        self._carried: dict[tuple[int, int, int], list[tuple[Turn, Turn]]] = {}  # to a lesson's next try and version
 
     def next_lesson(self) -> Lesson | None:
         waiting = (lesson for lesson in self._book.all() if lesson.topic in REHEARSED and not lesson.learned)
@@ -78,10 +77,6 @@ class Rehearsal:
         best = [max(told[start : start + count], key=self._marks.strength) for start in range(0, len(told), count)]
         kept = self._answer(self._draw("unchanged", unchanged, stream), self._sampling, stream.random())
         pairs = [*zip(best, plain, strict=True), *zip(kept, kept, strict=True)]
-        # A try that fails is undone, so the next learns from its replies too.
-        served = plain[0].completion.version
-        pairs += self._carried.get((lesson.id, lesson.tries, served), [])
-        self._carried = {(lesson.id, lesson.tries + 1, served): pairs}
         stream.shuffle(pairs)
         return [Group([Episode(-1 - n, [_imitation(*pair)], Ending.DONE, outcome=0.0)]) for n, pair in enumerate(pairs)]
 
