@@ -32,7 +32,7 @@ def check(arguments, claw, said, tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "words"),
-    [("combine", "the teacher solves 0 of 3"), ("ppo", "nothing to learn"), ("expert_iteration", "0 of 13 episodes")],
+    [("combine", "the teacher solves 0 of 3"), ("ppo", "nothing to learn"), ("expert_iteration", "0 of 10 episodes")],
 )
 def test_a_run_with_nothing_to_learn_from_is_refused(check, method, words):
     problems, shown = check(f"method={method}", "env.choices=[]")
