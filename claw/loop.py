@@ -39,7 +39,9 @@ class Loop:
                     tracker.ensure_saved(step - 1, learner)
                     break
                 with tracker.timing("train"):
-                    metrics = learner.update(learner.prepare(groups, version), step, self.source.abandons_update)
+                    batch = learner.prepare(groups, version)
+                    batch.rate_share = self.source.rate_share(groups)
+                    metrics = learner.update(batch, step, self.source.abandons_update)
                 with tracker.timing("publish"):
                     version, checks = self.publish(step, groups)
                 progress = self.schedule.advance(step)

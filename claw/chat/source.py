@@ -6,6 +6,7 @@ steps, and a deletion for a step that is being recorded. Nothing else waits.
 """
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -127,6 +128,10 @@ class ChatSource(Source):
                 return groups
             time.sleep(POLL_S)
         return None
+
+    def rate_share(self, groups: Sequence[Group]) -> float:
+        """Adam takes as long a step for one thumb as for a full batch. Its rule for smaller batches is the root."""
+        return 1.0 if self._lesson else math.sqrt(len(groups) / self.config.train.tasks_per_step)
 
     def abandons_update(self) -> bool:
         """A rehearsal takes minutes, so it gives way to a stop, a pause, a rollback and the end of its lesson."""

@@ -70,6 +70,10 @@ class Source(ABC):
     def shows_held_out(self, prompts: Sequence[Sequence[Message]], names: Iterable[str], env: str = "") -> bool:
         return bool(self.tasks and self.tasks.holds_out(chain(names, names_in_prompts(prompts)), env))
 
+    def rate_share(self, groups: Sequence[Group]) -> float:
+        """How much of the learning rate this batch gets."""
+        return 1.0
+
     def abandons_update(self) -> bool:
         """Asked between minibatches. Once it says so, `choose_version` must choose an older version."""
         return False

@@ -41,6 +41,7 @@ class PreparedBatch:
 
     minibatches: list[Minibatch]
     metrics: Metrics
+    rate_share: float = 1.0
 
 
 class Learner:
@@ -115,7 +116,7 @@ class Learner:
 
     def update(self, prepared: PreparedBatch, step: int, abandoned: Callable[[], bool] = lambda: False) -> Metrics:
         """Takes an optimiser step on each minibatch, `train.epochs` times over. Returns the mean of their metrics."""
-        rate = learning_rate(self.train, step)
+        rate = learning_rate(self.train, step) * prepared.rate_share
         updates = list[Metrics]()
         for minibatch in prepared.minibatches * self.train.epochs:
             metrics = self.backward(prepared, minibatch, derive_seed("noise", step, len(updates)))

@@ -58,6 +58,13 @@ def test_five_turns_then_silence_are_trained_by_the_timer_and_idle_ones_expire(c
     claw.counts_reach(trained=5, waiting=0, skipped={"expired": 5})
 
 
+def test_a_lone_thumb_takes_a_shorter_step_than_a_full_batch(chat):
+    claw = chat("env.max_wait_s=0", "train.tasks_per_step=16", "train.lr=4e-4")
+    claw.exchange("question", "wrong")
+    claw.step_reaches(1)
+    assert claw.folder.metrics()[1]["train/lr"] == pytest.approx(1e-4)
+
+
 def test_chat_goes_on_with_the_served_weights_in_the_middle_of_an_update(chat, monkeypatch):
     updated, go_on, update = threading.Event(), threading.Event(), Learner.update
     monkeypatch.setattr(Learner, "update", lambda *given: (update(*given), updated.set(), go_on.wait(60))[0])

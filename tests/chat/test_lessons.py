@@ -4,6 +4,7 @@ import pytest
 
 from chatting import SCRIPTED, WITH_WISHES, assistant, eventually, system, user
 from claw.chat.lessons.book import MAX_CHARS, MAX_LESSONS
+from claw.chat.lessons.listener import Listener
 from claw.chat.remote import command
 from claw.config.commands import RemoteConfig
 from claw.errors import ClawError
@@ -123,6 +124,16 @@ def test_a_complaint_that_becomes_a_lesson_is_trained_on_only_with_a_thumb(chat)
     thumb = {"completion_id": claw.turns()[0]["completion_id"], "verdict": -1}
     claw.http.post("/feedback", json=thumb).raise_for_status()
     claw.counts_reach(trained=1)
+
+
+def test_a_complaint_that_was_unread_when_lessons_were_turned_off_is_trained_on(chat, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Listener, "work", lambda *_: None)
+        claw = chat(*WITH_WISHES, "env.gate.prompts=[]", "train.tasks_per_step=1")
+        claw.exchange("question", "length: That is wrong, be brief.")
+        claw.counts_reach(judged=1)
+        claw.close()
+    chat(*WITH_WISHES, "env.gate.prompts=[]", "train.tasks_per_step=1", "env.lessons=false").counts_reach(trained=1)
 
 
 def test_feedback_is_trained_on_before_a_rehearsal_makes_it_too_old(chat):

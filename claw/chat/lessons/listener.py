@@ -45,9 +45,10 @@ class Listener:
 
     def work(self, closed: threading.Event) -> None:
         unread = self._unread(READ_AT_ONCE)
-        if not (self.book.enabled and unread):
+        if not unread:
             return
-        wishes = self._scorer.find_wishes(list(unread.values()))
+        # Words may be left from before lessons were turned off, and their turns wait until they are read.
+        wishes = self._scorer.find_wishes(list(unread.values())) if self.book.enabled else [None] * len(unread)
         if closed.is_set():
             return
         with self._store.transaction():
