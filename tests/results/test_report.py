@@ -104,6 +104,16 @@ def test_files_of_one_name_in_two_folders_are_two_tasks(tmp_path):
     assert len({arm.task for arm in write_report([tmp_path])}) == 2
 
 
+def test_two_training_files_are_compared_on_one_test_file(tmp_path):
+    for name, final in {"small": 0.2, "large": 0.5}.items():
+        written_run(tmp_path / name, final, "env=qa", f"env.tasks={name}.csv", "env.test_tasks=test.csv")
+    arms = write_report([tmp_path])
+    assert {(arm.task, arm.label) for arm in arms} == {
+        ("qa (test.csv)", f"env.tasks={name}.csv") for name in ("small", "large")
+    }
+    assert len(tables.differences(arms).rows) == 1
+
+
 def test_a_stopped_chat_is_no_failure(tmp_path):
     written_run(tmp_path / "chat", 0.0, "env=chat", "steps=null", status="interrupted")
     written_run(tmp_path / "game", 0.0, status="interrupted")

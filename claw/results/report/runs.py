@@ -15,7 +15,7 @@ from claw.results.scores import milestones
 # Choosing one of these sets many keys, so its name alone stands for them in an arm's label.
 GROUP_NAMES = {"method.name": "method", "env.name": "env", "engine.name": "engine", "hardware.name": "hardware"}
 GROUP_NAMES |= dict.fromkeys(("first_stage.method", "first_stage.method.name"), "first_stage")
-TASK_KEYS = "env_class", "id", "database", "tasks", "test_tasks"
+TASK_KEYS = "env_class", "id", "database"
 
 Series = list[tuple[Row, float]]  # the rows of the metrics that have a key, each with its value
 
@@ -45,7 +45,8 @@ class ReportedRun:
     def task(self, with_folders: bool) -> str:
         """The environment, with whatever names its tasks. Scores on two of these cannot be compared."""
         env = self.config["env"]
-        paths = [Path(str(env[key])) for key in TASK_KEYS if env.get(key)]
+        scored_file = "test_tasks" if env.get("test_tasks") and self.config["eval"]["split"] == "test" else "tasks"
+        paths = [Path(str(env[key])) for key in (*TASK_KEYS, scored_file) if env.get(key)]
         files = [str(path) if with_folders else path.name for path in paths]
         details = list(dict.fromkeys(files))
         if env["name"] == "custom":
