@@ -233,10 +233,11 @@ class ChatSource(Source):
         if not groups:
             return self._rehearse()
         self._updating = "feedback"
-        learned = [lesson.text for lesson in self.lessons.all() if lesson.learned]
-        for turn in turns_of(groups):
-            # The teacher is the base model, which would otherwise teach the policy to forget the lessons.
-            turn.teacher_messages = with_lessons(turn.messages, learned) if learned else None
+        for episode in episodes_of(groups):
+            (turn,) = episode.turns
+            # The teacher is the base model, which would otherwise teach the policy to forget or ignore the lessons.
+            followed = [lesson.text for lesson in self.lessons.followed_in(episode.task)]
+            turn.teacher_messages = with_lessons(turn.messages, followed) if followed else None
             turn.completion = turn.completion.cut(self.config.sampling.max_tokens)  # or a long reply would dominate
         return groups
 

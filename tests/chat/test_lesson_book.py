@@ -72,6 +72,20 @@ def test_undo_takes_back_only_that_conversations_wish_and_brings_back_what_it_re
     assert book(claw) == (["Be brief."], [])
 
 
+def test_deleting_a_conversation_brings_back_what_its_lesson_replaced(claw):
+    wish(claw, "a", "layout: No tables")
+    wish(claw, "b", "layout: Use tables.")
+    claw.delete("b")
+    assert book(claw) == (["No tables"], [])
+
+
+def test_undo_keeps_a_thumb_and_drops_the_wish_that_came_with_it(claw):
+    lesson = wish(claw, "a", "length: Be brief. 👎")
+    assert (claw.turns()[0]["verdict"], claw.turns()[0]["hint"]) == (-1, "length: Be brief.")
+    claw.http.post(f"/lessons/{lesson['id']}/undo", json={"session_id": "a"}).raise_for_status()
+    assert [(turn.verdict, turn.hint) for turn in turns_of(claw.store.queue())] == [(-1, None)]
+
+
 def test_a_typed_lesson_has_its_topic_replaces_what_it_contradicts_and_is_rehearsed(claw):
     wish(claw, "a", "length: Answer in one short sentence.")
     typed = claw.http.post("/lessons", json={"text": "Answer in two sentences."}).json()
@@ -126,7 +140,8 @@ def test_a_reply_that_is_being_written_outlives_a_forgotten_lesson_and_not_a_del
 
 def test_a_seventeenth_lesson_is_set_aside_until_there_is_room(claw):
     ids = [claw.http.post("/lessons", json={"text": str(number)}).json()["id"] for number in range(MAX_LESSONS)]
-    wish(claw, "a", "tone: Be kind.")
+    wish(claw, "a", "tone: That is wrong. Be kind.")
+    eventually(lambda: claw.status()["batch"]["ready"] == 1)  # meanwhile the complaint counts as feedback
     (waiting,) = claw.http.get("/lessons").json()["set_aside"]
     restore = f"/lessons/{waiting['id']}/restore"
     assert (waiting["state"], claw.http.post(restore).status_code) == ("no_room", 409)

@@ -8,6 +8,8 @@ from claw.chat.lessons.listener import Listener
 from claw.chat.remote import command
 from claw.config.commands import RemoteConfig
 from claw.errors import ClawError
+from claw.records import turns_of
+from claw.trainers.learner import Learner
 
 NO_REHEARSAL = "env.rehearsal.max_steps=0"
 NEVER_SERVED = "env.rehearsal.max_drift_nats=0", "env.gate.prompts=[a,b]"
@@ -134,6 +136,20 @@ def test_a_complaint_that_was_unread_when_lessons_were_turned_off_is_trained_on(
         claw.counts_reach(judged=1)
         claw.close()
     chat(*WITH_WISHES, "env.gate.prompts=[]", "train.tasks_per_step=1", "env.lessons=false").counts_reach(trained=1)
+
+
+def test_the_teacher_reads_the_lessons_that_the_reply_was_written_under(chat, monkeypatch):
+    taught, prepare = [], Learner.prepare
+    monkeypatch.setattr(Learner, "prepare", lambda *given: taught.extend(turns_of(given[1])) or prepare(*given))
+    claw = chat(*WITH_WISHES, NO_REHEARSAL, "env.gate.prompts=[]", "train.tasks_per_step=2")
+    claw.exchange("before", "wrong")
+    teach(claw, "Write in French.", "language")
+    claw.exchange("after", "wrong")
+    claw.step_reaches(1)
+    assert [turn.teacher_messages for turn in taught] == [
+        None,
+        [system("Write in French."), user("after\n\nWrite in French.")],
+    ]
 
 
 def test_feedback_is_trained_on_before_a_rehearsal_makes_it_too_old(chat):

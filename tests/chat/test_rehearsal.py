@@ -133,6 +133,20 @@ def test_a_lesson_moves_into_the_weights_with_another_that_asks_the_same(start, 
     claw.http.post("/lessons", json={"text": f"Please. {LESSON}", "topic": "tone"})
     settle(claw)
     assert [lesson["state"] for lesson in claw.lessons()] == ["weights", "weights"]
+    claw.http.post("/pause")
+    claw.http.delete(f"/lessons/{claw.lessons()[0]['id']}").raise_for_status()
+    assert settle(claw)["policy_version"] == 0
+
+
+def test_feedback_that_takes_a_lesson_out_of_the_weights_must_leave_it_working_in_the_prompt(start, monkeypatch):
+    monkeypatch.setattr(ObedientEngine, "deaf", [2])
+    claw = start("checkpoint.keep=9")
+    teach(claw)
+    base = claw.folder.checkpoints.path(0)
+    monkeypatch.setattr(LocalTrainer, "step", lambda trainer, _: trainer.load(base))
+    praise(claw, "down", updates=1)
+    assert "less well, even in the prompt" in claw.status()["updates"][-1]["detail"]
+    assert state(claw) == ("weights", 1)
 
 
 def test_a_rehearsal_keeps_what_feedback_taught(start):

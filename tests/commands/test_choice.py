@@ -80,6 +80,20 @@ def test_labels_are_imitated_and_the_users_keys_stay(chosen, tmp_path, said):
     assert (own.train.lr, own.env.option("system_prompt"), own.env.option("choices")) == (5e-4, "Sort.", [])
 
 
+@pytest.mark.parametrize(
+    ("kind", "more", "rate"),
+    [
+        (Answers.results, ["method=rl"], 1e-4),
+        (Answers.results, ["method=combine"], 1e-4),
+        (Answers.results, ["method=grpo", "train.lr=5e-4"], 5e-4),
+        (Answers.results, ["method=rl", "train.optimizer=muon"], 5e-4),
+        (Answers.labels, ["method=rl"], 5e-4),
+    ],
+)
+def test_rewards_move_free_replies_at_a_lower_rate(chosen, tmp_path, kind, more, rate):
+    assert chosen(*tasks(tmp_path, kind), *more).train.lr == rate
+
+
 def test_bare_results_are_never_imitated(chosen, tmp_path):
     config = chosen(*tasks(tmp_path, Answers.results), "max_minutes=3", solved=0)
     assert (config.method.name, config.method.imitation_weight, config.train.optimizer) == (

@@ -60,15 +60,25 @@ def kinds():
         ("No tables", "prose", False),
         ("Two sentences are plenty.", "short", False),
         ("Keep it under 100 words.", "short", False),
-        ("Too short.", "short", False),
-        ("I hate bullets.", "lists", False),
-        ("Don't be so blunt.", "blunt", False),
+        ("You're still using bullet points.", "prose", True),
+        ("You keep making lists", "prose", True),
+        ("Your answers are so long", "short", True),
+        ("Can you keep it short?", "short", True),
+        ("Don't forget to use bullets", "lists", True),
     ],
 )
 def test_the_users_words_are_kept_where_a_stock_instruction_would_say_something_else(kinds, words, picked, is_stock):
     reader = WishReader(SimpleNamespace(label_model=None), WishPrompt(case="{words}", kinds=kinds))
     topic, stock = kinds[picked]
     assert reader._wish(words, picked) == (topic, stock if is_stock else words)
+
+
+@pytest.mark.parametrize(
+    ("words", "picked"), [("Too short.", "short"), ("I hate bullets.", "lists"), ("Bullet points again?", "prose")]
+)
+def test_words_that_the_head_and_the_keywords_read_in_opposite_ways_make_no_lesson(kinds, words, picked):
+    reader = WishReader(SimpleNamespace(label_model=None), WishPrompt(case="{words}", kinds=kinds))
+    assert reader._wish(words, picked) is None
 
 
 def test_a_stock_instruction_asks_for_one_thing_and_sets_no_number(kinds):

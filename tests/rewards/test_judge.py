@@ -210,6 +210,8 @@ def test_the_default_judge_finds_wishes_and_words_them():
         judge = Components(compose(["env=chat", "hardware=cpu"]), stack).scorer
         said = "No more bullet points, okay?", "Could you reply in Swedish?", "no, I meant Rome"
         found = judge.find_wishes([Remark(words) for words in said])
+        edits = [Remark(words, "Write a note to my boss") for words in ("Make it shorter", "more formal please")]
+        assert judge.find_wishes(edits) == [None, None]
     assert found == [
         ("layout", "Answer in plain paragraphs."),
         ("language", "Write your whole answer in Swedish."),

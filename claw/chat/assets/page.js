@@ -10,7 +10,7 @@ import { thumbs } from "./thumbs.js";
 const VERDICTS = { "1": "good", "0": "neutral", "-1": "bad" };
 const UPDATING = { lessons: "Rehearsing lessons…", feedback: "Learning from feedback…", forgetting: "Taking a lesson out of the weights…" };
 const REASONS = {
-  lesson: "what you said of them became a lesson, which is learned in their place",
+  lesson: "what you said of them became a lesson",
   no_signal: "the feedback gave no verdict or hint that the method uses",
   doubtful_link: "it was unclear which reply the feedback was for",
   expired: "no feedback came in time",

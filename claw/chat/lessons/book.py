@@ -53,6 +53,11 @@ class LessonBook:
         """Those that can be brought back, the last to be set aside first."""
         return self._where("NOT in_use ORDER BY coalesce(replaced_by, id) DESC LIMIT ?", ASIDE_SHOWN)
 
+    def followed_in(self, turn_id: int) -> list[Lesson]:
+        """Those that were in the turn's prompt, and those in the served weights."""
+        prompted = self._where("id IN (SELECT value FROM json_each((SELECT lessons FROM turns WHERE id = ?)))", turn_id)
+        return prompted + [lesson for lesson in self.all() if lesson.learned and lesson not in prompted]
+
     def find(self, lesson_id: int | str) -> Lesson:
         found = self._where("CAST(id AS TEXT) = ?", str(lesson_id))
         if found:
@@ -106,7 +111,9 @@ class LessonBook:
         """Takes these wishes back. Returns the lessons that nobody else had asked for."""
         query = self._store.query
         query(f"DELETE FROM wishes WHERE lesson_id ISNULL AND {where}", *values)
-        query(f"UPDATE wishes SET words = NULL WHERE {where}", *values)
+        self._store.drop_hints(
+            self._store.column(f"UPDATE wishes SET words = NULL WHERE {where} RETURNING turn_id", *values)
+        )
         unwanted = f"text NOTNULL AND NOT EXISTS ({STANDING})"
         gone = self._where(unwanted)
         query(f"UPDATE lessons SET text = NULL, marks = NULL, in_use = 0 WHERE {unwanted}")
@@ -123,9 +130,9 @@ class LessonBook:
         return gone
 
     def erase(self, session_id: str) -> list[Lesson]:
-        """`forget` for a deleted conversation, whose lessons also leave every stored prompt."""
+        """`undo` for a deleted conversation, whose lessons also leave every stored prompt."""
         query = self._store.query
-        gone = self.forget("session_id = ?", session_id)
+        gone = self.undo("session_id = ?", session_id)
         query("DELETE FROM wishes WHERE session_id = ?", session_id)
         unasked = "NOT EXISTS (SELECT 1 FROM wishes WHERE lesson_id = lessons.id)"
         for id_ in self._store.column(f"DELETE FROM lessons WHERE {unasked} RETURNING id"):
@@ -140,10 +147,13 @@ class LessonBook:
     def set_marks(self, lesson: Lesson, marks: str) -> None:
         self._store.query("UPDATE lessons SET marks = ? WHERE id = ? AND in_use", marks, lesson.id)
 
-    def record_rehearsal(self, lesson: Lesson, version: int, before: int) -> None:
+    def record_rehearsal(self, lessons: Sequence[Lesson], version: int, before: int) -> None:
+        """`lessons` are all that the new version follows."""
         with self._store.transaction():
-            self.mark_learned([lesson], version)
-            self._store.query("INSERT INTO rehearsals VALUES (?, ?, ?)", lesson.id, version, before)
+            self.mark_learned(lessons, version)
+            for lesson in lessons:
+                if not lesson.learned:
+                    self._store.query("INSERT INTO rehearsals VALUES (?, ?, ?)", lesson.id, version, before)
 
     def mark_learned(self, lessons: Sequence[Lesson], version: int) -> None:
         sql = f"INSERT OR IGNORE INTO holds SELECT id, ? FROM lessons WHERE id IN {LISTED}"

@@ -100,47 +100,47 @@ class Rehearsal:
         if known < known_before - self._settings.max_lost_facts_share:
             return GateResult(False, f"It knows less than with lesson {lesson.id} in the prompt. {facts}", metrics)
 
-        self._book.mark_learned(self._followed(self._book.all(), replies), candidate)
-        self._book.record_rehearsal(lesson, candidate, served)
+        held = self._followed(self._book.all(), replies)
+        refusal = self._refusal_for_others(held, candidate, served)
+        if refusal:
+            return GateResult(False, refusal, metrics)
+        self._book.record_rehearsal(held, candidate, served)
         return GateResult(True, f"Lesson {lesson.id} is in the weights. {followed} {facts}", metrics)
 
     def review(self, candidate: int, served: int) -> GateResult:
-        """Examines an update from feedback, which must leave every lesson working."""
-        weakened = self._weakened_in_prompt(candidate, served)
-        if weakened:
-            return GateResult(False, f"It follows lesson {weakened[0].id} less well, even in the prompt.", {})
-        self._bring_back_weakened(candidate)
+        """Examines an update from feedback. Lessons that its weights no longer hold return to the prompt."""
+        learned = [lesson for lesson in self._book.all() if lesson.learned]
+        held = self._followed(learned, self._check(candidate)) if learned else []
+        refusal = self._refusal_for_others(held, candidate, served)
+        if refusal:
+            return GateResult(False, refusal, {})
+        self._book.mark_learned(held, candidate)
+        for lesson in learned:
+            if lesson not in held:
+                log.info("Version %d has drifted from lesson %d, which is back in the prompt.", candidate, lesson.id)
+                self._book.set_tries(0, lesson)
         return GateResult(True, "", {})
 
     def stop(self) -> None:
         """Until a lesson is said again."""
         self._book.set_tries(self._settings.max_steps, *self._book.all())
 
-    def _weakened_in_prompt(self, candidate: int, served: int) -> list[Lesson]:
-        prompted = [lesson for lesson in self._book.all() if not lesson.learned]
-        marked = _marks_of(prompted)
+    def _refusal_for_others(self, held: Sequence[Lesson], candidate: int, served: int) -> str | None:
+        """The lessons that the candidate's weights do not hold will be in its prompt, and must work there."""
+        lessons, held_ids = self._book.all(), {lesson.id for lesson in held}
+        others = [lesson for lesson in lessons if lesson.id not in held_ids]
+        marked = _marks_of(others)
         if not marked:
-            return []
-        texts = [lesson.text for lesson in prompted]
-        before = self._check(served, *texts)
-        now = self._check(candidate, *texts)
-        if not before:
-            return []
-        for _, marks in marked:
+            return None
+        before = self._check(served, *(lesson.text for lesson in lessons if not lesson.learned))
+        now = self._check(candidate, *(lesson.text for lesson in others))
+        if not (before and now):
+            return None
+        for lesson, marks in marked:
             marks.bar = marks.shares(before)
-        return [lesson for lesson, marks in marked if not marks.reached_by(now, MAX_LOST_SHARE)]
-
-    def _bring_back_weakened(self, version: int) -> None:
-        """Lessons that its weights no longer hold return to the prompt."""
-        held = [lesson for lesson in self._book.all() if lesson.learned]
-        if not held:
-            return
-        followed = self._followed(held, self._check(version))
-        self._book.mark_learned(followed, version)
-        for lesson in held:
-            if lesson not in followed:
-                log.info("Version %d has drifted from lesson %d, which comes back into the prompt.", version, lesson.id)
-                self._book.set_tries(0, lesson)
+            if not marks.reached_by(now, MAX_LOST_SHARE):
+                return f"It follows lesson {lesson.id} less well, even in the prompt."
+        return None
 
     def _followed(self, lessons: Sequence[Lesson], replies: Sequence[Turn]) -> list[Lesson]:
         """One that is still in the prompt may have come along with another, if the two ask for much the same."""

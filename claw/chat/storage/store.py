@@ -23,6 +23,8 @@ WORDLESS = "judged_by = 'user' AND verdict < 0 AND hint ISNULL AND score ISNULL 
 UNCLAIMED = "state = 'judged' AND step ISNULL"
 # Words that become a lesson are learned as one. An update from them too could weaken it, and would outlast Forget.
 WISHED = "judged_by = 'reward' AND score ISNULL AND id IN (SELECT turn_id FROM wishes WHERE turn_id NOTNULL AND {})"
+NO_ROOM = "SELECT id FROM lessons WHERE text NOTNULL AND NOT in_use AND replaced_by ISNULL"
+ADOPTED = f"lesson_id NOTNULL AND lesson_id NOT IN ({NO_ROOM})"
 LINKING = "id, session_id, turn, request, history_key, system_key, side_key, next_state"
 SHOWN = (
     "session_id, turn, completion_id, choice, created, version, request, reply, cut_off, next_state, next_role, "
@@ -138,12 +140,18 @@ class Store(Database):
 
     def skip_lessons(self) -> None:
         """Skips the turns whose only feedback has become a lesson."""
-        wished = WISHED.format("lesson_id NOTNULL")
+        wished = WISHED.format(ADOPTED)
         self.query(f"UPDATE turns SET state = 'skipped', reason = 'lesson' WHERE {UNCLAIMED} AND {wished}")
 
     def queue(self) -> list[Group]:
         """The judged turns that an update may claim, oldest first. Their messages and ids are not read."""
-        return self._groups(f"SELECT {QUEUED} FROM turns WHERE {UNCLAIMED} AND NOT ({WISHED.format('true')})")
+        wished = WISHED.format(f"(lesson_id ISNULL OR {ADOPTED})")
+        return self._groups(f"SELECT {QUEUED} FROM turns WHERE {UNCLAIMED} AND NOT ({wished})")
+
+    def drop_hints(self, ids: list[int]) -> None:
+        """For turns whose words were taken back. A thumb's verdict still counts."""
+        sql = f"UPDATE turns SET hint = NULL, kept_hint = NULL, hints = '[]' WHERE id IN {LISTED} AND step ISNULL"
+        self.query(sql, ids)
 
     def skip(self, id_: int, reason: str) -> None:
         self.query("UPDATE turns SET state = 'skipped', reason = ? WHERE id = ?", reason, id_)

@@ -15,7 +15,7 @@ from claw.config.compose import compose_plain, env_parts, from_written, to_plain
 from claw.config.conflicts import AUTO, runnable
 from claw.config.experiments import experiments
 from claw.config.gpus import has_fast_bf16, has_gpu
-from claw.config.schema import ChoiceConfig, Config, Quantization, Tuning, VllmConfig
+from claw.config.schema import ChoiceConfig, Config, Optimizer, Quantization, Tuning, VllmConfig
 from claw.config.variables import mapped
 from claw.envs.qa.answers import Answers
 from claw.errors import ClawError
@@ -32,7 +32,8 @@ REASONING_TOKENS = 256
 UNPROMPTED = Answers.labels, Answers.objects, Answers.texts  # an instruction to end with an answer would mislead
 LENGTH_MARGIN, LENGTH_UNIT = 1.5, 16  # a reply may be longer than any reference in the sample
 SFT_BATCH, SFT_MIN_STEPS, EVALUATIONS_PER_PASS = 16, 100, 4
-SFT_RATE, SFT_RATE_WIDTH = 1e-3, 576  # it suits a model of this width, and a wider one gets less
+SFT_RATE, RATE_WIDTH = 1e-3, 576  # it suits a model of this width, and a wider one gets less
+REWARD_RATE = 1e-4  # likewise. Two steps of AdamW at 5e-4 can leave a model that solves nothing, and so has no signal
 BF16_FROM_WIDTH = 512  # a narrower model's products are too small to gain from it
 FALLING_SHARE = 1 / 3  # of the budget of a method that samples, whose later batches are the better ones
 
@@ -57,6 +58,8 @@ def choose(config: Config, given: Collection[str]) -> Config:
     draft = _with_method(draft, offers) if config.method.name == AUTO else draft.changed(_prompts(draft, offers))
     if draft.config.method.sft_weight:
         draft = draft.changed(_imitation(draft, offers))
+    elif draft.config.method.rl_weight:
+        draft = draft.changed(_reward_rate(draft.config, offers))
     return draft.changed(_schedule(draft) | _precision(draft.config)).config
 
 
@@ -152,12 +155,24 @@ def _imitation(draft: _Draft, offers: Mapping[str, Offer]) -> Changes:
     has_budget = config.max_minutes or config.train.passes
     if not (rows or config.method.demonstrations) or ("steps" in draft.fixed and not has_budget):
         return {}
-    changes: Changes = {"train.lr": round(SFT_RATE * min(1.0, math.sqrt(SFT_RATE_WIDTH / _width(config))), 5)}
+    changes: Changes = {"train.lr": _for_width(SFT_RATE, config)}
     if not has_budget:
         changes |= {"train.passes": 1.0, "train.min_steps": SFT_MIN_STEPS}
     batch = config.train.tasks_per_step if "train.tasks_per_step" in draft.fixed else SFT_BATCH
     every = max(SFT_MIN_STEPS // EVALUATIONS_PER_PASS, rows // (batch * EVALUATIONS_PER_PASS))
     return changes | {"train.tasks_per_step": batch, "eval.every": every, "checkpoint.every": min(every, 100)}
+
+
+def _reward_rate(config: Config, offers: Mapping[str, Offer]) -> Changes:
+    """For free replies to a file's tasks. A reply that is one of a few choices cannot fall apart."""
+    is_free = any(offers[name].rows and not env.option("choices") for name, env in env_parts(config).items())
+    if not is_free or config.train.optimizer is not Optimizer.adamw:
+        return {}
+    return {"train.lr": _for_width(REWARD_RATE, config)}
+
+
+def _for_width(rate: float, config: Config) -> float:
+    return round(rate * min(1.0, math.sqrt(RATE_WIDTH / _width(config))), 5)
 
 
 def _schedule(draft: _Draft) -> Changes:

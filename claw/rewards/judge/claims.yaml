@@ -2,6 +2,8 @@
 plain:  # rewritten first
   "(no|none|not|never) (more|longer) than": at most
   "as long as|no longer": as
+  "(don't|dont|do not|never) forget": remember
+  "you('re| are) still|you keep \\w+ing|your (answers|replies) are (so|still|very)": too  # a complaint that describes the fault
   "one|a single|a(?= (short |quick |brief )?(sentence|line)\\b)": "1"
   two: "2"
   three: "3"

@@ -2,7 +2,8 @@
 
 A small policy seldom follows a complaint as it was typed, so the wish is also put as a plain instruction. A judge in
 words writes that. A small one would get it backwards, so its head picks a stock instruction for the common wishes.
-Words that name something else, such as a number, or that say the opposite, are kept as they are.
+Words that name something else, such as a number, are kept as they are. If their keywords say the opposite, one of the
+two readings is wrong, and they make no lesson.
 """
 
 import logging
@@ -16,7 +17,7 @@ from torch import Tensor
 from claw.config.schema import SamplingConfig, number
 from claw.errors import ClawError
 from claw.records import Message, user_message
-from claw.rewards.judge.claims import stands_for
+from claw.rewards.judge.claims import claims, contradict, stands_for
 from claw.rewards.judge.head import load_head
 from claw.rewards.judge.model import JudgeScorer, Question
 from claw.rewards.judge.prompts import fill, last_box, last_hint, shorten
@@ -93,12 +94,13 @@ class WishReader:
         return best if shares[best] >= self._prompt.min_probability * totals[topic] else topic.value
 
     def _wish(self, text: str, label: str) -> Wish | None:
-        if label == Topic.language:
-            return Wish(Topic.language, self._reworded(text))
-        stock = self._stock.get(label)
-        if stock and stands_for(stock.instruction, text):
-            return stock
-        return None if label == NONE else Wish(self.topics[label], text)
+        if label == NONE:
+            return None
+        own = Wish(self.topics[label], text)
+        plain = Wish(Topic.language, self._reworded(text)) if label == Topic.language else self._stock.get(label, own)
+        if contradict(claims(plain.instruction), claims(text)):
+            return None
+        return plain if stands_for(plain.instruction, text) else own
 
     def _reworded(self, text: str) -> str:
         assert self._model
