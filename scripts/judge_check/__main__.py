@@ -1,17 +1,16 @@
 """Scores the judge on labelled next states, or fits its head to them.
 
-usage: scripts/check-judge test|CASES.jsonl [KEY=VALUE...]
+usage: scripts/check-judge test|follow-ups|CASES.jsonl [KEY=VALUE...]
        scripts/check-judge fit HEAD.safetensors [CASES.jsonl...] [KEY=VALUE...]
 
+`follow-ups` are the test cases, each after a complaint.
 Begin with the word `wishes` for the head that finds standing wishes.
 """
 
-import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,18 +22,13 @@ from claw.config.compose import compose
 from claw.results.console import say, show_table
 from claw.rewards.judge.prompts import Case, Judgement
 from judge_check import wishes
+from judge_check.cases import Rows, read_rows, to_score
 from judge_check.regression import cross_validated, regress
 
 LABELS = {1: "good", 0: "neutral", -1: "bad"}
 
 
-def read_rows(*names: str) -> list[dict[str, str]]:
-    paths = [Path(name) if name.endswith(".jsonl") else Path(__file__).with_name(f"{name}.jsonl") for name in names]
-    return [json.loads(line) for path in paths for line in path.read_text(encoding="utf-8").splitlines()]
-
-
-def read(*names: str) -> tuple[list[Case], list[str]]:
-    rows = read_rows(*names)
+def split(rows: Rows) -> tuple[list[Case], list[str]]:
     return [Case(*(row[name] for name in Case._fields)) for row in rows], [row["label"] for row in rows]
 
 
@@ -45,7 +39,7 @@ def judging(overrides: list[str]) -> Iterator[Any]:
 
 
 def check(name: str, overrides: list[str], first: int | None = None) -> tuple[float, float]:
-    cases, labels = read(name)
+    cases, labels = split(to_score(name))
     with judging(overrides) as judge:
         judgements = judge.judge(cases[:first])
     return report(
@@ -67,7 +61,7 @@ def report(labels: list[str], said: list[str]) -> tuple[float, float]:
 
 def fit(target: str, files: list[str], overrides: list[str]) -> None:
     """Reports by cross-validation, and saves the head that is fitted to all the cases."""
-    cases, labels = read("development", *files)
+    cases, labels = split(read_rows("development", *files))
     with judging(overrides) as judge:
         states, identity = torch.stack(judge.reader.states(cases)).float().cpu(), judge.reader.identity
     names = [LABELS[verdict] for verdict in judge.labels.verdicts.values()]
@@ -84,12 +78,12 @@ if __name__ == "__main__":
             case ["wishes", "fit", target, *files]:
                 with judging(settings) as judge:
                     wishes.fit(judge, read_rows("wishes_development", *files), target)
-            case ["wishes", name] if name == "test" or name.endswith(".jsonl"):
+            case ["wishes", name] if name in ("test", "follow-ups") or name.endswith(".jsonl"):
                 with judging(settings) as judge:
-                    wishes.check(judge, read_rows("wishes_test" if name == "test" else name))
+                    wishes.check(judge, to_score(name, "wishes_test"))
             case ["fit", target, *files]:
                 fit(target, files, settings)
-            case [name] if name == "test" or name.endswith(".jsonl"):
+            case [name] if name in ("test", "follow-ups") or name.endswith(".jsonl"):
                 check(name, settings)
             case _:
                 sys.exit(__doc__)

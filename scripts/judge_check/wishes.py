@@ -9,9 +9,8 @@ from safetensors.torch import save_file
 from claw.results.console import say
 from claw.rewards.judge.wishes import NONE
 from claw.rewards.scorer import Remark
+from judge_check.cases import Rows
 from judge_check.regression import cross_validated, regress
-
-Rows = Sequence[dict[str, Any]]
 
 
 def check(judge: Any, rows: Rows) -> tuple[float, float]:

@@ -265,7 +265,7 @@ def test_a_turn_shows_its_hint_and_verdict_under_the_mouse_and_stays_in_its_plac
     claw.http.post("/feedback", json={"completion_id": claw.turns()[1]["completion_id"], "verdict": -1})
     claw.say([user("from another client")], "third")
     expect(page.locator("#counts")).to_contain_text("3 received")
-    expect(rows.first).to_contain_text("bad your own verdict")
+    expect(rows.first).to_contain_text("bad · your own verdict")
     page.mouse.down()
     page.mouse.up()
     assert wait(page, lambda: [turn["reply"] for turn in claw.turns() if turn["verdict"] == 1]) == ["second"]

@@ -56,6 +56,12 @@ def test_only_a_contradiction_replaces_a_lesson_and_the_old_one_can_be_brought_b
     assert not claw.holds("Use tables.")
 
 
+def test_the_same_words_in_another_case_or_without_a_full_stop_are_one_lesson(claw):
+    for text in ("Use metric units.", "use metric units"):
+        claw.http.post("/lessons", json={"text": text}).raise_for_status()
+    assert book(claw) == (["Use metric units."], [])
+
+
 def test_a_language_without_a_keyword_replaces_another(claw):
     wish(claw, "a", "language: Write in German.")
     wish(claw, "b", "language: Réponds en français.")

@@ -205,13 +205,17 @@ def test_a_judge_in_words_puts_a_wish_as_an_instruction(chat, remote):
 
 
 @pytest.mark.slow
-def test_the_default_judge_finds_wishes_and_words_them():
+def test_the_default_judge_words_wishes_and_finds_none_in_edits_or_in_what_follows_a_complaint():
     with ExitStack() as stack:
         judge = Components(compose(["env=chat", "hardware=cpu"]), stack).scorer
         said = "No more bullet points, okay?", "Could you reply in Swedish?", "no, I meant Rome"
         found = judge.find_wishes([Remark(words) for words in said])
         edits = [Remark(words, "Write a note to my boss") for words in ("Make it shorter", "more formal please")]
         assert judge.find_wishes(edits) == [None, None]
+        complaint = "Ugh, stop giving me numbered lists. Just talk to me normally."
+        assert judge.find_wishes([Remark("What are the steps to repot it?", complaint)]) == [None]
+        moved_on = Case(complaint, "Basil needs light and water.", "user", "What are the steps to repot it?")
+        assert judge.judge([moved_on])[0].verdict == 0
     assert found == [
         ("layout", "Answer in plain paragraphs."),
         ("language", "Write your whole answer in Swedish."),

@@ -74,6 +74,7 @@ function draw() {
   const writing = Boolean(drafts.get(session)?.stop);
   [$("send").hidden, $("stop").hidden, $("erase").hidden] = [writing, !writing, !session];
   $("title").textContent = shown[0]?.request ?? "New chat";
+  document.title = `${$("title").textContent.slice(0, 60)} · claw`;
 }
 
 export function showNotices(all) {

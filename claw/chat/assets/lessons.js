@@ -30,6 +30,7 @@ function editor(lesson) {
     if (input.value !== lesson.text) await call("PUT", `lessons/${lesson.id}`, { text: input.value });
     editing = null;
   });
+  input.onkeydown = (event) => event.key === "Escape" && edit(null);
   setTimeout(() => input.focus());
   return make("li", form);
 }

@@ -10,7 +10,7 @@ import { thumbs } from "./thumbs.js";
 const VERDICTS = { "1": "good", "0": "neutral", "-1": "bad" };
 const UPDATING = { lessons: "Rehearsing lessons…", feedback: "Learning from feedback…", forgetting: "Taking a lesson out of the weights…" };
 const REASONS = {
-  lesson: "what you said of them became a lesson",
+  lesson: "the feedback was taken as a wish for later replies",
   no_signal: "the feedback gave no verdict or hint that the method uses",
   doubtful_link: "it was unclear which reply the feedback was for",
   expired: "no feedback came in time",
@@ -47,7 +47,7 @@ const drawTurns = steadyList($("turns"), turnKey, (turn) => {
     make("div", [
       ...thumbs(turn),
       button("Delete", () => deleteConversation(turn.session_id), "Delete the conversation"),
-      make("span", [verdict && make("b", `${verdict} `, verdict), `${facts} · `, link], "note"),
+      make("span", [verdict && make("b", verdict, verdict), `${verdict ? " · " : ""}${facts} · `, link], "note"),
     ], "bar"),
     excerpt("Request", turn.request),
     excerpt("Reply", turn.reply),

@@ -84,7 +84,7 @@ class LessonBook:
         """Makes a lesson of a stored wish. If there is no room, the lesson is set aside."""
         query = self._store.query
         text = " ".join(wish.instruction.split())[:MAX_CHARS]
-        same = [one.id for one in self.all() if one.text.casefold() == text.casefold() and one != instead_of]
+        same = [one.id for one in self.all() if _same(one.text, text) and one != instead_of]
         if same:
             id_ = same[0]
             query("DELETE FROM holds WHERE lesson_id = ?", id_)  # said again, so back into the prompt
@@ -173,10 +173,14 @@ class LessonBook:
     def _rivals(self, lesson: Lesson) -> list[Lesson]:
         own = _claims(lesson)
         others = (one for one in self.all() if one.id != lesson.id)
-        return [one for one in others if one.text.casefold() == lesson.text.casefold() or contradict(own, _claims(one))]
+        return [one for one in others if _same(one.text, lesson.text) or contradict(own, _claims(one))]
 
     def _replace(self, lesson: Lesson, by: int) -> None:
         self._store.query("UPDATE lessons SET in_use = 0, replaced_by = ? WHERE id = ?", by, lesson.id)
+
+
+def _same(first: str, second: str) -> bool:
+    return first.casefold().rstrip(".!") == second.casefold().rstrip(".!")
 
 
 def _ids(lessons: Iterable[Lesson]) -> list[int]:

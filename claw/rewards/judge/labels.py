@@ -55,10 +55,19 @@ class LabelReader:
         self._head = load_head(prompt.head, DEFAULT_HEAD, self.identity)
 
     def judge(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
-        return [self._judgement(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
+        """It also hears a complaint that is in the request, so a user's bad verdict is read again without that."""
+        judgements = self._read(cases)
+        bad = [at for at, one in enumerate(judgements) if isinstance(one, Judgement) and one.verdict < 0]
+        doubtful = [at for at in bad if cases[at].role == "user"]
+        for at, again in zip(doubtful, self._read([cases[at]._replace(request="") for at in doubtful]), strict=True):
+            judgements[at] = again
+        return judgements
 
     def states(self, cases: Sequence[Case]) -> list[Tensor | None]:
         return self._model.states(([*self._examples, self._message(case)] for case in cases), self._prompt.prefill)
+
+    def _read(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
+        return [self._judgement(case, state) for case, state in zip(cases, self.states(cases), strict=True)]
 
     def _message(self, case: Case) -> Message:
         limit = self._prompt.context_chars

@@ -70,9 +70,8 @@ class WishReader:
         if not self.usable:
             return [None] * len(remarks)
         if self._head:
-            states = self.states(remarks)
-            labels = [NONE if state is None else self.label(self._head.probabilities(state)) for state in states]
-            return [self._wish(remark.words, label) for remark, label in zip(remarks, labels, strict=True)]
+            pairs = zip(remarks, self._probabilities(remarks), strict=True)
+            return [self._wish(one.words, self._own_label(one, chances)) for one, chances in pairs]
         answers = self._judge.ask(map(self._question, remarks))
         for error in (one for one in answers if isinstance(one, CallError)):
             log.warning("The judge could not look for a wish in a message, so it makes no lesson. %s", error)
@@ -92,6 +91,21 @@ class WishReader:
         topic = max(totals, key=totals.__getitem__)
         best = max((name for name in shares if self.topics[name] is topic), key=shares.__getitem__)
         return best if shares[best] >= self._prompt.min_probability * totals[topic] else topic.value
+
+    def _probabilities(self, remarks: Sequence[Remark]) -> list[list[float]]:
+        """Of each label. A remark that does not fit the judge's context has no wish."""
+        assert self._head
+        no_wish = [float(label == NONE) for label in self.labels]
+        return [no_wish if state is None else self._head.probabilities(state) for state in self.states(remarks)]
+
+    def _own_label(self, remark: Remark, probabilities: Sequence[float]) -> str:
+        """The head also finds a wish that is in the request, so after a complaint the words are read by themselves."""
+        label = self.label(probabilities)
+        if label == NONE or not remark.request:
+            return label
+        of_request, of_words = self._probabilities([Remark(_request(remark)), Remark(remark.words)])
+        follows_complaint = of_request[self.labels.index(NONE)] < 0.5
+        return self.label(of_words) if follows_complaint else label
 
     def _wish(self, text: str, label: str) -> Wish | None:
         if label == NONE:
