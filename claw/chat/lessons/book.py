@@ -111,9 +111,8 @@ class LessonBook:
         """Takes these wishes back. Returns the lessons that nobody else had asked for."""
         query = self._store.query
         query(f"DELETE FROM wishes WHERE lesson_id ISNULL AND {where}", *values)
-        self._store.drop_hints(
-            self._store.column(f"UPDATE wishes SET words = NULL WHERE {where} RETURNING turn_id", *values)
-        )
+        turn_ids = self._store.column(f"UPDATE wishes SET words = NULL WHERE {where} RETURNING turn_id", *values)
+        self._store.drop_hints(turn_ids)
         unwanted = f"text NOTNULL AND NOT EXISTS ({STANDING})"
         gone = self._where(unwanted)
         query(f"UPDATE lessons SET text = NULL, marks = NULL, in_use = 0 WHERE {unwanted}")
