@@ -42,9 +42,9 @@ class Loop:
                     batch = learner.prepare(groups, version)
                     batch.rate_share = self.source.rate_share(groups)
                     metrics = learner.update(batch, step, self.source.abandons_update)
+                progress = self.schedule.advance(step)
                 with tracker.timing("publish"):
                     version, checks = self.publish(step, groups)
-                progress = self.schedule.advance(step)
                 evaluated, measured = self.evaluate(step, version)
                 tracker.log(step, groups, metrics | checks | progress | measured, evaluated)
                 if not self.end_step(step, version, groups, stopping=stop_requested() or tracker.spending.used_up()):
@@ -69,7 +69,8 @@ class Loop:
 
     def publish(self, step: int, groups: list[Group]) -> tuple[int, Metrics]:
         """Returns the version to serve: the new one, or an older one if the source rejects it or rolls back."""
-        self.publisher.publish(step)
+        if self.source.samples_from(step):
+            self.publisher.publish(step)
         version, metrics = self.source.choose_version(step, groups)
         if version != step:
             self.learner.load(self.tracker.folder.checkpoints.path(version))
@@ -90,7 +91,8 @@ class Loop:
         error = self.tracker.fatal_error(groups)
         if stopping or error or self.tracker.checkpoint_due(step):
             self.tracker.save(step, self.learner, self.source.wanted_checkpoints())
-        self.publisher.serve(version)
+        if self.source.samples_from(step):
+            self.publisher.serve(version)
         self.source.end_step(step)
         if error:
             raise error

@@ -60,6 +60,9 @@ class DemonstrationSource(Source):
     def collect(self, step: int) -> list[Group]:
         return [Group([self._episode(name, index, step - 1)]) for name, index in next(self._upcoming)]
 
+    def samples_from(self, step: int) -> bool:
+        return self.evaluation_due(step)
+
     def evaluate(self, version: int) -> list[Group]:
         return self.evaluator.evaluate(version)
 

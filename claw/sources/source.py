@@ -78,6 +78,10 @@ class Source(ABC):
         """Asked between minibatches. Once it says so, `choose_version` must choose an older version."""
         return False
 
+    def samples_from(self, step: int) -> bool:
+        """Whether the engine needs the version that `step` has made."""
+        return True
+
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
         """The version to serve next: the one that `step` has just made, or an older one."""
         return step, {}
