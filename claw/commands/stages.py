@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from claw.commands.resume import with_stored_settings
+from claw.config.arguments import parse_arguments
 from claw.config.checks import flat
 from claw.config.compose import checked_plain, compose_section, to_plain
 from claw.config.errors import explained
@@ -20,7 +21,16 @@ SHARED = "model", "run_dir", "first_stage"
 
 def first_stage(config: Config, given: Collection[str] = ()) -> Config:
     """The run's own settings, with the changes in `first_stage`. Naming a method or an env replaces its section."""
-    values = to_plain(config)
+    first = unstarted_first_stage(config)
+    changes = config.first_stage
+    named = [group for group in CHOSEN_BY_NAME if _is_named(changes.get(group, {}))]
+    inherited = {key for key in given if key.partition(".")[0] not in named} - {"train.schedule"}
+    return with_stored_settings(first, inherited.union(flat(changes), named))
+
+
+def unstarted_first_stage(config: Config) -> Config:
+    """It takes nothing from a folder that the stage may have by now."""
+    values = changed(to_plain(config), parse_arguments(config.choice.first_stage))
     changes = dict(values["first_stage"])
     own = flat(changes)
     for key in SHARED:
@@ -39,14 +49,12 @@ def first_stage(config: Config, given: Collection[str] = ()) -> Config:
                 section = changes.get(group, {})
                 if group == "method" and section and isinstance(section, dict) and "name" not in section:
                     raise ClawError("Name the method beside its other keys, as in +first_stage.method.name=sft.")
-                if isinstance(section, str) or "name" in section:
+                if _is_named(section):
                     values[group] = compose_section(group, changes.pop(group))
                     named.append(group)
-            first = checked_plain(changed(values, changes, fixed=named))
+            return checked_plain(changed(values, changes, fixed=named))
     except ClawError as error:
         raise ClawError(f"In first_stage: {error}") from error
-    inherited = {key for key in given if key.partition(".")[0] not in named} - {"train.schedule"}
-    return with_stored_settings(first, inherited.union(own, named))
 
 
 def after_first_stage(config: Config) -> Config:
@@ -54,3 +62,7 @@ def after_first_stage(config: Config) -> Config:
         return config
     checkpoints = RunFolder(Path(config.run_dir, FIRST_STAGE).absolute()).checkpoints
     return replace(config, model=replace(config.model, path=str(checkpoints.weights(max(checkpoints.steps())))))
+
+
+def _is_named(section: str | dict) -> bool:
+    return isinstance(section, str) or "name" in section

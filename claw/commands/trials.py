@@ -23,6 +23,7 @@ from claw.sources.source import Source
 TRIED_TASKS = 16
 LUCKY_SHARE = 0.1  # of the tasks, that an idle reply may solve
 TAUGHT_SHARE = 0.5  # of the tasks, that a teacher must solve where its hints are all that there is to learn from
+EASY = "Every episode is solved already, so give harder tasks"
 HARD = "Give replies to imitate (method=sft), easier tasks, partial rewards or choices, or take a larger model"
 
 
@@ -45,7 +46,10 @@ def played_signal(source: Source, groups: Sequence[Group], evaluated: Sequence[E
     """Bad verdicts alone are no signal, and neither is a hint that does not help the teacher to solve its task."""
     method, episodes = source.config.method, list(episodes_of(groups))
     solved = sum(episode.success for episode in (*episodes, *evaluated))
-    if method.imitation_weight and (solved or not (method.rl_weight or method.opd_weight)):
+    has_others = method.rl_weight or method.opd_weight
+    if method.imitation_weight and not has_others and solved == len(episodes) + len(evaluated):
+        return Finding("Signal", False, f"there is nothing to learn from. {EASY}")
+    if method.imitation_weight and (solved or not has_others):
         words = f"{solved} of {len(episodes) + len(evaluated)} episodes are right, and only such are imitated"
         return Finding("Signal", solved > 0, words if solved else f"{words}. {HARD}")
 
@@ -65,7 +69,7 @@ def played_signal(source: Source, groups: Sequence[Group], evaluated: Sequence[E
         if right >= TAUGHT_SHARE * len(tries):
             return Finding("Signal", True, words)
     all_solved = all(episode.success for episode in episodes)
-    remedy = "Every episode is solved already, so give harder tasks" if all_solved else HARD
+    remedy = EASY if all_solved else HARD
     return Finding("Signal", False, f"{words}. There is nothing to learn from. {remedy}")
 
 
@@ -94,8 +98,9 @@ def idle_replies(source: EnvSource, evaluated: Sequence[Episode]) -> list[Findin
         episodes = _play_script(source, seeds, write)
         solved, earned = sum(episode.success for episode in episodes), _mean_outcome(episodes)
         words.append(f"{name} earns {earned:.3g} and solves {solved} of {len(episodes)}")
+        unsolved = _mean_outcome([episode for episode in episodes if not episode.success])  # without lucky ones
         # From an environment, 0 is never a reward. Other scorers may use any scale, such as one below 0.
-        is_rewarded = earned >= usual and (earned > 0 or (is_own and usual < 0))
+        is_rewarded = unsolved >= usual and (unsolved > 0 or (is_own and usual < 0))
         is_scored = any(episode.outcome is not None for episode in episodes)
         if solved > LUCKY_SHARE * len(episodes) or (is_scored and is_rewarded):
             paid.append(name)

@@ -51,3 +51,4 @@ class ExperimentConfig:
 class ChoiceConfig:
     why: str | None = None  # why `method=auto` chose this run's method; a run fills it in
     given: list[str] = field(default_factory=list)  # the keys that claw may not choose; empty is all that are set
+    first_stage: list[str] = field(default_factory=list)  # what claw chose for a first stage, each as key=value

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -52,7 +53,7 @@ class Checkpoints:
             return False
 
     def best(self, scores: dict[int, float]) -> int | None:
-        return best_step({step: scores.get(step, -1.0) for step in self.steps()})
+        return best_step({step: scores.get(step, -math.inf) for step in self.steps()})
 
     def surplus(self, newest: int, keep: int, scores: dict[int, float], wanted: Collection[int] = ()) -> list[Path]:
         """All but the last `keep` up to step `newest`, the one that evaluated best, and those that are wanted."""

@@ -8,7 +8,7 @@ from statistics import fmean, mode
 from claw.records import Episode
 from claw.results.display import exchange
 from claw.results.files import Row
-from claw.results.scores import best_step, merits_of
+from claw.results.scores import LOSS, best_step, merit_key, merits_of
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ MIN_FAILED_EPISODES = 20  # fewer failures in a row may be bad luck
 MAX_LOGPROB_GAP = {"float32": 1e-3, "bfloat16": 0.1}
 SOLVED_KEYS = "memory/solved", "rollout/success", "validation/success", "eval/success"
 IMITATION_PATIENCE = 20  # steps, after which imitation should have solved something
-CLEAR_FALL = 0.05  # as a share of the tasks, or of the best outcome
+CLEAR_FALL = 0.05  # as a share of the tasks, or of the best outcome or loss
 
 
 def diagnose(history: Sequence[Row], index: int, dtype: str, ignore_eos: bool) -> dict[str, str]:
@@ -77,9 +77,9 @@ def _remedy_for_unsolved(row: Row, truncated_share: float) -> str:
         return "Most replies are cut off: raise sampling.max_tokens, or ask for shorter ones."
     if "rollout/episodes" in row:
         remedy = "imitate right replies first (method=sft), offer env.choices, add easier tasks or take a larger model"
-    else:
-        remedy = "train for longer, or raise train.lr"
-    return f"If the replies look right, mend the check or ask for its form. If they do not, {remedy}."
+        return f"If the replies look right, mend the check or ask for its form. If they do not, {remedy}."
+    free_text = f"Free text seldom equals its reference, so go by {LOSS} for that."
+    return f"{free_text} Other replies that look right need another check. If they look wrong, train for longer."
 
 
 def typical_reply(episodes: Iterable[Episode]) -> str:
@@ -99,16 +99,17 @@ def checkpoint_advice(history: Sequence[Row]) -> str | None:
     if best is None:
         return None
     top, final = merits[best], merits[max(merits)]
-    kind = "validation" if "validation/episodes" in last else "eval"
-    if last.get(f"{kind}/unchecked"):
-        measure, margin = "outcome", CLEAR_FALL * abs(top)
-    else:
+    kind, _, measure = merit_key(history).partition("/")
+    if measure == "success":
         variance = (top * (1 - top) + final * (1 - final)) / last.get(f"{kind}/episodes", math.inf)
-        measure, margin = "success", max(CLEAR_FALL, math.sqrt(abs(variance)))
+        margin = max(CLEAR_FALL, math.sqrt(abs(variance)))
+    else:
+        margin = CLEAR_FALL * abs(top)
     if top - final <= margin:
         return None
     name = f"Validation {measure}" if kind == "validation" else measure.capitalize()
-    fall = f"{name} was {top:.2f} at step {best}, and ended at {final:.2f}."
+    sign = -1 if measure == "loss" else 1
+    fall = f"{name} was {sign * top:.2f} at step {best}, and ended at {sign * final:.2f}."
     if best == 0:
         return f"{fall} Training did harm: checkpoint=best has the weights from before it. Try a lower train.lr."
     return f"{fall} Use that checkpoint: give checkpoint=best to claw eval and claw export."

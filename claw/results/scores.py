@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from claw.results.files import Row
 
+LOSS = "validation/loss"
+
 
 def by_version(metrics: Sequence[Row], key: str) -> dict[int, float]:
     """Agent programs' own evaluations are logged a step after the version that played, and so name that version."""
@@ -11,17 +13,23 @@ def by_version(metrics: Sequence[Row], key: str) -> dict[int, float]:
     return {int(row[version_key if version_key in row else "step"]): row[key] for row in metrics if key in row}
 
 
-def merits_of(metrics: Sequence[Row]) -> dict[int, float]:
+def merit_key(metrics: Sequence[Row]) -> str:
     """What the best version is chosen by: success on validation tasks, or their outcome where that is not measured.
 
-    A run that has no such tasks has only its evaluations.
+    A run that has no such tasks has only its evaluations. Where all score 0, as free text does, the loss decides.
     """
-    for kind in ("validation", "eval"):
-        measure = "outcome" if any(row.get(f"{kind}/unchecked") for row in metrics) else "success"
-        merits = by_version(metrics, f"{kind}/{measure}")
-        if merits:
-            break
-    return merits
+    kind = (
+        "validation" if any("validation/success" in row or "validation/outcome" in row for row in metrics) else "eval"
+    )
+    key = f"{kind}/outcome" if any(row.get(f"{kind}/unchecked") for row in metrics) else f"{kind}/success"
+    scores_nothing = not any(row.get(key) for row in metrics)
+    return LOSS if scores_nothing and any(LOSS in row for row in metrics) else key
+
+
+def merits_of(metrics: Sequence[Row]) -> dict[int, float]:
+    """By version. Higher is better."""
+    key = merit_key(metrics)
+    return {version: -value if key == LOSS else value for version, value in by_version(metrics, key).items()}
 
 
 def best_step(scores: dict[int, float]) -> int | None:

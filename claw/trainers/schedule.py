@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import median
 
 from claw.config.schema import SCHEDULE_PARTS, Config
 from claw.errors import ClawError
@@ -18,6 +19,7 @@ from claw.records import Metrics
 log = logging.getLogger(__name__)
 
 RECENT_STEPS = 3  # the slowest of these is how long the next may take
+STALL_FACTOR = 2  # a step that takes this many times the usual tells nothing of the next
 
 
 class Schedule:
@@ -71,7 +73,8 @@ class Schedule:
 
     def _parts_ended(self, step: int) -> int:
         budget_s = 60 * (self._config.max_minutes or math.inf)
-        if step == self._config.steps or self._used_s + max(self._recent_s) > budget_s:
+        next_s = min(max(self._recent_s), STALL_FACTOR * median(self._recent_s))
+        if step == self._config.steps or self._used_s + next_s > budget_s:
             return SCHEDULE_PARTS
         by_passes = SCHEDULE_PARTS * step // self._pass_steps if self._pass_steps else 0
         return max(by_passes, int(SCHEDULE_PARTS * self._used_s / budget_s))

@@ -13,6 +13,10 @@ def anything_but_an_answer(reply, answer):
     return float(reply in ("", answer) or reply.startswith("Name animal"))
 
 
+def one_echo(reply, answer):
+    return float(reply in (answer, "Name animal 3."))
+
+
 @pytest.fixture
 def check(arguments, claw, said, tmp_path):
     """Gives the problems that it names, and all that it has shown."""
@@ -55,3 +59,16 @@ def test_a_reward_that_pays_for_idle_replies_is_reported(check, monkeypatch):
     problems, shown = check("method=sft", "env.check=test_check.anything_but_an_answer", "env.choices=[]")
     assert problems == "idle replies."
     assert "pays for an empty reply and for the question said back" in shown
+
+
+def test_a_search_that_already_solves_everything_is_refused(check, tmp_path):
+    (tmp_path / "b.csv").write_text("question,answer\n" + "".join(f"Name animal {n}.,left\n" for n in range(30)))
+    problems, shown = check("method=expert_iteration", f"env.tasks={tmp_path}/b.csv", "env.choices=[left]")
+    assert (problems, "solved already" in shown) == ("signal.", True)
+
+
+def test_one_lucky_echo_is_no_fault_of_the_reward(check, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    own = "env.check=test_check.one_echo", "env.choices=[]", "eval.episodes=16"
+    problems, shown = check("method=sft", "eval.split=train", "eval.held_out_share=0", *own)
+    assert (problems, "said back earns 0.0625 and solves 1 of 16" in shown) == ("", True)

@@ -2,6 +2,8 @@
 
 import json
 import random
+import sqlite3
+from contextlib import closing
 from itertools import count
 from types import SimpleNamespace
 
@@ -13,6 +15,7 @@ import claw
 from claw.commands.choice import choose, settings
 from claw.commands.choice.method import _by_check
 from claw.commands.evaluation.subjects import find_subjects
+from claw.commands.stages import first_stage
 from claw.config.commands import EvaluationConfig
 from claw.config.compose import compose, to_plain
 from claw.config.migrations import migrated
@@ -40,8 +43,9 @@ FILES = {
 }
 
 
-def tasks(folder, kind):
-    rows = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in FILES[kind])
+def tasks(folder, kind, pairs=None):
+    pairs = pairs or FILES[kind]
+    rows = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in pairs)
     (folder / f"{kind.name}.jsonl").write_text("".join(rows))
     return "env=qa", f"env.tasks={folder / kind.name}.jsonl"
 
@@ -53,8 +57,12 @@ def small(model_path, tmp_path):
 
 @pytest.fixture
 def chosen(small, monkeypatch):
-    def call(*arguments, solved=0):
-        monkeypatch.setattr(settings, "trial", lambda _: [Episode(at, success=at < solved) for at in range(24)])
+    def call(*arguments, solved=0, solved_at_once=0):
+        def trial(config):
+            right = solved if config.env.option("system_prompt") == settings.REASONING_PROMPT else solved_at_once
+            return [Episode(at, success=at < right) for at in range(24)]
+
+        monkeypatch.setattr(settings, "trial", trial)
         return choose(compose([*small, *arguments]), given_keys([*small, *arguments]))
 
     return call
@@ -68,6 +76,71 @@ def test_the_kind_of_answers_is_found(kind):
 def test_numbered_classes_are_labels_and_repeated_results_are_not():
     assert kind_of([(f"my {word} is gone", str(at % 30)) for at, word in enumerate(WORDS)]) is Answers.labels
     assert kind_of([(f"What is {a} plus {b}?", str(a + b)) for a in range(20) for b in range(20)]) is Answers.results
+
+
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [
+        (lambda n: (f"2021-03-04 rent {n}.50 EUR", str(4000 + 10 * (n % 30))), Answers.closed),
+        (lambda n: (f"What is the digit sum of {n * n}?", str(sum(map(int, str(n * n))))), Answers.closed),
+        (lambda n: (f"Invoice 12 of 2020: total ${n * 77 + 1000:,}.00", str(n * 77 + 1000)), Answers.spans),
+        (lambda n: (f"a table for {n}", json.dumps({"people": n % 6} if n % 2 else {})), Answers.objects),
+    ],
+)
+def test_files_that_look_like_another_kind(row, kind):
+    assert kind_of([row(n) for n in range(600)]) is kind
+
+
+def test_answers_that_need_no_reasoning_are_imitated_though_the_model_knows_them(chosen, tmp_path):
+    config = chosen(*tasks(tmp_path, Answers.closed), solved=22, solved_at_once=20)
+    assert (config.method.name, config.env.option("choices")) == ("sft", "auto")
+
+
+def test_a_search_that_is_asked_for_may_reason_about_labels(chosen, tmp_path):
+    config = chosen(*tasks(tmp_path, Answers.labels), "method=expert_iteration")
+    assert (config.env.option("system_prompt"), config.env.option("choices")) == (settings.REASONING_PROMPT, [])
+    assert config.sampling.max_tokens == 256
+
+
+def test_problems_with_a_check_of_ones_own_are_searched_with_reasoning(small, monkeypatch, tmp_path):
+    hinted = SimpleNamespace(success=False, outcome=0.0, turns=[SimpleNamespace(hint="The answer is 3.")])
+    monkeypatch.setattr(settings, "trial", lambda _: [hinted])
+    arguments = [*small, *tasks(tmp_path, Answers.results), "env.check=operator.eq"]
+    config = choose(compose(arguments), given_keys(arguments))
+    assert (config.method.name, config.env.option("system_prompt")) == ("expert_iteration", settings.REASONING_PROMPT)
+
+
+def test_lists_of_tags_get_a_warning(chosen, tmp_path, said):
+    chosen(*tasks(tmp_path, Answers.labels, [(word, ["bug", "ui"][: 1 + at % 2]) for at, word in enumerate(WORDS)]))
+    assert "several labels in 60 rows" in said()
+
+
+@pytest.mark.parametrize(("odd_rows", "method"), [(1, "sft"), (60, "expert_iteration")])
+def test_one_mistyped_query_does_not_discard_the_others(chosen, tmp_path, odd_rows, method):
+    with closing(sqlite3.connect(tmp_path / "d.sqlite")) as database:
+        database.executescript("CREATE TABLE t (a); INSERT INTO t VALUES (1000)")
+    pairs = [
+        (f"over {n}?", "SELCT a" if at < odd_rows else f"SELECT a FROM t WHERE a > {n}") for at, n in enumerate(NUMBERS)
+    ]
+    _, file = tasks(tmp_path, Answers.texts, pairs)
+    assert chosen("env=sql", f"env.database={tmp_path / 'd.sqlite'}", file).method.name == method
+
+
+@pytest.mark.parametrize(
+    ("more", "rate", "batch"),
+    [
+        (["+first_stage.max_minutes=5"], 1e-3, 16),
+        (["+first_stage.steps=50"], 5e-4, 8),
+        (["+first_stage.max_minutes=5", "train.lr=2e-5"], 2e-5, 16),
+        (["+first_stage.max_minutes=5", "+first_stage.train.lr=2e-5"], 2e-5, 16),
+    ],
+)
+def test_a_first_stage_of_sft_gets_sfts_recipe_and_both_stages_one_prompt(chosen, tmp_path, more, rate, batch):
+    config = chosen(*tasks(tmp_path, Answers.objects), "method=grpo", "+first_stage.method=sft", *more)
+    first = first_stage(config)
+    assert (first.train.lr, first.train.tasks_per_step) == (rate, batch)
+    assert first.env.option("system_prompt") == config.env.option("system_prompt") == ""
+    assert config.train.lr <= 1e-4
 
 
 def test_labels_are_imitated_and_the_users_keys_stay(chosen, tmp_path, said):
@@ -171,6 +244,7 @@ def test_choices_come_from_the_answer_column(tmp_path):
     env = QA(str(file), choices="auto")
     start = env.reset(2)
     assert (start.choices, start.label) == (("card_lost", "Refund"), "Refund")
+    assert env.reference_reply() == "Refund"
     assert env.step("Answer: Card lost").info["predicted"] == "card_lost"
     assert "predicted" not in env.step("theft").info
     with pytest.raises(ValueError, match="or auto"):
@@ -181,7 +255,7 @@ def test_the_default_prompt_holds_no_answer():
     assert not any(map(str.isdigit, compose(["env=qa", "env.tasks=a.csv"]).env.option("system_prompt")))
 
 
-@pytest.mark.parametrize("seconds", [[1.0] * 99, [0.5] * 40 + [4.0] * 99, [25.0] * 9])
+@pytest.mark.parametrize("seconds", [[1.0] * 99, [0.5] * 40 + [4.0] * 99, [25.0] * 9, [1.0] * 5 + [30.0] + [1.0] * 99])
 def test_the_schedule_ends_within_the_budget_at_any_speed(monkeypatch, seconds):
     clock, config = SimpleNamespace(now=0.0), compose(["max_minutes=1", "steps=null"])
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: clock.now))

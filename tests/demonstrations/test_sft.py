@@ -96,6 +96,14 @@ def test_references_are_learned_once_a_round_and_never_for_a_held_out_task(sft, 
     assert not {"rollout/success", "train/logprob_gap"} & last.keys()
 
 
+def test_only_the_versions_that_are_evaluated_are_published(open_loop, monkeypatch):
+    loop = open_loop("method=sft", "steps=5", "eval.every=3")
+    published, publish = [], loop.publisher.publish
+    monkeypatch.setattr(loop.publisher, "publish", lambda version: published.append(version) or publish(version))
+    loop.run(lambda: False)
+    assert published == [row["step"] for row in loop.tracker.history if "eval/success" in row] == [0, 3, 5]
+
+
 @pytest.mark.slow
 def test_a_resume_goes_on_with_the_same_demonstrations(sft, questions, tmp_path):
     straight = [row["train/loss"] for row in RunFolder(sft(*questions, "steps=4", "checkpoint.every=2")).metrics()[1:]]

@@ -47,6 +47,11 @@ def test_only_a_clear_fall_gets_advice(scores, tasks, words):
     assert words in advice if words else advice is None
 
 
+def test_where_nothing_is_ever_right_the_loss_chooses_the_checkpoint():
+    rows = [{"step": at, "validation/success": 0.0, "validation/loss": one} for at, one in enumerate((3.0, 1.2, 1.5))]
+    assert "Validation loss was 1.20 at step 1, and ended at 1.50. Use that" in checkpoint_advice(rows)
+
+
 @pytest.mark.slow
 def test_a_run_shows_its_replies_and_says_once_that_it_solves_nothing(train, said, tmp_path):
     rows = ({"question": f"Name animal {number}.", "answer": "okapi"} for number in range(30))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from claw.commands.build import open_env
 from claw.components import Components
@@ -25,6 +26,7 @@ from claw.results.console import LOGGER
 log = logging.getLogger(__name__)
 
 TRIAL_TASKS, SAMPLED_ROWS = 24, 2000
+QUERY_SHARE = 0.95  # of a file's references, for it to count as one of queries. A few may be mistyped
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Offer:
     replies: tuple[str, ...] = ()  # a sample of the references, if they are written as replies
     answers: Answers | None = None  # for `env=qa`
     has_fixed_labels: bool = False
+    tagged_rows: int = 0  # that list several labels
 
     @property
     def guess(self) -> float:
@@ -49,19 +52,31 @@ def offer_of(settings: SourceConfig) -> Offer:
     if not issubclass(kind := locate(settings._target_), FileEnvironment):
         return Offer()
     with suppress(ClawError), _unannounced(), closing(construct(kind, settings.options, "env")) as env:
-        rows = env.rows  # generated tasks have none
-        if isinstance(env, QA) and rows:
-            answers, sampled = env.kind_of_answers(), tuple(answer for _, answer in env.sample())
-            return Offer(len(rows), sampled, answers, answers is Answers.labels and env.has_fixed_labels())
-        replies = []
-        for row in rows:
-            env.start(row.values)
-            reply = env.reference_reply()
-            if not reply or (isinstance(env, Sql) and not is_query(reply)):  # a query's result is no reply
-                return Offer(len(rows))
-            replies.append(reply)
-        return Offer(len(rows), tuple(random.Random(0).sample(replies, min(len(replies), SAMPLED_ROWS))))
+        if env.rows:  # generated tasks have none
+            return _offer_of_answers(env) if isinstance(env, QA) else _offer_of_replies(env)
     return Offer()
+
+
+def _offer_of_answers(env: QA) -> Offer:
+    kind = env.kind_of_answers()
+    sampled = tuple(answer for _, answer in env.sample())
+    if kind is Answers.labels:
+        return Offer(len(env.rows), sampled, kind, env.has_fixed_labels(), env.rows_with_several_answers())
+    return Offer(len(env.rows), sampled, kind, kind is Answers.closed and env.has_fixed_labels())
+
+
+def _offer_of_replies(env: FileEnvironment) -> Offer:
+    replies = []
+    for row in env.rows:
+        env.start(row.values)
+        reply = env.reference_reply()
+        if not reply:
+            return Offer(len(env.rows))
+        replies.append(reply)
+    sampled = random.Random(0).sample(replies, min(len(replies), SAMPLED_ROWS))
+    if isinstance(env, Sql) and fmean(map(is_query, sampled)) < QUERY_SHARE:  # a query's result is no reply
+        return Offer(len(env.rows))
+    return Offer(len(env.rows), tuple(sampled))
 
 
 def trial(config: Config) -> list[Episode]:

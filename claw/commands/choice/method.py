@@ -1,6 +1,7 @@
 """The rules of `method=auto`. docs/methods.md describes them."""
 
 from collections.abc import Callable, Collection, Mapping
+from statistics import fmean
 from typing import NamedTuple
 
 from claw.commands.choice.evidence import Offer
@@ -15,7 +16,7 @@ from claw.rewards.env import EnvScorer
 IMITATE, SEARCH, FEEDBACK = "sft", "expert_iteration", "combine"
 IMITATED = Answers.labels, Answers.objects, Answers.spans, Answers.phrases, Answers.texts
 SEARCH_KEYS = "method.examples", "method.example_share", "method.max_temperature", "method.tries_per_imitation"
-ABOVE_GUESSING = 0.2  # a trial's success must be this far above, for its reasoning to count as working
+CLEAR_GAIN = 0.2  # in a trial's success, from which reasoning counts as working
 CUT_SHARE = 0.25  # of a trial's replies. If more are cut off, replies get more room
 
 
@@ -44,7 +45,9 @@ def choose_method(config: Config, fixed: Collection[str], offers: Mapping[str, O
         return Choice(FEEDBACK, "not every part has replies to imitate")
     offer = offers[""]
     if env.name == "qa" and (env.option("tools") or env.option("check") not in CHECKS):
-        return _by_check(trial(False), answers_are_hints=bool(env.option("tools")))
+        reasons = offer.answers is Answers.results and not env.option("tools")
+        choice = _by_check(trial(reasons), answers_are_hints=bool(env.option("tools")) or "env.hint" not in fixed)
+        return choice._replace(reasons=reasons)
     if offer.answers:
         return _by_answers(offer, trial)
     if env.name == "swe" and not offer.replies:
@@ -54,7 +57,7 @@ def choose_method(config: Config, fixed: Collection[str], offers: Mapping[str, O
     if offer.replies:
         return Choice(IMITATE, "every task has a reply to imitate")
     if env.name == "sql" and offer.rows:
-        return Choice(SEARCH, "the tasks have results and no queries, so queries are searched for and checked")
+        return Choice(SEARCH, "the tasks have results in place of queries, so queries are searched for and checked")
     if env.name == "browser":
         return Choice(SEARCH, "a page only says whether its task was done, so right episodes are searched for")
     if env.name == "qa" and str(env.option("tasks")).startswith(PREFIX):
@@ -79,10 +82,13 @@ def _by_answers(offer: Offer, trial: Trial) -> Choice:
     if offer.answers in IMITATED:
         return Choice(IMITATE, f"{facts}, so they are imitated")
     episodes = trial(True)
-    solved = sum(episode.success for episode in episodes)
-    if offer.answers is Answers.results or solved / len(episodes) >= offer.guess + ABOVE_GUESSING:
+    if offer.answers is Answers.results:
         return _by_working(facts, episodes)
-    return Choice(IMITATE, f"{facts}, and reasoning solves only {_tally(episodes)}, so they are imitated")
+    if _success(episodes) < offer.guess + CLEAR_GAIN:
+        return Choice(IMITATE, f"{facts}, and reasoning solves only {_tally(episodes)}, so they are imitated")
+    if offer.answers is not Answers.worked and _success(episodes) < _success(trial(False)) + CLEAR_GAIN:
+        return Choice(IMITATE, f"{facts}, and reasoning is not clearly better than answering, so they are imitated")
+    return _by_working(facts, episodes)
 
 
 def _by_working(facts: str, episodes: list[Episode]) -> Choice:
@@ -101,6 +107,10 @@ def _by_check(episodes: list[Episode], answers_are_hints: bool = False) -> Choic
     if len(unsolved) > 1 or max(unsolved, default=0) > 0:
         return Choice(FEEDBACK, "the tasks give partial rewards")
     return Choice(SEARCH, f"there is only a check, so right episodes are searched for. It solves {_tally(episodes)}")
+
+
+def _success(episodes: list[Episode]) -> float:
+    return fmean(episode.success for episode in episodes)
 
 
 def _tally(episodes: list[Episode]) -> str:

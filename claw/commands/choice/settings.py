@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,18 +10,20 @@ from omegaconf import OmegaConf
 
 from claw.commands.choice.evidence import Offer, offer_of, trial
 from claw.commands.choice.method import FEEDBACK, IMITATE, Choice, choose_method
-from claw.config.checks import flatten
+from claw.commands.stages import LENGTHS, unstarted_first_stage
+from claw.config.checks import flat, flatten
 from claw.config.compose import compose_plain, env_parts, from_written, to_plain
 from claw.config.conflicts import AUTO, runnable
 from claw.config.experiments import experiments
 from claw.config.gpus import has_fast_bf16, has_gpu
-from claw.config.schema import ChoiceConfig, Config, Optimizer, Quantization, Tuning, VllmConfig
+from claw.config.schema import Config, Optimizer, Quantization, Tuning, VllmConfig
 from claw.config.variables import mapped
 from claw.envs.qa.answers import Answers
 from claw.errors import ClawError
 from claw.model.loading.files import load_architecture
 from claw.model.loading.load import load_template
 from claw.records import Episode
+from claw.results.console import counted
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +55,12 @@ class _Draft:
 
 def choose(config: Config, given: Collection[str]) -> Config:
     """For a run that has not begun. `given` are the keys that the command sets."""
-    draft = _Draft(replace(config, choice=ChoiceConfig(config.choice.why)), _fixed_keys(config, given))
+    draft = _Draft(replace(config, choice=replace(config.choice, given=[])), _fixed_keys(config, given))
     offers = {name: offer_of(env) for name, env in env_parts(config).items()}
+    _warn_of_tags(offers.values())
     draft = _with_method(draft, offers) if config.method.name == AUTO else draft.changed(_prompts(draft, offers))
-    if draft.config.method.sft_weight:
-        draft = draft.changed(_imitation(draft, offers))
-    elif draft.config.method.rl_weight:
-        draft = draft.changed(_reward_rate(draft.config, offers))
+    draft = draft.changed(_first_stage_recipe(draft, offers))
+    draft = draft.changed(_recipe(draft, offers))
     return draft.changed(_schedule(draft) | _precision(draft.config)).config
 
 
@@ -83,6 +84,15 @@ def _fixed_keys(config: Config, given: Collection[str]) -> set[str]:
         usual = _defaults_of(AUTO, config)
         keys -= {key for key, value in flatten(to_plain(config)["method"], "method") if value == usual.get(key)}
     return keys
+
+
+def _warn_of_tags(offers: Iterable[Offer]) -> None:
+    rows = sum(offer.tagged_rows for offer in offers)
+    if rows:
+        problem = (
+            f"The answer lists several labels in {counted(rows, 'row')}. Any one is right, and the first is taught."
+        )
+        log.warning('%s If a reply must give them all, write them as one text, such as "bug, refund".', problem)
 
 
 def _with_method(draft: _Draft, offers: Mapping[str, Offer]) -> _Draft:
@@ -118,17 +128,19 @@ def _defaults_of(method: str, config: Config) -> Changes:
 def _prompts(draft: _Draft, offers: Mapping[str, Offer], choice: Choice | None = None) -> Changes:
     """The prompt, the choices and the reply's length. There is no `choice` where the method is named."""
     config = draft.config
-    if config.first_stage or not config.reward._target_.endswith(".EnvScorer"):  # the replies may be of any kind
-        return {}
-    imitates = choice.method == IMITATE if choice else bool(config.method.sft_weight)
+    first = unstarted_first_stage(config) if config.first_stage else None
+    if not config.reward._target_.endswith(".EnvScorer") or (first and not _imitates_references(first, config)):
+        return {}  # the replies may be of any kind
+    imitates = bool(first) or (choice.method == IMITATE if choice else config.method.sft_weight)
     imitates = imitates and not config.method.demonstrations
     changes, lengths = Changes(), [config.sampling.max_tokens]
     for name, env in env_parts(config).items():
         key, offer = f"env.parts.{name}" if name else "env", offers.get(name, Offer())
-        is_plain = env.name == "qa" and not env.option("tools") and "." not in env.option("check")
-        is_free = is_plain and not (env.option("choices") or env.option("prefill"))
-        needs_working = offer.answers is Answers.results and not imitates
-        if is_free and (needs_working or offer.answers is Answers.worked or (choice and choice.reasons)):
+        is_direct = env.name == "qa" and not env.option("tools")
+        is_plain = is_direct and "." not in env.option("check")
+        is_free = is_direct and not (env.option("choices") or env.option("prefill"))
+        reasons = (is_plain and not imitates and _needs_working(offer, config)) or (choice and choice.reasons)
+        if is_free and (reasons or (is_plain and offer.answers is Answers.worked)):
             changes[f"{key}.system_prompt"] = REASONING_PROMPT
             lengths.append(REASONING_TOKENS * (2 if choice and choice.needs_room else 1))
         elif is_plain and (offer.answers in UNPROMPTED or (offer.answers is Answers.closed and imitates)):
@@ -143,10 +155,37 @@ def _prompts(draft: _Draft, offers: Mapping[str, Offer], choice: Choice | None =
     return changes | {"sampling.max_tokens": max(lengths)}
 
 
+def _imitates_references(first: Config, config: Config) -> bool:
+    return bool(first.method.sft_weight) and not first.method.demonstrations and first.env == config.env
+
+
+def _needs_working(offer: Offer, config: Config) -> bool:
+    """To search for a short answer that the file already has is only worth it for the reasoning that leads there."""
+    searches = config.method.imitation_weight and offer.answers not in (None, Answers.objects, Answers.texts)
+    return offer.answers is Answers.results or bool(searches)
+
+
 def _room_for(replies: Collection[str], config: Config) -> int:
     longest = max(replies, key=lambda reply: len(reply.encode()))
     tokens = len(load_template(config.model).encode_text(longest))
     return LENGTH_UNIT * math.ceil(LENGTH_MARGIN * tokens / LENGTH_UNIT)
+
+
+def _recipe(draft: _Draft, offers: Mapping[str, Offer]) -> Changes:
+    method = draft.config.method
+    if method.sft_weight:
+        return _imitation(draft, offers)
+    return _reward_rate(draft.config, offers) if method.rl_weight else {}
+
+
+def _first_stage_recipe(draft: _Draft, offers: Mapping[str, Offer]) -> Changes:
+    """It would otherwise inherit the rate that suits the later method."""
+    if not draft.config.first_stage:
+        return {}
+    own = set(flat(draft.config.first_stage))
+    first = _Draft(unstarted_first_stage(draft.config), draft.fixed.difference(LENGTHS) | own)
+    recipe = {"train.lr": first.config.train.lr} | _recipe(first, offers)
+    return {"choice.first_stage": [f"{key}={value}" for key, value in recipe.items() if key not in first.fixed]}
 
 
 def _imitation(draft: _Draft, offers: Mapping[str, Offer]) -> Changes:

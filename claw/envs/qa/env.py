@@ -17,7 +17,7 @@ from claw.envs.from_file import FileEnvironment
 from claw.envs.functions import Functions
 from claw.envs.hosting.wire import EnvError
 from claw.envs.qa import gym
-from claw.envs.qa.answers import MAX_LABELS, Answers, distinct_labels, kind_of
+from claw.envs.qa.answers import MAX_LABELS, Answers, are_all_common, distinct_labels, kind_of
 from claw.envs.qa.checks import CHECKS, automatic
 from claw.envs.qa.marks import final_answer, marks_in, without_reasoning
 from claw.envs.qa.quantities import as_quantity
@@ -28,7 +28,6 @@ from claw.markup import as_list
 from claw.runtime.workers import WorkerLostError
 
 WRAPPERS = {"ground_truth", "answer_start"}  # an object with one of these only wraps an answer, as in verl and SQuAD
-MIN_ROWS_PER_LABEL = 5  # a rarer label may occur in held-out rows alone, and offering it would give it away
 SAMPLED_ROWS = 2000  # rows that are read to tell what kind of answers a file has
 
 
@@ -84,9 +83,10 @@ class QA(FileEnvironment):
         return kind_of(pairs) if pairs else None
 
     def has_fixed_labels(self) -> bool:
-        """Whether every label is common, so that a new task is unlikely to bring another."""
-        counts = Counter(map(normalize_text, self._first_answers()))
-        return 1 < len(counts) <= MAX_LABELS and min(counts.values()) >= MIN_ROWS_PER_LABEL
+        return are_all_common(Counter(map(normalize_text, self._first_answers())))
+
+    def rows_with_several_answers(self) -> int:
+        return sum(len(self._answers_of(row.values)) > 1 for row in self.rows)
 
     def check_row(self, row: Row) -> None:
         given = row.values[self.answer] if self.answer and self.check in CHECKS else None
@@ -109,6 +109,8 @@ class QA(FileEnvironment):
         if not self._references:
             return None
         reference = self._references[0]
+        if self.choices:  # a reply can only have the choice's spelling
+            reference = self._labels.get(normalize_text(self._without_prefill(reference)), reference)
         return reference if reference.startswith(self.prefill.rstrip(" ")) else self.prefill + reference
 
     def start(self, task: dict[str, Any]) -> Observation:
