@@ -9,13 +9,12 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 from claw.chat import welcome
+from claw.chat.batches import FeedbackBatches
 from claw.chat.gate import Gate, GateResult
 from claw.chat.history import Rules
 from claw.chat.lessons.book import Lesson, LessonBook
@@ -26,6 +25,7 @@ from claw.chat.lessons.rehearsal import Rehearsal
 from claw.chat.poller import POLL_S, Poller
 from claw.chat.privacy import chat_key, make_private
 from claw.chat.recorder import TurnRecorder
+from claw.chat.rollbacks import Rollback, Rollbacks
 from claw.chat.routes import add_routes
 from claw.chat.scoring import CandidateRanker, TurnJudge
 from claw.chat.storage.deletion import Deletions
@@ -41,7 +41,6 @@ from claw.results.folder import RunFolder
 from claw.rewards.scorer import Reads
 from claw.runtime.http.access import check_address, require_key
 from claw.runtime.http.server import Server
-from claw.sources.buffer import Buffer
 from claw.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -52,16 +51,7 @@ class ChatSource(Source):
         super().__init__(components)
         self.env = chat = self.config.env_as(ChatConfig)
         keep = components.stack.enter_context
-        if self.config.checkpoint.every != 1:
-            raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
-        if self.config.model.tuning is Tuning.full and isinstance(self.config.engine, VllmConfig):
-            raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
-        if Reads.siblings in components.reward_reads and chat.candidates == 1:
-            raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
-        if Reads.next_state in components.reward_reads and chat.candidates > 1:
-            problem = "This reward reads what happened next, so it cannot choose among env.candidates."
-            raise ClawError(f"{problem} Use reward=relative, agentrm or function.")
-        check_address(chat.host, "env.host")
+        _refuse_unfit(components, chat)
         self._rules = Rules(chat.rules)
         self.server = keep(closing(Server(chat.host, chat.port, "env.port")))
         self.folder = RunFolder(components.folder)
@@ -72,18 +62,18 @@ class ChatSource(Source):
         self.store = keep(closing(Store(self.folder.path / "chat.db")))
         self._deletions = Deletions(self.store, self.folder)
         self._deletions.release_files()  # finishes a deletion that a crash cut short
-        self._waiting_since: float | None = None  # when the oldest turn in the queue was first seen
+        self._feedback = FeedbackBatches(self.config, self.store)
         self.versions = Versions(self.store, self.folder.checkpoints, self.config.checkpoint.keep)
         self._gate = Gate(chat.gate, components.policy, components.weights, self.config.sampling.temperature)
         self.lessons = LessonBook(self.store, chat.lessons, lambda: self.versions.served)
         self._rehearsal = Rehearsal(self.config, self.lessons, components.policy)
         self._forgetting = Forgetting(self.store, self.versions)
+        self._rollbacks = Rollbacks(self.versions, self._forgetting, self._rehearsal)
+        self._rollback: Rollback | None = None  # that the step under way is
         self._lesson: Lesson | None = None  # that the step under way rehearses
         self._abandoned = False  # whether that rehearsal has given way to something else
         self._updating: str | None = None  # what the step under way learns from
         self._batch: list[Group] = []  # the loop holds this same list
-        self._rollbacks: SimpleQueue[tuple[int | None, Future[int]]] = SimpleQueue()
-        self._rollback: tuple[int, Future[int] | None] | None = None  # nobody waits for one that forgets a lesson
 
     def resume(self, step: int) -> int:
         if self.store.skip_crashing_batch(step):
@@ -103,7 +93,7 @@ class ChatSource(Source):
         app = endpoint.create_app(__name__)
         require_key(app, self.key, self.server.url)
         delete = partial(self._deletions.delete, recorder=recorder)
-        add_routes(app, self.store, listener, self.status, self._roll_back, delete)
+        add_routes(app, self.store, listener, self.status, self._rollbacks.ask, delete)
         self.server.start(app, chat.limits.requests)
         components.stack.callback(self.server.close)  # before the engine goes
         self.announce()
@@ -116,8 +106,9 @@ class ChatSource(Source):
 
     def collect(self, step: int) -> list[Group] | None:
         while not (self.interrupted() or self.components.spending.used_up()):
-            self._take_rollback()
+            self._rollback = self._rollbacks.take()
             if self._rollback:
+                self._updating = None if self._rollback.asked else "forgetting"
                 return []
             self.store.skip_waiting("expired", "created < ?", time.time() - self.env.idle_s)
             self.store.skip_lessons()
@@ -137,8 +128,7 @@ class ChatSource(Source):
         """A rehearsal takes minutes, so it gives way to a stop, a pause, a rollback and the end of its lesson."""
         if self._lesson and not self._abandoned:
             gone = self.store.update_spoilt or all(lesson.id != self._lesson.id for lesson in self.lessons.all())
-            going_back = not self._rollbacks.empty() or self._forgetting.due()
-            self._abandoned = gone or going_back or self._paused() or self.interrupted()
+            self._abandoned = gone or self._rollbacks.due() or self._paused() or self.interrupted()
         return self._abandoned
 
     def choose_version(self, step: int, groups: Sequence[Group]) -> tuple[int, Metrics]:
@@ -146,8 +136,8 @@ class ChatSource(Source):
         result = self._examine(step)
         self._deletions.hold_files()
         if self._rollback:
-            outcome, detail = "rollback", self._go_back(*self._rollback)
-            version = self._rollback[0]
+            outcome, detail = "rollback", self._rollbacks.go_back(self._rollback)
+            version = self._rollback.version
             log.info("Step %d rolls back to version %d. %s", step, version, detail)
         elif self.store.update_spoilt or self._abandoned:
             outcome = "rejected"
@@ -175,19 +165,20 @@ class ChatSource(Source):
 
     def wanted_checkpoints(self) -> set[int]:
         wanted = self.versions.wanted() | self._forgetting.versions_before()
-        return wanted | {self._rollback[0]} if self._rollback else wanted
+        return wanted | {self._rollback.version} if self._rollback else wanted
 
     def end_step(self, step: int) -> None:
         version = self._commit(step)
         oldest_needed = self._forgetting.oldest_needed(step - self.config.checkpoint.keep)
         self.store.drop_samples(oldest_needed, step - self.config.train.max_lag)
         self._deletions.release_files()
-        if self._rollback and self._rollback[1]:
-            self._rollback[1].set_result(version)
+        if self._rollback and self._rollback.asked:
+            self._rollback.asked.set_result(version)
         self._rollback = self._updating = None
 
     def status(self) -> dict[str, Any]:
-        batch = {"ready": self.ready(), "size": self.config.train.tasks_per_step, "due_in_s": self._due_in_s()}
+        size = self.config.train.tasks_per_step
+        batch = {"ready": self.ready(), "size": size, "due_in_s": self._feedback.due_in_s()}
         updates = self.versions.shown()  # first, so that the version is never behind the updates beside it
         return {
             "policy_version": self.versions.served,
@@ -200,8 +191,7 @@ class ChatSource(Source):
         }
 
     def ready(self) -> int:
-        """Counts the queued groups that the next update can learn from."""
-        return len(Buffer(self.config, self.versions.step + 1, self.store.queue()).useful)
+        return self._feedback.ready(self.versions.step + 1)
 
     def _paused(self) -> bool:
         return self.store.note("paused", False)
@@ -215,10 +205,6 @@ class ChatSource(Source):
             return "feedback"
         return "lessons" if self._rehearsal.next_lesson() else None
 
-    def _due_in_s(self) -> float | None:
-        """Returns the seconds until a batch is trained on even if it is not full."""
-        return self._waiting_since and max(0.0, self._waiting_since + self.env.max_wait_s - time.monotonic())
-
     def _commit(self, step: int) -> int:
         version = self.versions.commit_step(step)
         self.lessons.keep_versions([kept for kept in self.folder.checkpoints.steps() if kept <= step])
@@ -229,7 +215,7 @@ class ChatSource(Source):
         with self.store.lock:  # no deletion is half done while the flag is cleared
             self.store.update_spoilt = False
         self._lesson, self._abandoned = None, False
-        groups = self._take_batch(step) or self._forgetting.batch(step)
+        groups = self._feedback.take(step, bool(self._work_due())) or self._forgetting.batch(step)
         if not groups:
             return self._rehearse()
         self._updating = "feedback"
@@ -262,40 +248,16 @@ class ChatSource(Source):
             exam = self._rehearsal.review(step, self.versions.served)
         return GateResult(exam.passed, f"{exam.detail} {result.detail}".strip(), result.metrics | exam.metrics)
 
-    def _go_back(self, version: int, asked: Future[int] | None) -> str:
-        if not asked:
-            self._forgetting.go_back(version)
-            return f"From version {self.versions.served}, which had rehearsed a lesson that is no longer in use."
-        self._rehearsal.stop()  # either would undo the rollback
-        self._forgetting.stop()
-        return f"From version {self.versions.served}."
 
-    def _take_batch(self, step: int) -> list[Group]:
-        """Claims the next batch, or returns [] if none is due."""
-        with self.store.transaction():
-            buffer = Buffer(self.config, step, self.store.queue())
-            self._waiting_since = (self._waiting_since or time.monotonic()) if buffer.groups else None
-            oldest = max((turn.lag(step) for turn in turns_of(buffer.useful)), default=-1)
-            last_chance = oldest == self.config.train.max_lag and self._work_due()
-            if not (buffer.full or last_chance or self._due_in_s() == 0):
-                return []
-            self._waiting_since = None
-            for episode in episodes_of(buffer.useless):
-                self.store.skip(episode.task, episode.turns[0].skipped or "no_signal")
-            return self.store.claim([episode.task for episode in episodes_of(buffer.useful[: buffer.size])], step)
-
-    def _roll_back(self, version: int | None) -> int:
-        done: Future[int] = Future()
-        self._rollbacks.put((version, done))
-        return done.result()
-
-    def _take_rollback(self) -> None:
-        before_lesson = self._forgetting.target()
-        if before_lesson is not None:
-            self._rollback, self._updating = (before_lesson, None), "forgetting"
-        while not (self._rollbacks.empty() or self._rollback):
-            version, done = self._rollbacks.get()
-            try:
-                self._rollback = self.versions.target(version), done
-            except Exception as error:
-                done.set_exception(error)
+def _refuse_unfit(components: Components, chat: ChatConfig) -> None:
+    config = components.config
+    if config.checkpoint.every != 1:
+        raise ClawError("A chat saves every version before serving it. Leave checkpoint.every at 1.")
+    if config.model.tuning is Tuning.full and isinstance(config.engine, VllmConfig):
+        raise ClawError("A chat needs two versions at once, and vLLM holds one whole model. Use model.tuning=lora.")
+    if Reads.siblings in components.reward_reads and chat.candidates == 1:
+        raise ClawError("This reward compares several replies to one request. Set env.candidates=4.")
+    if Reads.next_state in components.reward_reads and chat.candidates > 1:
+        problem = "This reward reads what happened next, so it cannot choose among env.candidates."
+        raise ClawError(f"{problem} Use reward=relative, agentrm or function.")
+    check_address(chat.host, "env.host")
