@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from claw.config.commands import ServerConfig
 from claw.envs import Environment, Observation, Transition, shared
-from claw.envs.hosting.pool import Pool
+from claw.envs.hosting.pool import EnvPool
 from claw.envs.hosting.server import create_app
 from claw.envs.sokoban import Sokoban
 from claw.rewards.env import EnvScorer
@@ -290,7 +290,7 @@ class Climb:
 
 
 def toy_server(**settings):
-    return create_app(Pool(ServerConfig(**{"envs": TOYS, "timeout_s": 30} | settings)))
+    return create_app(EnvPool(ServerConfig(**{"envs": TOYS, "timeout_s": 30} | settings)))
 
 
 def first_texts(source, tasks):

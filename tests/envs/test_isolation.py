@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from claw.config.commands import ServerConfig
-from claw.envs.hosting.pool import Pool
+from claw.envs.hosting.pool import EnvPool
 from claw.envs.hosting.server import create_app
 from claw.errors import ClawError
 from claw.results.folder import RunFolder
@@ -32,7 +32,7 @@ def test_the_other_episodes_finish(model_path, settings, cause):
 
 def test_an_isolated_server_answers_as_any_other():
     def transcript(isolate):
-        client = create_app(Pool(ServerConfig(isolate=isolate))).test_client()
+        client = create_app(EnvPool(ServerConfig(isolate=isolate))).test_client()
         configs = {"a": {"env_name": "sokoban"}, "b": {"env_name": "sokoban", "env_config": {"sise": 1}}}
         calls = [
             ("/environments", {"ids2configs": configs}),

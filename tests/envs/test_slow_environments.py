@@ -13,7 +13,7 @@ from claw.config.compose import compose
 from claw.config.schema import EnvConfig, Split
 from claw.envs.hosting import registry
 from claw.envs.hosting.client import RemoteEnvs
-from claw.envs.hosting.pool import Pool
+from claw.envs.hosting.pool import EnvPool
 from claw.errors import ClawError
 from claw.records import Failure
 from claw.rollouts import RolloutEngine
@@ -67,7 +67,7 @@ def test_a_search_is_refused_where_nothing_replays(open_loop, monkeypatch):
 
 
 def test_one_that_is_slow_to_build_delays_no_other():
-    pool = Pool(ServerConfig(envs={"slow": f"{__name__}.SlowToBuild"}))
+    pool = EnvPool(ServerConfig(envs={"slow": f"{__name__}.SlowToBuild"}))
     with ThreadPoolExecutor(1) as threads:
         slow = threads.submit(pool.create, {"slow": {"env_name": "slow"}})
         SlowToBuild.building.wait(20)

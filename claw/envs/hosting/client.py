@@ -19,7 +19,7 @@ from claw.config.lent import LENT
 from claw.config.schema import EnvConfig
 from claw.envs.base import Observation, Transition
 from claw.envs.hosting import registry, wire
-from claw.envs.hosting.pool import Pool
+from claw.envs.hosting.pool import EnvPool
 from claw.envs.hosting.replay import Move, replay
 from claw.envs.hosting.server import create_app
 from claw.errors import ClawError
@@ -222,7 +222,7 @@ def _launch(config: EnvConfig, name: str, number: int) -> Launch:
 def _serve_here(config: EnvConfig, stack: ExitStack) -> str:
     """The same server on threads of this process, for a class that no other process can import. Returns its URL."""
     settings = typed(ServerConfig, _server_settings(config))
-    pool = Pool(settings)
+    pool = EnvPool(settings)
     stack.callback(pool.close_all)
     server = stack.enter_context(closing(Server(settings.host, config.port, "env.port")))
     server.start(create_app(pool), settings.limits.requests)

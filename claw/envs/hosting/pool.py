@@ -45,7 +45,7 @@ class LiveEnv:
     last_step: tuple[str | None, Any] = (None, None)  # its idempotency key, and its result or error
 
 
-class Pool:
+class EnvPool:
     """The live environments, by id. Each method returns a result or an EnvError for every id."""
 
     def __init__(self, config: ServerConfig) -> None:

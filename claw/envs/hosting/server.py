@@ -15,7 +15,7 @@ from claw.config.commands import ServerConfig
 from claw.envs.base import Observation, Transition
 from claw.envs.hosting import wire
 from claw.envs.hosting.isolated import kind_of
-from claw.envs.hosting.pool import Pool
+from claw.envs.hosting.pool import EnvPool
 from claw.envs.hosting.wire import EnvError
 from claw.runtime.deadline import exit_if_frozen
 from claw.runtime.http.access import check_address
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 GC_EVERY = 50_000  # allocations. At Python's default of 700, the collector scans each batch many times
 
 
-def create_app(pool: Pool) -> Flask:
+def create_app(pool: EnvPool) -> Flask:
     app = json_app(__name__, pool.config.limits)
     app.before_request(pool.expire)
     _add_batch_routes(app, pool)
@@ -51,7 +51,7 @@ def create_app(pool: Pool) -> Flask:
     return app
 
 
-def _add_batch_routes(app: Flask, pool: Pool) -> None:
+def _add_batch_routes(app: Flask, pool: EnvPool) -> None:
     @app.post("/environments")
     def create() -> dict[str, Any]:
         results = pool.create(_field("ids2configs", dict))
@@ -93,7 +93,7 @@ def _add_batch_routes(app: Flask, pool: Pool) -> None:
         return {"status": "success"} | _errors(pool.close(_ids()))
 
 
-def _add_single_routes(app: Flask, pool: Pool) -> None:
+def _add_single_routes(app: Flask, pool: EnvPool) -> None:
     @app.post("/reset/<name>")
     def reset(name: str) -> dict[str, Any]:
         seed = _body().get("seed") if request.get_data() else None
@@ -168,7 +168,7 @@ def _describe(error: EnvError) -> dict[str, Any]:
 def serve(config: ServerConfig) -> None:
     check_address(config.host, "host")
     gc.set_threshold(GC_EVERY)
-    pool = Pool(config)
+    pool = EnvPool(config)
     if config.exit_if_frozen:
         exit_if_frozen(config.timeout_s)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the environments release what they hold

@@ -71,7 +71,7 @@ class Ownership(NamedTuple):
     inputs: dict[str, str]  # the check compares the policy's result with these, so the policy must not change them
 
 
-class Run(NamedTuple):
+class ScriptRun(NamedTuple):
     """A command that runs one of the task's files."""
 
     path: str
@@ -95,8 +95,8 @@ def ownership_of(task: ShellTask) -> Ownership:
     return Ownership(*({path: task.files[path] for path in sorted(paths)} for paths in (own, set(inputs) - own)))
 
 
-def runs_in(command: str, task: ShellTask) -> Iterator[Run]:
-    yield from (Run(path, False) for path in map(in_folder, FED.findall(command)) if path in task.files)
+def runs_in(command: str, task: ShellTask) -> Iterator[ScriptRun]:
+    yield from (ScriptRun(path, False) for path in map(in_folder, FED.findall(command)) if path in task.files)
     for found in COMMAND.finditer(command):
         word = found["word"]
         if word == "make":
@@ -108,7 +108,7 @@ def runs_in(command: str, task: ShellTask) -> Iterator[Run]:
         examined = bool(USES_RESULT.match(found["next"]) or WRITES_OUTPUT.search(found["rest"]))
         exact = [path for path in spellings if path in task.files]
         after_cd = [path for path in task.files if path.endswith(f"/{spellings[0]}")]
-        yield from (Run(path, examined) for path in exact or after_cd)
+        yield from (ScriptRun(path, examined) for path in exact or after_cd)
 
 
 def _is_test(path: str, task: ShellTask) -> bool:
@@ -143,7 +143,7 @@ def _helpers(own: set[str], task: ShellTask) -> Iterator[str]:
                     yield run.path
 
 
-def _runs_own_script(run: Run, task: ShellTask) -> bool:
+def _runs_own_script(run: ScriptRun, task: ShellTask) -> bool:
     if _is_told_to_change(run.path, task) or _solution_changes(run.path, task):
         return False
     is_named = names(task.request, run.path)

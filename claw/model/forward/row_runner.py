@@ -179,7 +179,7 @@ class RowRunner:
 
 
 @dataclass(eq=False)
-class Row:
+class TokenRow:
     """One sequence in a `RowCache`, and how many of its tokens the model has read."""
 
     ids: list[int]
@@ -193,15 +193,15 @@ class RowCache:
 
     def __init__(self, runner: RowRunner, adapter: Adapter) -> None:
         self._runner, self._adapter = runner, adapter
-        self._batch: list[Row] = []
+        self._batch: list[TokenRow] = []
         self._past: CachedState | None = None
         self._unread = 0
 
     def __len__(self) -> int:
         return self._unread + sum(row.read for row in self._batch)
 
-    def add(self, ids: Sequence[int], after: Row | None = None) -> Row:
-        row = after or Row([])
+    def add(self, ids: Sequence[int], after: TokenRow | None = None) -> TokenRow:
+        row = after or TokenRow([])
         row.ids += ids
         self._unread += len(ids)
         return row
@@ -209,7 +209,7 @@ class RowCache:
     def held(self, ids: Sequence[int]) -> int:
         return 0
 
-    def shrink(self, tokens: int, cursors: Sequence[Row] = ()) -> list[Row]:
+    def shrink(self, tokens: int, cursors: Sequence[TokenRow] = ()) -> list[TokenRow]:
         kept = [place for place, row in enumerate(self._batch) if row in cursors]
         self._batch = [self._batch[place] for place in kept]
         longest = max((row.read for row in self._batch), default=0)
@@ -218,12 +218,12 @@ class RowCache:
         return list(cursors)
 
     @torch.no_grad()
-    def states(self, cursors: Sequence[Row]) -> Tensor:
+    def states(self, cursors: Sequence[TokenRow]) -> Tensor:
         with self._adapter.applied():
             return self._states(cursors)
 
-    def _states(self, cursors: Sequence[Row]) -> Tensor:
-        asked, found, pasts = dict.fromkeys(cursors), dict[Row, Tensor](), []
+    def _states(self, cursors: Sequence[TokenRow]) -> Tensor:
+        asked, found, pasts = dict.fromkeys(cursors), dict[TokenRow, Tensor](), []
         kept = [place for place, row in enumerate(self._batch) if row in asked and len(row.ids) == row.read + 1]
         if kept and (past := self._past) is not None:
             rows = [self._batch[place] for place in kept]

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Head:
+class FittedHead:
     weight: Tensor
     bias: Tensor
 
@@ -22,12 +22,12 @@ class Head:
         return torch.nn.functional.linear(state.float().cpu(), self.weight, self.bias).softmax(0).tolist()
 
 
-def load_head(given: str | None, default: Path, identity: dict[str, str]) -> Head | None:
+def load_head(given: str | None, default: Path, identity: dict[str, str]) -> FittedHead | None:
     """Returns None if no head is given, and the default was fitted to something else."""
     path = given or default
     try:
         with safe_open(path, "pt") as file:
-            fitted_to, head = file.metadata() or {}, Head(file.get_tensor("weight"), file.get_tensor("bias"))
+            fitted_to, head = file.metadata() or {}, FittedHead(file.get_tensor("weight"), file.get_tensor("bias"))
     except (OSError, SafetensorError) as error:
         raise ClawError(f"Cannot read the head {path}. Make one with scripts/check-judge fit.") from error
     if fitted_to == identity:
