@@ -13,7 +13,7 @@ class FeedbackBatches:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
-        self._max_wait_s = config.env_as(ChatConfig).max_wait_s
+        self._chat = config.env_as(ChatConfig)
         self._waiting_since: float | None = None  # when the oldest turn in the queue was first seen
 
     def ready(self, step: int) -> int:
@@ -24,7 +24,7 @@ class FeedbackBatches:
         """The seconds until a batch is trained on even if it is not full."""
         if self._waiting_since is None:
             return None
-        return max(0.0, self._waiting_since + self._max_wait_s - time.monotonic())
+        return max(0.0, self._waiting_since + self._chat.max_wait_s - time.monotonic())
 
     def take(self, step: int, other_work_waits: bool) -> list[Group]:
         """Claims the next batch, or returns [] if none is due. Other work would use up a step, and so age the turns."""
