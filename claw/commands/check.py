@@ -2,12 +2,10 @@
 
 import logging
 import math
-import os
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -22,7 +20,6 @@ from claw.demonstrations.source import DemonstrationSource
 from claw.envs import Observation
 from claw.envs.from_file import FileEnvironment
 from claw.envs.hosting.replay import Move, replay
-from claw.envs.swe import Swe
 from claw.errors import ClawError
 from claw.model.hardware import machine
 from claw.records import Episode, episodes_of
@@ -38,7 +35,7 @@ from claw.templates import Template
 log = logging.getLogger(__name__)
 
 SAMPLED_TASKS = 256  # training tasks that are compared with the evaluation tasks
-MAX_REFERENCES, REFERENCES_S = 2000, 20.0  # limits on the check of reference answers
+SHOWN_FAULTS = 50  # of reference answers
 SHOWN_CHARS = 4000  # of a prompt
 
 
@@ -114,7 +111,7 @@ def _show_prompt(episodes: Sequence[Episode], template: Template) -> None:
 
 
 def _references(config: Config) -> list[Finding]:
-    """Checks that each task accepts its own reference answer. A large file is sampled evenly."""
+    """Checks that each task accepts its own reference answer."""
     settings = config.env
     if not isinstance(settings, EnvConfig) or (settings.url and not settings.options.get("tasks")):
         return []
@@ -122,52 +119,19 @@ def _references(config: Config) -> list[Finding]:
     if not issubclass(kind, FileEnvironment):
         return []
     with closing(construct(kind, settings.options, "env")) as env:
-        if isinstance(env, Swe):
-            return [_repairs(env)]
-        rows = [*env.rows, *env.test_rows]  # generated tasks have none
-        deadline = time.monotonic() + REFERENCES_S
-        tried, failed = 0, []
-        for row in rows[:: math.ceil(len(rows) / MAX_REFERENCES) or 1]:
-            if time.monotonic() > deadline:
-                break
-            if env.why_left_out(row):
-                continue
-            env.start(row.values)
-            reply = env.reference_reply()
-            if reply is not None:
-                tried += 1
-                fault = _reference_fault(env, reply)
-                if fault:
-                    failed.append(f"{row.place}, whose reference {reply[:80]!r} {fault}")
-    words = f"{tried - len(failed)} of {tried} pass their own check"
-    if tried < len(rows):
-        words += f", of {len(rows)} tasks in all"
-    if failed:
-        words += f". The first that fails is {failed[0]}. Fix it, or choose another check"
-    return [Finding("References", not failed, words)] if tried else []
-
-
-def _repairs(env: Swe) -> Finding:
-    rows = [row for row in (*env.rows, *env.test_rows) if not env.why_left_out(row)]
-    log.info("Running the tests of %s, before and after its patch.", counted(len(rows), "task"))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        faults = [(row.place, why) for row, why in zip(rows, pool.map(env.why_unsound, rows), strict=True) if why]
-    words = (
-        f"{len(rows) - len(faults)} of {len(rows)} tasks fail before their patch, and pass after it if they have one"
-    )
-    for place, why in faults:
-        log.warning("%s %s", place, why)
-    return Finding("Patches", not faults, words + ". The others are listed above. Mend or remove them" * bool(faults))
-
-
-def _reference_fault(env: FileEnvironment, reply: str) -> str | None:
-    try:
-        step = env.step(reply)
-        if not step.done:  # the reference was a tool call
-            step = env.step("Done.")
-    except Exception as error:  # the check may be the user's code
-        return f"raises {type(error).__name__}: {error}"
-    return None if step.success else f"gets {step.reward:g}"
+        tried = list(env.try_references())
+        total = len(env.rows) + len(env.test_rows)
+    if not tried:
+        return []
+    faults = [f"{row.place} {fault}" for row, fault in tried if fault]
+    for fault in faults[:SHOWN_FAULTS]:
+        log.warning("%s", fault)
+    words = f"{len(tried) - len(faults)} of {len(tried)} pass their own check"
+    if len(tried) < total:
+        words += f", of {total} tasks in all"
+    if faults:
+        words += f". {min(len(faults), SHOWN_FAULTS)} that fail are listed above. Mend those, or choose another check"
+    return [Finding("References", not faults, words)]
 
 
 def _repeats(source: EnvSource, episodes: Sequence[Episode]) -> Finding:

@@ -1,7 +1,9 @@
 """An environment whose tasks are the rows of a file."""
 
+import math
+import time
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, starmap
@@ -22,6 +24,9 @@ from claw.envs.listing import RowLister, system_is_task, task_columns
 from claw.messages import Message
 from claw.pictures import PLACEHOLDER
 from claw.records import readable_text
+
+MAX_REFERENCES = 2000  # that `claw check` tries
+REFERENCES_S = 20.0  # and for how long
 
 
 class TaskFile(NamedTuple):
@@ -88,6 +93,21 @@ class FileEnvironment(Environment):
     def reference_reply(self) -> str | None:
         """Returns the current task's reference answer written as a reply, or None if it has none."""
 
+    def try_references(self) -> Iterator[tuple[Row, str | None]]:
+        """For `claw check`. Yields each row tried, and why its reference fails. A large file is sampled evenly."""
+        rows = [*self.rows, *self.test_rows]
+        stride = math.ceil(len(rows) / MAX_REFERENCES) or 1
+        deadline = time.monotonic() + REFERENCES_S
+        for row in rows[::stride]:
+            if time.monotonic() > deadline:
+                return
+            if self.why_left_out(row):
+                continue
+            self.start(row.values)
+            reply = self.reference_reply()
+            if reply is not None:
+                yield row, self._why_wrong(reply)
+
     def first_observation(self, task: dict[str, Any], **more: Any) -> Observation:
         """Builds the task's first observation. `more` sets further fields. Its `row` includes the `references`."""
         messages, row = self._questions.read(Row("The task", task))
@@ -125,6 +145,16 @@ class FileEnvironment(Environment):
     @cached_property
     def _judged(self) -> bool:
         return self._questions.are_judged(chain(self.rows, self.test_rows))
+
+    def _why_wrong(self, reference: str) -> str | None:
+        subject = f"has the reference {reference[:80]!r}, which"
+        try:
+            step = self.step(reference)
+            if not step.done:  # the reference was a tool call
+                step = self.step("Done.")
+        except Exception as error:  # the check may be the user's code
+            return f"{subject} raises {type(error).__name__}: {error}"
+        return None if step.success else f"{subject} gets {step.reward:g}"
 
     def _key(self, messages: list[Message], marks: Sequence[str]) -> str:
         """What the model is shown of a task, without letter case, spacing, or a system message that all share."""

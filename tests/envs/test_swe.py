@@ -180,7 +180,7 @@ def test_claw_check_tries_each_task_before_and_after_its_patch(swe, row, tmp_pat
             "method=sft",
         )
     words = " ".join(said().split())
-    assert "1 of 3 tasks fail before their patch" in words
+    assert "1 of 3 pass their own check" in words
     assert "line 2 passes its tests before its patch" in words
     assert "line 3 fails its tests after its patch" in words
 

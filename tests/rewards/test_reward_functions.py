@@ -150,7 +150,7 @@ def test_check_counts_references_and_shows_a_prompt(arguments, tmp_path, said):
     assert "[bold]Say" in shown
     assert "<|start|>user" in shown
     assert "29 of 30 pass their own check" in " ".join(shown.split())
-    assert "line8," in "".join(shown.split())
+    assert "line 8 has the reference" in " ".join(shown.split())
 
 
 @pytest.mark.slow

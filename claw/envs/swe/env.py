@@ -1,5 +1,9 @@
 """The repair environment."""
 
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +25,8 @@ from claw.envs.terminal.env import TOOLS, call_bash, write_bash_call
 from claw.envs.terminal.sandbox import Folder, Ran, SandboxLimits, require_sandbox
 from claw.envs.tools import answer_calls, shown_results
 from claw.errors import ClawError
+
+log = logging.getLogger(__name__)
 
 COLUMNS = "repo", "base_commit", "patch", "test_patch", "FAIL_TO_PASS", "PASS_TO_PASS", "split_key"
 UNREAD_COLUMNS = "hints_text", "created_at", "version", "environment_setup_commit", "difficulty"  # SWE-bench's
@@ -82,15 +88,12 @@ class Swe(FileEnvironment):
     def why_no_rewards(self) -> None:
         """Every task has tests."""
 
-    def why_unsound(self, row: Row) -> str | None:
-        task = read_repair(row, self._repos)
-        if try_untouched(self._testbed, task).passed:
-            return IDLE_WINS
-        if not task.patch:
-            return None
-        diff = faulty_functions(task)[0].diff_of(as_edit(task.patch) or "") if self.edit else task.patch.encode()
-        after = self._testbed.test(task, diff or b"")
-        return None if after.passed else f"fails its tests after its patch: {after.output[-300:]}"
+    def try_references(self) -> Iterator[tuple[Row, str | None]]:
+        """Every task must fail before its patch, and pass after it."""
+        rows = [row for row in (*self.rows, *self.test_rows) if not self.why_left_out(row)]
+        log.info("Running each task's tests, before and after its patch.")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            yield from zip(rows, pool.map(self._why_unsound, rows), strict=True)
 
     def list_tasks(self) -> Listing:
         listing = super().list_tasks()
@@ -145,6 +148,16 @@ class Swe(FileEnvironment):
         if self._copy:
             self._copy.close()
         self._copy = None
+
+    def _why_unsound(self, row: Row) -> str | None:
+        task = read_repair(row, self._repos)
+        if try_untouched(self._testbed, task).passed:
+            return IDLE_WINS
+        if not task.patch:
+            return None
+        diff = faulty_functions(task)[0].diff_of(as_edit(task.patch) or "") if self.edit else task.patch.encode()
+        after = self._testbed.test(task, diff or b"")
+        return None if after.passed else f"fails its tests after its patch: {after.output[-300:]}"
 
     def _run_tests(self, diff: bytes) -> Tested:
         passed, output = self._testbed.test(self._task, diff)
