@@ -6,7 +6,7 @@ from pathlib import Path
 from claw.config.compose import env_parts
 from claw.config.schema import Config, EnvConfig
 from claw.data.taskfiles import read_tasks
-from claw.data.taskfiles.arrow import is_on_hub
+from claw.data.taskfiles.formats.arrow import is_on_hub
 from claw.errors import ClawError
 from claw.results.folder import RunFolder
 

@@ -107,7 +107,7 @@ def from_written(values: Values, reads: Callable[[str], bool] = lambda key: True
     if not texts:
         return from_plain(values)
     filled = replaced(values, read(texts))
-    # Where the schema takes no text, the value is a number or a choice of claw's. That is no secret, and is stored.
+    # Only fields of text keep their ${oc.env:...}. Numbers and choices are not secret, so their values are stored.
     secrets = {key: text for key, text in masked(texts).items() if _is_valid(replaced(filled, {key: text}))}
     written = unmasked(with_values(from_plain(replaced(filled, secrets))))
     texts = references(written)  # some keys have moved, such as env.options.KEY to env.KEY

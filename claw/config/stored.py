@@ -139,7 +139,7 @@ def _covers(key: str, others: Iterable[str]) -> bool:
 
 
 def _is_another_experiment(before: Values, now: Values, given: Collection[str]) -> bool:
-    """An experiment's name and its own settings decide other keys, which then are no defaults."""
+    """Whether the command changes the experiment or its settings. The keys that follow from those then change too."""
     keys = [key for key in given if key.startswith("experiment.settings.")]
     if "experiment" in given:
         keys.append("experiment.name")

@@ -31,11 +31,11 @@ def references(values: Values) -> Values:
 
 def masked(value: Any) -> Any:
     """Spells each reference as a plain word, which OmegaConf leaves alone."""
-    return _with_texts(value, lambda text: REFERENCE.sub(lambda one: f"claw_variable_{one[0].encode().hex()}_", text))
+    return with_texts(value, lambda text: REFERENCE.sub(lambda one: f"claw_variable_{one[0].encode().hex()}_", text))
 
 
 def unmasked(value: Any) -> Any:
-    return _with_texts(value, lambda text: MASKED.sub(lambda one: bytes.fromhex(one[1]).decode(), text))
+    return with_texts(value, lambda text: MASKED.sub(lambda one: bytes.fromhex(one[1]).decode(), text))
 
 
 def read_variables(key: str, value: Any) -> Any:
@@ -47,7 +47,7 @@ def read_variables(key: str, value: Any) -> Any:
         return plain(OmegaConf.create([text]), resolve=True)[0]
 
     try:
-        return _with_texts(value, read)
+        return with_texts(value, read)
     except OmegaConfBaseException as error:
         raise ClawError(f"Cannot fill in {key}: {first_line(error)}. Set that variable.") from error
 
@@ -103,9 +103,9 @@ def concealing_errors() -> Iterator[None]:
         raise
 
 
-def _with_texts(value: Any, change: Callable[[str], Any]) -> Any:
+def with_texts(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _with_texts(one, change) for key, one in value.items()}
+        return {key: with_texts(one, change) for key, one in value.items()}
     if isinstance(value, list):
-        return [_with_texts(one, change) for one in value]
+        return [with_texts(one, change) for one in value]
     return change(value) if isinstance(value, str) else value

@@ -20,7 +20,7 @@ from claw.data.taskfiles.reading import read_rows
 from claw.data.taskfiles.splits import SplitChoice, splits_of
 from claw.data.taskfiles.values import normalize_text
 from claw.envs.base import Environment, Observation
-from claw.envs.listing import RowLister, system_is_task, task_columns
+from claw.envs.row_tasks import RowLister, system_is_task, task_columns
 from claw.messages import Message
 from claw.pictures import PLACEHOLDER
 from claw.records import readable_text

@@ -14,7 +14,7 @@ from claw.learn.memory import Key, Memory, Record
 from claw.messages import Message
 from claw.seeds import derive_seed
 
-RETRY_SHARE = 1 / 2  # the most tasks that get their first search beside new ones, for each of those
+RETRY_SHARE = 1 / 2  # for each new task in a step, at most this many unsolved ones get their first search
 REVIEW_SHARE = 1 / 8  # of the places that new tasks leave free, while enough tasks are unsolved
 OWN_TRIES = 2  # by the policy as it is. Its replies are much alike, so more would find little
 HEAT = 0.1  # added to the temperature of a task's search, for each step that failed to solve it

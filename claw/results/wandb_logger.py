@@ -13,6 +13,7 @@ from typing import Any
 
 from claw.config.checks import Values
 from claw.config.outputs import WandbConfig
+from claw.config.variables import with_texts
 from claw.errors import first_line
 from claw.results.files import Row, write_text
 from claw.results.labels import Labels
@@ -44,7 +45,7 @@ class WandbLogger:
             with suppress(OSError, ValueError):  # a resumed run continues its W&B run
                 run_id, sent = (self._folder / "claw-position").read_text().split()
                 self._id, self._sent = run_id, int(sent)
-            self._open(config if self._sends_text else _without_text(config), job_type)
+            self._open(config if self._sends_text else with_texts(config, _without_text), job_type)
 
     def log(self, row: Row, episodes: list[Row], with_table: bool) -> None:
         """A resume repeats the steps since its checkpoint, which W&B already has."""
@@ -80,7 +81,7 @@ class WandbLogger:
         for kind in ("eval", "validation"):
             for name, table in Labels(row for row in episodes if row["kind"] == kind).tables().items():
                 if self._sends_text or name != "invented":
-                    rows = table.rows if self._sends_text else _without_text(table.rows)
+                    rows = table.rows if self._sends_text else with_texts(table.rows, _without_text)
                     tables[f"{kind}/{name}"] = wandb.Table(table.columns, rows)
         return tables
 
@@ -147,15 +148,11 @@ def sends_text(settings: WandbConfig, config: Values) -> bool:
     return all(part.get("_target_") in GAMES for part in parts) and not config["method"]["demonstrations"]
 
 
-def _without_text(value: Any) -> Any:
-    """A checksum in place of each text, by which runs can still be told apart."""
-    if isinstance(value, dict):
-        return {key: _without_text(one) for key, one in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_text, value))
-    if isinstance(value, str) and FREE_TEXT.search(value):
-        return f"text-{hashlib.sha256(ascii(value).encode()).hexdigest()[:8]}"
-    return value
+def _without_text(text: str) -> str:
+    """A checksum in place of free text, by which runs can still be told apart."""
+    if FREE_TEXT.search(text):
+        return f"text-{hashlib.sha256(ascii(text).encode()).hexdigest()[:8]}"
+    return text
 
 
 def _logged_in() -> bool:

@@ -66,7 +66,7 @@ class Node:
             partial = replace(episode, turns=episode.turns[:number], paused=number < len(episode.turns))
             node = node.children.setdefault(turn.reply, Node(partial))
             node.returns.append(outcome)
-            node.episode.held_out &= episode.held_out  # an episode that shows none clears all of its beginnings
+            node.episode.held_out &= episode.held_out  # false if any episode through it showed no held-out task
 
     def select(self) -> "Node":
         """Goes down from the root by the upper confidence bound, to a node that has not been expanded."""

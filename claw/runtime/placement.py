@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from claw.config import PACKAGE
 from claw.config.device import only_gpus
 from claw.errors import ClawError
 from claw.runtime.child import Child, listen, url_of
@@ -16,7 +17,6 @@ from claw.runtime.child import Child, listen, url_of
 # Placeholders in a command and its environment, filled in by the machine that starts it.
 HOST, PORT, PYTHON = "<host>", "<port>", "<python>"
 CLAW = PYTHON, "-m", "claw"
-PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Lesson:
     id: int
     text: str
     topic: str
-    version: int  # served when it was said, so the newest that has not rehearsed it
+    version: int  # served when the user asked for it. Only later versions can have learned it
     in_use: bool
     replaced_by: int | None
     tries: int  # rehearsals since it last came into the prompt

@@ -122,7 +122,7 @@ class Rehearsal:
         return GateResult(True, "", {})
 
     def stop(self) -> None:
-        """Until a lesson is said again."""
+        """Uses up every lesson's tries, so that none is rehearsed until the user repeats it."""
         self._book.set_tries(self._settings.max_steps, *self._book.all())
 
     def _refusal_for_others(self, held: Sequence[Lesson], candidate: int, served: int) -> str | None:

@@ -41,8 +41,8 @@ class Database:
     def column(self, sql: str, *values: Any) -> list[Any]:
         return [row[0] for row in self.query(sql, *values)]
 
-    def value(self, sql: str, *values: Any, default: Any = None) -> Any:
-        return next(iter(self.column(sql, *values)), default)
+    def value(self, sql: str, *values: Any) -> Any:
+        return next(iter(self.column(sql, *values)), None)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

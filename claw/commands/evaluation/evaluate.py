@@ -13,10 +13,10 @@ import yaml
 from claw.commands.evaluation import scores
 from claw.commands.evaluation.search import best_of, check_search, search_table, search_with_beam
 from claw.commands.evaluation.subjects import Subject, find_subjects, open_subject
+from claw.config.addresses import shown_url
 from claw.config.commands import EvaluationConfig
 from claw.config.compose import to_plain
 from claw.config.sources import ChatConfig
-from claw.engines.remote import shown_url
 from claw.errors import ClawError
 from claw.model.loading.paths import hub_revisions
 from claw.records import Episode, Group, episodes_of, turns_of

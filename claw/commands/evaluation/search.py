@@ -40,7 +40,7 @@ def search_with_beam(source: Any, settings: EvaluationConfig, version: int) -> B
 
 
 def best_of(source: Any, tries: int, version: int, beam: BeamResult | None) -> list[Group]:
-    """Beside a beam, and unless `tries` says otherwise, it gets the fewest tries that sample as many tokens."""
+    """Plays each task `tries` times. With a beam and one try, adds tries until it has sampled as many tokens."""
     config = source.config
     config.eval.episodes_per_task, config.eval.temperature = tries, config.sampling.temperature
     groups: list[Group] = source.evaluate(version)

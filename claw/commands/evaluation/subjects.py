@@ -12,6 +12,7 @@ from claw.commands.choice import with_fitting_prompt
 from claw.commands.reopening import current_env_keys, reopen, with_groups
 from claw.commands.starts import Starts
 from claw.components import Components
+from claw.config.addresses import shown_url
 from claw.config.arguments import parse_arguments
 from claw.config.checks import Values, flat
 from claw.config.commands import EvaluationConfig
@@ -22,7 +23,7 @@ from claw.config.schema import Config, EnvConfig, Split, SplitBy, Tuning
 from claw.config.sources import ChatConfig, MixConfig, ProgramsConfig
 from claw.config.stored import given_keys
 from claw.endpoint.run_prompt import RunPrompt
-from claw.engines.remote import RemotePolicy, shown_url
+from claw.engines.remote_policy import RemotePolicy
 from claw.envs.qa import gym
 from claw.errors import ClawError
 from claw.model.hardware import machine

@@ -71,7 +71,7 @@ class Sweep(SweepFolder):
         for name in sorted(names, key=lambda name: (name != own, name)):
             with suppress(ClawError):
                 stored = RunFolder(self.path / name).config()
-                # A default may have changed since, but what an earlier sweep varied was never a default.
+                # Stored values replace changed defaults, but only if this command sets every key that was swept.
                 varied = set(re.findall(r"(?:^|,)([\w.]+)=", name))
                 asked = resumed(stored, config, given) if varied <= set(map(key_of, overrides)) else config
                 if marks(stored) == marks(to_plain(asked)):

@@ -7,12 +7,13 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from claw.data.taskfiles import arrow, cache
+from claw.data.taskfiles import cache
 from claw.data.taskfiles.columns import Columns
-from claw.data.taskfiles.objects import read_json
+from claw.data.taskfiles.formats import arrow
+from claw.data.taskfiles.formats.objects import read_json
+from claw.data.taskfiles.formats.tables import read_delimited, read_workbook
 from claw.data.taskfiles.rows import Row
 from claw.data.taskfiles.splits import SplitChoice
-from claw.data.taskfiles.tables import read_delimited, read_workbook
 from claw.data.taskfiles.values import is_blank
 from claw.errors import ClawError, first_line
 

@@ -11,11 +11,11 @@ from claw.envs.base import Environment, Observation, Transition
 from claw.envs.hosting.registry import Registry
 from claw.envs.hosting.wire import EnvError
 from claw.errors import ClawError
+from claw.runtime.user_functions import IMPORT_S
 from claw.runtime.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)
 
-IMPORT_S = 600.0
 
 _own: list[Environment] = []  # in a worker, its one environment
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from claw.envs.terminal.archives import entries_of, holds, pack_files, without
+from claw.envs.terminal.check_files import CODE, RUNS_CODE, UnclearError, ownership_of, runs_in
 from claw.envs.terminal.intruders import Intruders
-from claw.envs.terminal.ownership import CODE, RUNS_CODE, UnclearError, ownership_of, runs_in
 from claw.envs.terminal.sandbox import KILLED, MB, Folder, Ran, SandboxLimits, is_program, run_once
 from claw.envs.terminal.task import ShellTask
 from claw.errors import ClawError

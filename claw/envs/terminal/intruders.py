@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from claw.envs.terminal.archives import pack_files
-from claw.envs.terminal.ownership import CODE, RUNNER_SETTINGS, TEST_NAME
+from claw.envs.terminal.check_files import CODE, RUNNER_SETTINGS, TEST_NAME
 from claw.envs.terminal.sandbox import SandboxLimits, is_program, run_once
 from claw.envs.terminal.task import ShellTask, in_folder, names
 

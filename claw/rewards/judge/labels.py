@@ -55,7 +55,7 @@ class LabelReader:
         self._head = load_head(prompt.head, DEFAULT_HEAD, self.identity)
 
     def judge(self, cases: Sequence[Case]) -> list[Judgement | CallError]:
-        """It also hears a complaint that is in the request, so a user's bad verdict is read again without that."""
+        """A complaint in the request may be taken for feedback, so a user's bad verdict is read again without it."""
         judgements = self._read(cases)
         bad = [at for at, one in enumerate(judgements) if isinstance(one, Judgement) and one.verdict < 0]
         doubtful = [at for at in bad if cases[at].role == "user"]

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import count
+from operator import itemgetter
 from threading import Lock
 from typing import Any, NamedTuple, Self
 
-import httpx
 import torch
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from claw.config.schema import Config, EmbeddedConfig, ModelConfig, SamplingConf
 from claw.engines.embedded.engine import EmbeddedEngine
 from claw.engines.engine import BASE
 from claw.engines.policy import Call, Policy
-from claw.errors import ClawError, first_line
+from claw.errors import ClawError
 from claw.markup import EFFORTS, well_formed
 from claw.model.decoding.pool import Pool
 from claw.model.hardware.memory import RewardModel
@@ -28,7 +28,7 @@ from claw.model.network import Network
 from claw.records import Failure, Ids, Message
 from claw.rewards.scorer import Resources, Scorer
 from claw.runtime.calls import CallError, RefusedError, retry
-from claw.runtime.http.client import client_for, post
+from claw.runtime.http.chat_server import ChatServer
 from claw.seeds import derive_seed
 
 KEY_VARIABLE = "CLAW_JUDGE_API_KEY"
@@ -77,9 +77,8 @@ class JudgeScorer(Scorer):
         keeps_base = config.model.tuning is Tuning.lora or not isinstance(config.engine, VllmConfig)
         if self.url or (self._path(config) == config.model.path and keeps_base):
             return []
-        return [
-            RewardModel(self._path(config), config.hardware.spare.device, 2 * CACHE_TOKENS)
-        ]  # its engine's, and its own
+        cache_tokens = 2 * CACHE_TOKENS  # one cache for writing, and one for reading labels
+        return [RewardModel(self._path(config), config.hardware.spare.device, cache_tokens)]
 
     def open(self, resources: Resources) -> None:
         self._model: LocalModel | RemoteModel
@@ -186,31 +185,19 @@ class LocalModel:
 class RemoteModel:
     def __init__(self, url: str, name: str | None, timeout_s: float, effort: str | None = None) -> None:
         self._effort = {"reasoning_effort": effort} if effort else {}
-        self._refused: set[str] = set()  # some hosted models take only their default temperature, or no seed
         try:
-            base = httpx.URL(url)
-            self._http = client_for(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, timeout_s)
-            self._name = name or self._http.get("models").raise_for_status().json()["data"][0]["id"]
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+            self._server = ChatServer(url, name, itemgetter(0), KEY_VARIABLE, timeout_s)
+        except CallError as error:
             remedy = f"Check reward.url and {KEY_VARIABLE}, or name the model with reward.model."
-            raise ClawError(f"The judge at {url} lists no model ({first_line(error)}). {remedy}") from error
+            raise ClawError(f"The judge at {error} {remedy}") from error
 
     def ask(self, messages: list[Message], sampling: SamplingConfig, seed: int) -> str:
-        body = {"model": self._name, "messages": messages, "max_completion_tokens": sampling.max_tokens} | self._effort
-        optional = {"temperature": sampling.temperature, "seed": seed}
-        optional = {name: value for name, value in optional.items() if name not in self._refused}
-        try:
-            said = post(self._http, "chat/completions", body | optional, _content)
-        except RefusedError as error:
-            named = {name for name in optional if name in str(error).lower()}
-            if not named:
-                raise
-            self._refused |= named
-            return self.ask(messages, sampling, seed)
+        settings = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature, "seed": seed}
+        said = self._server.ask({"messages": messages, **settings, **self._effort}, _content)
         return well_formed(str(said or ""))
 
     def close(self) -> None:
-        self._http.close()
+        self._server.close()
 
 
 def _content(answer: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+from claw.config.addresses import shown_url
 from claw.rewards.models.client import ScoringError
 from claw.runtime.calls import CallError, retry
 from claw.runtime.http.client import client_for, post
@@ -26,7 +27,7 @@ class HttpBackend:
         try:
             return retry(lambda: post(self._http, "score_batch", body, itemgetter("scores")), self._retries)
         except CallError as error:
-            raise ScoringError(f"The reward model at {self.url} gave no scores. {error}") from error
+            raise ScoringError(f"The reward model at {shown_url(self.url)} gave no scores. {error}") from error
 
     def close(self) -> None:
         self._http.close()

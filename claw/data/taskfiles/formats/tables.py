@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from claw.data.taskfiles import cells as spreadsheet
 from claw.data.taskfiles.columns import Columns, has, match_name, no_column_error, plain_name
+from claw.data.taskfiles.formats import cells as spreadsheet
 from claw.data.taskfiles.rows import Row
 from claw.data.taskfiles.splits import SplitChoice
 from claw.data.taskfiles.values import to_json_text

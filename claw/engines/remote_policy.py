@@ -1,33 +1,29 @@
 """A policy on any OpenAI-compatible server. It gives text and no ids, so it can be scored and not trained."""
 
 import base64
-import logging
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from io import BytesIO
 from types import SimpleNamespace
 from typing import Any, cast
 
-import httpx
 from PIL import Image
 
 from claw.config.schema import SamplingConfig
 from claw.engines.engine import Engine
 from claw.engines.policy import Call, Policy
-from claw.errors import ClawError, first_line
+from claw.errors import ClawError
 from claw.markup import COMMON, Json, as_json, well_formed
 from claw.messages import Message, parse_json, parse_reply
 from claw.records import Completion, Failure, Prompt, Turn
 from claw.runtime.calls import CallError, RefusedError, retry
-from claw.runtime.http.client import client_for, post
+from claw.runtime.http.chat_server import ChatServer
 from claw.seeds import derive_seed
 from claw.templates import Template
 from claw.templates.history import with_call_ids
-
-log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "CLAW_EVAL_API_KEY"
 PARALLEL = 8
@@ -43,20 +39,15 @@ class RemotePolicy(Policy):
     ) -> None:
         """`template` counts the replies' tokens. With `show_choices`, the last message lists them."""
         super().__init__(NO_ENGINE, template, context_tokens)
-        self._url = shown_url(url)
         self._threads = ThreadPoolExecutor(PARALLEL)
         self._has_answered = False
         self._show_choices = show_choices
-        self._length_key = "max_tokens"
-        self._takes_temperature = True
         try:
-            base = httpx.URL(url)
-            self._http = client_for(str(base if base.path.strip("/") else base.join("/v1")), KEY_VARIABLE, TIMEOUT_S)
-            self.model = model or _only_model(self._http.get("models").raise_for_status().json()["data"])
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
-            why = first_line(error).replace(url, self._url)
+            self._server = ChatServer(url, model, _only_model, KEY_VARIABLE, TIMEOUT_S)
+        except CallError as error:
             remedy = f"Check url and {KEY_VARIABLE}, or name the model with model=NAME."
-            raise ClawError(f"The server at {self._url} lists no model ({why}). {remedy}") from error
+            raise ClawError(f"The server at {error} {remedy}") from error
+        self.model = self._server.model
 
     def reply(
         self, calls: Sequence[Call], sampling: SamplingConfig, version: int | None = None
@@ -66,16 +57,16 @@ class RemotePolicy(Policy):
         try:
             turns = list(self._threads.map(partial(self._turn, sampling), calls))
         except CallError as error:
-            raise ClawError(f"The server at {self._url} cannot be scored. {error} {remedy}") from error
+            raise ClawError(f"The server at {self._server.url} cannot be scored. {error} {remedy}") from error
         refusals = [turn for turn in turns if isinstance(turn, Failure)]
         self._has_answered |= len(refusals) < len(turns)
         if refusals and not self._has_answered:
-            raise ClawError(f"The server at {self._url} refuses every request. {refusals[0].detail} {remedy}")
+            raise ClawError(f"The server at {self._server.url} refuses every request. {refusals[0].detail} {remedy}")
         return turns
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._http.close()
+        self._server.close()
 
     def _turn(self, sampling: SamplingConfig, call: Call) -> Turn | Failure:
         if call.temperature is not None:
@@ -95,40 +86,18 @@ class RemotePolicy(Policy):
         return Turn(call.messages, Prompt(()), completion, reply, prefill, call.tools, choices=call.choices)
 
     def _ask(self, call: Call, sampling: SamplingConfig) -> tuple[str, bool]:
-        """Ollama reads only max_tokens. OpenAI's reasoning models refuse it and any temperature, so it asks again."""
-        length_key = self._length_key
-        takes_temperature = self._takes_temperature
-        body: Json = {"model": self.model, "messages": _sent_messages(call), "seed": derive_seed(call.seed) % 2**31}
-        body[length_key] = min(sampling.max_tokens, call.max_tokens or sampling.max_tokens)
-        if takes_temperature:
-            body["temperature"] = sampling.temperature
+        request: Json = {
+            "messages": _sent_messages(call),
+            "max_tokens": min(sampling.max_tokens, call.max_tokens or sampling.max_tokens),
+            "temperature": sampling.temperature,
+            "seed": derive_seed(call.seed) % 2**31,
+        }
         if call.tools:
-            body["tools"] = list(call.tools)
-        try:
-            return post(self._http, "chat/completions", body, _read_answer)
-        except RefusedError as error:
-            if length_key == "max_tokens" and "max_completion_tokens" in str(error) and "Unsupported" in str(error):
-                self._length_key = "max_completion_tokens"
-            elif takes_temperature and "temperature" in str(error):
-                self._takes_temperature = False
-                _warn_of_temperature()
-            else:
-                raise
-        return self._ask(call, sampling)
+            request["tools"] = list(call.tools)
+        return self._server.ask(request, _read_answer)
 
 
-def shown_url(url: str) -> str:
-    """Without a password or a query, which may be secret."""
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
-
-
-@cache
-def _warn_of_temperature() -> None:
-    log.warning("The server refuses a temperature, so it samples at its own.")
-
-
-def _only_model(listed: list[Json]) -> str:
-    names = [one["id"] for one in listed]
+def _only_model(names: list[str]) -> str:
     if len(names) > 1 and names[0] != "policy":  # claw's own servers offer their base model too
         raise ClawError(f"The server has {len(names)} models, such as {', '.join(names[:5])}. Choose with model=NAME.")
     return names[0]
