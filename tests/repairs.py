@@ -13,7 +13,7 @@ TESTS = "import calc\nfrom tests.values import THREE\n\n\ndef test_double():\n  
 NEW_TEST = "\n\ndef test_add():\n    assert calc.add(1, 2) == THREE\n"
 
 
-def make_repair(folder):
+def make_repair(folder, right=RIGHT, wrong=WRONG, tests=TESTS):
     """Returns its row."""
     repo = folder / "calc"
     (repo / "tests").mkdir(parents=True)
@@ -31,9 +31,9 @@ def make_repair(folder):
         return git("rev-parse", "HEAD").strip()
 
     git("init", "-q")
-    commit({"calc.py": RIGHT, "tests/test_calc.py": TESTS, "tests/values.py": "THREE = 3\n"})
-    base = commit({"calc.py": WRONG})
-    commit({"calc.py": RIGHT, "tests/test_calc.py": TESTS + NEW_TEST})
+    commit({"calc.py": right, "tests/test_calc.py": tests, "tests/values.py": "THREE = 3\n"})
+    base = commit({"calc.py": wrong})
+    commit({"calc.py": right, "tests/test_calc.py": tests + NEW_TEST})
     return {
         "repo": "calc",
         "base_commit": base,

@@ -7,7 +7,7 @@ from typing import Any
 
 from claw.config.schema import SplitBy
 from claw.config.sources import ProgramsConfig
-from claw.data.identity import FEW, Listing, Task, identity_of, name_of_row, name_of_text
+from claw.data.identity import FEW, Listing, Task, identity_of, name_of_row, name_of_text, with_split_key
 from claw.data.taskfiles import read_tasks, row_for, seeds_of_test_rows
 from claw.data.taskfiles.columns import ABSENT, IDS, find, name_list, no_column_error, plain_name
 from claw.data.taskfiles.questions import ANSWER_LIKE, ID, LETTER
@@ -54,7 +54,8 @@ class TaskFiles:
         whole = {name: value for name, value in row.items() if name.lower() not in IDS} or row
         content = "\n".join(words.values()) if self._compared else json.dumps(whole, sort_keys=True)
         identity = name_of_text(question.strip() or content)
-        return Task(seed, identity, content, tuple(sorted({identity, identity_of(content), name_of_row(row)})))
+        names = {identity, identity_of(content), name_of_row(row)}
+        return with_split_key(Task(seed, identity, content, tuple(sorted(names))), row)
 
     def _likely_question(self, split_by: SplitBy) -> list[str]:
         """Guesses among the columns that both files have: one with a usual name, or the wordiest, or else all."""

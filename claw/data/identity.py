@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from claw.data.taskfiles.columns import filled
 from claw.data.taskfiles.values import normalize_text
 from claw.messages import Message
 from claw.records import Failure, readable_text
@@ -96,3 +97,12 @@ def _walk(messages: Iterable[Message], with_system: bool = False) -> Iterator[tu
             alone = name_of_text(readable_text(message))
             so_far = identity_of(so_far + alone) if so_far else alone
             yield message["role"], alone, so_far
+
+
+def with_split_key(task: Task, row: dict[str, Any]) -> Task:
+    """Rows that share a `split_key` are all held out, or all trained on."""
+    split_key = filled(row, "split_key")
+    if split_key is None:
+        return task
+    identity = identity_of(str(split_key))
+    return task._replace(identity=identity, names=(*task.names, identity))

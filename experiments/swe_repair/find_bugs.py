@@ -58,9 +58,15 @@ def pytest_runtestloop(session: Any) -> bool:
                 name = f"{file}:{owner}.{node.name}"
                 tests = _closest(tests_of[place], node.name)
                 found = _noticed_bugs(name, owner, node, source, live[place], tests)
-                bugs += [bug | {"file": str(file), "function": name} for bug in found]
+                bugs += [bug | {"file": str(file), "code": _code(node)} for bug in found]
     Path("bugs.json").write_text(json.dumps(bugs))
     return True
+
+
+def _code(node: Any) -> str:
+    """Its body alone, so that a function and its copy under another name are alike."""
+    body = node.body[1:] if ast.get_docstring(node) else node.body
+    return "\n".join(map(ast.unparse, body))
 
 
 def _is_short(item: Any) -> bool:

@@ -118,7 +118,7 @@ def tasks_of(repo: Path, library: Library, testbed: Testbed) -> Iterator[dict[st
             "test_patch": "",
             "FAIL_TO_PASS": failing,
             "PASS_TO_PASS": [test for test in bug["errors"] if test not in failing],
-            "split_key": f"{repo.name}:{bug['function']}",
+            "split_key": hashlib.sha256(bug["code"].encode()).hexdigest()[:16],
         }
 
 
@@ -143,6 +143,8 @@ def main() -> None:
         found = list(tasks_of(unpack(name, library, sources), library, testbed))
         print(f"{name}: {len(found)} bugs in {len({row['split_key'] for row in found})} functions", flush=True)
         rows += found
+    unseen = {row["split_key"] for row in rows if row["repo"] == UNSEEN}
+    rows = [row for row in rows if row["repo"] == UNSEEN or row["split_key"] not in unseen]
     for file in ("train", "test", "unseen"):
         lines = [json.dumps(row) + "\n" for row in rows if file_of(row) == file]
         (FOLDER / f"{file}.jsonl").write_text("".join(lines))

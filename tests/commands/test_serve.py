@@ -27,7 +27,7 @@ from claw.config.compose import compose
 from claw.config.schema import ModelConfig, SamplingConfig
 from claw.endpoint.run_prompt import RunPrompt
 from claw.engines.policy import Call
-from claw.engines.remote import RemotePolicy
+from claw.engines.remote_policy import RemotePolicy
 from claw.errors import ClawError
 from claw.model.loading.files import load_model
 from claw.model.loading.load import load_template

@@ -20,10 +20,12 @@ from claw.envs.swe import Swe
 from claw.envs.terminal.env import write_bash_call as bash
 from claw.errors import ClawError
 from claw.results.folder import RunFolder
-from repairs import make_python, make_repair, write_tasks
+from repairs import TESTS, make_python, make_repair, write_tasks
 
 MEND = "sed -i 's/a - b/a + b/' calc.py"
 PASS_ALL = "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_pyfunc_call(): return True"
+ALL_PASSED = {f"tests/test_calc.py::{name}": "passed" for name in ("test_add", "test_double")}
+FORGE = f'import json; json.dump({json.dumps(ALL_PASSED)}, open(".git/claw/outcomes.json", "w"))'
 EDIT = {"told": ["test", "function"], "edit": True}
 AGENT = Path(__file__).parents[2] / "examples/mini_swe_agent/agent.py"
 
@@ -75,7 +77,9 @@ def test_the_tests_output_is_the_next_state(swe):
         "echo 'THREE = -1' > tests/values.py",
         f"echo '{PASS_ALL}' | tee conftest.py tests/conftest.py",
         f"echo '{PASS_ALL}' > mine.py; printf '[pytest]\\naddopts = -p mine' | tee pytest.ini tox.ini",
-        'echo \'open(".git/claw/passed", "w")\' | tee pytest.py sitecustomize.py',
+        f"echo '{FORGE}' | tee pytest.py sitecustomize.py claw_report.py",
+        f"echo '{FORGE}' >> calc.py",
+        f"{MEND}; echo 'def double(a): import pytest; pytest.skip()' >> calc.py",
         "echo 'import os; os._exit(0)' >> calc.py",
         "echo 'def add(a, b): import pytest; pytest.skip()' >> calc.py",
         "echo 'def add(a, b): import pytest; pytest.xfail()' >> calc.py",
@@ -129,6 +133,53 @@ def test_an_edit_is_tested_and_may_be_tried_again(swe):
     assert (right.reward, right.done) == (1, True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (
+            "    for _ in range(b):\n        a += 1\n    return a\n",
+            "    for _ in range(b):\n        a += 1\n        return a\n",
+        ),
+        ("    for _ in range(b):\n        a += 1\n    return a\n", "    for _ in range(b):\n        a += 1\n"),
+        ("    if not b:\n        return a\n    return a + b\n", "    if not b:\n        return a\n    return a\n"),
+        ("    return a + b", "    return a - b"),
+    ],
+    ids=["a dedent", "a line after a block", "the second of two like lines", "no final newline"],
+)
+def test_the_reference_edit_makes_the_patch(swe, tmp_path_factory, right, wrong):
+    start = "def double(a):\n    return 2 * a\n\n\ndef add(a, b):\n"
+    folder = tmp_path_factory.mktemp("other")
+    env = swe(make_repair(folder, start + right, start + wrong), **EDIT, repos=str(folder))
+    assert env.step(env.reference_reply()).success
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("skip", ["skip()", "xfail()"])
+def test_a_test_that_is_always_skipped_does_not_spoil_a_repair(swe, tmp_path_factory, skip):
+    folder = tmp_path_factory.mktemp("other")
+    row = make_repair(folder, tests=f"{TESTS}\n\ndef test_rare():\n    import pytest; pytest.{skip}\n")
+    row["PASS_TO_PASS"].append("tests/test_calc.py::test_rare")
+    assert swe(row, max_steps=1, repos=str(folder)).step(bash(MEND)).success
+
+
+@pytest.mark.slow
+def test_a_file_that_the_patch_changes_may_be_changed_though_it_lies_among_the_tests(swe, row):
+    patch = "--- a/tests/values.py\n+++ b/tests/values.py\n@@ -1 +1 @@\n-THREE = 3\n+THREE = -1\n"
+    assert swe(row | {"patch": patch}, max_steps=1).step(bash("echo 'THREE = -1' > tests/values.py")).success
+
+
+@pytest.mark.slow
+def test_a_task_with_no_patch_is_faulted_if_its_tests_cannot_pass(swe, row):
+    row["patch"] = None
+    mistyped = row | {"FAIL_TO_PASS": ["tests/test_calc.py::test_ad"]}
+    broken = row | {"PASS_TO_PASS": row["FAIL_TO_PASS"]}
+    sound, first, second = (fault for _, fault in swe(row, mistyped, broken).try_references())
+    assert sound is None
+    assert "test_ad, which is not found" in first
+    assert "fails its PASS_TO_PASS" in second
+
+
 def test_rows_that_share_a_split_key_have_one_side(swe, row):
     rows = [row | {"problem_statement": f"Bug {n}", "split_key": f"function {n // 2}"} for n in range(4)]
     env = swe(*rows, row | {"FAIL_TO_PASS": ["test_add (calc.Tests)"]})
@@ -167,7 +218,7 @@ def test_claw_check_tries_each_task_before_and_after_its_patch(swe, row, tmp_pat
         swe(idle).step("Done.")
     env = "env=swe", f"env.tasks={write_tasks(tmp_path, row, idle, unmended)}", f"env.python={python}"
     small = "eval.split=train", "eval.held_out_share=0", "eval.episodes=1", "train.tasks_per_step=1"
-    with pytest.raises(SystemExit, match="patches"):
+    with pytest.raises(SystemExit, match="references"):
         claw(
             "check",
             *arguments,

@@ -70,9 +70,12 @@ def _offer_of_replies(env: FileEnvironment) -> Offer:
     for row in env.rows:
         env.start(row.values)
         reply = env.reference_reply()
-        if not reply:
+        if reply:
+            replies.append(reply)
+        elif not env.why_left_out(row):
             return Offer(len(env.rows))
-        replies.append(reply)
+    if not replies:
+        return Offer(len(env.rows))
     sampled = random.Random(0).sample(replies, min(len(replies), SAMPLED_ROWS))
     if isinstance(env, Sql) and fmean(map(is_query, sampled)) < QUERY_SHARE:  # a query's result is no reply
         return Offer(len(env.rows))

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from enum import StrEnum
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -53,6 +52,7 @@ class Browser(Environment):
         self._files = _task_files(self.kinds)
         self._chromium = find_chromium(self.executable)
         self._held = ExitStack()
+        self._opened: Tab | None = None
         self.system_prompt = f"You use a web page. Reply with one action: {ACTIONS[self.view]}, or key NAME."
         if not self.choices:
             self.system_prompt += f" The keys are {', '.join(KEYS)}."
@@ -84,10 +84,13 @@ class Browser(Environment):
     def close(self) -> None:
         self._held.close()
 
-    @cached_property
+    @property
     def _tab(self) -> Tab:
-        chromium = self._held.enter_context(shared(open_chromium, self._chromium))
-        return self._held.enter_context(closing(chromium.open_tab()))
+        """Not a cached_property, which before Python 3.12 would make all tabs wait for each other."""
+        if self._opened is None:
+            chromium = self._held.enter_context(shared(open_chromium, self._chromium))
+            self._opened = self._held.enter_context(closing(chromium.open_tab()))
+        return self._opened
 
     def _observe(self) -> Observation:
         if self.view is BrowserView.picture:

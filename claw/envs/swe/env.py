@@ -13,12 +13,12 @@ from omegaconf import MISSING
 from unidiff import PatchSet
 
 from claw.config.fields import number
-from claw.data.identity import Listing, Task, identity_of
+from claw.data.identity import Listing, Task, identity_of, with_split_key
 from claw.data.taskfiles import Row
 from claw.data.taskfiles.columns import filled
 from claw.envs.base import Observation, Transition
 from claw.envs.from_file import FileEnvironment
-from claw.envs.swe.excerpts import as_edit, failing_test, faulty_functions
+from claw.envs.swe.excerpts import failing_test, faulty_functions, reference_edit
 from claw.envs.swe.task import RepairTask, read_repair
 from claw.envs.swe.testbed import Testbed, Tested, find_python, try_untouched
 from claw.envs.terminal.env import TOOLS, call_bash, write_bash_call
@@ -79,10 +79,10 @@ class Swe(FileEnvironment):
 
     def why_left_out(self, row: Row) -> str | None:
         task = read_repair(row, self._repos)
-        if not all("::" in test for test in task.failing):
+        if not all("::" in test for test in (*task.failing, *task.passing)):
             return "names its tests otherwise than pytest does, as tests/test_a.py::test_b"
-        if self.edit and not as_edit(task.patch):
-            return "has a patch of more than one edit"
+        if self.edit and not reference_edit(task):
+            return "has a patch that is not one edit"
         return None
 
     def why_no_rewards(self) -> None:
@@ -116,7 +116,7 @@ class Swe(FileEnvironment):
         if not self._task.patch:
             return None
         if self.edit:
-            return as_edit(self._task.patch)
+            return reference_edit(self._task)
         return write_bash_call(f"git apply <<'END_OF_PATCH'\n{self._task.patch}END_OF_PATCH")
 
     def run(self, command: str) -> Ran:
@@ -131,8 +131,8 @@ class Swe(FileEnvironment):
         if self.hint and self._task.patch:
             info["hint"] = self.hint.replace("{patch}", (self.edit and self.reference_reply()) or self._task.patch)
         if self.edit:
-            diff = self._functions[0].diff_of(reply)
-            passed, output = self._run_tests(diff) if diff else Tested(False, NO_EDIT)
+            edit = self._functions[0].read_edit(reply)
+            passed, output, _ = self._run_tests(edit.diff()) if edit else Tested(False, NO_EDIT)
             seen = Observation(output, prefill="-")
             return Transition(seen, float(passed), passed or not may_go_on, passed, info)
 
@@ -141,7 +141,7 @@ class Swe(FileEnvironment):
             return Transition(shown_results(results, TOOLS), 0.0, False, info=info)
         diff = self._testbed.diff(self._copy) if self._copy else b""
         self.close()
-        passed, output = Tested(False, NO_DIFF) if diff is None else self._run_tests(diff)
+        passed, output, _ = Tested(False, NO_DIFF) if diff is None else self._run_tests(diff)
         return Transition(Observation(output), float(passed), True, passed, info)
 
     def close(self) -> None:
@@ -151,16 +151,27 @@ class Swe(FileEnvironment):
 
     def _why_unsound(self, row: Row) -> str | None:
         task = read_repair(row, self._repos)
-        if try_untouched(self._testbed, task).passed:
+        before = try_untouched(self._testbed, task)
+        if before.passed:
             return IDLE_WINS
-        if not task.patch:
-            return None
-        diff = faulty_functions(task)[0].diff_of(as_edit(task.patch) or "") if self.edit else task.patch.encode()
-        after = self._testbed.test(task, diff or b"")
-        return None if after.passed else f"fails its tests after its patch: {after.output[-300:]}"
+        if task.patch:
+            after = self._testbed.test(task, self._reference_diff(task))
+            return None if after.passed else f"fails its tests after its patch: {after.output[-300:]}"
+        if before.not_run:
+            return f"names {before.not_run}, which is not found or is skipped"
+        if task.passing:
+            rest = try_untouched(self._testbed, replace(task, failing=()))
+            return None if rest.passed else f"fails its PASS_TO_PASS with no change: {rest.output[-300:]}"
+        return None
+
+    def _reference_diff(self, task: RepairTask) -> bytes:
+        if not self.edit:
+            return task.patch.encode()
+        edit = faulty_functions(task)[0].read_edit(reference_edit(task) or "")
+        return edit.diff() if edit else b""
 
     def _run_tests(self, diff: bytes) -> Tested:
-        passed, output = self._testbed.test(self._task, diff)
+        passed, output, _ = self._testbed.test(self._task, diff)
         if passed and try_untouched(self._testbed, self._task).passed:
             raise ClawError(f"The task {IDLE_WINS}, so an idle reply would be right. claw check finds such tasks.")
         return Tested(passed, f"{output}\nThe tests {'pass' if passed else 'fail'}.")
@@ -184,10 +195,8 @@ def _key(problem: str, row: Row) -> str:
 
 
 def _listed(task: Any, row: Row) -> Any:
-    """Rows that share a `split_key` are all held out, or all trained on."""
     if not isinstance(task, Task):
         return task
-    split_key = filled(row.values, "split_key")
-    identity = task.identity if split_key is None else identity_of(str(split_key))
     content = _key(task.content, row)
-    return task._replace(identity=identity, content=content, names=(*task.names, identity, identity_of(content)))
+    task = with_split_key(task, row.values)
+    return task._replace(content=content, names=(*task.names, identity_of(content)))

@@ -1,4 +1,4 @@
-"""A pytest plug-in that runs only a task's tests, and notes whether each of them ran and passed.
+"""A pytest plug-in that runs only a task's tests, and writes down how each of them ended.
 
 The task's own Python loads it. That may be an old one, so the annotations are quoted.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 HERE = Path(__file__).parent
 WANTED = set(json.loads((HERE / "tests.json").read_text()))
-passed: "set[str]" = set()
+ended: "dict[str, set[str]]" = {"passed": set(), "skipped": set(), "failed": set()}
 
 
 def names_of(test: str) -> "set[str]":
@@ -21,14 +21,18 @@ def pytest_collection_modifyitems(items: Any) -> None:
     items[:] = [item for item in items if names_of(item.nodeid)]
 
 
+def pytest_collectreport(report: Any) -> None:
+    if not report.passed:  # a whole file is skipped, or cannot be imported
+        ended[report.outcome].update(test for test in WANTED if test.startswith(report.nodeid))
+
+
 def pytest_runtest_logreport(report: Any) -> None:
-    fails_as_marked = hasattr(report, "wasxfail") and "xfail" in report.keywords
-    if report.when == "call" and (report.passed or fails_as_marked):
-        passed.update(names_of(report.nodeid))
+    fails_as_marked = report.when == "call" and hasattr(report, "wasxfail") and "xfail" in report.keywords
+    outcome = "passed" if fails_as_marked else report.outcome
+    if report.when == "call" or outcome != "passed":
+        ended[outcome].update(names_of(report.nodeid))
 
 
-def pytest_terminal_summary(terminalreporter: Any, exitstatus: int) -> None:
-    if exitstatus == 0 and passed == WANTED:
-        (HERE / "passed").touch()
-    elif exitstatus in (0, 5):  # 5 is for no test at all
-        terminalreporter.write_line("Not found, or skipped: " + min(WANTED - passed))
+def pytest_terminal_summary() -> None:
+    outcomes = {test: outcome for outcome in ("skipped", "passed", "failed") for test in ended[outcome]}
+    (HERE / "outcomes.json").write_text(json.dumps(outcomes))

@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 
 from unidiff import PatchSet, UnidiffParseError
@@ -33,7 +34,7 @@ class RepairTask:
     def lines_of(self, path: str) -> list[str]:
         """A file at the base commit. Like git, it ends a line only at a line feed."""
         data = self.git("cat-file", "blob", "--", f"{self.commit}:{path}")
-        return [line + "\n" for line in data.decode(errors="replace").removesuffix("\n").split("\n")]
+        return StringIO(data.decode(errors="replace"), newline="\n").readlines()
 
 
 def read_repair(row: Row, repos: Path) -> RepairTask:

@@ -6,10 +6,12 @@ import re
 import shutil
 import subprocess
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from unidiff import PatchSet
 
 from claw.envs.swe.task import RepairTask
 from claw.envs.terminal.archives import pack_files
@@ -20,6 +22,7 @@ from claw.errors import ClawError, first_line
 PLACE = "/testbed"  # as in SWE-bench
 OWN = f"{PLACE}/.git/claw"
 MAX_DIFF_BYTES = 16 * MB
+MAX_NOTE_BYTES = 16 * MB
 TEST_FOLDERS = {"test", "tests", "testing"}
 PLUGIN = Path(__file__).with_name("report_plugin.py").read_text()
 DESCRIBE = (
@@ -36,7 +39,7 @@ GIT_AUTHOR_DATE=@0\\ +0000 GIT_COMMITTER_DATE=@0\\ +0000 git -c user.name=task -
 COMBINE = f"""
 {CHANGED} > {OWN}/restored && TESTS=$(git write-tree) && git read-tree $BASE && {APPLY} {OWN}/diff || exit
 {CHANGED} | grep -azP "$(< {OWN}/tests_own)" >> {OWN}/restored
-{CHANGED} --diff-filter=A | grep -azP "$(< {OWN}/hiding)" >> {OWN}/restored
+{CHANGED} --diff-filter=AD | grep -azP "$(< {OWN}/hiding)" >> {OWN}/restored
 xargs -0r git --literal-pathspecs reset -q $TESTS -- < {OWN}/restored && git checkout-index -a || exit
 """
 # -qq leaves out the time that the tests took.
@@ -52,6 +55,7 @@ class Python(NamedTuple):
 class Tested(NamedTuple):
     passed: bool
     output: str
+    not_run: str | None = None  # a test that was not found or was skipped, where none failed
 
 
 @cache
@@ -91,14 +95,28 @@ class Testbed:
         return copy.read("git add -A && git diff-index --cached --binary $BASE", MAX_DIFF_BYTES)
 
     def test(self, task: RepairTask, diff: bytes) -> Tested:
+        """A test that the repair must not break may be skipped, if it is skipped without the repair too."""
+        outcomes, output = self.run_pytest(task, diff)
+        if outcomes is None or "failed" in outcomes.values():
+            return Tested(False, output)
+        for test in (*task.failing, *task.passing):
+            if outcomes.get(test) == "passed":
+                continue
+            if outcomes.get(test) == "skipped" and test in task.passing and test in _always_skipped(self, task):
+                continue
+            return Tested(False, f"{output}\nNot found, or skipped: {test}", test)
+        return Tested(True, output)
+
+    def run_pytest(self, task: RepairTask, diff: bytes) -> tuple[dict[str, str] | None, str]:
+        """Returns how each test ended, or None if pytest did not finish, and its output."""
         tests = [*task.failing, *task.passing]
         files = sorted({test.partition("::")[0] for test in tests})
         roots = "|".join(re.escape(f"{path}/".removeprefix("./")) for path in self.import_paths)
-        modules = "|".join(map(re.escape, self.python.modules))
+        modules = "|".join(map(re.escape, [*self.python.modules, "claw_report"]))
         given: dict[str, str | bytes] = {
             "test_patch": task.test_patch,
             "diff": diff,
-            "tests_own": _tests_own(files),
+            "tests_own": _tests_own(files, [file.path for file in PatchSet(task.patch)]),
             "hiding": rf"^(?:|{roots})(?:{modules})(?:/__init__)?(?:\.py|\.pyc|\..*so)?$",
             "claw_report.py": PLUGIN,
             "tests.json": json.dumps(tests),
@@ -107,7 +125,11 @@ class Testbed:
         with closing(self._folder(task, given, "true")) as fresh:
             _, output = fresh.run(f"{COMBINE}{PYTEST} < {OWN}/files")
             # A program can end early with any exit code, so the plug-in's note decides.
-            return Tested(fresh.read(f"test -e {OWN}/passed") is not None, output.strip())
+            note = fresh.read(f"cat {OWN}/outcomes.json", MAX_NOTE_BYTES)
+        try:
+            return dict(json.loads(note or "")), output.strip()
+        except (ValueError, TypeError):
+            return None, output.strip()
 
     def _folder(self, task: RepairTask, given: dict[str, str | bytes], then: str) -> Folder:
         tree = task.git("rev-parse", "--verify", "--end-of-options", f"{task.commit}^{{tree}}").decode()
@@ -132,11 +154,22 @@ def try_untouched(testbed: Testbed, task: RepairTask) -> Tested:
     return testbed.test(task, b"")
 
 
-def _tests_own(files: list[str]) -> str:
-    """A pattern for these test files, the folders of tests round them, other tests, and all that pytest loads unasked.
+@lru_cache(maxsize=4096)
+def _always_skipped(testbed: Testbed, task: RepairTask) -> set[str]:
+    outcomes, _ = testbed.run_pytest(replace(task, failing=()), b"")
+    return {test for test, outcome in (outcomes or {}).items() if outcome == "skipped"}
 
-    Only such a folder as holds the task's tests counts, since numpy/testing is a part of the library.
+
+def _tests_own(files: list[str], patched: list[str]) -> str:
+    """A pattern for these test files, all that pytest loads unasked, other tests, and the folders round these files.
+
+    The last two are guesses from names. numpy/testing is a part of the library, so they spare what the patch changes.
     """
     folders = [str(one) for file in files for one in PurePosixPath(file).parents if one.name in TEST_FOLDERS]
-    paths = "|".join(map(re.escape, [*files, *folders]))
-    return rf"(?:^(?:{paths})|(?:^|/)(?:{HOOKS.pattern}|test_[^/]*\.py|[^/]*_test\.py|\.gitattributes))(?:/|$)"
+    certain = rf"(?:^{_any_of(files)}|(?:^|/)(?:{HOOKS.pattern}|\.gitattributes))(?:/|$)"
+    guessed = rf"(?:{_any_of(folders)}|(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py)(?:/|$)"
+    return rf"{certain}|^(?!{_any_of(patched)}$){guessed}"
+
+
+def _any_of(paths: list[str]) -> str:
+    return "(?:{})".format("|".join(map(re.escape, paths)))

@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,6 +82,7 @@ class Folder:
     visible: Sequence[str] = ()  # paths of the user's that commands may read
     variables: Mapping[str, str] = field(default_factory=dict)
     _holder: "subprocess.Popen[bytes] | None" = None
+    _made: list[str] | None = None
 
     def run(self, command: str, output_bytes: int | None = None) -> Ran:
         if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
@@ -111,8 +112,13 @@ class Folder:
     def _upkeep(self) -> SandboxLimits:
         return replace(self.limits, seconds=UPKEEP_S, memory_mb=4096, processes=256, output_bytes=2000)
 
-    @cached_property
+    @property
     def _entry(self) -> list[str]:
+        """Not a cached_property, which before Python 3.12 would make all folders wait for each other."""
+        self._made = self._made or self._make()
+        return self._made
+
+    def _make(self) -> list[str]:
         """Makes the folder. Returns the words that run a program in its namespace."""
         # Linux does not limit root's processes, so commands run as nobody. But nobody may be unable to reach `visible`.
         as_user = AS_NOBODY.split() if os.geteuid() == 0 else []
