@@ -144,6 +144,17 @@ def test_a_screenshot_is_played_by_position_and_shows_no_elements(browser):
 
 
 @pytest.mark.slow
+def test_an_option_is_chosen_from_a_screenshot_by_typing_its_name(browser):
+    env = browser("choose-list", view=BrowserView.picture)
+    seen = env.reset(1)
+    for action in ("click 45 65", f"type: {seen.text.split()[1]}", "key Enter", "click 45 95"):
+        assert action in seen.choices
+        step = env.step(action)
+        seen = step.observation
+    assert step.success
+
+
+@pytest.mark.slow
 def test_a_page_reaches_no_server(browser, serving):
     app, asked = Flask(__name__), []
     app.get("/")(lambda: asked.append(1) or "")

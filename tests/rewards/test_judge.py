@@ -174,7 +174,10 @@ def test_a_fitted_head_is_used_only_with_its_own_prompt(open_loop, model_path, t
 
 @pytest.mark.parametrize(
     ("setting", "words"),
-    [("reward.url=http://127.0.0.1:9", "lists no model"), ("reward.votes.case='{oops}'", "may hold")],
+    [
+        ("reward.url=http://me:secret@127.0.0.1:9", "at http://127.0.0.1:9 lists no model"),
+        ("reward.votes.case='{oops}'", "may hold"),
+    ],
 )
 def test_a_mistaken_judge_is_found_at_the_start(open_loop, remote, setting, words):
     with pytest.raises(ClawError, match=words):

@@ -395,3 +395,10 @@ def test_demonstrations_that_do_not_fit_are_counted_and_one_must(open_loop, tmp_
     assert "learns from 1 of 3 demonstrations. 2 are left out, since each is longer than the context." in said()
     with pytest.raises(ClawError, match=r"No demonstration can be learned.*model\.context_tokens"):
         open_with(200, 300)
+
+
+def test_a_programs_rows_with_one_split_key_have_one_side(tmp_path):
+    rows = [{"question": f"Mend bug {n}", "split_key": f"function {n // 2}"} for n in range(4)]
+    listing = TaskFiles(ProgramsConfig(), str(jsonl(tmp_path / "tasks.jsonl", rows))).listing()
+    first, second, third, _ = listing.tasks
+    assert first.identity == second.identity != third.identity

@@ -81,7 +81,7 @@
       state: state || (node === focused && kind === "button" ? "focused" : ""),
       value: value ?? null,
     }));
-    const takesKeys = focused.matches("textarea, input:not([type=checkbox], [type=radio]), .ui-slider-handle");
+    const takesKeys = focused.matches("select, textarea, input:not([type=checkbox], [type=radio]), .ui-slider-handle");
     const instruction = tidy(document.getElementById("query").textContent);
     return { instruction, elements, takes_keys: takesKeys, done: WOB_DONE_GLOBAL, solved: WOB_RAW_REWARD_GLOBAL >= 1 };
   }
