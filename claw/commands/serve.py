@@ -26,7 +26,6 @@ from claw.runtime.http.server import Server
 
 USED_SECTIONS = "hardware", "engine", "model", "seed", "sampling", "eval"
 NO_JUDGE = RewardConfig("claw.rewards.env.EnvScorer")
-CPU_CACHE_TOKENS = 2048  # a run's cache grows with the machine's memory. One longer request always fits
 
 
 def serve(path: Path, settings: ModelServerConfig, arguments: list[str]) -> None:
@@ -45,8 +44,11 @@ def serving(
     check_address(settings.host, "host")
     subject = find_checkpoint(path, settings.checkpoint, arguments, settings.trust, USED_SECTIONS)
     assert subject.folder
-    config, prompt = subject.config, RunPrompt.of(subject.folder)
-    config.reward, config.method = NO_JUDGE, MethodConfig(config.method.name)  # so no teacher loads either
+    config = subject.config
+    prompt = RunPrompt.of(subject.folder)
+    # Serving needs no judge and no teacher, so neither is loaded.
+    config.reward = NO_JUDGE
+    config.method = MethodConfig(config.method.name)
     is_chat = isinstance(config.env, ChatConfig)
     sampling = config.sampling if is_chat else replace(config.sampling, temperature=config.eval.temperature)
     with ExitStack() as stack:
@@ -54,9 +56,10 @@ def serving(
         components = open_components(subject, stack)
         engine = components.config.engine
         if isinstance(engine, EmbeddedConfig) and is_host(config.hardware.device):
-            engine.cache_tokens = engine.cache_tokens or CPU_CACHE_TOKENS
-            packed = components.hardware.dtype != Dtype.float32  # beside such large weights, copies take too much room
+            # To stay small: no packed copies beside fp32 weights, and a cache of one context.
+            packed = components.hardware.dtype != Dtype.float32
             components.network = load_network(config.model, components.hardware, seed=0, packed=packed)
+            engine.cache_tokens = engine.cache_tokens or components.network.context_tokens
         publish(subject, components)
         components.publisher.serve(subject.step or 0)
         endpoint = Endpoint(components.policy, sampling, settings.limits, partial(_hooks, prompt), on_failure)

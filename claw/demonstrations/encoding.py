@@ -1,4 +1,4 @@
-"""Gives each reply of a conversation its prompt and its ids, in time that grows only with the conversation's length.
+"""Gives each reply of a conversation its prompt and its ids, and tokenises each message only a few times.
 
 A chat template writes a whole conversation at once, and may rewrite earlier turns when a new one comes. So each turn is
 rendered in an excerpt, without and with its new messages, and what changes there is changed in the previous prompt.

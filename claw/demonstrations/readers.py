@@ -166,7 +166,8 @@ class References:
         shown = messages_of(agent)
         own = conversation_in(row, [self._env.question, *CONVERSATIONS])
         if own and is_learned(own[-1]):
-            return Demonstration(_each_reply([*shown, own[-1]], start.tools or tools_in(row), start.prefill))
+            last = _after_prefill(own[-1], start.prefill)
+            return Demonstration(_each_reply([*shown, last], start.tools or tools_in(row), start.prefill))
         text = self._env.reference_reply()
         if text is None:
             raise ClawError(f"{row.place} has no reference reply for SFT to learn. Add one, or remove the row.")
@@ -199,6 +200,13 @@ class Conversations:
         # A task is known by its picture's file, and a picture that was scaled down has another mark.
         as_filed = with_pictures(values["messages"], PLACEHOLDER, marks) if marks != pictures else []
         return Demonstration(examples, shows=[*names_in(as_filed), name_of_row(values["row"])])
+
+
+def _after_prefill(reply: Message, prefill: str) -> Message:
+    """The policy's replies begin with the prefill, so those that it imitates must too."""
+    if reply.get("tool_calls") or reply["content"].startswith(prefill.rstrip(" ")):
+        return reply
+    return reply | Message(role="assistant", content=prefill + reply["content"])
 
 
 def _each_reply(messages: list[Message], tools: Sequence[Tool], prefill: str = "") -> list[GivenReply]:
@@ -250,11 +258,18 @@ def _successes(folder: RunFolder) -> list[Demonstration]:
         return GivenReply([*asked, reply], tools)
 
     found = []
+    cut = 0
     for row in folder.episodes():
+        if row["kind"] != "train" or not row["success"] or row["failure"]:
+            continue
         turns = [turn for turn in row["turns"] if turn["skipped"] != "held_out"]
-        if turns and row["kind"] == "train" and row["success"] and not row["failure"]:
+        whole = [turn for turn in turns if turn["stop_reason"] != "length"]  # the others would teach it to break off
+        cut += len(turns) - len(whole)
+        if whole:
             shows = list(dict.fromkeys(identity for turn in turns for identity in turn.get("shows", ())))
-            found.append(Demonstration(list(map(example, turns)), shows=shows))
+            found.append(Demonstration(list(map(example, whole)), shows=shows))
+    if cut:
+        log.warning("%d replies of %s were cut off at sampling.max_tokens, and are not learned.", cut, folder.path)
     if not found:
         raise ClawError(f"{folder.path} has no successful training episode to learn from. Give another run.")
     return found

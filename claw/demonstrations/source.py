@@ -127,8 +127,10 @@ class DemonstrationSource(Source):
         if aside:
             left_out[SET_ASIDE] = len(aside)
             usable = sorted(set(usable).difference(aside))
-        measured = random.Random(0).sample(validating, min(len(validating), self.config.eval.demonstrations))
-        self._held_out += [(name, index) for index in (*measured, *aside)]
+        most = self.config.eval.demonstrations
+        for unseen in (validating, aside):
+            measured = random.Random(0).sample(unseen, min(len(unseen), most))
+            self._held_out += [(name, index) for index in measured]
         reasons = "".join(f" {number} are left out, since each {why}." for why, number in left_out.items())
         if not usable:
             remedy = REMEDIES.get(TOO_LONG if TOO_LONG in left_out else next(iter(left_out)), "Give others.")
@@ -144,9 +146,10 @@ class DemonstrationSource(Source):
     def _set_aside(self, prompts: dict[int, str]) -> list[int]:
         """Picks some demonstrations that belong to no task, to measure the loss. Equal prompts stay together."""
         settings = self.config.eval
-        room = min(settings.demonstrations, int(settings.validation_share * len(set(prompts.values()))))
-        first_kept = min(sorted(prompts.values())[room:], default="")
-        return [index for index, prompt in prompts.items() if prompt < first_kept]
+        distinct = sorted(set(prompts.values()))
+        room = min(settings.demonstrations, int(settings.validation_share * len(distinct)))
+        chosen = set(distinct[:room])
+        return [index for index, prompt in prompts.items() if prompt in chosen]
 
     def _is_for_validation(self, name: str, task: Task | None, demonstration: Demonstration) -> bool:
         """The loss is measured at every evaluation, so it is never measured on test tasks."""

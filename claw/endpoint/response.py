@@ -186,6 +186,9 @@ class ChatResponse:
         if request.wanted_tool and not self._policy.template.markup.call_name:
             problem = "claw cannot make this model call a named tool. Offer only that one, with tool_choice required."
             raise ApiError(400, problem, "unsupported_parameter", "tool_choice")
+        if request.logprobs and self._hooks.endings:
+            problem = "This run's replies are chosen from a list, and have no logprobs. Leave that field out."
+            raise ApiError(400, problem, "unsupported_parameter", "logprobs")
         if request.forces_call and not request.callable_tools():
             raise ApiError(400, "tool_choice asks for a tool that is not in tools.", "invalid_value", "tool_choice")
 

@@ -150,7 +150,8 @@ class Endpoint:
             case ApiError():
                 return error
             case HTTPException(code=413):
-                return ApiError(413, f"The body is over {self.limits.body_bytes} bytes. Raise env.limits.body_bytes.")
+                remedy = "Raise limits.body_bytes, which a run has under env."
+                return ApiError(413, f"The body is over {self.limits.body_bytes} bytes. {remedy}")
             case HTTPException():
                 status = error.code or 500
                 return ApiError(status, str(error.description), ERROR_CODES.get(status))

@@ -55,7 +55,8 @@ def tokens_per_second(ask: Ask) -> dict[int, float]:
 
 def ask_engine(components: Any, tasks: range) -> int:
     prompts = [components.template.prompt(WORKLOAD.prompt(task)) for task in tasks]
-    requests = [Request(prompt, 1.0, WORKLOAD.reply_tokens, seed) for seed, prompt in enumerate(prompts)]
+    stop_ids = components.template.stop_ids  # as the server has
+    requests = [Request(prompt, 1.0, WORKLOAD.reply_tokens, seed, stop_ids) for seed, prompt in enumerate(prompts)]
     return sum(len(completion.ids) for completion in components.policy.engine.generate(requests))
 
 

@@ -112,6 +112,8 @@ def test_a_game_is_served_with_its_choices_and_without_its_code(train, serve):
     folder.write_config(folder.config() | {"reward": {"_target_": "not_installed.Judge"}})
     url, turns = serve(folder.path), evaluated(folder, 0)
     assert [ask(url, turn["messages"][-1]) for turn in turns] == [turn["reply"] for turn in turns]
+    with pytest.raises(httpx.HTTPStatusError, match="400"):
+        ask(url, turns[0]["messages"][-1], logprobs=True)
 
 
 @pytest.mark.slow

@@ -344,3 +344,29 @@ def test_a_first_stage_is_the_same_as_two_runs_and_is_not_repeated(claw, argumen
     assert "method=sft" not in said()
     with pytest.raises(SystemExit, match=r"different run: first_stage\.steps"):
         claw("run", *staged, "steps=2", "++first_stage.steps=3")
+
+
+def test_repeated_prompts_are_set_aside_together_to_measure_the_loss(sft, tmp_path):
+    rows = [{"messages": said_by(("user", f"Push {n // 8}"), ("assistant", f"{n}"))} for n in range(160)]
+    run = sft(
+        "env=none", f"method.demonstrations={jsonl(tmp_path / 'a.jsonl', rows)}", "train.tasks_per_step=72", "steps=2"
+    )
+    assert len({turn["messages"][-1]["content"] for turn in trained(run)}) == 18
+    assert RunFolder(run).metrics()[0]["validation/loss"] > 0
+
+
+def test_a_conversations_last_reply_is_learned_after_the_prefill(sft, tmp_path):
+    rows = [{"messages": said_by(("user", f"Push {n}"), ("assistant", "up"))} for n in range(20)]
+    run = sft(
+        "env=qa", f"env.tasks={jsonl(tmp_path / 'a.jsonl', rows)}", "env.url=null", "env.prefill='I move '", "steps=1"
+    )
+    assert {turn["reply"] for turn in trained(run)} == {"I move up"}
+
+
+def test_a_reply_that_a_run_cut_off_is_not_imitated(sft, questions, monkeypatch):
+    folder = RunFolder(sft(*questions, "steps=1"))
+    whole, cut, *_ = (row | {"success": True} for row in folder.episodes() if row["kind"] == "train")
+    cut["turns"][0]["stop_reason"] = "length"
+    monkeypatch.setattr(folder, "episodes", lambda: [whole, cut])
+    (kept,) = readers._successes(folder)
+    assert kept.examples[0].messages[-1]["content"] == whole["turns"][0]["reply"]

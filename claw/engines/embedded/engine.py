@@ -149,7 +149,7 @@ class EmbeddedEngine:
             for generation, token, (_, mask) in zip(some, sample_tokens(logprobs, draws), contexts, strict=True):
                 try:
                     generation.add_token(token, mask)
-                except Exception as error:  # its listener's, which has heard the token already
+                except Exception as error:  # the listener raised. It has seen this token, so there is no retry
                     generation.fail(error)
 
 

@@ -138,7 +138,7 @@ class Scheduler:
         return sum(len(version.cache) for version in self._versions)
 
     def _has_room(self, generation: Generation, headroom: int) -> bool:
-        """Makes room if that frees enough to be worth the time. With no other reply under way, there always is."""
+        """Whether this reply can start. It evicts only if over half the cache is idle. A lone reply always starts."""
         version = generation.version
 
         def fits(limit: int) -> bool:
@@ -160,13 +160,16 @@ class Scheduler:
         return not self._crowded
 
     def _make_room_for_batch(self, version: Version) -> None:
-        """Keeps less than usual if a full batch needs the room, and the waiting prompts have little use for it."""
+        """If the next batch will not fit, evicts old prefixes, but keeps as much as the waiting prompts reuse."""
         batch = [one for one in list(self.waiting) if one.version is version][: self._parallel]
-        prompts, written = {one.request.prompt.ids for one in batch}, sum(one.headroom for one in batch)
+        prompts = {one.request.prompt.ids for one in batch}
+        written = sum(one.headroom for one in batch)
         needed = written + sum(map(len, prompts))
         if self._used() + needed - sum(map(version.cache.held, prompts)) <= self._limit:
             return
-        self._evict(min(self.kept_tokens, max(self._held_for_waiting(version), self._limit - needed)), version)
+        reused = self._held_for_waiting(version)
+        spare = self._limit - needed
+        self._evict(min(self.kept_tokens, max(reused, spare)), version)
 
     def _held_for_waiting(self, version: Version) -> int:
         prompts = {one.request.prompt.ids for one in list(self.waiting) if one.version is version}

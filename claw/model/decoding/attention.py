@@ -123,5 +123,6 @@ class DecodeAttention:
 def _own_nodes(paths: Sequence[list[int]]) -> list[list[int]]:
     """The end of each path that goes into its own row. One long path must not make every row that long."""
     counts = Counter(chain(*paths))
-    many, longest = max(2, SHARED_BY * len(paths)), max(ROW_TOKENS, 2 * len(counts) // len(paths))
+    many = max(2, SHARED_BY * len(paths))  # a node on this many paths is read once for all
+    longest = max(ROW_TOKENS, 2 * len(counts) // len(paths))
     return [[node for node in path[-longest:] if counts[node] < many] for path in paths]

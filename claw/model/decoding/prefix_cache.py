@@ -105,14 +105,14 @@ class PrefixCache:
     def _compute_pending(self) -> None:
         while self._computed < len(self.tree):
             nodes = range(self._computed, min(self._computed + self._decoder.chunk_tokens, len(self.tree)))
-            if all(self._is_one_more_word(node, nodes.start) for node in nodes):
+            if all(self._can_decode(node, nodes.start) for node in nodes):
                 self._decode(nodes)
             else:
                 self._prefill(nodes)
             self._computed = nodes.stop
 
-    def _is_one_more_word(self, node: int, computed: int) -> bool:
-        """A picture's token is not, since its features would be further inputs."""
+    def _can_decode(self, node: int, computed: int) -> bool:
+        """Whether it is a token of text whose parent is computed. A picture's token needs a prefill."""
         return 0 <= self.tree.parents[node] < computed and self.tree.tokens[node] >= 0
 
     def _prefill(self, nodes: range) -> None:
