@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.optimize import linear_sum_assignment
@@ -115,6 +115,7 @@ def test_each_formats_own_example_is_well_formed(name):
         "".join
     )
 )
+@example("<answer>Up,Up,Up,Up</answer>")
 def test_any_reply_can_be_read(text):
     for name in replies.THOUGHTS:
         info = replies.read(text, name, ",", 3, TAGS)

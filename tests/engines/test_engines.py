@@ -125,15 +125,20 @@ def test_a_rare_end_token_has_a_ratio_of_one_in_the_learner(rig):
     )
 
 
-def test_a_new_version_does_not_use_the_old_ones_cache(rig):
+def one_prompt_on_two_versions(rig):
     request = Request(Prompt(tuple(range(2, 302))), 1.0, 3, seed=0)
     (before,) = rig.engine.generate([request])
     tiny.disturb(rig.network, seed=2)
     rig.serve(2)
     (after,) = rig.engine.generate([request])
     assert after.version == 2
+    return request.prompt.ids, before, after
+
+
+def test_a_new_version_does_not_use_the_old_ones_cache(rig):
+    prompt, before, after = one_prompt_on_two_versions(rig)
     assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2)
-    rig.assert_ratio_is_one((request.prompt.ids, after))
+    rig.assert_ratio_is_one((prompt, after))
 
 
 def test_the_explorer_has_a_faded_adapter_and_leaves_the_served_one_alone(rig):
@@ -153,8 +158,9 @@ def test_whole_weights_would_meet_a_stale_cache_without_its_reset(rig, monkeypat
     if rig.engine.keeps_versions:
         pytest.skip("each version has a cache of its own")
     skipping(monkeypatch, rig, "/reset_prefix_cache")
+    prompt, _, after = one_prompt_on_two_versions(rig)
     with pytest.raises(AssertionError):
-        test_a_new_version_does_not_use_the_old_ones_cache(rig)
+        rig.assert_ratio_is_one((prompt, after))
 
 
 def test_only_the_run_can_command_its_vllm(rig):

@@ -171,6 +171,7 @@ def test_sokoban_trains_on_two_nodes_and_survives_a_killed_server_and_a_killed_r
     assert all(f"{name} has died" in output for name in ("vLLM", "The environment server"))
     metrics = RunFolder(tmp_path / "run").metrics()
     assert not any("failed" in key for row in metrics for key in row)
+    assert any("train/logprob_gap" in row for row in metrics)
     assert all(row.get("train/logprob_gap", 0) < 1e-4 < row["train/grad_norm"] for row in metrics[1:])
 
 

@@ -113,7 +113,9 @@ def test_every_run_that_a_page_shows_has_valid_settings(page, tmp_path, monkeypa
         if token.type == "fence" and not save_if_named(token):
             lines += lines_of(token)
         lines += [child.content for child in token.children or [] if child.type == "code_inline"]
-    for command in filter(None, map(RUN.fullmatch, lines)):
+    commands = list(filter(None, map(RUN.fullmatch, lines)))
+    assert commands or page.stem in ("architecture", "tested")
+    for command in commands:
         words = shlex.split(command[1], comments=True)
         if "-m" in words:  # a sweep's first job
             words = [word.partition(",")[0] for word in words if word != "-m"]

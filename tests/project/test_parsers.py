@@ -5,6 +5,7 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,7 +151,7 @@ def test_a_damaged_picture_is_refused_or_can_be_drawn(kind, at, noise, kept):
 @given(st.fixed_dictionaries({"reward": VALUES}, optional=dict.fromkeys(["success", "hint", "log_metrics"], VALUES)))
 def test_a_programs_result_is_finite_or_a_failure(said):
     if not isinstance(result := read_result(said), Failure):
-        assert json.dumps(result.reward, allow_nan=False)
+        assert np.isfinite(result.reward).all()
 
 
 @pytest.fixture(scope="module")

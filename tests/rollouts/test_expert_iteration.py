@@ -68,7 +68,7 @@ def test_examples_are_training_tasks_and_only_the_search_sees_them(open_loop, mo
     assert {len(asked(turn["messages"])) for row in rows for turn in row["turns"]} == {1}
     assert {template.decode(sample.prompt.ids).count("task") for sample in samples} == {1}
     assert {sample.imitated for sample in samples} == {True, False}
-    assert max(row.get("train/logprob_gap", 0) for row in loop.tracker.history) < 1e-5
+    assert max(row["train/logprob_gap"] for row in loop.tracker.history if "train/logprob_gap" in row) < 1e-5
 
 
 @pytest.mark.slow

@@ -148,7 +148,7 @@ def _prompts(draft: _Draft, offers: Mapping[str, Offer], choice: Choice | None =
             may_constrain = imitates or f"{key}.system_prompt" not in draft.fixed  # the user's may ask for more
             if is_free and may_constrain and offer.has_fixed_labels and not config.hardware.hosted:
                 changes[f"{key}.choices"] = AUTO
-        elif env.name == "sql" and offer.rows and not offer.replies and not env.option("tool"):
+        elif env.name == "sql" and offer.rows and not (offer.replies or env.option("tool") or env.option("words")):
             changes[f"{key}.prefill"] = "SELECT"  # or the model may state results, and never write a query
         if offer.replies and "sampling.max_tokens" not in draft.fixed:
             lengths.append(_room_for(offer.replies, config))
