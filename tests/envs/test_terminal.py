@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 from chatting import eventually
-from claw.commands.check import _reference_fault
 from claw.config.checks import construct
 from claw.config.lent import lend
 from claw.envs.terminal import Terminal, sandbox
@@ -122,11 +121,14 @@ def test_every_kind_of_chore_fails_undone_and_passes_after_its_solution():
         assert env.step("Done.").success
 
 
-def test_claw_check_tries_a_solution_to_its_end():
-    (env := Terminal()).reset(0)
-    assert _reference_fault(env, bash("true")) == "gets 0"
-    env.reset(0)
-    assert _reference_fault(env, env.reference_reply()) is None
+def test_claw_check_tries_a_solution_to_its_end(tmp_path):
+    task = {"instruction": "Make the file a.", "check": "test -e a"}
+    rows = [task | {"solution": "touch a"}, task | {"solution": "true"}]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with closing(Terminal(str(tmp_path / "tasks.jsonl"))) as env:
+        right, wrong = (fault for _, fault in env.try_references())
+    assert right is None
+    assert wrong.endswith("gets 0")
 
 
 def test_an_error_is_the_next_state_and_the_last_reply_is_checked(tmp_path, said):
